@@ -11,7 +11,6 @@
 namespace sim {
 
 std::mutex lock;
-cudasim_counters counters;
 
 namespace {
 
@@ -79,11 +78,6 @@ void cudasim_fail(long nth, int code) {
   std::lock_guard guard(lock);
   failing_call = counters.calls + nth;
   injected_code = CUresult(code);
-}
-
-cudasim_counters cudasim_count() {
-  std::lock_guard guard(lock);
-  return counters;
 }
 
 EXPORT CUresult cuInit(unsigned flags) {

@@ -1,9 +1,11 @@
 // What tests can ask of the simulated driver, beyond the CUDA driver API.
 #pragma once
 
+// If CUDASIM_COUNTERS names a file, the process keeps its counters there, for another process to read.
 struct cudasim_counters {
-  long calls, allocations, launches, uploaded_bytes;  // since the process started
-  long contexts, device_bytes, pinned_bytes;          // now
+  // Since the process started. Uploads and downloads are the asynchronous ones.
+  long calls, allocations, launches, waits, uploads, uploaded_bytes, downloads, downloaded_bytes;
+  long contexts, device_bytes, pinned_bytes;  // now
 };
 
 #ifdef __cplusplus
@@ -15,6 +17,8 @@ extern "C" {
 __attribute__((visibility("default"))) void cudasim_fail(long nth, int code);
 // While it is on, cuMemMap succeeds but maps other memory than it was asked to.
 __attribute__((visibility("default"))) void cudasim_mismap(int on);
+// While it is on, every wait blocks, as it does on a GPU that is busy with another process.
+__attribute__((visibility("default"))) void cudasim_stall(int on);
 __attribute__((visibility("default"))) struct cudasim_counters cudasim_count(void);
 
 #ifdef __cplusplus

@@ -33,6 +33,7 @@ EXPORT CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size,
       check_still_pinned(from, size);
       std::memcpy(reach(to, size), from, size);
     });
+    counters.uploads++;
     counters.uploaded_bytes += size;
   });
 }
@@ -46,6 +47,8 @@ EXPORT CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstr
       std::memcpy(to, reach(from, size), size);
     });
     std::memset(to, poison, size);  // or a reader that does not wait might find the right bytes from last time
+    counters.downloads++;
+    counters.downloaded_bytes += size;
   });
 }
 

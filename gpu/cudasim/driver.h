@@ -61,7 +61,7 @@ constexpr unsigned char poison = 0xdb;
 
 // Guards every context and the counters. Queued work runs without it.
 extern std::mutex lock;
-extern cudasim_counters counters;
+extern cudasim_counters& counters;
 
 // Thrown to fail a call, or the queued work that a call runs.
 struct Failure {

@@ -1,4 +1,6 @@
 // Streams and events. Nothing runs until something waits for it: not on a free, and not for another stream.
+#include <condition_variable>
+
 #include "memory.h"
 
 using namespace sim;
@@ -35,7 +37,12 @@ void run(CUctx_st& context, CUstream_st& stream, const std::atomic<bool>* enough
   }
 }
 
+bool stalled;
+std::condition_variable_any resumed;
+
 void drain(CUctx_st& context, std::shared_ptr<CUstream_st> stream, const std::atomic<bool>* enough = nullptr) {
+  counters.waits++;
+  resumed.wait(lock, [] { return !stalled; });
   try {
     run(context, *stream, enough);
   } catch (const Failure& failure) {
@@ -56,6 +63,12 @@ void sim::enqueue(CUctx_st& context, CUstream stream, std::function<void()> work
   find_stream(context, stream)->queue.push_back(std::move(work));
 }
 
+void cudasim_stall(int on) {
+  std::lock_guard guard(lock);
+  stalled = on;
+  resumed.notify_all();
+}
+
 EXPORT CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
   return call_in_context(__func__, Kind::starts, [&](CUctx_st& context) {
     require(flags == CU_STREAM_NON_BLOCKING, CUDA_ERROR_NOT_SUPPORTED, "only non-blocking streams are simulated");
@@ -65,8 +78,13 @@ EXPORT CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
   });
 }
 
+// Work that another thread queues during the wait stays undone.
 EXPORT CUresult cuStreamSynchronize(CUstream handle) {
-  return call_in_context(__func__, Kind::finishes, [&](CUctx_st& context) { drain(context, find_stream(context, handle)); });
+  return call_in_context(__func__, Kind::finishes, [&](CUctx_st& context) {
+    auto reached = std::make_shared<std::atomic<bool>>(false);
+    enqueue(context, handle, [=] { *reached = true; });
+    drain(context, find_stream(context, handle), reached.get());
+  });
 }
 
 EXPORT CUresult cuStreamDestroy(CUstream handle) {

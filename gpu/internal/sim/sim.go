@@ -16,6 +16,8 @@ static void fail(long nth, int code) {
 	((__typeof__(&cudasim_fail))dlsym(RTLD_DEFAULT, "cudasim_fail"))(nth, code);
 }
 
+static void stall(int on) { ((__typeof__(&cudasim_stall))dlsym(RTLD_DEFAULT, "cudasim_stall"))(on); }
+
 static struct cudasim_counters count(void) {
 	return ((__typeof__(&cudasim_count))dlsym(RTLD_DEFAULT, "cudasim_count"))();
 }
@@ -34,8 +36,11 @@ const (
 
 // Counters describe all the simulated devices together.
 type Counters struct {
-	Calls, Allocations, Launches, UploadedBytes int // since the process started
-	Contexts, DeviceBytes, PinnedBytes          int // now
+	// Since the process started.
+	Calls, Allocations, Launches, Waits                int
+	Uploads, UploadedBytes, Downloads, DownloadedBytes int
+	// Now.
+	Contexts, DeviceBytes, PinnedBytes int
 }
 
 // Present reports whether the driver is the simulated one. The other functions need it to be.
@@ -44,11 +49,18 @@ func Present() bool { return C.present() != 0 }
 // Fail makes the nth driver call from now fail; 0 cancels.
 func Fail(nth int, failure Failure) { C.fail(C.long(nth), C.int(failure)) }
 
+// Stall makes every wait block until resume is called, as on a GPU that is busy with another process.
+func Stall() (resume func()) {
+	C.stall(1)
+	return func() { C.stall(0) }
+}
+
 // Count returns the driver's counters.
 func Count() Counters {
 	c := C.count()
 	return Counters{
-		Calls: int(c.calls), Allocations: int(c.allocations), Launches: int(c.launches), UploadedBytes: int(c.uploaded_bytes),
+		Calls: int(c.calls), Allocations: int(c.allocations), Launches: int(c.launches), Waits: int(c.waits),
+		Uploads: int(c.uploads), UploadedBytes: int(c.uploaded_bytes), Downloads: int(c.downloads), DownloadedBytes: int(c.downloaded_bytes),
 		Contexts: int(c.contexts), DeviceBytes: int(c.device_bytes), PinnedBytes: int(c.pinned_bytes),
 	}
 }
