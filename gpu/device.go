@@ -2,8 +2,7 @@
 
 // Package gpu keeps rings in the memory of an NVIDIA GPU, through the CUDA driver API.
 //
-// It is built only with the tag cuda. A program that imports it needs libcuda.so.1 to start,
-// and exits at once if the driver finds no GPU.
+// It is built only with the tag cuda.
 package gpu
 
 import (
@@ -38,35 +37,11 @@ type card struct {
 	closed   bool
 }
 
-// Open returns the GPU with that ordinal. The limit caps the bytes that may be reserved on it;
-// with 0, only the card's memory does.
-func Open(ordinal int, limit int64) (device.Device, error) {
+func newCard(ordinal int, limit int64) *card {
 	c := &card{name: fmt.Sprintf("cuda:%d", ordinal), ordinal: ordinal, limit: limit}
 	c.scratch = pool{allocate: c.allocateDevice, release: c.releaseDevice}
 	c.pinned = pool{allocate: c.allocatePinned, release: c.releasePinned}
-	if err := c.retainContext(ordinal); err != nil {
-		return nil, err
-	}
-	if err := c.loadKernels(); err != nil {
-		_ = c.Close() // the first error is the cause
-		return nil, err
-	}
-	return c, nil
-}
-
-func (c *card) retainContext(ordinal int) error {
-	count, err := cu.NumDevices()
-	if err != nil {
-		return c.classify("counting GPUs", err)
-	}
-	if ordinal < 0 || ordinal >= count {
-		return fault.Invalid.Errorf("there is no device %s: the driver has %d, numbered from 0", c.name, count)
-	}
-	if c.handle, err = cu.GetDevice(ordinal); err != nil {
-		return c.classify("finding the GPU", err)
-	}
-	c.context, err = c.handle.RetainPrimaryCtx()
-	return c.classify("making a context", err)
+	return c
 }
 
 func (c *card) Name() string { return c.name }

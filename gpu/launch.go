@@ -9,18 +9,10 @@ import (
 	"unsafe"
 
 	"gorgonia.org/cu"
-
-	"github.com/replayring/replayring/internal/fault"
 )
 
 //go:embed kernels/kernels.ptx
 var ptx string
-
-// What the PTX needs, by its .version and .target.
-const (
-	oldestCUDA       = 12000
-	oldestCapability = 7
-)
 
 const (
 	blockThreads = 256
@@ -42,48 +34,21 @@ type kernels struct {
 	gather, scatter, elementwise, reduce, matmul kernel
 }
 
-func (c *card) loadKernels() error {
-	if err := c.checkHardware(); err != nil {
-		return err
-	}
-	k := &c.kernels
+// load compiles the PTX for the current context's GPU, and finds the kernels in it.
+func (k *kernels) load() error {
 	entries := map[string]*kernel{
 		"gather": &k.gather, "scatter": &k.scatter, "map": &k.elementwise, "reduce": &k.reduce, "matmul": &k.matmul,
 	}
-	return c.call("loading the kernels", func() error {
-		module, err := cu.LoadData(ptx)
-		if err != nil {
+	module, err := cu.LoadData(ptx)
+	if err != nil {
+		return err
+	}
+	k.module = module
+	for name, entry := range entries {
+		*entry = kernel{name: name, arity: arityOf(name)}
+		if entry.function, err = module.Function(name); err != nil {
 			return err
 		}
-		k.module = module
-		for name, entry := range entries {
-			*entry = kernel{name: name, arity: arityOf(name)}
-			if entry.function, err = module.Function(name); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-func (c *card) checkHardware() error {
-	var capability, version int
-	err := c.call("reading the GPU's attributes", func() (err error) {
-		if capability, err = c.handle.Attribute(cu.ComputeCapabilityMajor); err != nil {
-			return err
-		}
-		version = cu.Version()
-		c.kernels.multiprocessors, err = c.handle.Attribute(cu.MultiprocessorCount)
-		return err
-	})
-	switch {
-	case err != nil:
-		return err
-	case capability < oldestCapability:
-		return fault.Invalid.Errorf("%s has compute capability %d, want %d or above", c.name, capability, oldestCapability)
-	case version < oldestCUDA:
-		return fault.Invalid.Errorf("the NVIDIA driver supports CUDA %d.%d, want 12.0 or later (driver 525)",
-			version/1000, version%1000/10)
 	}
 	return nil
 }
