@@ -1,5 +1,7 @@
 GOLANGCI_LINT := build/tools/golangci-lint
 GOLANGCI_LINT_VERSION := 2.12.2
+PYTHON ?= python3
+RECIPE := PYTHON='$(PYTHON)' go tool recipe
 
 # Without cached bytecode, every process that imports torch compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -9,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 build: bin/replayring
 
 bin/replayring: FORCE
-	go build -o $@ ./cmd/replayring
+	$(RECIPE) server $@
 
 include $(wildcard mk/*.mk)
 
@@ -35,15 +37,15 @@ test-go:
 	go test ./buffer -run Allocations
 
 # One sub-make for them all: two that ran side by side would each build what they share.
-test-all-cuda: $(GOLANGCI_LINT) .venv/test.stamp
+test-all-cuda: $(GOLANGCI_LINT) bin/replayring .venv/test.stamp
 	+$(call with_cuda_tools,cuda-lint cuda-tests python-on-cudasim,header nvrtc ptxas zig)
 
 test-python-cuda:
-	+$(call with_cuda_tools,python-on-cudasim,header)
+	+$(call with_cuda_tools,python-on-cudasim,header zig)
 
 .PHONY: python-on-cudasim
-python-on-cudasim: bin/replayring-cuda $(CUDASIM) .venv/test.stamp
-	$(CUDASIM_ENV) REPLAYRING_BIN=$(abspath bin/replayring-cuda) .venv/bin/pytest -m device $(PYTEST_FLAGS)
+python-on-cudasim: bin/replayring $(CUDASIM) .venv/test.stamp
+	$(CUDASIM_ENV) REPLAYRING_DEVICE=cuda REPLAYRING_BIN="$(abspath bin/replayring)" .venv/bin/pytest -m device $(PYTEST_FLAGS)
 
 clean:
 	rm -rf bin build dist .venv

@@ -53,3 +53,5 @@ require (
 	github.com/yusufpapurcu/wmi v1.2.4 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
 )
+
+tool github.com/replayring/replayring/internal/recipe

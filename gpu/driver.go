@@ -52,7 +52,7 @@ func (c *card) classify(doing string, err error) error {
 // fail keeps err as the device's fault, unless it is nil or there is one already.
 func (c *card) fail(doing string, err error) {
 	if err != nil {
-		failure := fault.Unavailable.Errorf("%s failed while %s: CUDA error %v", c.name, doing, err)
+		failure := fault.Unavailable.Errorf("%s failed while %s: %s", c.name, doing, errorName(err))
 		c.failure.CompareAndSwap(nil, &failure)
 	}
 }

@@ -2,7 +2,12 @@
 
 package gpu
 
+// #include <cuda.h>
+import "C"
+
 import (
+	"runtime"
+
 	"gorgonia.org/cu"
 
 	"github.com/replayring/replayring/internal/device"
@@ -12,14 +17,34 @@ import (
 // What the PTX needs, by its .version and .target.
 const (
 	oldestCUDA       = 12000
+	oldestDriver     = 525
 	oldestCapability = 7
 )
 
-// Open returns the GPU with that ordinal. The limit caps the bytes that may be reserved on it;
-// with 0, only the card's memory does.
-func Open(ordinal int, limit int64) (device.Device, error) {
+// Wait is how a thread waits for the GPU. The driver's own default is to spin.
+type Wait cu.ContextFlags
+
+// The ways to wait.
+const (
+	Block = Wait(cu.SchedBlockingSync) // sleep until the GPU is done
+	Yield = Wait(cu.SchedYield)        // poll, and let other threads run in between
+)
+
+// Open is OpenWaiting with Block.
+func Open(ordinal int, limit int64) (device.Device, error) { return OpenWaiting(ordinal, limit, Block) }
+
+// OpenWaiting returns the GPU with that ordinal, and loads the driver if it is the first. The limit caps the bytes
+// that may be reserved on it; with 0, only the card's memory does. The way to wait holds for the GPU's primary
+// context, which the whole process shares. An error gives the cause and the way forward, and leaves no context.
+func OpenWaiting(ordinal int, limit int64, wait Wait) (device.Device, error) {
+	if err := checkDriver(); err != nil {
+		return nil, err
+	}
 	c := newCard(ordinal, limit)
-	if err := c.retainContext(ordinal); err != nil {
+	if err := c.findHardware(); err != nil {
+		return nil, err
+	}
+	if err := c.retainContext(wait); err != nil {
 		return nil, err
 	}
 	if err := c.loadKernels(); err != nil {
@@ -29,46 +54,77 @@ func Open(ordinal int, limit int64) (device.Device, error) {
 	return c, nil
 }
 
-func (c *card) retainContext(ordinal int) error {
+func checkDriver() error {
+	if err := loadDriver(); err != nil {
+		return err
+	}
+	var version C.int
+	if err := result(C.cuDriverGetVersion(&version)); err != nil {
+		return refusal("reading the driver's version", err)
+	}
+	if version < oldestCUDA {
+		return fault.Invalid.Errorf("the NVIDIA driver is too old: it supports CUDA %d.%d. Install driver %d (CUDA %d.0) or later",
+			version/1000, version%1000/10, oldestDriver, oldestCUDA/1000)
+	}
+	return nil
+}
+
+func (c *card) findHardware() error {
 	count, err := cu.NumDevices()
 	if err != nil {
-		return c.classify("counting GPUs", err)
+		return refusal("counting GPUs", err)
 	}
-	if ordinal < 0 || ordinal >= count {
+	if c.ordinal < 0 || c.ordinal >= count {
 		return fault.Invalid.Errorf("there is no device %s: the driver has %d, numbered from 0", c.name, count)
 	}
-	if c.handle, err = cu.GetDevice(ordinal); err != nil {
-		return c.classify("finding the GPU", err)
+	if c.handle, err = cu.GetDevice(c.ordinal); err != nil {
+		return refusal("finding the GPU", err)
 	}
-	c.context, err = c.handle.RetainPrimaryCtx()
-	return c.classify("making a context", err)
+	capability, err := c.handle.Attribute(cu.ComputeCapabilityMajor)
+	if err != nil {
+		return refusal("reading the GPU's attributes", err)
+	}
+	if capability < oldestCapability {
+		return fault.Invalid.Errorf("%s is too old: it has compute capability %d. Choose a GPU with %d (V100) or above",
+			c.name, capability, oldestCapability)
+	}
+	c.kernels.multiprocessors, err = c.handle.Attribute(cu.MultiprocessorCount)
+	return refusal("reading the GPU's attributes", err)
+}
+
+func (c *card) retainContext(wait Wait) (err error) {
+	if err = c.handle.SetPrimaryCtxFlags(cu.ContextFlags(wait)); err == nil {
+		c.context, err = c.handle.RetainPrimaryCtx()
+	}
+	if err != nil {
+		return contextRefusal(c.handle, err)
+	}
+	return nil
 }
 
 func (c *card) loadKernels() error {
-	if err := c.checkHardware(); err != nil {
-		return err
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err := cu.SetCurrentContext(c.context)
+	if err == nil {
+		err = c.kernels.load()
 	}
-	return c.call("loading the kernels", c.kernels.load)
+	return refusal("loading the kernels", err)
 }
 
-func (c *card) checkHardware() error {
-	var capability, version int
-	err := c.call("reading the GPU's attributes", func() (err error) {
-		if capability, err = c.handle.Attribute(cu.ComputeCapabilityMajor); err != nil {
-			return err
-		}
-		version = cu.Version()
-		c.kernels.multiprocessors, err = c.handle.Attribute(cu.MultiprocessorCount)
-		return err
-	})
-	switch {
-	case err != nil:
-		return err
-	case capability < oldestCapability:
-		return fault.Invalid.Errorf("%s has compute capability %d, want %d or above", c.name, capability, oldestCapability)
-	case version < oldestCUDA:
-		return fault.Invalid.Errorf("the NVIDIA driver supports CUDA %d.%d, want 12.0 or later (driver 525)",
-			version/1000, version%1000/10)
+// Hardware is what the server's log says of a GPU.
+type Hardware struct {
+	Model     string
+	Exclusive bool // its compute mode admits one process
+}
+
+// Describe returns the hardware of a device from Open.
+func Describe(dev device.Device) (Hardware, error) {
+	handle := dev.(*card).handle
+	var model [256]C.char
+	if err := result(C.cuDeviceGetName(&model[0], C.int(len(model)), C.CUdevice(handle))); err != nil {
+		return Hardware{}, refusal("reading the GPU's name", err)
 	}
-	return nil
+	mode, err := handle.Attribute(cu.ComputeMode)
+	return Hardware{C.GoString(&model[0]), mode == C.CU_COMPUTEMODE_EXCLUSIVE_PROCESS}, refusal("reading the GPU's attributes", err)
 }

@@ -6,7 +6,6 @@ package gpu
 import "C"
 
 import (
-	"fmt"
 	"unsafe"
 
 	"gorgonia.org/cu"
@@ -21,6 +20,6 @@ func memHostAlloc(size int) ([]byte, error) {
 	case C.CUDA_ERROR_OUT_OF_MEMORY, C.CUDA_ERROR_INVALID_VALUE, C.CUDA_ERROR_OPERATING_SYSTEM: // refusals, not crashes
 		return nil, cu.OutOfMemory
 	default:
-		return nil, fmt.Errorf("number %d", status)
+		return nil, result(status)
 	}
 }

@@ -46,7 +46,6 @@ import (
 	"cmp"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"os"
 	"unsafe"
 
@@ -90,10 +89,7 @@ func (c *card) Share(size int, mark []byte) (device.Span, *os.File, error) {
 func (c *card) Unshare(span device.Span) {
 	address, size := C.CUdeviceptr(span.Address), C.size_t(span.Size)
 	c.finish("unmapping shared memory", func() error {
-		if status := cmp.Or(C.cuMemUnmap(address, size), C.cuMemAddressFree(address, size)); status != C.CUDA_SUCCESS {
-			return fmt.Errorf("number %d", status)
-		}
-		return nil
+		return result(cmp.Or(C.cuMemUnmap(address, size), C.cuMemAddressFree(address, size)))
 	})
 }
 
@@ -111,7 +107,7 @@ func (c *card) attempt(calls func() C.CUresult) error {
 	case status == C.CUDA_ERROR_OUT_OF_MEMORY:
 		return fault.OutOfSpace.Errorf("%s has too little free memory to share", c.name)
 	}
-	return fault.Conflict.Errorf("%s cannot share memory: CUDA error number %d", c.name, status)
+	return fault.Conflict.Errorf("%s cannot share memory: %s", c.name, errorName(result(status)))
 }
 
 func (c *card) markEnds(span device.Span, mark []byte) error {

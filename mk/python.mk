@@ -1,4 +1,3 @@
-PYTHON ?= python3
 PYTEST_FLAGS ?=
 VENV_INSTALL := .venv/bin/uv pip install --quiet --python .venv/bin/python --editable
 

@@ -16,7 +16,7 @@ import (
 
 type checkCommand struct {
 	Config      string     `arg:"" name:"file" help:"The YAML that serve's --config takes."`
-	Device      string     `default:"auto" help:"The server's --device. No GPU is needed here."`
+	Device      string     `default:"cpu" help:"The server's --device, where auto counts as cuda. No GPU is needed here."`
 	MemoryLimit byteSize   `placeholder:"SIZE" help:"Fail if a device needs more than this."`
 	MaxBody     byteSize   `group:"Limits, as in serve" default:"256MiB" help:"The largest request."`
 	Max         limitFlags `group:"Limits, as in serve" embed:"" prefix:"max-"`
@@ -114,8 +114,8 @@ func (d *countingDevice) Reserve(size int) (device.Span, error) {
 
 func countingDevices(standard string, totals map[string]int64) (*devices, error) {
 	d := &devices{host: &countingDevice{host.Dry("cpu"), totals}, gpus: map[int]device.Device{}}
-	d.openGPU = func(ordinal int, _ int64) (device.Device, error) {
+	d.openGPU = func(ordinal int) (device.Device, error) {
 		return &countingDevice{host.Dry("cuda:" + strconv.Itoa(ordinal)), totals}, nil
 	}
-	return d, d.choose(standard)
+	return d, d.choose(standard, slog.New(slog.DiscardHandler))
 }

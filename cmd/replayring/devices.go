@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"strings"
 	"sync"
@@ -17,23 +19,24 @@ type devices struct {
 	host      device.Device
 	standard  device.Device // for definitions that name none
 	hostLimit int64
-	gpuLimit  int64
-	openGPU   func(ordinal int, limit int64) (device.Device, error)
+	openGPU   func(ordinal int) (device.Device, error)
 
 	mu   sync.Mutex
 	gpus map[int]device.Device
 }
 
-// openDevices opens host memory and the named device. A limit of zero is the default.
-func openDevices(name string, limit int64) (*devices, error) {
-	d := &devices{hostLimit: limit, gpuLimit: limit, openGPU: openGPU, gpus: map[int]device.Device{}}
+// openDevices opens host memory, and the GPU that --device asks for, if any.
+func openDevices(c *serveCommand, log *slog.Logger) (*devices, error) {
+	limit := int64(c.MemoryLimit)
+	d := &devices{hostLimit: limit, gpus: map[int]device.Device{}}
+	d.openGPU = func(ordinal int) (device.Device, error) { return openGPU(ordinal, limit, c.GPUWait, log) }
 	if limit == 0 {
 		if d.hostLimit = defaultMemoryLimit(); d.hostLimit == 0 {
 			return nil, errors.New("cannot tell how much memory is available; set --memory-limit")
 		}
 	}
 	d.host = host.New(d.hostLimit)
-	if err := d.choose(name); err != nil {
+	if err := d.choose(c.Device, log); err != nil {
 		return nil, errors.Join(err, d.close())
 	}
 	return d, nil
@@ -42,11 +45,16 @@ func openDevices(name string, limit int64) (*devices, error) {
 func defaultMemoryLimit() int64 { return host.Available() / 10 * 8 }
 
 // choose sets the device for definitions that name none.
-func (d *devices) choose(name string) (err error) {
-	if name == "auto" || name == "" {
-		name = autoDevice
+func (d *devices) choose(name string, log *slog.Logger) (err error) {
+	if name == "auto" {
+		reason := "the GPU is usable"
+		if d.standard, err = d.gpu(0); err != nil {
+			d.standard, reason = d.host, err.Error()
+		}
+		log.Info("chose a device", "device", d.standard.Name(), "reason", reason)
+		return nil
 	}
-	if d.standard, err = d.named(name); err != nil {
+	if d.standard, err = d.named(cmp.Or(name, "cpu")); err != nil {
 		return fmt.Errorf("--device: %w", err)
 	}
 	return nil
@@ -73,7 +81,7 @@ func (d *devices) gpu(ordinal int) (device.Device, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.gpus[ordinal] == nil {
-		opened, err := d.openGPU(ordinal, d.gpuLimit)
+		opened, err := d.openGPU(ordinal)
 		if err != nil {
 			return nil, fault.Invalid.Errorf("cannot use the device cuda:%d: %w", ordinal, err)
 		}

@@ -19,7 +19,8 @@ import (
 
 type serveCommand struct {
 	Listen      []string `default:"127.0.0.1:7420" help:"HOST:PORT or unix:PATH. May repeat."`
-	Device      string   `default:"auto" help:"cpu, cuda, cuda:N, or auto: the GPU in the CUDA build, else cpu."`
+	Device      string   `default:"cpu" help:"Where tables and variables go: cpu, cuda, cuda:N, or auto, which is cuda if that GPU is usable, else cpu."`
+	GPUWait     string   `default:"block" enum:"block,yield" help:"How to wait for a GPU: block (sleep) or yield (poll, which keeps a core busy)."`
 	Config      string   `placeholder:"FILE" help:"YAML with tables, variables, graphs, sources and tokens."`
 	MemoryLimit byteSize `placeholder:"SIZE" help:"Memory for all tables and variables, such as 512MiB. When given, it also caps each GPU. Default: 80% of what is available."`
 	MaxBody     byteSize `default:"256MiB" help:"The largest request, after decompression, and the largest reply."`

@@ -13,8 +13,9 @@ func parse(flags ...string) (*serveCommand, error) {
 }
 
 func TestServeNeedsNoFlags(t *testing.T) {
+	unsetenv(t, "REPLAYRING_DEVICE")
 	c, err := parse()
-	if err != nil || !slices.Equal(c.Listen, []string{"127.0.0.1:7420"}) || c.Device != "auto" || c.Fsync != "interval" {
+	if err != nil || !slices.Equal(c.Listen, []string{"127.0.0.1:7420"}) || c.Device != "cpu" || c.GPUWait != "block" || c.Fsync != "interval" {
 		t.Fatalf("got %+v, %v", c, err)
 	}
 	if limits := c.engineLimits(); limits.ReplyBytes != 256<<20 || limits.WorkingBytes != 1<<30 {

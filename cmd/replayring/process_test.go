@@ -28,7 +28,13 @@ func TestMain(m *testing.M) {
 			os.Unsetenv(name)
 		}
 	}
+	os.Setenv("REPLAYRING_DEVICE", build) // with GPU support, the tests' servers are on the GPU
 	os.Exit(m.Run())
+}
+
+func unsetenv(t *testing.T, name string) {
+	t.Setenv(name, "") // which restores it after the test
+	os.Unsetenv(name)
 }
 
 func waitFor(t *testing.T, what string, done func() bool) {

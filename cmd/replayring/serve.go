@@ -76,7 +76,7 @@ func newServer(c *serveCommand, log *slog.Logger) (s *server, err error) {
 			return nil, fmt.Errorf("--token: %w", err)
 		}
 	}
-	if s.devices, err = openDevices(c.Device, int64(c.MemoryLimit)); err != nil {
+	if s.devices, err = openDevices(c, log); err != nil {
 		return nil, err
 	}
 	if s.listeners, err = c.listen(c.Token != "" || len(s.config.tokens) > 0); err != nil {

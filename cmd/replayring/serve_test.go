@@ -93,16 +93,6 @@ func TestStartUpRefusalsNameTheCause(t *testing.T) {
 	}
 }
 
-func TestAutoIsTheBuildsOwnDevice(t *testing.T) {
-	r := serveWith(t)
-	const onDevice = `{"capacity": 1, "fields": {"x": {"dtype": "bool"}}, "device": `
-	r.want(201, "PUT /v1/tables/a", onDevice+`"cpu"}`, `"device":"cpu"`)
-	r.want(201, "PUT /v1/tables/b", `{"capacity": 1, "fields": {"x": {"dtype": "bool"}}}`, `"device":"`+autoDevice)
-	if autoDevice == "cpu" {
-		r.want(422, "PUT /v1/tables/c", onDevice+`"cuda"}`, "make cuda")
-	}
-}
-
 func TestLimitFlagsReachTheirParts(t *testing.T) {
 	r := serveWith(t, "--memory-limit=1MiB", "--max-body=1KiB", "--max-rank=9", "--max-json-depth=10", "--max-tables=2")
 	r.want(507, "PUT /v1/tables/big", `{"capacity": 1000000, "fields": {"x": {"dtype": "int64"}}}`)

@@ -7,10 +7,15 @@ const version = "0.1.0"
 
 type versionCommand struct{ formatFlag }
 
-// Run prints the version of this program.
+// Run prints the version of this program, and why it has no GPU support if it has none.
 func (c *versionCommand) Run() error {
 	platform := runtime.GOOS + "/" + runtime.GOARCH
-	a := answer{data: map[string]string{"version": version, "build": autoDevice, "platform": platform, "go": runtime.Version()}}
-	a.addf("replayring %s (%s build, %s, %s)", version, autoDevice, platform, runtime.Version())
+	data := map[string]string{"version": version, "build": build, "platform": platform, "go": runtime.Version()}
+	a := answer{data: data}
+	a.addf("replayring %s (%s build, %s, %s)", version, build, platform, runtime.Version())
+	if whyNoGPU != "" {
+		data["no_gpu"] = whyNoGPU
+		a.addf("No GPU support: %s.", whyNoGPU)
+	}
 	return c.print(a, nil)
 }

@@ -16,6 +16,7 @@ namespace {
 
 constexpr int devices = 2;
 CUcontext primary[devices];
+unsigned primary_flags[devices];
 thread_local CUcontext current;
 thread_local std::vector<CUcontext> pushed_over;
 bool initialized;
@@ -35,6 +36,11 @@ CUresult attempt(const char* name, const std::function<void()>& body) {
 
 void check_device(CUdevice device) { require(0 <= device && device < devices, CUDA_ERROR_INVALID_DEVICE, "no such device"); }
 
+CUcomputemode compute_mode() {
+  if (plays("prohibited")) return CU_COMPUTEMODE_PROHIBITED;
+  return plays("exclusive") || plays("exclusive-taken") ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : CU_COMPUTEMODE_DEFAULT;
+}
+
 // Go does not run exit handlers and a caller may ignore an error, so a leak ends the process here.
 void check_leaks(const CUctx_st& context) {
   size_t allocations = context.allocations.size() + context.handles.size();
@@ -45,6 +51,11 @@ void check_leaks(const CUctx_st& context) {
 }
 
 }  // namespace
+
+bool plays(const std::string& trouble) {
+  static const char* chosen = std::getenv("CUDASIM_TROUBLE");
+  return chosen && trouble == chosen;
+}
 
 int physical(CUdevice device) {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
@@ -83,12 +94,14 @@ void cudasim_fail(long nth, int code) {
 EXPORT CUresult cuInit(unsigned flags) {
   std::lock_guard guard(lock);
   if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  if (plays("no-gpu")) return CUDA_ERROR_NO_DEVICE;
+  if (plays("mismatch")) return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
   initialized = true;
   return CUDA_SUCCESS;
 }
 
 EXPORT CUresult cuDriverGetVersion(int* version) {
-  return call(__func__, Kind::starts, [&] { *version = CUDA_VERSION; });
+  return call(__func__, Kind::starts, [&] { *version = plays("old-driver") ? 11040 : CUDA_VERSION; });
 }
 
 EXPORT CUresult cuDeviceGetCount(int* count) {
@@ -122,15 +135,36 @@ EXPORT CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, C
     switch (attribute) {
       // One multiprocessor makes grids small, so that modest tests go round the kernels' outer loops.
       case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 1; break;
-      case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = 7; break;
+      case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = plays("old-gpu") ? 6 : 7; break;
+      case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE: *value = compute_mode(); break;
       default: throw Failure{CUDA_ERROR_NOT_SUPPORTED, "this attribute is not simulated"};
     }
+  });
+}
+
+EXPORT CUresult cuDevicePrimaryCtxSetFlags(CUdevice device, unsigned flags) {
+  return call(__func__, Kind::starts, [&] {
+    check_device(device);
+    require(flags == CU_CTX_SCHED_YIELD || flags == CU_CTX_SCHED_BLOCKING_SYNC, CUDA_ERROR_NOT_SUPPORTED,
+            "only the flags that keep a wait from spinning are simulated");
+    primary_flags[device] = flags;
+  });
+}
+
+EXPORT CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  return call(__func__, Kind::starts, [&] {
+    check_device(device);
+    *flags = primary_flags[device];
+    *active = primary[device] != nullptr;
   });
 }
 
 EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return call(__func__, Kind::starts, [&] {
     check_device(device);
+    require(!plays("full"), CUDA_ERROR_OUT_OF_MEMORY, "");
+    require(!plays("exclusive-taken"), CUDA_ERROR_DEVICE_UNAVAILABLE, "");
+    require(!plays("prohibited"), CUDA_ERROR_UNKNOWN, "");
     if (!primary[device]) {
       primary[device] = new CUctx_st;  // never deleted: threads may still hold it as current
       primary[device]->device = device;
@@ -148,6 +182,7 @@ EXPORT CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
     if (--primary[device]->retains > 0) return;
     check_leaks(*primary[device]);
     primary[device] = nullptr;
+    primary_flags[device] = CU_CTX_SCHED_AUTO;
     counters.contexts--;
   });
 }

@@ -86,6 +86,10 @@ CUresult call_in_context(const char* name, Kind kind, const std::function<void(C
 // Which GPU has that ordinal in this process. CUDA_VISIBLE_DEVICES=1,0 swaps the two.
 int physical(CUdevice device);
 
+// Whether CUDASIM_TROUBLE names this trouble for the driver to play: old-driver, no-gpu, mismatch, old-gpu,
+// no-ptx-compiler, full, exclusive, exclusive-taken, prohibited, or wrong-KERNEL, as in wrong-gather.
+bool plays(const std::string& trouble);
+
 // Puts work off until something waits for the stream.
 void enqueue(CUctx_st& context, CUstream stream, std::function<void()> work);
 

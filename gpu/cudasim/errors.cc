@@ -24,6 +24,7 @@ EXPORT CUresult cuGetErrorName(CUresult result, const char** name) {
       NAMED(CUDA_ERROR_NO_DEVICE),
       NAMED(CUDA_ERROR_OUT_OF_MEMORY),
       NAMED(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH),
+      NAMED(CUDA_ERROR_UNKNOWN),
       NAMED(CUDA_ERROR_UNSUPPORTED_PTX_VERSION),
   };
   auto found = names.find(result);

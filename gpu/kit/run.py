@@ -106,7 +106,7 @@ def main() -> None:
     options = parser.parse_args()
     gpu, simulated = describe_driver()
     quick = options.quick or simulated
-    server = HERE / "replayring-cuda"
+    server = HERE / "bin" / "replayring"
     benchmarks: dict[str, Callable[[], str]] = {
         "Gather of 1,024 pixel rows": functools.partial(measure_gather, quick),
         "Sampling": functools.partial(measure_sampling, server, "cpu" if simulated else "cuda", quick),

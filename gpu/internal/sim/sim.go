@@ -5,21 +5,26 @@ package sim
 
 /*
 #cgo LDFLAGS: -ldl
-#define _GNU_SOURCE
 #include <cuda.h>
 #include <dlfcn.h>
 #include "../../cudasim/control.h"
 
-static int present(void) { return dlsym(RTLD_DEFAULT, "cudasim_fail") != 0; }
-
-static void fail(long nth, int code) {
-	((__typeof__(&cudasim_fail))dlsym(RTLD_DEFAULT, "cudasim_fail"))(nth, code);
+// Package gpu loads the driver late and privately, so this opens the same library for itself.
+static void* find(const char* name) {
+	void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+	return driver ? dlsym(driver, name) : 0;
 }
 
-static void stall(int on) { ((__typeof__(&cudasim_stall))dlsym(RTLD_DEFAULT, "cudasim_stall"))(on); }
+static int present(void) { return find("cudasim_fail") != 0; }
+
+static void fail(long nth, int code) {
+	((__typeof__(&cudasim_fail))find("cudasim_fail"))(nth, code);
+}
+
+static void stall(int on) { ((__typeof__(&cudasim_stall))find("cudasim_stall"))(on); }
 
 static struct cudasim_counters count(void) {
-	return ((__typeof__(&cudasim_count))dlsym(RTLD_DEFAULT, "cudasim_count"))();
+	return ((__typeof__(&cudasim_count))find("cudasim_count"))();
 }
 */
 import "C"

@@ -1,0 +1,89 @@
+//go:build cuda
+
+package gpu
+
+import (
+	"debug/elf"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"gorgonia.org/cu"
+
+	"github.com/replayring/replayring/gpu/internal/sim"
+)
+
+// The refusals to open a GPU each need a new process, so cmd/replayring tests them.
+
+func TestTheProgramNeitherNeedsNorExportsTheDriver(t *testing.T) {
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	program, err := elf.Open(self)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer program.Close()
+	libraries, librariesErr := program.ImportedLibraries()
+	symbols, symbolsErr := program.DynamicSymbols()
+	if err := errors.Join(librariesErr, symbolsErr); err != nil {
+		t.Fatal(err)
+	}
+	if needed := strings.Join(libraries, " "); !strings.Contains(needed, "libc") || strings.Contains(needed, "libcuda") {
+		t.Errorf("the program needs %s", needed)
+	}
+	for _, symbol := range symbols {
+		if slices.Contains([]string{"cuInit", "cuMemAlloc_v2", "cuLaunchKernel"}, symbol.Name) {
+			t.Errorf("%s is a dynamic symbol", symbol.Name)
+		}
+	}
+}
+
+func TestAFunctionThatTheDriverLacksIsAnError(t *testing.T) {
+	simulated(t)
+	if _, err := cu.MemAllocManaged(8, cu.AttachGlobal); !errors.Is(err, cu.NotFound) {
+		t.Errorf("got %v, want %v", err, cu.NotFound)
+	}
+}
+
+func TestWaitsDoNotSpin(t *testing.T) {
+	want := func(flags cu.ContextFlags, dev interface{ Close() error }, err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, active, err := cu.Device(0).PrimaryCtxState()
+		if err = errors.Join(err, dev.Close()); err != nil || got&cu.SchedMask != flags || active == 0 {
+			t.Errorf("the context has the flags %#x, want %#x; active: %d; error: %v", got, flags, active, err)
+		}
+	}
+	dev, err := Open(0, 0)
+	want(cu.SchedBlockingSync, dev, err)
+	dev, err = OpenWaiting(0, 0, Yield)
+	want(cu.SchedYield, dev, err)
+}
+
+func TestAFaultHasTheDriversNameForIt(t *testing.T) {
+	sim.Require(t)
+	const unknownToGorgonia, unknownToAll = 46, 12345
+	for failure, name := range map[sim.Failure]string{
+		sim.Crash:         "CUDA_ERROR_ILLEGAL_ADDRESS",
+		unknownToGorgonia: "CUDA_ERROR_DEVICE_UNAVAILABLE",
+		unknownToAll:      "CUDA error 12345, which the driver cannot name",
+	} {
+		dev, err := Open(0, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		sim.Fail(2, failure) // the first call sets the context
+		if _, err := dev.(*card).allocatePinned(8); err == nil || !strings.HasSuffix(err.Error(), name) {
+			t.Errorf("got %v, want %s", err, name)
+		}
+		if err := dev.Close(); err != nil {
+			t.Error(err)
+		}
+	}
+}

@@ -1,0 +1,164 @@
+package device
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/tensor"
+)
+
+// selfChecks are small pieces of work whose results are the same on every device, bit for bit.
+// Each queues its work, and returns the span with the result.
+var selfChecks = []struct {
+	name string
+	run  func(p *probe) (Span, error)
+}{
+	{"gather", func(p *probe) (Span, error) {
+		columns, _, batches := p.columns()
+		return batches, p.Gather(columns)
+	}},
+	{"scatter", func(p *probe) (Span, error) {
+		columns, ring, _ := p.columns()
+		return ring, p.Scatter(columns)
+	}},
+	{"a broadcast division", func(p *probe) (Span, error) {
+		out := p.floats(9, 37)
+		return out.Span, p.Map(Div, out, p.floats(9, 1), p.floats(37))
+	}},
+	{"a cast", func(p *probe) (Span, error) {
+		out := p.bits(tensor.Float16, 300)
+		return out.Span, p.Map(Cast, out, p.floats(300))
+	}},
+	{"a sum", func(p *probe) (Span, error) {
+		out := p.bits(tensor.Int64, 2, 3)
+		return out.Span, p.Reduce(Add, out, p.bits(tensor.Int64, 2, 150, 3))
+	}},
+	{"a product of matrices", func(p *probe) (Span, error) {
+		out := p.bits(tensor.Int32, 5, 7)
+		return out.Span, p.MatMul(out, p.bits(tensor.Int32, 5, 11), p.bits(tensor.Int32, 11, 7), time.Time{})
+	}},
+}
+
+// SelfCheck runs a little of each kind of work on dev and on reference, and fails if the results differ.
+// It reserves nothing, and waits once for each device.
+func SelfCheck(dev, reference Device) error {
+	want, err := runSelfChecks(reference)
+	if err != nil {
+		return err
+	}
+	got, err := runSelfChecks(dev)
+	if err != nil {
+		return err
+	}
+	for i, check := range selfChecks {
+		for at := range want[i] {
+			if got[i][at] != want[i][at] {
+				return &Disagreement{Work: check.name, Offset: at, Got: got[i][at], Want: want[i][at]}
+			}
+		}
+	}
+	return nil
+}
+
+// Disagreement is the first wrong byte that SelfCheck found.
+type Disagreement struct {
+	Work      string
+	Offset    int
+	Got, Want byte
+}
+
+func (d *Disagreement) Error() string {
+	return fmt.Sprintf("byte %d of the result of %s is %#02x, want %#02x", d.Offset, d.Work, d.Got, d.Want)
+}
+
+func runSelfChecks(dev Device) ([]string, error) {
+	stream, err := dev.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer stream.Close()
+	p := &probe{Stream: stream, random: rand.New(rand.NewPCG(1, 2))}
+	downloads := make([][]byte, len(selfChecks))
+	for i, check := range selfChecks {
+		result, err := check.run(p)
+		if err = cmp.Or(p.err, err); err == nil {
+			downloads[i], err = stream.Download(result)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("checking %s: %w", check.name, err)
+		}
+	}
+	if err := stream.Wait(); err != nil {
+		return nil, err
+	}
+	results := make([]string, len(downloads)) // copies, since closing the stream ends the downloads
+	for i, data := range downloads {
+		results[i] = string(data)
+	}
+	return results, nil
+}
+
+// probe is a stream that makes inputs, the same ones on every device.
+type probe struct {
+	Stream
+	random *rand.Rand
+	err    error // of an upload, which is the cause of any that follows
+}
+
+func (p *probe) upload(data []byte) Span {
+	span, err := p.Upload(data)
+	if err != nil {
+		p.err = err
+		return HostSpan(data) // of the right size, and refused by a GPU's stream
+	}
+	return span
+}
+
+// bytes returns size random bytes.
+func (p *probe) bytes(size int) Span {
+	words := make([]uint64, (size+7)/8)
+	for i := range words {
+		words[i] = p.random.Uint64()
+	}
+	return p.upload(elem.Bytes(words)[:size])
+}
+
+// bits returns an array of random bits.
+func (p *probe) bits(dtype tensor.DType, shape ...int) Array {
+	size, _ := tensor.Spec{DType: dtype, Shape: shape}.Size()
+	return Array{DType: dtype, Shape: shape, Span: p.bytes(size)}
+}
+
+// floats returns a float32 array of finite values that are not zero, since devices may differ in a NaN.
+func (p *probe) floats(shape ...int) Array {
+	size, _ := tensor.Spec{DType: tensor.Float32, Shape: shape}.Size()
+	values := make([]float32, size/4)
+	for i := range values {
+		values[i] = float32(math.Copysign(0.01+100*p.random.Float64(), p.random.NormFloat64()))
+	}
+	return Array{DType: tensor.Float32, Shape: shape, Span: p.upload(elem.Bytes(values))}
+}
+
+// columns returns a ring with a field for each size of access, and the batches of its fields in one span.
+func (p *probe) columns() (columns []Column, ring, batches Span) {
+	const capacity, rows, stride = 64, 48, 96
+	slots := make([]int32, rows)
+	for i, slot := range p.random.Perm(capacity)[:rows] {
+		slots[i] = int32(slot)
+	}
+	slots[rows/2] = -1
+	ring, batches = p.bytes(capacity*stride), p.bytes(rows*stride)
+	offset := 0
+	for _, width := range []int{48, 24, 12, 6, 3} {
+		columns = append(columns, Column{
+			Ring: ring.Slice(offset, ring.Size), Stride: stride, Width: width,
+			Slots: slots, Batch: batches.Slice(rows*offset, rows*(offset+width)),
+		})
+		offset += width
+	}
+	return columns, ring, batches
+}

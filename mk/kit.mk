@@ -1,0 +1,16 @@
+KIT := build/gpu-kit
+
+.PHONY: gpu-kit test-gpu-kit
+
+# Portable builds start on a machine older than the one that built them.
+gpu-kit: $(CUDA_DIR)/header.stamp $(CUDA_DIR)/zig.stamp
+	rm -rf $(KIT)
+	$(RECIPE) -portable with go build -ldflags '-s -w' -o $(KIT)/bin/replayring ./cmd/replayring
+	$(RECIPE) -portable with go test -c -ldflags '-s -w' -o $(KIT)/gpu.test ./gpu
+	cp -r gpu/kit/. python/replayring LICENSE $(KIT)
+	find $(KIT) -name __pycache__ -prune -exec rm -r {} +
+
+test-gpu-kit: gpu-kit $(CUDASIM) .venv/test.stamp
+	[ $$(du -sb $(KIT) | cut -f1) -lt 40000000 ]
+	! objdump -p $(KIT)/bin/replayring $(KIT)/gpu.test | grep -E 'GLIBC_2\.(1[89]|[2-9][0-9])'
+	$(CUDASIM_ENV) .venv/bin/python $(KIT)/run.py --quick --report $(CUDA_DIR)/simulated-report.md
