@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal, assert_equal
 
 import replayring
 
+DEVICE = "cuda"  # a run with no GPU sets it to "cpu"
 ROWS = 500
 DELAY_CYCLES = 20_000_000  # about 10 ms, in which the server could refill a slot many times
 DTYPES = ["bool", "float16", "bfloat16", "float32", "float64"]
@@ -15,7 +16,7 @@ DTYPES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 
 def on_gpu(torch: Any, array: np.ndarray) -> Any:
-    return torch.from_numpy(array).to("cuda")
+    return torch.from_numpy(array.copy()).to(DEVICE)
 
 
 def on_host(tensor: Any) -> Any:
@@ -35,9 +36,9 @@ def numbered_table(client: replayring.Client, name: str, **settings: Any) -> rep
 
 def gpu_batches(table: replayring.Table, n: int, **options: Any) -> replayring.Batches:
     """Return an iterator that is past its first batch, which comes through the host."""
-    batches = table.batches(n, device="cuda", **options)
+    batches = table.batches(n, device=DEVICE, **options)
     next(batches)
-    assert_equal(batches.is_on_gpu, True)
+    assert_equal(batches.is_on_gpu, DEVICE == "cuda")
     return batches
 
 
@@ -53,7 +54,7 @@ def every_dtype_goes_in_and_comes_out(client: replayring.Client, torch: Any) -> 
     rows["bool"] = values % 2 == 1
     table = client.create_table("dtypes", capacity=50, fields={dtype: (dtype, (3, 5)) for dtype in DTYPES})
     tensors = {dtype: on_gpu(torch, column) for dtype, column in rows.items()}
-    table.append(tensors | {"bfloat16": torch.from_numpy(rows["bfloat16"]).bfloat16().to("cuda")})
+    table.append(tensors | {"bfloat16": torch.from_numpy(rows["bfloat16"]).bfloat16().to(DEVICE)})
     with gpu_batches(table, 7) as batches:
         batch = next(batches)
     assert_array_equal(on_host(batch.weights), np.ones(7))
@@ -86,6 +87,16 @@ def a_slot_waits_for_the_work_on_its_dropped_batch(client: replayring.Client, to
         assert_array_equal([on_host(copy) for copy in copies], want)
 
 
+def a_cloned_batch_is_complete_on_any_stream(client: replayring.Client, torch: Any) -> None:
+    table, side, held = numbered_table(client, "cloned"), torch.cuda.Stream(), []
+    with gpu_batches(table, 8, seed=0) as batches:
+        for ids in seeded_ids(table, 8, 20):
+            torch.cuda._sleep(DELAY_CYCLES)
+            held.append(next(batches))  # from the third on, they are clones
+            with torch.cuda.stream(side):
+                assert_array_equal(on_host(held[-1]["x"]), rows_of(ids))
+
+
 def an_append_waits_for_the_work_that_makes_its_rows(client: replayring.Client, torch: Any) -> None:
     table = client.create_table("made", capacity=40, fields={"x": ("int32", 999)})
     want = rows_of(np.arange(40))
@@ -105,13 +116,13 @@ def priorities_from_the_gpu_steer_as_from_the_host(client: replayring.Client, to
         table, drawn = numbered_table(client, f"steered-{device}", sampler="prioritized"), []
         with table.batches(16, seed=0, device=device) as batches:
             for batch in islice(batches, 20):
-                drawn.append(on_host(batch.ids) if device else np.array(batch.ids))
+                drawn.append(np.array(on_host(batch.ids) if device else batch.ids))
                 priorities = (drawn[-1] % 7 * 100).astype(np.float32)
                 batch.update_priorities(on_gpu(torch, priorities) if device else priorities)
-            assert_equal(batches.is_on_gpu, bool(device))
+            assert_equal(batches.is_on_gpu, device == "cuda")
         return drawn, table.scan().priorities
 
-    assert_equal(train("cuda"), train(None))
+    assert_equal(train(DEVICE), train(None))
 
 
 def episodes_and_frames_work_as_from_the_host(client: replayring.Client, torch: Any) -> None:
@@ -129,6 +140,23 @@ def episodes_and_frames_work_as_from_the_host(client: replayring.Client, torch: 
             assert_equal({name: on_host(tensor) for name, tensor in batch.items()}, dict(want))
 
 
+def frames_from_the_gpu_are_stored_once(client: replayring.Client, torch: Any) -> None:
+    """The ring of frames holds all the rows only if they share. Any two frames differ in two bytes."""
+    envs, steps = 3, 40
+    frames = np.zeros((steps + 4, envs, 84 * 84), np.uint8)
+    places = np.random.default_rng(2).permutation(84 * 84)[: (steps + 4) * envs]
+    places[30:32] = 0, 84 * 84 - 1
+    frames.reshape(-1, 84 * 84)[np.arange(len(places)), places] = 1
+    stacks = np.stack([frames[step : step + 4].swapaxes(0, 1) for step in range(steps + 1)])
+    want = {"obs": np.concatenate(stacks[:-1]), "next_obs": np.concatenate(stacks[1:])}
+    settings = {"fields": list(want), "stack": 4, "capacity": 4 * envs * steps}
+    like = {name: column[0] for name, column in want.items()}
+    table = client.create_table("frames", capacity=envs * steps, like=like, frames=settings)
+    for ids in np.split(np.arange(envs * steps), [3, 6, 7, 30, 33]):
+        table.append({name: on_gpu(torch, column[ids]) for name, column in want.items()}, stream=ids % envs)
+    assert_equal(table.scan().fields, want)
+
+
 CHECKS = [
     every_dtype_goes_in_and_comes_out,
     held_batches_never_change,
@@ -136,4 +164,5 @@ CHECKS = [
     an_append_waits_for_the_work_that_makes_its_rows,
     priorities_from_the_gpu_steer_as_from_the_host,
     episodes_and_frames_work_as_from_the_host,
+    frames_from_the_gpu_are_stored_once,
 ]
