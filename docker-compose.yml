@@ -3,14 +3,16 @@
 #   export REPLAYRING_TOKEN=$(openssl rand -hex 16)
 #   docker compose up --build --exit-code-from trainer
 #   docker compose --profile gpu up --build --exit-code-from trainer
+#
+# A service that reserves a GPU cannot start without one, so only the gpu profile does.
 name: replayring
 
 x-token: &token
   REPLAYRING_TOKEN: ${REPLAYRING_TOKEN:?set it to a secret of your choice}
 
 x-server: &server
+  build: {context: ., target: host}
   command: [serve, --config=/etc/replayring/server.yaml, --data-dir=/data]
-  environment: *token
   ports: ["127.0.0.1:7420:7420"]
   networks:
     default:
@@ -34,12 +36,18 @@ services:
     <<: *server
     # The empty profile is active when none is named, so the gpu profile replaces this service.
     profiles: ["", cpu]
-    build: {context: ., target: host}
+    environment:
+      <<: *token
+      REPLAYRING_DEVICE: ${REPLAYRING_DEVICE:-auto}
+      # NVIDIA's runtime then passes the GPUs in, where it is Docker's default. Other runtimes ignore this.
+      NVIDIA_VISIBLE_DEVICES: all
 
   server-gpu:
     <<: *server
     profiles: [gpu]
-    build: {context: ., target: cuda}
+    environment:
+      <<: *token
+      REPLAYRING_DEVICE: cuda
     deploy:
       resources:
         reservations:

@@ -9,7 +9,6 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: server
-          image: replayring:cuda
           env:
             - {name: REPLAYRING_DEVICE, value: cuda}
           resources:

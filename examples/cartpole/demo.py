@@ -26,6 +26,7 @@ class Processes(ExitStack):
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         # Settings meant for another server, its data directory above all, must not reach this one.
         self._env = {k: v for k, v in os.environ.items() if not re.match("REPLAYRING_(?!DEVICE$)", k)}
+        self._env.setdefault("REPLAYRING_DEVICE", "auto")
         self._env |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
     def path(self, name: str) -> Path:
@@ -93,11 +94,19 @@ def start_server(processes: Processes, binary: str, brokers: str | None) -> str:
     return "http://" + processes.read("server", r"serving.*?(127\.0\.0\.1:\d+)\D")
 
 
+def describe_device(processes: Processes) -> str:
+    """Returns the server's device, with the GPU's model or the reason that it has none."""
+    device = processes.read("server", r"msg=serving .*device=(\S+) ")
+    detail = re.search(r'(?:model|reason)="(.*)"', processes.path("server").read_text())
+    return f"{device}: {detail[1]}" if detail else device
+
+
 def run(processes: Processes, options: argparse.Namespace, trainer_flags: list[str]) -> int:
     brokers = start_kafka(processes) if options.kafka else None
     url = start_server(processes, options.server, brokers)
     route = f"Kafka at {brokers}" if brokers else "HTTP"
-    print(f"{options.server} serves {url}; {ACTORS} actors send their rows over {route}", flush=True)
+    print(f"{options.server} serves {url}; {ACTORS} actors send their rows over {route}")
+    print(f"the table is on {describe_device(processes)}", flush=True)
 
     def agent(module: str, number: int) -> list[str]:
         seed = options.seed * (ACTORS + 1) + number

@@ -38,8 +38,8 @@ def serve(
     """Starts a server on loopback, and returns its client once it is ready.
 
     The server stops when the client is closed or this process ends, in whatever way. `flags` are those of
-    `replayring serve`, as in `data_dir="replay", memory_limit="4GiB"`. The token is random by default, and
-    the other keywords are `connect`'s.
+    `replayring serve`, as in `device="auto", data_dir="replay"`. Without `device`, tables go in host memory.
+    The token is random by default, and the other keywords are `connect`'s.
     """
     token = (token or secrets.token_hex(24)).strip()  # with a leading "-", `--token` would take it for a flag
     if flags.get("listen") is None:

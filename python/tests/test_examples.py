@@ -101,6 +101,19 @@ def test_an_interrupted_demo_ends_all_its_processes(send, number):
     assert "Traceback" not in output
 
 
+@pytest.mark.device
+@pytest.mark.cudasim
+@pytest.mark.parametrize(
+    ("trouble", "words"), [("", "cuda:0: simulated driver"), ("no-gpu", "cpu: .*no GPU is visible")]
+)
+def test_the_demo_takes_a_gpu_where_there_is_one_and_says_so(trouble, words, monkeypatch):
+    monkeypatch.delenv("REPLAYRING_DEVICE")
+    with demo("--steps", "1", CUDASIM_TROUBLE=trouble) as run:
+        output, _ = run.communicate()
+    assert re.search(f"the table is on {words}", output)
+    figures(r"evaluation return: (\S+)", output)
+
+
 def test_the_demo_says_why_its_server_did_not_start():
     with demo(REPLAYRING_DEVICE="abacus") as run:
         output, _ = run.communicate()

@@ -9,6 +9,7 @@ import venv
 from pathlib import Path
 
 import pytest
+from commands import result
 
 import replayring
 
@@ -24,6 +25,16 @@ with replayring.serve() as client:
     client.create_table("t", capacity=9, like={{"x": 1}}).append({{"x": 7}})
     server = ["--url", client.url, "--token", client.token]
     subprocess.run([sys.prefix + "/bin/replayring", "sample", "t", "-n2", "--json", *server], check=True)
+"""
+ON_A_DEVICE = """
+import sys, replayring
+try:
+    with replayring.serve(device=sys.argv[1]) as client:
+        table = client.create_table("t", capacity=9, like={"x": 1})
+        table.append({"x": 7})
+        print(table.info()["device"], table.sample(2)["x"].tolist())
+except replayring.Error as error:
+    print(error)
 """
 
 
@@ -68,18 +79,60 @@ def from_git(folder):
     return f"git+file://{folder}/repository.git"
 
 
-def from_a_wheel(folder):
-    """With Go's own CGO_ENABLED, since the other value would compile most dependencies again."""
-    call("make", "wheel", f"WHEEL_DIR={folder}", f"CGO_ENABLED={call('go', 'env', 'CGO_ENABLED').strip()}")
+def make_wheel(folder, **variables):
+    call("make", "wheel", f"WHEEL_DIR={folder}", **variables)
     (wheel,) = folder.glob(f"replayring-{replayring.__version__}-py3-none-*.whl")
-    assert not wheel.stem.endswith("-any")
     return wheel
 
 
-@pytest.mark.parametrize("source", [from_the_folder, from_git, from_a_wheel])
+def check_use(home, **variables):
+    printed = call(home / "bin" / "python", "-uc", USE, cwd=home, PATH="", **variables).splitlines()
+    assert printed[0] == "(32, 4)"
+    assert json.loads(printed[1])["x"] == [7, 7]
+
+
+def version(home):
+    return json.loads(call(home / "bin" / "replayring", "version", "--json", cwd=home))
+
+
+@pytest.mark.parametrize("source", [from_the_folder, from_git])
 def test_an_installation_serves_appends_and_samples(source, tmp_path):
     home = tmp_path / "environment"
     install(source(tmp_path), home)
-    printed = call(home / "bin" / "python", "-uc", USE, cwd=tmp_path, PATH="").splitlines()
-    assert printed[0] == "(32, 4)"
-    assert json.loads(printed[1])["x"] == [7, 7]
+    check_use(home)
+    assert version(home)["build"] == result("version")["build"]  # as from `make`
+
+
+def test_a_wheel_without_gpu_support_serves_and_says_why(tmp_path):
+    wheel, home = make_wheel(tmp_path, REPLAYRING_BUILD="cpu"), tmp_path / "environment"
+    assert ("musllinux" in wheel.name) == (sys.platform == "linux")
+    install(wheel, home)
+    check_use(home)
+    assert "REPLAYRING_BUILD=cpu" in version(home)["no_gpu"]
+
+
+@pytest.mark.device
+@pytest.mark.cudasim
+def test_the_wheel_serves_with_no_driver_and_on_a_gpu(tmp_path):
+    wheel, home = make_wheel(tmp_path), tmp_path / "environment"
+    install(wheel, home)
+
+    assert wheel.name.endswith("-manylinux2014_x86_64.whl")
+    (binary,) = home.glob("lib/*/site-packages/replayring/bin/replayring")
+    needs = call("objdump", "--private-headers", binary)
+    assert set(re.findall(r"NEEDED +(\w+)", needs)) <= {"libc", "libdl", "libpthread", "libresolv"}
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", needs))) <= 17
+
+    (tmp_path / "libcuda.so.1").touch()  # it cannot be loaded, and hides any driver that this machine has
+    no_driver = {"LD_LIBRARY_PATH": str(tmp_path)}
+    check_use(home, **no_driver)
+    python = [home / "bin" / "python", "-c", ON_A_DEVICE]
+    assert call(*python, "auto", cwd=home, **no_driver) == "cpu [7, 7]\n"
+    assert "no NVIDIA driver" in call(*python, "cuda", cwd=home, **no_driver)
+    assert call(*python, "cuda", cwd=home) == "cuda:0 [7, 7]\n"
+
+
+@pytest.mark.device
+@pytest.mark.cudasim
+def test_the_device_tests_have_a_server_on_the_gpu(client):
+    assert client.create_table("t", capacity=1, like={"x": 1}).info()["device"] == "cuda:0"
