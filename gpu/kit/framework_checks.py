@@ -9,10 +9,10 @@ from typing import Any
 import inputs
 import numpy as np
 from frameworks import load_cupy, load_jax, load_torch
-from numpy.testing import assert_array_equal, assert_equal, assert_raises_regex
+from numpy.testing import assert_array_equal, assert_equal
 from server import serve
 from setting import Setting
-from sharing import DELAY_CYCLES, gpu_batches, numbered_table, on_gpu, on_host, rows_of, seeded_ids
+from sharing import gpu_batches, numbered_table, on_gpu, on_host, rows_of, seeded_ids
 
 import replayring
 
@@ -21,8 +21,7 @@ _AHEAD_STEPS = 60
 
 @contextmanager
 def _input_client(setting: Setting) -> Iterator[replayring.Client]:
-    flags = [f"--max-body={setting.size(inputs.MAX_BODY, 1 << 24)}", "--max-shared=1GiB"]
-    with serve(setting, *flags) as server:
+    with serve(setting, *setting.size(inputs.SERVER_FLAGS, [])) as server:
         yield server.client
 
 
@@ -103,29 +102,6 @@ def a_jax_trainer_may_run_ahead(setting: Setting) -> None:
             raise AssertionError("the trainer never ran ahead, so nothing was checked")
         wrong, ahead = train(table, lambda batch: jax.dlpack.from_dlpack(batch["x"]))
         print(f"- a bare `from_dlpack`, which is unsafe: {wrong} were wrong, with up to {ahead} steps queued")
-
-
-def priorities_do_not_stall_the_stream(client: replayring.Client, torch: Any) -> None:
-    table, stream = numbered_table(client, "unstalled", sampler="prioritized"), torch.cuda.Stream()
-    with torch.cuda.stream(stream), gpu_batches(table, 16, seed=0) as batches:
-        for delay in [0] * 10 + [
-            50 * DELAY_CYCLES
-        ]:  # the first ones allocate and load kernels, which may wait
-            batch = next(batches)
-            ids = on_host(batch.ids).copy()
-            late = on_gpu(torch, (ids + 2 + 1000 * bool(delay)).astype(np.float32))
-            torch.cuda._sleep(delay)
-            batch.update_priorities(late * 2)
-        assert_equal(stream.query(), False, "whether the stream had finished when update_priorities returned")
-    assert_array_equal(table.scan().priorities[ids], (ids + 1002) * 2)
-
-
-def a_bad_priority_raises_by_the_close(client: replayring.Client, torch: Any) -> None:
-    table = numbered_table(client, "bad", sampler="prioritized")
-    before = table.scan().priorities
-    with assert_raises_regex(replayring.InvalidError, "nan"), gpu_batches(table, 2) as batches:
-        next(batches).update_priorities(on_gpu(torch, np.array([7, np.nan], np.float32)))
-    assert_array_equal(table.scan().priorities, before)
 
 
 def a_batch_outlives_its_server(setting: Setting) -> None:

@@ -20,7 +20,10 @@ def require(name: str) -> Any:
 
 
 class _IdleStream(nullcontext[None]):
-    """Stands in for a stream. It claims to have work, as one that was given a delay would."""
+    """Stands in for a stream and its events, which claim not to have passed, as after a delay."""
+
+    def record_event(self) -> "_IdleStream":
+        return self
 
     def query(self) -> bool:
         return False

@@ -1,7 +1,7 @@
 """Checks of appends from a framework's arrays. `put` moves a NumPy array to that framework's GPU memory.
 
-The server must have a `--max-body` of MAX_BODY. Every append here is larger, so one that went through host
-memory would be refused, even if the client did not warn of it.
+Start the server with SERVER_FLAGS. Every append here is larger than its `--max-body`, so one that went
+through host memory would be refused, even if the client did not warn of it.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal, assert_equal, assert_raises_regex
 
 import replayring
 
-MAX_BODY = 128 << 10
+SERVER_FLAGS = ["--max-body=128KiB", "--max-working-memory=1GiB", "--max-shared=1GiB"]
 ROWS, WIDTH = 256, 600
 _PAGE = 16  # rows that fit in one reply
 

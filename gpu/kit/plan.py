@@ -82,7 +82,7 @@ def plan(setting: Setting) -> list[Step]:
         ipc("dropped-batch", sharing.a_slot_waits_for_the_work_on_its_dropped_batch),
         ipc("cloned-batch", sharing.a_cloned_batch_is_complete_on_any_stream),
         ipc("late-rows", sharing.an_append_waits_for_the_work_that_makes_its_rows),
-        ipc("no-stall", framework_checks.priorities_do_not_stall_the_stream),
+        ipc("no-stall", sharing.priorities_do_not_stall_the_stream),
         step("jax-runs-ahead", COLD, framework_checks.a_jax_trainer_may_run_ahead),
         step("jax-late-rows", FRAMEWORK, framework_checks.jax_rows_are_waited_for),
         step("cupy-late-rows", FRAMEWORK, framework_checks.cupy_rows_are_waited_for),
@@ -92,7 +92,7 @@ def plan(setting: Setting) -> list[Step]:
         ipc("frames", sharing.frames_from_the_gpu_are_stored_once),
         ipc("episodes", sharing.episodes_and_frames_work_as_from_the_host),
         ipc("priorities", sharing.priorities_from_the_gpu_steer_as_from_the_host),
-        ipc("bad-priority", framework_checks.a_bad_priority_raises_by_the_close),
+        ipc("bad-priority", sharing.a_bad_priority_raises_by_the_close),
         ipc("held-batches", sharing.held_batches_never_change),
         step("torch-outlives-server", CHECK, framework_checks.a_batch_outlives_its_server),
         # The other targets.

@@ -4,7 +4,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from numpy.testing import assert_array_equal, assert_equal
+from numpy.testing import assert_array_equal, assert_equal, assert_raises_regex
 
 import replayring
 
@@ -123,6 +123,30 @@ def priorities_from_the_gpu_steer_as_from_the_host(client: replayring.Client, to
         return drawn, table.scan().priorities
 
     assert_equal(train(DEVICE), train(None))
+
+
+def priorities_do_not_stall_the_stream(client: replayring.Client, torch: Any) -> None:
+    table, stream = numbered_table(client, "unstalled", sampler="prioritized"), torch.cuda.Stream()
+    with torch.cuda.stream(stream), gpu_batches(table, 16, seed=0) as batches:
+        for turn in range(10):  # the early ones allocate and load kernels, which may wait
+            batch = next(batches)
+            ids = np.array(on_host(batch.ids))
+            want = (ids + 1000 * turn + 2).astype(np.float32)
+            made, priorities = on_gpu(torch, want), on_gpu(torch, np.zeros_like(want))
+            torch.cuda._sleep(50 * DELAY_CYCLES if turn == 9 else 0)
+            priorities.copy_(made)
+            copied = stream.record_event()
+            batch.update_priorities(priorities)
+        assert_equal(copied.query(), False, "whether update_priorities waited for the stream")
+    assert_array_equal(table.scan().priorities[ids], want)
+
+
+def a_bad_priority_raises_by_the_close(client: replayring.Client, torch: Any) -> None:
+    table = numbered_table(client, "bad", sampler="prioritized")
+    before = table.scan().priorities
+    with assert_raises_regex(replayring.InvalidError, "nan"), gpu_batches(table, 2) as batches:
+        next(batches).update_priorities(on_gpu(torch, np.array([7, np.nan], np.float32)))
+    assert_array_equal(table.scan().priorities, before)
 
 
 def episodes_and_frames_work_as_from_the_host(client: replayring.Client, torch: Any) -> None:

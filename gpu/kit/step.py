@@ -105,7 +105,7 @@ def _be_step(step: Step, folder: Path, lifeline: int) -> NoReturn:
     processes.end_group_with(lifeline)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core of a CUDA process takes minutes to write
     faulthandler.enable()
-    faulthandler.register(signal.SIGQUIT)
+    faulthandler.register(signal.SIGQUIT, chain=True)
     try:
         step.run()
     except Skip as reason:
