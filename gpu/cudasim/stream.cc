@@ -1,5 +1,6 @@
-// Streams and events. Nothing runs until something waits for it: not on a free, and not for another stream.
+// Streams and events. Nothing runs until something waits for it: not on a free, and not on a query.
 #include <condition_variable>
+#include <thread>
 
 #include "memory.h"
 
@@ -21,10 +22,8 @@ struct Unlocked {
   ~Unlocked() { lock.lock(); }
 };
 
-// Runs the stream's work, or only until enough is set.
-void run(CUctx_st& context, CUstream_st& stream, const std::atomic<bool>* enough) {
-  Unlocked unlocked;
-  std::lock_guard one_at_a_time(stream.running);
+// Runs the stream's work, or only until enough is set. The caller holds stream.running, and not the lock.
+void advance(CUctx_st& context, CUstream_st& stream, const std::atomic<bool>* enough) {
   running_context = &context;
   while (!enough || !*enough) {
     std::unique_lock guard(lock);
@@ -34,6 +33,22 @@ void run(CUctx_st& context, CUstream_st& stream, const std::atomic<bool>* enough
     stream.queue.pop_front();
     guard.unlock();
     work();
+  }
+}
+
+void run(CUctx_st& context, CUstream_st& stream, const std::atomic<bool>* enough) {
+  Unlocked unlocked;
+  std::lock_guard one_at_a_time(stream.running);
+  advance(context, stream, enough);
+}
+
+// Runs another stream up to an event, from within queued work. Blocking on that stream could deadlock:
+// the thread that runs it may pass the event and then wait for this one.
+void catch_up(CUctx_st& context, const CUevent_st& event) {
+  while (!*event.reached) {
+    std::unique_lock one_at_a_time(event.stream->running, std::try_to_lock);
+    if (one_at_a_time) return advance(context, *event.stream, event.reached.get());
+    std::this_thread::yield();
   }
 }
 
@@ -112,7 +127,8 @@ EXPORT CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 
 EXPORT CUresult cuEventCreate(CUevent* handle, unsigned flags) {
   return call_in_context(__func__, Kind::starts, [&](CUctx_st& context) {
-    require(flags == CU_EVENT_DISABLE_TIMING, CUDA_ERROR_NOT_SUPPORTED, "only events without timing are simulated");
+    require((flags & ~CU_EVENT_BLOCKING_SYNC) == CU_EVENT_DISABLE_TIMING, CUDA_ERROR_NOT_SUPPORTED,
+            "only events without timing are simulated");
     auto event = std::make_unique<CUevent_st>();
     *handle = event.get();
     context.events[*handle] = std::move(event);
@@ -132,6 +148,24 @@ EXPORT CUresult cuEventSynchronize(CUevent handle) {
   return call_in_context(__func__, Kind::finishes, [&](CUctx_st& context) {
     CUevent_st event = find_event(context, handle);
     if (event.stream) drain(context, event.stream, event.reached.get());
+  });
+}
+
+// Asking runs nothing, so an event is ready only after a wait that needed it.
+EXPORT CUresult cuEventQuery(CUevent handle) {
+  return call_in_context(__func__, Kind::starts, [&](CUctx_st& context) {
+    const CUevent_st& event = find_event(context, handle);
+    require(!event.stream || *event.reached, CUDA_ERROR_NOT_READY, "");
+  });
+}
+
+// The stream waits for what the event holds now, even if it is later recorded again or destroyed.
+EXPORT CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags) {
+  return call_in_context(__func__, Kind::starts, [&](CUctx_st& context) {
+    require(flags == CU_EVENT_WAIT_DEFAULT, CUDA_ERROR_NOT_SUPPORTED, "flags are not simulated");
+    CUevent_st event = find_event(context, handle);
+    require(event.stream != nullptr, CUDA_ERROR_ILLEGAL_STATE, "the event was never recorded");
+    enqueue(context, stream, [&context, event] { catch_up(context, event); });
   });
 }
 
