@@ -13,6 +13,9 @@ import (
 	"gorgonia.org/cu"
 
 	"github.com/replayring/replayring/gpu/internal/sim"
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/device/host"
+	"github.com/replayring/replayring/internal/fault"
 )
 
 // The refusals to open a GPU each need a new process, so cmd/replayring tests them.
@@ -85,5 +88,34 @@ func TestAFaultHasTheDriversNameForIt(t *testing.T) {
 		if err := dev.Close(); err != nil {
 			t.Error(err)
 		}
+	}
+}
+
+// A card that is short of memory must not be taken for one that computes wrongly.
+func TestSelfCheckReportsALackOfMemoryAsThat(t *testing.T) {
+	sim.Require(t)
+	defer sim.Fail(0, 0)
+	refusals := 0
+	for nth, reached := 1, true; reached; nth++ {
+		dev, err := Open(0, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		before := sim.Count().Calls
+		sim.Fail(nth, sim.OutOfMemory)
+		err = device.SelfCheck(dev, host.New(0))
+		reached = sim.Count().Calls-before >= nth
+		sim.Fail(0, 0)
+		if errors.Is(err, fault.OutOfSpace) {
+			refusals++
+		} else if err != nil && !errors.Is(err, dev.Err()) {
+			t.Errorf("a lack of memory at call %d gave %v", nth, err)
+		}
+		if err := dev.Close(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if refusals < 10 {
+		t.Errorf("only %d calls were refused", refusals)
 	}
 }

@@ -39,9 +39,9 @@ func errorName(err error) string {
 	if !ok {
 		return err.Error()
 	}
-	var name *C.char
-	if C.cuGetErrorName(status, &name) != C.CUDA_SUCCESS {
+	name := new(*C.char)
+	if result(C.cuGetErrorName(status, name)) != nil {
 		return fmt.Sprintf("CUDA error %d, which the driver cannot name", status)
 	}
-	return C.GoString(name)
+	return C.GoString(*name)
 }
