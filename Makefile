@@ -1,7 +1,8 @@
 GOLANGCI_LINT := build/tools/golangci-lint
 GOLANGCI_LINT_VERSION := 2.12.2
 PYTHON ?= python3
-RECIPE := PYTHON='$(PYTHON)' go tool recipe
+# The recipe runs on this machine, whatever it builds for.
+RECIPE := GOOS= GOARCH= PYTHON='$(PYTHON)' go tool recipe $(GOOS:%=-goos=%) $(GOARCH:%=-goarch=%)
 
 # Without cached bytecode, every process that imports torch compiles it again.
 unexport PYTHONDONTWRITEBYTECODE

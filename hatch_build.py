@@ -47,7 +47,8 @@ class ServerHook(BuildHookInterface):
         binary = str(Path(self.scratch.name, "replayring"))
         # These flags touch only the link, so the packages come from the cache of a plain `make`.
         flags = ["-buildvcs=false", "-ldflags=-s -w"]
-        self.run("go", "tool", "recipe", f"-portable={PORTABLE}", "server", binary, *flags)
+        target = [f"-{name.lower()}={os.environ.get(name, '')}" for name in ("GOOS", "GOARCH")]
+        self.run("go", "tool", "recipe", *target, f"-portable={PORTABLE}", "server", binary, *flags)
         platform = self.platform_of(binary)
         inside = "replayring/bin/replayring" + (".exe" if platform.startswith("win") else "")
         build_data["force_include"][binary] = inside
@@ -67,7 +68,11 @@ class ServerHook(BuildHookInterface):
         return THIS_PLATFORM
 
     def run(self, *command: str) -> str:
-        environment = os.environ | {"PYTHON": sys.executable}
+        environment = os.environ | {
+            "PYTHON": sys.executable,
+            "GOOS": "",
+            "GOARCH": "",
+        }  # the recipe runs here
         done = subprocess.run(command, cwd=self.root, env=environment, stdout=subprocess.PIPE)
         if done.returncode:
             sys.exit(f"cannot build replayring's server: `{' '.join(command)}` failed, as shown above")

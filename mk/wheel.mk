@@ -10,7 +10,7 @@ wheel: | .venv/bin/uv
 cross: $(CROSS_TARGETS:%=cross-%)
 
 cross-%: FORCE
-	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) $(RECIPE) -portable server bin/$*/
+	$(RECIPE) -goos=$(word 1,$(subst -, ,$*)) -goarch=$(word 2,$(subst -, ,$*)) -portable server bin/$*/
 
 # Checks types only: `make cross` compiles every dependency again for each target, which takes minutes.
 test-cross:

@@ -5,6 +5,7 @@
 //	go tool recipe fetch TOOL                                             puts a tool in build/cuda/TOOL
 //
 // REPLAYRING_BUILD=cpu asks for a server without GPU support. PYTHON names the interpreter whose pip fetches tools.
+// Go would build the recipe itself for GOOS and GOARCH, so callers clear them, and pass them as -goos and -goarch.
 package main
 
 import (
@@ -22,6 +23,8 @@ func main() {
 	log.SetPrefix("replayring: ")
 	portable := flag.Bool("portable", false, "build for other machines too: for glibc 2.17, or with no C library. Implies -need-gpu")
 	needGPU := flag.Bool("need-gpu", false, "fail if a server for Linux on x86-64 would lack GPU support that was not declined")
+	flag.Func("goos", "the `system` to build for", func(system string) error { return os.Setenv("GOOS", system) })
+	flag.Func("goarch", "the `architecture` to build for", func(machine string) error { return os.Setenv("GOARCH", machine) })
 	flag.Parse()
 	if err := follow(flag.Args(), *portable, *needGPU || *portable); err != nil {
 		log.Fatal(err)

@@ -111,6 +111,14 @@ def test_a_wheel_without_gpu_support_serves_and_says_why(tmp_path):
     assert "REPLAYRING_BUILD=cpu" in version(home)["no_gpu"]
 
 
+def test_a_wheel_is_built_for_the_system_that_goos_names(tmp_path):
+    """A system that Go refuses shows that, where a real one would compile every dependency again."""
+    command = ["make", "wheel", f"WHEEL_DIR={tmp_path}", "GOOS=darwin", "GOARCH=mips"]
+    printed = call("sh", "-c", '! "$@" 2>&1', "sh", *command)
+    assert "GPUs are supported only on Linux on x86-64" in printed
+    assert "unsupported GOOS/GOARCH pair darwin/mips" in printed
+
+
 @pytest.mark.device
 @pytest.mark.cudasim
 def test_the_wheel_serves_with_no_driver_and_on_a_gpu(tmp_path):
