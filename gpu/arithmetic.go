@@ -4,9 +4,12 @@ package gpu
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -79,7 +82,7 @@ func (s *stream) Reduce(op device.Op, out, in device.Array) error {
 	if length < longReduction || parts < 2 {
 		return s.fold(last)
 	}
-	if err := s.grow(&s.partials, 8*outer*parts*inner); err != nil {
+	if err := s.scratch.grow(&s.partials, 8*outer*parts*inner); err != nil {
 		return err
 	}
 	first := last
@@ -115,6 +118,21 @@ func widest(dtype tensor.DType) tensor.DType {
 	}
 }
 
+func (s *stream) Discount(out, in device.Array, ends []int, gamma float64) error {
+	count := elements(out)
+	if err := s.checkArrays(out, in); err != nil || count == 0 {
+		return err
+	}
+	if len(ends) != out.Shape[0] || slices.Min(ends) < 0 || slices.Max(ends) > in.Shape[0] {
+		return fault.Internal.Errorf("%s was given %d ends for %d sums, or one outside %d rows", s.card.name, len(ends), out.Shape[0], in.Shape[0])
+	}
+	if err := s.setTable(elem.Bytes(ends)); err != nil {
+		return err
+	}
+	return s.launch(s.card.kernels.discount, count,
+		uint64(in.DType), uint64(count), uint64(out.Shape[1]), out.Address, in.Address, s.table.address, math.Float64bits(gamma))
+}
+
 // MatMul waits between its launches, since nothing can stop a kernel that has started.
 func (s *stream) MatMul(out, a, b device.Array, deadline time.Time) error {
 	count := elements(out)
@@ -126,7 +144,7 @@ func (s *stream) MatMul(out, a, b device.Array, deadline time.Time) error {
 	terms := min(max(k, 1), termsPerThread)
 	outputs := min(count, s.card.kernels.multiprocessors*termsPerMultiprocessor/terms)
 	if k > terms {
-		if err := s.grow(&s.partials, 8*outputs); err != nil {
+		if err := s.scratch.grow(&s.partials, 8*outputs); err != nil {
 			return err
 		}
 	}

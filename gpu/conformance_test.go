@@ -93,7 +93,8 @@ func TestMistakenMoveNeverReachesTheGPU(t *testing.T) {
 		"slot past the ring": {Ring: ring, Stride: 8, Width: 8, Slots: []int32{4}, Batch: batch},
 		"slot below -1":      {Ring: ring, Stride: 8, Width: 8, Slots: []int32{-2}, Batch: batch},
 		"short batch":        {Ring: ring, Stride: 8, Width: 8, Slots: []int32{0, 1}, Batch: batch},
-		"host batch":         {Ring: ring, Stride: 8, Width: 8, Slots: []int32{0}, Batch: device.HostSpan(make([]byte, 8))},
+		"short host batch":   {Ring: ring, Stride: 8, Width: 8, Slots: []int32{0}, Batch: device.HostSpan(make([]byte, 7))},
+		"host ring":          {Ring: device.HostSpan(make([]byte, 8)), Stride: 8, Width: 8, Slots: []int32{0}, Batch: batch},
 	} {
 		if err := s.Scatter([]device.Column{column}); !errors.Is(err, fault.Internal) {
 			t.Errorf("%s: %v", name, err)

@@ -26,6 +26,7 @@ type card struct {
 	context cu.CUContext
 	limit   int64
 	kernels kernels
+	queue   queue
 	scratch pool // device memory
 	pinned  pool // host memory
 	failure atomic.Pointer[error]
@@ -41,6 +42,7 @@ func newCard(ordinal int, limit int64) *card {
 	c := &card{name: fmt.Sprintf("cuda:%d", ordinal), ordinal: ordinal, limit: limit}
 	c.scratch = pool{allocate: c.allocateDevice, release: c.releaseDevice}
 	c.pinned = pool{allocate: c.allocatePinned, release: c.releasePinned}
+	c.queue.waited.L = &c.queue.mu
 	return c
 }
 
@@ -68,6 +70,7 @@ func (c *card) Reserve(size int) (device.Span, error) {
 
 func (c *card) Free(span device.Span) {
 	if span.Size > 0 {
+		c.await(c.queue.queued.Load())
 		c.releaseDevice(block{address: span.Address})
 		c.refund(int64(span.Size))
 	}
@@ -94,17 +97,14 @@ func (c *card) refund(size int64) {
 	c.reserved -= size
 }
 
-// zero waits, because streams do not order themselves after each other's work.
+// zero waits, so that a fault is found by the call that made the memory.
 func (c *card) zero(span device.Span) error {
 	s, err := c.openStream()
 	if err != nil {
 		return err
 	}
 	defer s.Close()
-	err = s.queue("zeroing memory", func() error {
-		return cu.MemsetD8Async(cu.DevicePtr(span.Address), 0, int64(span.Size), s.handle)
-	})
-	if err != nil {
+	if err := s.zero(span); err != nil {
 		return err
 	}
 	return s.Wait()
@@ -127,12 +127,13 @@ func (c *card) openStream() (*stream, error) {
 	if c.closed {
 		return nil, fault.Unavailable.Errorf("%s is closed", c.name)
 	}
-	if len(c.idle) == 0 {
-		s, err := newStream(c)
-		if err != nil {
+	if c.queue.handle == (cu.Stream{}) {
+		if err := c.call("making a stream", c.queue.open); err != nil {
 			return nil, err
 		}
-		c.idle = append(c.idle, s)
+	}
+	if len(c.idle) == 0 {
+		c.idle = append(c.idle, newStream(c))
 	}
 	s := c.idle[len(c.idle)-1]
 	c.idle = c.idle[:len(c.idle)-1]
@@ -146,8 +147,6 @@ func (c *card) recycle(s *stream) {
 	c.busy--
 	if len(c.idle) < maxIdleStreams {
 		c.idle = append(c.idle, s)
-	} else {
-		s.destroy()
 	}
 }
 
@@ -164,8 +163,8 @@ func (c *card) Close() error {
 	}
 	c.closed = true
 	earlier := c.Err()
-	for _, s := range c.idle {
-		s.destroy()
+	if c.queue.handle != (cu.Stream{}) {
+		c.finish("destroying the stream", c.queue.handle.Destroy)
 	}
 	c.idle = nil
 	c.scratch.trim(0)

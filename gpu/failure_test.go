@@ -87,7 +87,7 @@ func (r *trial) run() {
 }
 
 func (r *trial) compute() {
-	const long = 300_000 // more than the staging memory holds, and two passes of a reduction
+	const long = 1_100_000 // more than one piece of an upload, and two passes of a reduction
 	var ones device.Span
 	r.step(func() (err error) {
 		ones, err = r.stream.Upload(elem.Bytes(slices.Repeat([]int32{1}, long)))
@@ -103,6 +103,23 @@ func (r *trial) compute() {
 	r.step(func() error {
 		return s.Gather([]device.Column{{Ring: ones, Stride: 4, Width: 4, Slots: []int32{-1, 7, 9, -1}, Batch: ring}})
 	}, 0, 1, 1, 0)
+	r.step(func() error { return s.Scatter([]device.Column{device.Whole(ring, device.HostSpan(make([]byte, 16)))}) }, 0, 0, 0, 0)
+	r.step(func() error {
+		return s.Convert([]device.Conversion{{Out: ints(ring, 4), In: device.Array{DType: tensor.Uint16, Shape: []int{4}, Span: ones}}}, device.Span{})
+	}, 1, 0, 1, 0)
+	r.step(func() error { // as a float, the integer 1 is the least above zero, so sums of it are counts
+		floats := func(span device.Span, rows int) device.Array {
+			return device.Array{DType: tensor.Float32, Shape: []int{rows, 1}, Span: span}
+		}
+		return s.Discount(floats(ring, 4), floats(ones, 10), []int{1, 3, 6, 10}, 1)
+	}, 1, 2, 3, 4)
+	matches := make([]int16, 2)
+	r.step(func() error {
+		return s.Match(device.Frames{Width: 4, Depth: 2, Stacks: []device.Span{ones}, Previous: []int32{-1}}, matches)
+	})
+	if !r.fault && !slices.Equal(matches, []int16{device.NoMatch, 0}) {
+		r.Fatalf("two equal frames have the matches %v", matches)
+	}
 	r.step(func() error { return s.Map(device.Add, ints(ring, 2, 2), ints(ones, 2, 1), ints(ones, 2)) }, 2, 2, 2, 2)
 	r.step(func() error { return s.Reduce(device.Add, ints(ring, 4, 1), ints(ones, 4, 500, 1)) }, 500, 500, 500, 500)
 	r.step(func() error { // three launches

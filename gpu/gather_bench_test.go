@@ -66,8 +66,8 @@ func (p *pixelBench) gather() []int32 {
 // copy starts at a random place, like the gather, so that neither finds its source in the cache.
 func (p *pixelBench) copy() {
 	from := p.ring.Address + uint64(p.random.IntN(p.ring.Size-p.batch.Size))&^255
-	p.want(p.queue("copying", func() error {
-		return cu.MemcpyDtoDAsync(cu.DevicePtr(p.batch.Address), cu.DevicePtr(from), int64(p.batch.Size), p.handle)
+	p.want(p.queue("copying", func(handle cu.Stream) error {
+		return cu.MemcpyDtoDAsync(cu.DevicePtr(p.batch.Address), cu.DevicePtr(from), int64(p.batch.Size), handle)
 	}), nil)
 }
 

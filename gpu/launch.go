@@ -31,13 +31,14 @@ type kernels struct {
 	module          cu.Module
 	multiprocessors int
 
-	gather, scatter, elementwise, reduce, matmul kernel
+	gather, scatter, match, conversion, elementwise, reduce, matmul, discount kernel
 }
 
 // load compiles the PTX for the current context's GPU, and finds the kernels in it.
 func (k *kernels) load() error {
 	entries := map[string]*kernel{
-		"gather": &k.gather, "scatter": &k.scatter, "map": &k.elementwise, "reduce": &k.reduce, "matmul": &k.matmul,
+		"gather": &k.gather, "scatter": &k.scatter, "match": &k.match, "conversion": &k.conversion,
+		"map": &k.elementwise, "reduce": &k.reduce, "matmul": &k.matmul, "discount": &k.discount,
 	}
 	module, err := cu.LoadData(ptx)
 	if err != nil {
@@ -83,7 +84,7 @@ func (s *stream) launch(k kernel, pieces int, values ...uint64) error {
 	}
 	threads := min(roundUp(pieces, warpThreads), blockThreads)
 	blocks := min(divideUp(pieces, threads), s.card.kernels.multiprocessors*blocksPerMultiprocessor)
-	return s.queue("launching a kernel", func() error {
-		return k.function.Launch(blocks, 1, 1, threads, 1, 1, 0, s.handle, a.pointers)
+	return s.queue("launching a kernel", func(handle cu.Stream) error {
+		return k.function.Launch(blocks, 1, 1, threads, 1, 1, 0, handle, a.pointers)
 	})
 }

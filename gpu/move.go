@@ -24,13 +24,16 @@ type column struct {
 	unitSize, unitsPerRow, units uint64
 }
 
-// mover builds the table for one gather or scatter: the columns, then each distinct list of slots.
+// mover builds the table for one gather or scatter: the sources that were in host memory, the columns,
+// and each distinct list of slots. So a move is one upload and one launch.
 type mover struct {
-	columns []column
-	slots   []int32
-	lists   map[listKey]slotList
-	tiles   int
-	table   []byte
+	parts    [][]byte // of the table
+	carried  int      // bytes of the sources in it
+	columns  []column
+	relative []int // the columns whose source's address is still an offset in the table
+	slots    []int32
+	lists    map[listKey]slotList
+	tiles    int
 }
 
 type listKey struct {
@@ -43,32 +46,70 @@ type slotList struct {
 	lowest, highest int
 }
 
-func (s *stream) Gather(columns []device.Column) error { return s.move(s.card.kernels.gather, columns) }
+func (s *stream) Gather(columns []device.Column) error { return s.move(columns, false) }
 
-func (s *stream) Scatter(columns []device.Column) error {
-	return s.move(s.card.kernels.scatter, columns)
-}
+func (s *stream) Scatter(columns []device.Column) error { return s.move(columns, true) }
 
-func (s *stream) move(k kernel, columns []device.Column) error {
+func (s *stream) move(columns []device.Column, scatter bool) error {
 	m := &s.mover
 	defer m.reset()
 	for _, c := range columns {
 		if len(c.Slots) == 0 || c.Width == 0 {
 			continue
 		}
+		source := pickSource(&c.Ring, &c.Batch, scatter)
+		first, onHost := len(m.columns), source.GPU == nil
+		if onHost {
+			*source = s.card.span(m.carry(source.Host), source.Size)
+		}
 		list := m.list(c.Slots)
 		if err := s.checkColumn(c, list); err != nil {
 			return err
 		}
 		m.add(c, list)
+		for i := first; onHost && i < len(m.columns); i++ {
+			m.relative = append(m.relative, i)
+		}
 	}
 	if m.tiles == 0 {
 		return nil
 	}
-	if err := s.setTable(m.encode()); err != nil {
+	descriptors := elem.Bytes(m.columns)
+	m.parts = append(m.parts, descriptors, elem.Bytes(m.slots))
+	if err := s.scratch.grow(&s.table, totalSize(m.parts)); err != nil {
 		return err
 	}
-	return s.launch(k, m.tiles*blockThreads, s.table.address, uint64(len(m.columns)), uint64(m.tiles))
+	for i := range m.columns {
+		m.columns[i].slots += uint64(len(descriptors))
+	}
+	for _, i := range m.relative {
+		*pickSource(&m.columns[i].ring, &m.columns[i].batch, scatter) += s.table.address
+	}
+	if err := s.copyIn(s.table.address, m.parts...); err != nil {
+		return err
+	}
+	k := s.card.kernels.gather
+	if scatter {
+		k = s.card.kernels.scatter
+	}
+	return s.launch(k, m.tiles*blockThreads, s.table.address+uint64(m.carried), uint64(len(m.columns)), uint64(m.tiles))
+}
+
+func pickSource[T any](ring, batch *T, scatter bool) *T {
+	if scatter {
+		return batch
+	}
+	return ring
+}
+
+var padding [widestUnit]byte
+
+// carry adds host memory to the table, and returns its offset there.
+func (m *mover) carry(data []byte) uint64 {
+	offset := m.carried
+	m.carried += roundUp(len(data), widestUnit)
+	m.parts = append(m.parts, data, padding[:m.carried-offset-len(data)])
+	return uint64(offset)
 }
 
 func (s *stream) checkColumn(c device.Column, list slotList) error {
@@ -110,11 +151,11 @@ func (m *mover) add(c device.Column, list slotList) {
 // addBytes adds bytes from to to of each of c's rows.
 func (m *mover) addBytes(c device.Column, list slotList, from, to int) {
 	ring, batch, width := c.Ring.Address+uint64(from), c.Batch.Address+uint64(from), uint64(to-from)
-	offsets := ring | batch | width | widestUnit
+	offsets := ring | batch | width
 	if list.highest > 0 {
 		offsets |= uint64(c.Stride)
 	}
-	unit := offsets & -offsets
+	unit := unitOf(offsets)
 	units := len(c.Slots) * int(width/unit)
 	m.columns = append(m.columns, column{
 		firstTile: uint64(m.tiles), ring: ring, stride: uint64(c.Stride), batch: batch,
@@ -123,16 +164,14 @@ func (m *mover) addBytes(c device.Column, list slotList, from, to int) {
 	m.tiles += divideUp(units, tileUnits)
 }
 
-func (m *mover) encode() []byte {
-	columns := elem.Bytes(m.columns)
-	for i := range m.columns {
-		m.columns[i].slots += uint64(len(columns))
-	}
-	m.table = append(append(m.table[:0], columns...), elem.Bytes(m.slots)...)
-	return m.table
+// unitOf returns the widest access that is aligned at some addresses and lengths, given their bitwise or.
+func unitOf(offsets uint64) uint64 {
+	offsets |= widestUnit
+	return offsets & -offsets
 }
 
 func (m *mover) reset() {
-	m.columns, m.slots, m.tiles = m.columns[:0], m.slots[:0], 0
+	clear(m.parts)
 	clear(m.lists)
+	*m = mover{parts: m.parts[:0], columns: m.columns[:0], relative: m.relative[:0], slots: m.slots[:0], lists: m.lists}
 }

@@ -96,6 +96,18 @@ func (a *arena) take(size int) (block, error) {
 	return b.slice(0, size), nil
 }
 
+// grow makes a reusable block hold at least size bytes. It does not keep the contents.
+func (a *arena) grow(b *block, size int) error {
+	if size <= b.size {
+		return nil
+	}
+	larger, err := a.take(max(size, 2*b.size))
+	if err == nil {
+		*b = larger
+	}
+	return err
+}
+
 func (a *arena) reset() {
 	a.pool.give(a.blocks)
 	*a = arena{pool: a.pool, blocks: a.blocks[:0]}

@@ -31,6 +31,7 @@ const (
 type raw struct {
 	testing.TB
 	*stream
+	handle cu.Stream
 	memory cu.DevicePtr
 	host   block
 }
@@ -42,6 +43,7 @@ func newRaw(t testing.TB) raw {
 	c := dev.(*card)
 	r.stream, err = c.openStream()
 	r.want(err, nil)
+	r.handle = c.queue.handle
 	memory, err := c.allocateDevice(rawSize)
 	r.want(err, nil)
 	r.memory = cu.DevicePtr(memory.address)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
@@ -129,6 +130,33 @@ func (d DType) toInteger(word uint64) integer {
 		return integer{true, 2*b.below - word}
 	}
 	return integer{false, word}
+}
+
+// Holds reports whether Convert takes every value of another dtype to this one.
+func (d DType) Holds(from DType) bool {
+	if from.IsFloat() {
+		return d == from || d.IsFloat() && (from == Float16 || d.Size() > from.Size())
+	}
+	_, least := d.fromInteger(integer{true, bounds[from].below})
+	_, greatest := d.fromInteger(integer{false, bounds[from].above})
+	return least && greatest
+}
+
+// Convert returns t in a dtype, by the rules of a [Decoder], or an error that names the first value that
+// does not survive. The data of t need not be aligned. If it is, and has that dtype, the result shares it.
+func Convert(t Tensor, dtype DType) (Tensor, error) {
+	if t.DType == Bool {
+		if i := slices.IndexFunc(t.Data, func(b byte) bool { return b > 1 }); i >= 0 {
+			return Tensor{}, fault.Invalid.Errorf("%s: got the byte %d as a bool, want 0 or 1", element(t.Name, unravel(i, t.Shape)), t.Data[i])
+		}
+	}
+	if t.DType != dtype {
+		return convert(t, dtype)
+	}
+	if !elem.Aligned(t.Data, dtype.Size()) {
+		t.Data = append(elem.Make(len(t.Data))[:0], t.Data...)
+	}
+	return t, nil
 }
 
 // convert returns t in another dtype. The data of t need not be aligned.

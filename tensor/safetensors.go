@@ -2,10 +2,8 @@ package tensor
 
 import (
 	"encoding/binary"
-	"slices"
 	"strconv"
 
-	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
 )
 
@@ -97,7 +95,7 @@ func (d Decoder) Safetensors(body []byte) ([]Tensor, error) {
 		if err := d.checkBytes(decoded); err != nil {
 			return nil, err
 		}
-		if tensors[i], err = adopt(t, dtype); err != nil {
+		if tensors[i], err = Convert(t, dtype); err != nil {
 			return nil, err
 		}
 	}
@@ -121,20 +119,4 @@ func (d Decoder) splitSafetensors(body []byte) (header, data []byte, err error) 
 		return nil, nil, fault.TooLarge.Errorf("safetensors: the header has %d bytes; the limit is %d", length, d.Limits.HeaderBytes)
 	}
 	return rest[:length:length], rest[length:], nil
-}
-
-// adopt makes a view of a body into a sound tensor of the given dtype.
-func adopt(t Tensor, dtype DType) (Tensor, error) {
-	if t.DType == Bool {
-		if i := slices.IndexFunc(t.Data, func(b byte) bool { return b > 1 }); i >= 0 {
-			return Tensor{}, fault.Invalid.Errorf("%s: got the byte %d as a bool, want 0 or 1", element(t.Name, unravel(i, t.Shape)), t.Data[i])
-		}
-	}
-	if t.DType != dtype {
-		return convert(t, dtype)
-	}
-	if !elem.Aligned(t.Data, dtype.Size()) {
-		t.Data = append(elem.Make(len(t.Data))[:0], t.Data...)
-	}
-	return t, nil
 }

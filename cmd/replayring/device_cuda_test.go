@@ -51,19 +51,22 @@ func TestAutoTakesAUsableGPUAndSaysSo(t *testing.T) {
 func TestAnUnusableGPUIsRefusedWithTheCauseAndTheWayForward(t *testing.T) {
 	onSimulator(t)
 	for trouble, words := range map[string][]string{
-		"old-driver":      {"too old", "CUDA 11.4", "Install driver 525"},
-		"no-gpu":          {"no GPU is visible", "CUDA_VISIBLE_DEVICES", "CUDA_ERROR_NO_DEVICE"},
-		"mismatch":        {"kernel module", "reboot", "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"},
-		"old-gpu":         {"compute capability 6", "V100"},
-		"no-ptx-compiler": {"libnvidia-ptxjitcompiler", "install it", "CUDA_ERROR_JIT_COMPILER_NOT_FOUND"},
-		"full":            {"memory is full", "nvidia-smi", "CUDA_ERROR_OUT_OF_MEMORY"},
-		"exclusive-taken": {"exclusive compute mode", "--compute-mode=DEFAULT", "CUDA_ERROR_DEVICE_UNAVAILABLE"},
-		"prohibited":      {"prohibits", "--compute-mode=DEFAULT", "CUDA_ERROR_UNKNOWN"},
-		"wrong-gather":    {"computes wrongly", "of gather", "another GPU"},
-		"wrong-scatter":   {"computes wrongly", "of scatter"},
-		"wrong-map":       {"computes wrongly", "division"},
-		"wrong-reduce":    {"computes wrongly", "sum"},
-		"wrong-matmul":    {"computes wrongly", "matrices"},
+		"old-driver":       {"too old", "CUDA 11.4", "Install driver 525"},
+		"no-gpu":           {"no GPU is visible", "CUDA_VISIBLE_DEVICES", "CUDA_ERROR_NO_DEVICE"},
+		"mismatch":         {"kernel module", "reboot", "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"},
+		"old-gpu":          {"compute capability 6", "V100"},
+		"no-ptx-compiler":  {"libnvidia-ptxjitcompiler", "install it", "CUDA_ERROR_JIT_COMPILER_NOT_FOUND"},
+		"full":             {"memory is full", "nvidia-smi", "CUDA_ERROR_OUT_OF_MEMORY"},
+		"exclusive-taken":  {"exclusive compute mode", "--compute-mode=DEFAULT", "CUDA_ERROR_DEVICE_UNAVAILABLE"},
+		"prohibited":       {"prohibits", "--compute-mode=DEFAULT", "CUDA_ERROR_UNKNOWN"},
+		"wrong-gather":     {"computes wrongly", "of gather", "another GPU"},
+		"wrong-scatter":    {"computes wrongly", "of scatter"},
+		"wrong-map":        {"computes wrongly", "division"},
+		"wrong-reduce":     {"computes wrongly", "sum"},
+		"wrong-matmul":     {"computes wrongly", "matrices"},
+		"wrong-match":      {"computes wrongly", "comparison of frames"},
+		"wrong-conversion": {"computes wrongly", "conversion"},
+		"wrong-discount":   {"computes wrongly", "discounted sum"},
 	} {
 		t.Run(trouble, func(t *testing.T) {
 			t.Setenv("CUDASIM_TROUBLE", trouble)

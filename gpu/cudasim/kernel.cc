@@ -44,6 +44,8 @@ template <class T> inline T load(CUdeviceptr address) {
 
 template <class T> inline void store(CUdeviceptr address, T value) { std::memcpy(checked<T>(address), &value, sizeof value); }
 
+inline void set_bits(CUdeviceptr address, unsigned bits) { store(address, load<unsigned>(address) | bits); }
+
 }  // namespace
 
 #include "../kernels/kernels.cu"
@@ -85,7 +87,8 @@ template <auto function, size_t... index> Kernel describe(const char* name, std:
 }
 
 #define KERNEL(name) describe<name>(#name, indices(name))
-const Kernel kernels[] = {KERNEL(gather), KERNEL(scatter), KERNEL(map), KERNEL(reduce), KERNEL(matmul)};
+const Kernel kernels[] = {KERNEL(gather), KERNEL(scatter), KERNEL(match),  KERNEL(conversion),
+                          KERNEL(map),    KERNEL(reduce),  KERNEL(matmul), KERNEL(discount)};
 
 }  // namespace
 

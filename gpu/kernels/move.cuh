@@ -17,10 +17,6 @@ struct Column {
   u64 unit_size, units_per_row, units;
 };
 
-struct alignas(16) Vector {
-  u64 low, high;
-};
-
 template <class Unit, bool to_ring> __device__ inline void move_tile(const Column& column, u64 slots, u64 first) {
   u64 in_ring[units_per_thread];  // 0 for no place
   Unit values[units_per_thread];

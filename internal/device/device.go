@@ -15,7 +15,7 @@ type Device interface {
 	// Reserve returns size bytes of zeroed, resident memory outside the Go heap, aligned to 64 bytes.
 	// Past the device's limit it fails with fault.OutOfSpace, naming both sizes.
 	Reserve(size int) (Span, error)
-	// Free gives back a whole span from Reserve. No stream may still be using it.
+	// Free gives back a whole span from Reserve, once the work that is queued has run.
 	Free(Span)
 	// Open returns a stream for one goroutine at a time. Streams are pooled, so it is cheap.
 	Open() (Stream, error)
@@ -25,11 +25,15 @@ type Device interface {
 	Close() error
 }
 
-// Stream runs work in order, possibly after the call that queues it has returned.
+// Stream queues one run's work, which may happen after the call that queues it has returned.
 //
-// Every span passed to it is on its own device and aligned for its dtype. Slices of slots, columns
-// and shapes are not used after the call returns. Empty work is valid. A call that fails has queued
-// nothing and leaves the stream usable, unless the device's Err is set.
+// A device runs the work of all its streams in the order in which it was queued. So a lock that guards
+// a ring need only be held while work is queued, and not until it has run.
+//
+// Every span passed to a stream is on its own device and aligned for its dtype, but the source of a
+// gather or a scatter may be host memory. That memory, and slices of slots, columns and shapes, are not
+// used after the call returns. Empty work is valid. A call that fails has queued nothing and leaves the
+// stream usable, unless the device's Err is set.
 type Stream interface {
 	// Alloc returns scratch memory with any contents, aligned to 16 bytes and valid until Close.
 	Alloc(size int) (Span, error)
@@ -46,6 +50,17 @@ type Stream interface {
 	// Scatter copies each column's batch to its slots, in one launch. A slot of -1 is skipped.
 	// No byte may be written twice in one call.
 	Scatter(columns []Column) error
+	// Match finds an equal frame for each of a batch's frames, and blocks until it has. See Frames.
+	Match(frames Frames, matches []int16) error
+
+	// Convert sets each Out to its In as [tensor.Convert] does, in one launch, but takes any byte other
+	// than 0 for a true bool. If misfit is not empty, its one byte is set to whether any value would be
+	// refused. Such a value leaves anything in its Out.
+	Convert(conversions []Conversion, misfit Span) error
+	// Discount sets row i of out to the sum of in's rows from ends[i-1], or 0, up to ends[i], with the
+	// kth of them multiplied by gamma k times. Both have one float dtype and two axes. Sums are made
+	// in float64, in order, so every device gives the same bits.
+	Discount(out, in Array, ends []int, gamma float64) error
 
 	// Map sets out to op of the inputs, which broadcast to out's shape as in NumPy.
 	Map(op Op, out Array, in ...Array) error
@@ -58,7 +73,8 @@ type Stream interface {
 	// It gives up with ErrDeadline soon after the deadline, if that is not zero, leaving anything in out.
 	MatMul(out, a, b Array, deadline time.Time) error
 
-	// Wait blocks until all queued work is done. If it fails, the device's Err is set.
+	// Wait blocks until the stream's work is done. If it fails, the device's Err is set.
+	// Streams that wait at one time, or one after another, share a wait where they can.
 	Wait() error
 	// Close waits, and ends the life of all the stream's scratch memory.
 	Close()
@@ -73,6 +89,9 @@ type Column struct {
 	Slots  []int32
 	Batch  Span // len(Slots) × Width bytes
 }
+
+// Conversion pairs two arrays with the same number of elements.
+type Conversion struct{ Out, In Array }
 
 // Array is a dense, row-major tensor on a device.
 type Array struct {

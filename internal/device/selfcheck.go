@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/replayring/replayring/internal/elem"
@@ -25,6 +26,24 @@ var selfChecks = []struct {
 		columns, ring, _ := p.columns()
 		return ring, p.Scatter(columns)
 	}},
+	{"a comparison of frames", func(p *probe) (Span, error) {
+		const rows, depth, width = 6, 4, 48
+		stacks, matches := make([]byte, rows*depth*width), make([]int16, rows*depth)
+		for frame := range slices.Chunk(stacks, width) {
+			frame[16*p.random.IntN(3)] = byte(p.random.IntN(3))
+		}
+		frames := Frames{Width: width, Depth: depth, Stacks: []Span{p.upload(stacks)}, Previous: []int32{-1, 0, 1, -1, 2, 3}}
+		err := p.Match(frames, matches)
+		return p.upload(elem.Bytes(matches)), err
+	}},
+	{"a conversion", func(p *probe) (Span, error) {
+		out := p.bits(tensor.BFloat16, 300)
+		return out.Span, p.Convert([]Conversion{{Out: out, In: p.bits(tensor.Int64, 300)}}, Span{})
+	}},
+	{"a discounted sum", func(p *probe) (Span, error) {
+		out := p.floats(3, 20)
+		return out.Span, p.Discount(out, p.floats(9, 20), []int{1, 4, 9}, 0.99)
+	}},
 	{"a broadcast division", func(p *probe) (Span, error) {
 		out := p.floats(9, 37)
 		return out.Span, p.Map(Div, out, p.floats(9, 1), p.floats(37))
@@ -44,7 +63,7 @@ var selfChecks = []struct {
 }
 
 // SelfCheck runs a little of each kind of work on dev and on reference, and fails if the results differ.
-// It reserves nothing, and waits once for each device.
+// It reserves nothing.
 func SelfCheck(dev, reference Device) error {
 	want, err := runSelfChecks(reference)
 	if err != nil {
@@ -113,7 +132,7 @@ func (p *probe) upload(data []byte) Span {
 	span, err := p.Upload(data)
 	if err != nil {
 		p.err = err
-		return HostSpan(data) // of the right size, and refused by a GPU's stream
+		return HostSpan(data) // of the right size, so that the check goes on to report p.err
 	}
 	return span
 }

@@ -3,6 +3,7 @@ package device
 import (
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
@@ -17,10 +18,11 @@ type Work struct {
 	// More, unless nil, is asked before the scratch memory grows to a total, and may refuse.
 	More func(total int) error
 
-	used    int
-	streams []openStream
-	lengths []int
-	loops   recycler
+	used        int
+	downloading bool // whether a download was queued since the last wait
+	streams     []openStream
+	lengths     []int
+	loops       recycler
 }
 
 type openStream struct {
@@ -116,7 +118,7 @@ func (w *Work) Shape(lead []int, rest ...int) []int {
 	return w.lengths[from:len(w.lengths):len(w.lengths)]
 }
 
-// Download returns src in host memory, which holds it from the next Wait.
+// Download returns src in host memory, which holds it from the next Wait or AwaitDownloads.
 func (w *Work) Download(src Span) ([]byte, error) {
 	if src.GPU == nil {
 		return src.Host, nil
@@ -125,7 +127,16 @@ func (w *Work) Download(src Span) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	w.downloading = true
 	return stream.Download(src)
+}
+
+// AwaitDownloads is Wait if a download is on its way, and otherwise does nothing.
+func (w *Work) AwaitDownloads() error {
+	if !w.downloading {
+		return nil
+	}
+	return w.Wait()
 }
 
 // Move returns src at a place, ready for use there: src itself, or a copy.
@@ -178,17 +189,31 @@ func (w *Work) Cast(a Array, dtype tensor.DType) (Array, error) {
 	return out, stream.Map(Cast, out, a)
 }
 
-// Gather runs the columns, whose spans are all at one place.
-func (w *Work) Gather(columns []Column) error { return w.transfer(columns, Stream.Gather) }
-
-// Scatter runs the columns, whose spans are all at one place.
-func (w *Work) Scatter(columns []Column) error { return w.transfer(columns, Stream.Scatter) }
-
-func (w *Work) transfer(columns []Column, launch func(Stream, []Column) error) error {
+// Gather runs the columns, whose batches are all at one place. Their rings are there too, or on the host.
+func (w *Work) Gather(columns []Column) error {
 	if len(columns) == 0 {
 		return nil
 	}
-	stream, err := w.Stream(columns[0].Ring.GPU)
+	return w.transfer(columns, columns[0].Batch.GPU, Stream.Gather)
+}
+
+// Scatter runs the columns, whose rings are all at one place. Their batches are there too, or on the host.
+func (w *Work) Scatter(columns []Column) error {
+	if len(columns) == 0 {
+		return nil
+	}
+	return w.transfer(columns, columns[0].Ring.GPU, Stream.Scatter)
+}
+
+func (w *Work) transfer(columns []Column, gpu Device, launch func(Stream, []Column) error) error {
+	if gpu != nil { // host memory is uploaded to scratch memory
+		for i := range columns {
+			if err := w.Charge(len(columns[i].Ring.Host) + len(columns[i].Batch.Host)); err != nil {
+				return err
+			}
+		}
+	}
+	stream, err := w.Stream(gpu)
 	if err != nil {
 		return err
 	}
@@ -214,12 +239,18 @@ func (w *Work) Clone(src Span) (Span, error) {
 // Wait blocks until every stream has done its work.
 func (w *Work) Wait() error {
 	var failed error
+	w.downloading = false
 	for _, open := range w.streams {
 		if err := open.Wait(); err != nil {
 			failed = errors.Join(failed, err)
 		}
 	}
 	return failed
+}
+
+// UsesGPU reports whether the run has a stream on a GPU, so that Wait may block.
+func (w *Work) UsesGPU() bool {
+	return slices.ContainsFunc(w.streams, func(open openStream) bool { return open.gpu != nil })
 }
 
 // Err returns the fault of any GPU that the run has used.
@@ -238,5 +269,5 @@ func (w *Work) Reset() {
 		open.Close()
 	}
 	clear(w.streams)
-	w.streams, w.lengths, w.used, w.loops = w.streams[:0], w.lengths[:0], 0, recycler{}
+	w.streams, w.lengths, w.used, w.loops, w.downloading = w.streams[:0], w.lengths[:0], 0, recycler{}, false
 }

@@ -67,16 +67,52 @@ func (s *faultyStream) Gather(columns []device.Column) error {
 	if err := s.dev.trip(); err != nil {
 		return err
 	}
-	return s.inner.Gather(s.columns(columns))
+	inner := slices.Clone(columns)
+	for i, c := range columns {
+		inner[i].Ring, inner[i].Batch = s.source(c.Ring), s.dev.unwrap(c.Batch)
+	}
+	return s.inner.Gather(inner)
 }
 
 func (s *faultyStream) Scatter(columns []device.Column) error {
 	if err := s.dev.trip(); err != nil {
 		return err
 	}
-	inner := s.columns(columns)
+	inner := slices.Clone(columns)
+	for i, c := range columns {
+		inner[i].Ring, inner[i].Batch = s.dev.unwrap(c.Ring), s.source(c.Batch)
+	}
 	checkDisjoint(columns)
 	return s.inner.Scatter(inner)
+}
+
+func (s *faultyStream) Match(frames device.Frames, matches []int16) error {
+	if err := s.dev.trip(); err != nil {
+		return err
+	}
+	frames.Ring, frames.Stacks = s.dev.unwrap(frames.Ring), slices.Clone(frames.Stacks)
+	for i, stack := range frames.Stacks {
+		frames.Stacks[i] = s.dev.unwrap(stack)
+	}
+	return s.inner.Match(frames, matches)
+}
+
+func (s *faultyStream) Convert(conversions []device.Conversion, misfit device.Span) error {
+	if err := s.dev.trip(); err != nil {
+		return err
+	}
+	inner := make([]device.Conversion, len(conversions))
+	for i, c := range conversions {
+		inner[i] = device.Conversion{Out: s.array(c.Out), In: s.array(c.In)}
+	}
+	return s.inner.Convert(inner, s.dev.unwrap(misfit))
+}
+
+func (s *faultyStream) Discount(out, in device.Array, ends []int, gamma float64) error {
+	if err := s.dev.trip(); err != nil {
+		return err
+	}
+	return s.inner.Discount(s.array(out), s.array(in), ends, gamma)
 }
 
 func (s *faultyStream) Map(op device.Op, out device.Array, in ...device.Array) error {
@@ -126,12 +162,12 @@ func (s *faultyStream) Close() {
 	*s = faultyStream{} // any further call panics
 }
 
-func (s *faultyStream) columns(columns []device.Column) []device.Column {
-	inner := slices.Clone(columns)
-	for i, c := range columns {
-		inner[i].Ring, inner[i].Batch = s.dev.unwrap(c.Ring), s.dev.unwrap(c.Batch)
+// source unwraps the span that a move reads, which may be host memory.
+func (s *faultyStream) source(span device.Span) device.Span {
+	if span.GPU == nil {
+		return span
 	}
-	return inner
+	return s.dev.unwrap(span)
 }
 
 func (s *faultyStream) array(a device.Array) device.Array {

@@ -3,6 +3,7 @@ package devicetest
 import (
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/replayring/replayring/internal/device"
 )
@@ -203,4 +204,33 @@ func movesPast4GiB(r *rig) {
 		r.same("a gather of far slots", r.read(back), data)
 	}
 	r.same("the start of the ring", r.read(ring.Slice(0, 3*stride)), make([]byte, 3*stride))
+}
+
+// movesFromHostMemory mixes sources on the host and on the device in one call, and reuses the host's at once.
+func movesFromHostMemory(r *rig) {
+	slots := []int32{2, 0, 1}
+	for _, widths := range [][]int{{1}, {3, 16, 8, 21}, {4, 3 << 20, 5}, {7 << 20, 2}} {
+		var scatter, gather []device.Column
+		var sources, wanted [][]byte
+		for i, width := range widths {
+			data := r.noise(1 + 3*width)[1:]
+			source := device.HostSpan(data)
+			if i == 2 {
+				source = r.upload(data)
+			}
+			scatter = append(scatter, device.Column{Ring: r.alloc(3 * width), Stride: width, Width: width, Slots: slots, Batch: source})
+			gather = append(gather, device.Column{Ring: source, Stride: width, Width: width, Slots: []int32{1, 2, 0}, Batch: r.alloc(3 * width)})
+			sources, wanted = append(sources, data), append(wanted, slices.Concat(data[width:], data[:width]))
+		}
+		r.must(r.stream.Scatter(scatter))
+		r.must(r.stream.Gather(gather))
+		for _, data := range sources {
+			clear(data)
+		}
+		for i, want := range wanted {
+			r.same("a scatter from the host", r.read(scatter[i].Ring), want)
+			r.same("a gather from the host", r.read(gather[i].Batch), want)
+		}
+		r.reopen()
+	}
 }

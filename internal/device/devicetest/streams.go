@@ -37,6 +37,27 @@ func workRunsInOrder(r *rig) {
 	r.same("the ring", r.read(ring), elem.Bytes(want))
 }
 
+// streamsShareOneOrder has two streams take turns at a ring, as runs do that hold its lock only while they queue.
+func streamsShareOneOrder(r *rig) {
+	ring, writer := r.reserve(4), newRig(r.T, r.dev, 2)
+	var seen []device.Span
+	for round := range int32(20) {
+		writer.copy(ring, writer.uploadInt32s(round))
+		seen = append(seen, r.alloc(4))
+		r.copy(seen[round], ring)
+	}
+	for round, span := range seen {
+		r.same("a read between two writes", r.read(span), elem.Bytes([]int32{int32(round)}))
+	}
+
+	// A ring may be freed while a read of it is still queued.
+	doomed, err := r.dev.Reserve(4)
+	r.must(err)
+	r.copy(seen[1], doomed)
+	r.dev.Free(doomed)
+	r.same("a read before a free", r.read(seen[1]), make([]byte, 4))
+}
+
 func argumentsAreNotKept(r *rig) {
 	source := r.uploadInt32s(1, 2, 3, 4)
 	gathered, scattered, doubled, product, total := r.alloc(16), r.alloc(16), r.alloc(16), r.alloc(16), r.alloc(8)

@@ -204,3 +204,34 @@ func matMulKeepsDeadline(r *rig) {
 		r.checkMatMul([]int{2, 2}, filled(tensor.Int8, []int{2, 3}, r.summand), filled(tensor.Int8, []int{3, 2}, r.summand))
 	}
 }
+
+func discountMatchesModel(r *rig) {
+	for _, dtype := range dtypes {
+		if !dtype.IsFloat() {
+			continue
+		}
+		for _, c := range []struct {
+			sums, width, longest int
+			gamma                float64
+		}{{0, 1, 1, 1}, {1, 1, 1, 0.5}, {9000, 1, 3, 0.99}, {50, 3, 40, 0.9}, {20, 2, 4, 0}} {
+			ends, total := make([]int, c.sums), 0
+			for i := range ends {
+				total += 1 + r.random.IntN(c.longest)
+				ends[i] = total
+			}
+			in, what := filled(dtype, []int{total, c.width}, r.plainValue), fmt.Sprintf("Discount of %s, %+v", dtype, c)
+			starts := append([]int{0}, ends...)
+			for nth, got := range r.result(what, dtype, []int{c.sums, c.width}, func(out device.Array) error {
+				return r.stream.Discount(out, r.input(in), ends, c.gamma)
+			}) {
+				sum, factor := 0.0, 1.0
+				for row := starts[nth/c.width]; row < ends[nth/c.width]; row++ {
+					sum, factor = sum+float64(factor*in.at(row, nth%c.width).float()), factor*c.gamma
+				}
+				if want := rounded(dtype, sum); got != want {
+					r.Fatalf("%s: element %d is %v, want %v", what, nth, got, want)
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,59 @@
+//go:build cuda
+
+package gpu
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"gorgonia.org/cu"
+)
+
+// queue is the one CUDA stream on which a card runs everything.
+//
+// Processes take turns on a GPU, so beside a busy trainer each wait can cost a whole turn, however little was queued.
+// With one stream, runs need not wait before they unlock, and one wait covers all the work that was queued before it.
+type queue struct {
+	handle cu.Stream
+	queued atomic.Uint64 // counts the driver calls that have queued work
+
+	mu      sync.Mutex
+	done    uint64 // how many of those are known to have run
+	waiting bool   // whether a goroutine is in the driver's wait
+	waited  sync.Cond
+}
+
+func (q *queue) open() error {
+	handle, err := cu.MakeStream(cu.NonBlocking)
+	if err == nil {
+		q.handle = handle
+	}
+	return err
+}
+
+// enqueue makes a driver call that queues work, and returns the position to pass to await.
+func (c *card) enqueue(doing string, work func(cu.Stream) error) (position uint64, err error) {
+	err = c.call(doing, func() error { return work(c.queue.handle) })
+	return c.queue.queued.Add(1), err
+}
+
+// await returns when the work up to a position has run, or the card has a fault.
+// One goroutine at a time waits in the driver, on behalf of all that had queued their work by then.
+func (c *card) await(position uint64) {
+	q := &c.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.waiting && q.done < position {
+		q.waited.Wait()
+	}
+	if q.done >= position {
+		return
+	}
+	covered := q.queued.Load()
+	q.waiting = true
+	q.mu.Unlock()
+	c.finish("running queued work", q.handle.Synchronize)
+	q.mu.Lock()
+	q.done, q.waiting = covered, false
+	q.waited.Broadcast()
+}
