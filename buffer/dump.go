@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/replayring/replayring/internal/device"
@@ -53,7 +54,7 @@ func (t *Table) Dump(work *device.Work, emit func(effect.Change) error) error {
 	return err
 }
 
-// dumpPart copies a part under the resource's shared lock, and emits it after unlocking.
+// dumpPart queues the copy of a part under the resource's shared lock, and waits for it and emits it after unlocking.
 func dumpPart(work *device.Work, r Resource, emit func(effect.Change) error, copyPart func(*Tx) (effect.Write, error)) error {
 	defer work.Reset()
 	change, err := func() (change effect.Change, err error) {
@@ -63,16 +64,13 @@ func dumpPart(work *device.Work, r Resource, emit func(effect.Change) error, cop
 			return change, err
 		}
 		write, err := copyPart(tx)
-		if waited := work.Wait(); err == nil {
-			err = waited
-		}
 		change = effect.Change{Epoch: r.Epoch(), Counters: r.counters(tx)}
 		if len(write.Slots) > 0 {
 			change.Writes = []effect.Write{write}
 		}
 		return change, err
 	}()
-	if err != nil {
+	if err := cmp.Or(err, work.Wait()); err != nil {
 		return err
 	}
 	return emit(change)

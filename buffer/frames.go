@@ -1,9 +1,6 @@
 package buffer
 
 import (
-	"bytes"
-	"slices"
-
 	"github.com/replayring/replayring/internal/device"
 )
 
@@ -64,88 +61,87 @@ func fill[T any](values []T, value T) {
 	}
 }
 
-// sharer finds, for each frame of a batch, an equal one in its own row or its stream's previous row.
-// It compares bytes, never hashes, so what comes back is exactly what was sent.
+// sharer stores a batch's frames. A frame that equals one in its own row, or in its stream's previous row,
+// shares that one's slot. The table's device compares the bytes, so what comes back is exactly what was sent.
 type sharer struct {
 	table   *Table
 	streams []int64
-	stacks  [][]byte // the batch's stacked fields
-	// previous has the latest row of each stream: its index in the batch, or ^i for the ith row of stored.
-	previous map[int64]int
-	stored   []byte
-	fresh    []int // the frames to store, each as row × perRow + place
-	known    []knownFrame
+	stacks  []device.Span // the batch's stacked fields, where they were given
+	matches []int16       // see device.Frames
+	fresh   []int         // the frames to store, each as row × perRow + its number in the row
 }
 
-type knownFrame struct {
-	slot int32
-	data []byte
-}
-
+// newSharer waits for the table's device to find the matches.
 func (tx *Tx) newSharer(t *Table, in Batch, streams []int64) (_ *sharer, err error) {
-	f := t.frames
-	s := &sharer{table: t, streams: streams, previous: map[int64]int{}, known: make([]knownFrame, 0, 2*f.perRow)}
+	f, work := t.frames, tx.Work
+	s, batch := &sharer{table: t, streams: streams}, device.Frames{Width: f.width, Depth: f.stack, Ring: f.ring}
 	for _, name := range t.definition.Frames.Fields {
-		stack, err := device.Read[byte](tx.Work, in[t.byName[name]].Span)
+		given := in[t.byName[name]].Span
+		moved, err := work.Move(given, f.ring.GPU)
 		if err != nil {
 			return nil, err
 		}
-		s.stacks = append(s.stacks, stack)
+		s.stacks, batch.Stacks = append(s.stacks, given), append(batch.Stacks, moved)
 	}
-	if s.fresh, err = device.Scratch[int](tx.Work, len(streams)*f.perRow); err != nil {
+	if batch.Previous, err = device.Scratch[int32](work, len(streams)); err != nil {
+		return nil, err
+	}
+	if s.matches, err = device.Scratch[int16](work, len(streams)*f.perRow); err != nil {
+		return nil, err
+	}
+	if s.fresh, err = device.Scratch[int](work, len(streams)*f.perRow); err != nil {
 		return nil, err
 	}
 	s.fresh = s.fresh[:0]
-
-	var slots []int32
-	for _, stream := range streams {
-		run, open := t.streams.open[stream]
-		if _, seen := s.previous[stream]; open && !seen {
-			s.previous[stream] = ^(len(slots) / f.perRow)
-			slots = append(slots, f.of(run.last)...)
-		}
-	}
-	stored, err := tx.Work.Alloc(f.ring.GPU, len(slots)*f.width)
+	s.findPreviousRows(&batch)
+	stream, err := work.Stream(f.ring.GPU)
 	if err != nil {
 		return nil, err
 	}
-	if err := tx.Work.Gather([]device.Column{f.column(slots, stored)}); err != nil {
-		return nil, err
-	}
-	s.stored, err = device.Read[byte](tx.Work, stored)
-	return s, err
+	return s, stream.Match(batch, s.matches)
 }
 
-func (s *sharer) frame(row, place int) []byte {
-	f := s.table.frames
-	if row < 0 {
-		return s.stored[(^row*f.perRow+place)*f.width:][:f.width]
+// findPreviousRows fills in the batch's Stored and Previous.
+func (s *sharer) findPreviousRows(batch *device.Frames) {
+	latest := map[int64]int32{} // each stream's latest row, as device.Frames numbers them
+	for _, stream := range s.streams {
+		run, open := s.table.streams.open[stream]
+		if _, seen := latest[stream]; open && !seen {
+			latest[stream] = int32(len(latest))
+			batch.Stored = append(batch.Stored, s.table.frames.of(run.last)...)
+		}
 	}
-	return s.stacks[place/f.stack][(row*f.stack+place%f.stack)*f.width:][:f.width]
+	stored := len(latest)
+	for row, stream := range s.streams {
+		previous, seen := latest[stream]
+		if !seen {
+			previous = -1
+		}
+		batch.Previous[row], latest[stream] = previous, int32(stored+row)
+	}
 }
 
 // place chooses the frame slots of the batch's next row, evicting the rows whose frames it overwrites.
 func (s *sharer) place(row int, slot int32) {
-	t, f, stream := s.table, s.table.frames, s.streams[row]
-	s.known = s.known[:0]
-	if run, open := t.streams.open[stream]; open {
-		for place, frame := range f.of(run.last) {
-			young := (t.nextFrame-1-int64(frame))%int64(f.capacity) < int64(f.reach)
-			if young && !slices.ContainsFunc(s.known, func(k knownFrame) bool { return k.slot == frame }) {
-				s.known = append(s.known, knownFrame{frame, s.frame(s.previous[stream], place)})
-			}
-		}
+	t, f := s.table, s.table.frames
+	var previous []int32 // nil if the row starts a run, and so shares nothing with the one before
+	if run, open := t.streams.open[s.streams[row]]; open {
+		previous = f.of(run.last)
 	}
-	s.previous[stream] = row
-	for place := range f.perRow {
-		data := s.frame(row, place)
-		i := slices.IndexFunc(s.known, func(k knownFrame) bool { return bytes.Equal(k.data, data) })
-		if i < 0 {
-			i, s.known = len(s.known), append(s.known, knownFrame{t.takeFrameSlot(), data})
-			s.fresh = append(s.fresh, row*f.perRow+place)
+	own, newest := f.of(slot), t.nextFrame-1
+	isYoung := func(frame int32) bool { return (newest-int64(frame))%int64(f.capacity) < int64(f.reach) }
+	for i := range own {
+		var frame int32
+		switch match := int(s.matches[row*f.perRow+i]); {
+		case match != device.NoMatch && match < f.perRow:
+			frame = own[match]
+		case match != device.NoMatch && previous != nil && isYoung(previous[match-f.perRow]):
+			frame = previous[match-f.perRow]
+		default:
+			frame, s.fresh = t.takeFrameSlot(), append(s.fresh, row*f.perRow+i)
 		}
-		f.oldUsed.set(&f.of(slot)[place], s.known[i].slot)
-		f.oldUntil.set(&f.until[s.known[i].slot], t.next+1)
+		f.oldUsed.set(&own[i], frame)
+		f.oldUntil.set(&f.until[frame], t.next+1)
 	}
 }
 
@@ -158,23 +154,45 @@ func (t *Table) takeFrameSlot() int32 {
 	return slot
 }
 
-// store queues the new frames, less any that their own batch has overwritten.
+// store queues the new frames, less any that their own batch has overwritten. It first packs them
+// where their stacks were given, so that only they cross the bus, for the ring or for the journal.
 func (s *sharer) store(tx *Tx) error {
 	t, f := s.table, s.table.frames
 	fresh := s.fresh[max(0, len(s.fresh)-f.capacity):]
+	sources, err := device.Scratch[int32](tx.Work, len(fresh)) // each frame's place in its stack
+	if err != nil {
+		return err
+	}
 	slots, err := device.Scratch[int32](tx.Work, len(fresh))
 	if err != nil {
 		return err
 	}
-	data, err := tx.Work.Alloc(nil, len(fresh)*f.width)
-	if err != nil {
-		return err
+	for which, stack := range s.stacks {
+		n := 0
+		for i, at := range fresh {
+			if row, frame := at/f.perRow, at%f.perRow; frame/f.stack == which {
+				sources[n] = int32(row*f.stack + frame%f.stack)
+				slots[n] = int32((t.nextFrame - int64(len(fresh)-i)) % int64(f.capacity))
+				n++
+			}
+		}
+		if n == 0 {
+			continue
+		}
+		packed, err := tx.Work.Alloc(stack.GPU, n*f.width)
+		if err != nil {
+			return err
+		}
+		pack := device.Column{Ring: stack, Stride: f.width, Width: f.width, Slots: sources[:n], Batch: packed}
+		if err := tx.Work.Gather([]device.Column{pack}); err != nil {
+			return err
+		}
+		if err := tx.write(&t.resource, frameColumn, f.column(slots[:n], packed)); err != nil {
+			return err
+		}
+		slots = slots[n:]
 	}
-	for i, at := range fresh {
-		slots[i] = int32((t.nextFrame - int64(len(fresh)-i)) % int64(f.capacity))
-		copy(data.Host[i*f.width:], s.frame(at/f.perRow, at%f.perRow))
-	}
-	return tx.write(&t.resource, frameColumn, f.column(slots, data))
+	return nil
 }
 
 func (f *frames) commit() {

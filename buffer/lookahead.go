@@ -7,7 +7,6 @@ import (
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/tensor"
 )
 
 // checkLookAhead checks a draw that looks at later rows of an episode: n_step or future.
@@ -71,7 +70,6 @@ func (tx *Tx) gatherSteps(t *Table, c *Call, firsts []int32) error {
 			discounts[i] = float32(math.Pow(c.Draw.Gamma, float64(s.steps(firsts[i], lasts[i]))))
 		}
 	}
-	tx.columns = tx.columns[:0]
 	if err := tx.addFields(t, c.Out[firstField:], firsts, fromFirstStep); err != nil {
 		return err
 	}
@@ -82,25 +80,36 @@ func (tx *Tx) gatherSteps(t *Table, c *Call, firsts []int32) error {
 	if !present(c.Out[reward.column]) {
 		return tx.launch(t)
 	}
-	rewards, err := tx.addRewards(t, reward, firsts, lasts)
+	rewards, ends, err := tx.addRewards(t, reward, firsts, lasts)
 	if err != nil {
 		return err
 	}
 	if err := tx.launch(t); err != nil {
 		return err
 	}
-	return tx.sumRewards(s, &c.Out[reward.column], rewards, firsts, lasts, c.Draw.Gamma)
+	stream, err := tx.Work.Stream(rewards.GPU)
+	if err != nil {
+		return err
+	}
+	returns := c.Out[reward.column]
+	returns.Shape = tx.Work.Shape(nil, len(firsts), rewards.Shape[1])
+	return stream.Discount(returns, rewards, ends, c.Draw.Gamma)
 }
 
-// addRewards adds to the next launch the reward of every step of every window.
-func (tx *Tx) addRewards(t *Table, reward *field, firsts, lasts []int32) (device.Array, error) {
+// addRewards adds to the next launch the reward of every step of every transition, end to end.
+// It returns them, and where each transition's steps end.
+func (tx *Tx) addRewards(t *Table, reward *field, firsts, lasts []int32) (rewards device.Array, ends []int, err error) {
+	if ends, err = device.Scratch[int](tx.Work, len(firsts)); err != nil {
+		return rewards, nil, err
+	}
 	s, total := t.streams, 0
 	for i := range firsts {
 		total += s.steps(firsts[i], lasts[i])
+		ends[i] = total
 	}
 	slots, err := device.Scratch[int32](tx.Work, total)
 	if err != nil {
-		return device.Array{}, err
+		return rewards, nil, err
 	}
 	slots = slots[:0]
 	for i, slot := range firsts {
@@ -109,33 +118,7 @@ func (tx *Tx) addRewards(t *Table, reward *field, firsts, lasts []int32) (device
 		}
 	}
 	dtype := t.columns[reward.column].DType
-	rewards, err := tx.Work.Array(t.ring.GPU, dtype, tx.Work.Shape(nil, total, reward.width/dtype.Size()))
+	rewards, err = tx.Work.Array(t.ring.GPU, dtype, tx.Work.Shape(nil, total, reward.width/dtype.Size()))
 	tx.columns = append(tx.columns, t.ringColumn(reward, slots, rewards.Span))
-	return rewards, err
-}
-
-// sumRewards replaces out with the discounted sums. The host adds them up, in float64,
-// so that every device gives the same bits.
-func (tx *Tx) sumRewards(s *streams, out *device.Array, rewards device.Array, firsts, lasts []int32, gamma float64) error {
-	values, err := device.ReadAs[float64](tx.Work, rewards, tensor.Float64)
-	if err != nil {
-		return err
-	}
-	returns, err := tx.Work.Array(nil, tensor.Float64, out.Shape)
-	if err != nil {
-		return err
-	}
-	clear(returns.Host)
-	sums, width := elem.View[float64](returns.Host), rewards.Shape[1]
-	for i := range firsts {
-		discount := 1.0
-		for range s.steps(firsts[i], lasts[i]) {
-			for j, value := range values[:width] {
-				sums[i*width+j] += float64(discount * value)
-			}
-			values, discount = values[width:], discount*gamma
-		}
-	}
-	*out, err = tx.Work.Cast(returns, out.DType)
-	return err
+	return rewards, ends, err
 }

@@ -63,13 +63,11 @@ func (t *Table) replayColumn(work *device.Work, slots []int32, values effect.Col
 	return t.replayRing(work, t.ringColumn(&t.fields[i], slots, device.Span{}), t.capacity, values)
 }
 
-func (r *resource) replayRing(work *device.Work, column device.Column, capacity int, values effect.Column) (err error) {
+func (r *resource) replayRing(work *device.Work, column device.Column, capacity int, values effect.Column) error {
 	if err := r.checkReplayed(column.Slots, capacity, values, column.Width); err != nil {
 		return err
 	}
-	if column.Batch, err = work.Move(device.HostSpan(values.Data), column.Ring.GPU); err != nil {
-		return err
-	}
+	column.Batch = device.HostSpan(values.Data)
 	return work.Scatter([]device.Column{column})
 }
 

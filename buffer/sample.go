@@ -17,7 +17,7 @@ func (tx *Tx) sample(t *Table, c *Call, lead []int) error {
 	}
 	t.giveTotals(c.Out, p)
 	if d.N == 0 {
-		return nil
+		return tx.launch(t)
 	}
 	starts, err := device.Scratch[int32](tx.Work, d.N)
 	if err != nil {
@@ -31,11 +31,13 @@ func (tx *Tx) sample(t *Table, c *Call, lead []int) error {
 	t.weights(d, p, starts, elem.View[float32](c.Out[colProbability].Host), elem.View[float32](c.Out[colWeight].Host))
 
 	slots := starts
-	switch {
-	case len(lead) == 2:
-		if slots, err = t.streams.windows(tx.Work, starts); err == nil {
-			err = tx.gather(t, c.Out, slots, nil)
+	if len(lead) == 2 {
+		if slots, err = t.streams.windows(tx.Work, starts); err != nil {
+			return err
 		}
+	}
+	t.giveIDs(c.Out, slots) // before the launch, which may carry them to a GPU
+	switch {
 	case d.Steps > 0:
 		err = tx.gatherSteps(t, c, slots)
 	case len(d.Future) > 0:
@@ -46,7 +48,6 @@ func (tx *Tx) sample(t *Table, c *Call, lead []int) error {
 	if err != nil {
 		return err
 	}
-	t.giveIDs(c.Out, slots)
 	tx.countDraws(t, starts)
 	return nil
 }
@@ -144,7 +145,6 @@ func (s *streams) windows(work *device.Work, starts []int32) ([]int32, error) {
 
 // gather fills, in one launch, each field that out holds from slots, and each _future field from futures.
 func (tx *Tx) gather(t *Table, out Batch, slots, futures []int32) error {
-	tx.columns = tx.columns[:0]
 	if err := tx.addFields(t, out[firstField:], slots, anyField); err != nil {
 		return err
 	}
@@ -178,11 +178,12 @@ func (tx *Tx) addFields(t *Table, out Batch, slots []int32, chosen func(role) bo
 
 // launch gathers the added columns, which see the transaction's own writes.
 func (tx *Tx) launch(t *Table) error {
-	if len(tx.columns) == 0 {
+	columns := tx.columns
+	if tx.columns = tx.columns[:0]; len(columns) == 0 {
 		return nil
 	}
 	if err := t.writes.flush(tx.Work); err != nil {
 		return err
 	}
-	return tx.Work.Gather(tx.columns)
+	return tx.Work.Gather(columns)
 }

@@ -35,6 +35,9 @@ type Call struct {
 	// Into, if it is on the table's device and has room for all of a sample's results, each at its
 	// NextOffset, is where the fields are gathered. It is never read.
 	Into device.Span
+	// Placed is set if Into is on a GPU and gets the other results too, by the launch that gathers the fields.
+	// Out has those in host memory as well.
+	Placed bool
 }
 
 // NextOffset returns where a result starts in a call's Into, given where the one before it ends.
@@ -42,6 +45,7 @@ func NextOffset(end int) int { return roundUp(end, cacheLine) }
 
 // Do checks and runs a call.
 func (tx *Tx) Do(t *Table, c *Call) error {
+	tx.columns = tx.columns[:0]
 	lead, err := t.check(tx.Work, c)
 	if err != nil {
 		return err
@@ -90,6 +94,12 @@ func (t *Table) Input(op Op, name string) (int, error) {
 		return 0, t.errorf(fault.Invalid, "there is no field %.300q; the fields are %.1000s", name, strings.Join(t.definition.FieldNames(), ", "))
 	}
 	return 0, t.errorf(fault.Invalid, "%s takes no tensor %.300q", op, name)
+}
+
+// ReadsOnHost reports whether the table looks at an input's values, so that a caller which has them on a GPU
+// does well to download them before it locks. With frames, the flags share the wait for the frames' matches.
+func (t *Table) ReadsOnHost(column int) bool {
+	return column < firstField || t.frames == nil && t.fields[column-firstField].role&(isTerminated|isTruncated) != 0
 }
 
 // check returns the leading lengths of the call's rows: [n], or [n, L] for windows.
@@ -228,25 +238,29 @@ func (t *Table) shapeResults(work *device.Work, c *Call, lead []int) {
 // allocResults gives each result its memory: the fields on the table's device, the rest on the host.
 func (tx *Tx) allocResults(t *Table, c *Call, lead []int) (err error) {
 	t.shapeResults(tx.Work, c, lead)
-	direct := c.Op == Sample && c.Into.GPU == t.ring.GPU && placeFields(c.Out, c.Into)
+	direct := c.Op == Sample && c.Into.GPU == t.ring.GPU && placeResults(c.Out, c.Into)
+	c.Placed = direct && c.Into.GPU != nil
 	for column := range c.Out {
 		out := &c.Out[column]
 		if !present(*out) || direct && column >= firstField {
 			continue
 		}
-		place := t.ring.GPU
+		place, inInto := t.ring.GPU, out.Span
 		if column < firstField {
 			place = nil
 		}
 		if *out, err = tx.Work.Array(place, out.DType, out.Shape); err != nil {
 			return err
 		}
+		if c.Placed {
+			tx.columns = append(tx.columns, device.Whole(out.Span, inInto))
+		}
 	}
 	return nil
 }
 
-// placeFields puts the fields of out in into, leaving room for the other results, and reports whether all fit.
-func placeFields(out Batch, into device.Span) bool {
+// placeResults gives each of out its part of into, and reports whether all fit.
+func placeResults(out Batch, into device.Span) bool {
 	end := 0
 	for column := range out {
 		a := &out[column]
@@ -258,9 +272,8 @@ func placeFields(out Batch, into device.Span) bool {
 		if !ok || into.Size == 0 || size > into.Size-start {
 			return false
 		}
-		if end = start + size; column >= firstField {
-			a.Span = into.Slice(start, end)
-		}
+		end = start + size
+		a.Span = into.Slice(start, end)
 	}
 	return true
 }

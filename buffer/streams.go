@@ -73,7 +73,7 @@ func (tx *Tx) advanceStreams(t *Table, in Batch, slots []int32) error {
 	if err != nil {
 		return err
 	}
-	ends, err := tx.endsOf(t, in, len(slots))
+	flags, err := tx.downloadFlags(t, in)
 	if err != nil {
 		return err
 	}
@@ -82,6 +82,10 @@ func (tx *Tx) advanceStreams(t *Table, in Batch, slots []int32) error {
 		if sharer, err = tx.newSharer(t, in, ids); err != nil {
 			return err
 		}
+	}
+	ends, err := tx.endsOf(flags, len(slots))
+	if err != nil {
+		return err
 	}
 	credited := 0
 	for i, slot := range slots {
@@ -113,25 +117,47 @@ func (tx *Tx) streamsOf(in Batch, n int) ([]int64, error) {
 	return zeros, err
 }
 
-func (tx *Tx) endsOf(t *Table, in Batch, n int) ([]marks, error) {
+// endFlags are a batch's terminated and truncated fields. Either may be absent.
+type endFlags [2]device.Array
+
+// downloadFlags does not wait, so that one wait can serve both flags and the frames' matches.
+func (tx *Tx) downloadFlags(t *Table, in Batch) (flags endFlags, err error) {
+	for _, f := range t.fields {
+		if f.role&(isTerminated|isTruncated) == 0 {
+			continue
+		}
+		flag := &flags[1]
+		if f.role&isTerminated != 0 {
+			flag = &flags[0]
+		}
+		data, err := tx.Work.Download(in[f.column].Span)
+		if err != nil {
+			return flags, err
+		}
+		*flag = in[f.column]
+		flag.Span = device.HostSpan(data)
+	}
+	return flags, nil
+}
+
+func (tx *Tx) endsOf(flags endFlags, n int) ([]marks, error) {
+	if err := tx.Work.AwaitDownloads(); err != nil {
+		return nil, err
+	}
 	ends, err := device.Scratch[marks](tx.Work, n)
 	if err != nil {
 		return nil, err
 	}
 	clear(ends)
-	for _, f := range t.fields {
-		if f.role&(isTerminated|isTruncated) == 0 {
+	for which, mark := range [...]marks{endsEpisode | terminated, endsEpisode} {
+		if !present(flags[which]) {
 			continue
 		}
-		mark := endsEpisode
-		if f.role&isTerminated != 0 {
-			mark |= terminated
-		}
-		flags, err := device.ReadAs[bool](tx.Work, in[f.column], tensor.Bool)
+		values, err := device.ReadAs[bool](tx.Work, flags[which], tensor.Bool)
 		if err != nil {
 			return nil, err
 		}
-		for i, set := range flags {
+		for i, set := range values {
 			if set {
 				ends[i] |= mark
 			}

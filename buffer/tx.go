@@ -43,7 +43,8 @@ func (l Locks) With(r Resource, access Access) Locks {
 // Tx is a transaction: Begin, any operations, then Prepare and Commit or else Rollback, and End.
 // After an operation or Prepare has failed, only Rollback is left. A Tx can be used again after End.
 //
-// Results are scratch memory of Work, and later operations never change them.
+// Results are scratch memory of Work, and later operations never change them. They are complete after
+// Work.Wait, which may follow End: a device runs what the next transaction queues after what this one did.
 // Inputs must stay as they are until End.
 type Tx struct {
 	Work      *device.Work
@@ -55,7 +56,7 @@ type Tx struct {
 	draws    []drawCount
 	appended int
 	blocked  blockage
-	columns  []device.Column // reused between launches
+	columns  []device.Column // of the next gather
 }
 
 type heldLock struct {
@@ -109,8 +110,8 @@ func (tx *Tx) changed(yield func(Resource) bool) {
 	}
 }
 
-// Prepare does all that can still fail, and waits for the devices: results are then complete.
-// If the transaction is journaled, it returns the changes, which are valid until Commit or Rollback.
+// Prepare does all that can still fail. If the transaction is journaled, it returns the changes, which are
+// valid until Commit or Rollback. If it is not, and Prepare succeeds, only Commit is left.
 func (tx *Tx) Prepare() (changes []effect.Change, err error) {
 	for r := range tx.changed {
 		if v, ok := r.(*Variable); ok {
@@ -118,19 +119,18 @@ func (tx *Tx) Prepare() (changes []effect.Change, err error) {
 				return nil, err
 			}
 		}
-		w := &r.base().writes
-		if err := w.prepare(tx.Work); err != nil {
-			return nil, err
-		}
 		if tx.Journaled {
 			counters := r.counters(tx)
 			if overcounted(counters) {
 				return nil, r.base().errorf(fault.Conflict, "it cannot count beyond %d", int64(largestCount))
 			}
-			changes = append(changes, effect.Change{Epoch: r.Epoch(), Counters: counters, Writes: w.logged})
+			changes = append(changes, effect.Change{Epoch: r.Epoch(), Counters: counters, Writes: r.base().writes.logged})
 		}
 	}
-	return changes, tx.Work.Wait()
+	if err := tx.prepareWrites(); err != nil || len(changes) == 0 {
+		return nil, err
+	}
+	return changes, tx.Work.AwaitDownloads()
 }
 
 // Commit makes a prepared transaction's changes final, and wakes those who wait for them.
@@ -171,5 +171,5 @@ func (tx *Tx) End() {
 	clear(tx.lent)
 	clear(tx.draws)
 	clear(tx.columns[:cap(tx.columns)])
-	tx.held, tx.draws = tx.held[:0], tx.draws[:0]
+	tx.held, tx.draws, tx.columns = tx.held[:0], tx.draws[:0], tx.columns[:0]
 }

@@ -11,8 +11,9 @@ import (
 
 // writes are a transaction's changes to one resource's rings.
 //
-// A write is put off for as long as possible. In host memory, where it cannot fail, that is until the
-// commit, and then it needs no undo. Only a write that must land earlier saves what it overwrites.
+// A write is put off for as long as possible, since one that nothing fallible follows needs no undo.
+// In host memory, where a write cannot fail, that is until the commit. On a GPU it is the end of Prepare.
+// Only a write that must land earlier saves what it overwrites.
 type writes struct {
 	pending []device.Column
 	// pendingRows counts the rows in pending if they are all appended ones, which cannot overlap
@@ -24,10 +25,12 @@ type writes struct {
 
 const anyRows = 1 << 40
 
-// queue adds a write. Its batch is moved to the ring's device.
+// queue adds a write. A batch on another GPU is moved; one in host memory goes with the launch.
 func (w *writes) queue(work *device.Work, column device.Column) (err error) {
-	if column.Batch, err = work.Move(column.Batch, column.Ring.GPU); err != nil {
-		return err
+	if column.Batch.GPU != nil {
+		if column.Batch, err = work.Move(column.Batch, column.Ring.GPU); err != nil {
+			return err
+		}
 	}
 	work.Keep(column.Batch)
 	work.Keep(device.HostSpan(elem.Bytes(column.Slots)))
@@ -58,15 +61,29 @@ func (w *writes) flush(work *device.Work) (err error) {
 	return nil
 }
 
-func (w *writes) prepare(work *device.Work) error {
-	if len(w.pending) == 0 {
+// prepareWrites leaves pending only the writes to host memory, which Commit makes without fail.
+// Unless a journal may yet refuse the transaction, its last launch on a GPU saves nothing for an undo.
+func (tx *Tx) prepareWrites() (err error) {
+	var last *writes
+	for r := range tx.changed {
+		switch w := &r.base().writes; {
+		case len(w.pending) == 0:
+		case w.pending[0].Ring.GPU == nil:
+			_, err = tx.Work.Stream(nil)
+		case tx.Journaled || last != nil:
+			err = w.flush(tx.Work)
+		default:
+			last = w
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if last == nil {
 		return nil
 	}
-	if w.pending[0].Ring.GPU != nil {
-		return w.flush(work)
-	}
-	_, err := work.Stream(nil)
-	return err
+	defer last.dropPending()
+	return tx.Work.Scatter(last.pending)
 }
 
 func (w *writes) commit(work *device.Work) {

@@ -118,11 +118,6 @@ func fill[T any](n int, value func() T) []byte {
 }
 
 func TestHostAndGPUGiveIdenticalBatches(t *testing.T) {
-	const (
-		prioritized = `, "sampler": {"kind": "prioritized"}`
-		episodes    = `, "episodes": {}`
-		frames      = `, "frames": {"fields": ["obs", "next_obs"], "stack": 4}`
-	)
 	for name, c := range map[string]struct {
 		keys, param, value string
 		updated            string

@@ -43,6 +43,11 @@ func busyRig(t *testing.T) (*graphtest.Rig, *devicetest.Faulty, *graphtest.Journ
 	gpu := devicetest.NewFaulty(devicetest.Device(t))
 	r := graphtest.On(t, gpu, graph.Limits{})
 	journal := r.Restore()
+	makeBusy(r)
+	return r, gpu, journal
+}
+
+func makeBusy(r *graphtest.Rig) {
 	x := `"fields": {"x": {"dtype": "float32"}}`
 	r.Make("table/queue", `{"capacity": 5, `+x+`, "sampler": {"kind": "fifo"}}`)
 	r.Make("table/ranked", `{"capacity": 3, `+x+`, "sampler": {"kind": "prioritized"}, "rate_limit": {"samples_per_insert": 3, "tolerance": 1e6}}`)
@@ -56,7 +61,6 @@ func busyRig(t *testing.T) (*graphtest.Rig, *devicetest.Faulty, *graphtest.Journ
 	}
 	r.Do("table/windows/append", `{"f": [[0, 1], [1, 2], [2, 3]], "end": [0, 0, 0], "_stream": [1, 1, 1]}`)
 	r.Make("graph/busy", busyGraph(busyNodes))
-	return r, gpu, journal
 }
 
 // everything returns all that can be seen of the state without changing it.
@@ -116,6 +120,15 @@ func TestARunThatFailsAtAnyNodeLeavesNoEffect(t *testing.T) {
 
 func TestARunThatFailsAtAnyDeviceCallLeavesNoEffect(t *testing.T) {
 	r, gpu, _ := busyRig(t)
+	failEachDeviceCall(t, r, gpu, "taken", "scaled", "added", "batch", "was", "steps", "w", "copied", "total")
+
+	// With no journal, the last write to the GPU saves nothing for an undo.
+	r = graphtest.On(t, gpu, graph.Limits{})
+	makeBusy(r)
+	failEachDeviceCall(t, r, gpu, "taken", "scaled", "batch", "was", "steps", "copied", "total")
+}
+
+func failEachDeviceCall(t *testing.T, r *graphtest.Rig, gpu *devicetest.Faulty, nodesThatCall ...string) {
 	before, failedNodes := everything(r), map[string]bool{}
 	for call := 1; ; call++ {
 		gpu.FailAfter(call)
@@ -133,7 +146,7 @@ func TestARunThatFailsAtAnyDeviceCallLeavesNoEffect(t *testing.T) {
 		failedNodes[node] = true
 		expectState(t, r, before, err)
 	}
-	for _, id := range []string{"taken", "scaled", "added", "batch", "was", "steps", "w", "copied", "total"} {
+	for _, id := range nodesThatCall {
 		if !failedNodes[`node "`+id+`"`] {
 			t.Errorf("node %s never failed; those that did: %v", id, failedNodes)
 		}

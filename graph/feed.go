@@ -55,7 +55,11 @@ func (p *Program) Feed(ctx context.Context, records []Record, marks func(n int) 
 		return nil
 	}
 	for {
-		switch err := r.execute(forever, body); {
+		err := r.execute(forever, body)
+		if err == nil {
+			err = r.complete()
+		}
+		switch {
 		case err == nil:
 			return len(records), rows, nil
 		case errors.Is(err, errShorter):

@@ -49,7 +49,7 @@ func (g *graphInputs) find(name string) (input, error) {
 	if v == nil {
 		return input{}, fault.Invalid.Errorf("%s has no input %.300q; its inputs are: %s", g.label, name, listKeys(g.values))
 	}
-	return input{v.register, v.dtype}, nil
+	return input{register: v.register, dtype: v.dtype}, nil
 }
 
 func (g *graphInputs) check(r *run) error {

@@ -33,33 +33,22 @@ func (r *Result) size(output int) int {
 	return size
 }
 
-// place copies to the request's span those outputs that were not gathered there, if all of them fit.
+// place copies to the request's span those outputs that are not there yet, if all of them fit.
 func (r *run) place() error {
 	result := &r.result
 	result.Size = result.lay()
-	if result.Placed = r.into.Size > 0 && result.Size <= r.into.Size; !result.Placed {
+	if result.Placed = r.into.Size > 0 && result.Size <= r.into.Size; !result.Placed || r.call.Placed {
 		return nil
 	}
 	r.columns = r.columns[:0]
-	for i := range result.Outputs {
-		out, offset := &result.Outputs[i], result.Offsets[i]
-		to := r.into.Slice(offset, offset+len(out.Data))
-		if to.GPU == nil {
+	for i, out := range result.Outputs {
+		if to := r.into.Slice(result.Offsets[i], result.Offsets[i]+len(out.Data)); to.GPU == nil {
 			copy(to.Host, out.Data)
-		} else if to.Size > 0 {
-			from, err := r.work.Move(device.HostSpan(out.Data), to.GPU)
-			if err != nil {
-				return err
-			}
-			r.columns = append(r.columns, device.Whole(from, to))
+		} else {
+			r.columns = append(r.columns, device.Whole(device.HostSpan(out.Data), to))
 		}
-		out.Data = nil
 	}
-	if len(r.columns) == 0 {
-		return nil
-	}
-	if err := r.work.Gather(r.columns); err != nil {
-		return err
-	}
-	return r.work.Wait()
+	// The run has committed, so a GPU with no room for the copy must not fail it. The caller still has the Data.
+	result.Placed = r.work.Gather(r.columns) == nil
+	return r.engine.stopOn(r.work.Wait())
 }

@@ -30,6 +30,7 @@ func TestOutputsArePlacedInTheCallersSpanIfAllFit(t *testing.T) {
 	for _, owner := range []device.Device{cpu, dev} {
 		for path, body := range map[string]string{
 			"sample?n=9&seed=1":                        "",
+			"sample?n=0&totals=true":                   "",
 			"sample?n=9&seed=1&n_step=2":               "",
 			"sample?n=9&seed=1&future=next_x":          "",
 			"sample?n=9&seed=1&fields=reward":          `{"_id": [0], "_priority": [1]}`,

@@ -50,6 +50,7 @@ type step struct {
 type input struct {
 	register int
 	dtype    tensor.DType
+	onHost   bool // whether the program is known to read it on the host
 }
 
 // output is part of the reply, unless a route leaves its register empty.
@@ -88,7 +89,7 @@ type Request struct {
 // Result is what a committed run gave.
 type Result struct {
 	Outputs []tensor.Tensor
-	// Placed says that the outputs are in the request's Into, and so have no Data.
+	// Placed says that the outputs are in the request's Into. Those that were gathered there have no Data.
 	Placed bool
 	// Offsets is where each output starts in Into, or would have: in order, each at the next multiple
 	// of 64 bytes. Size is where the last one ends.
@@ -96,6 +97,17 @@ type Result struct {
 	Size    int
 
 	run *run
+}
+
+// UsesGPU reports whether Wait may have to wait for a GPU.
+func (r *Result) UsesGPU() bool { return r.run.work.UsesGPU() }
+
+// Wait completes the result of Start. It must be called at most once. If it fails, the engine has stopped.
+func (r *Result) Wait() error {
+	if err := r.run.complete(); err != nil {
+		return err
+	}
+	return r.run.place()
 }
 
 // Release ends the life of the outputs, and the run's use of its inputs. It must be called once.
@@ -113,13 +125,24 @@ func (p *Program) Epoch() string { return p.epoch }
 // Run runs the program as one transaction, trying again while it is not ready and has time left.
 // If it fails it has changed nothing, unless the engine has stopped. So has a run whose ctx ended first.
 func (p *Program) Run(ctx context.Context, request Request) (*Result, error) {
+	result, err := p.Start(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	if err := result.Wait(); err != nil {
+		result.Release()
+		return nil, err
+	}
+	return result, nil
+}
+
+// Start is Run up to the commit: later runs see the effects, but the result is of no use until its Wait.
+// Runs that are started together and then waited for share one wait for their GPU.
+func (p *Program) Start(ctx context.Context, request Request) (*Result, error) {
 	r := p.engine.newRun(ctx, p)
 	err := r.accept(&request)
 	if err == nil {
 		err = r.execute(request.Timeout, r.produce)
-	}
-	if err == nil {
-		err = r.place()
 	}
 	if err != nil {
 		r.release()
@@ -187,12 +210,12 @@ func (r *run) bind(inputs []tensor.Tensor) error {
 	p := r.program
 	r.registers = append(r.registers[:0], p.registers...)
 	for _, t := range inputs {
-		if err := r.bindInput(t.Name, device.Array{DType: t.DType, Shape: t.Shape, Span: device.HostSpan(t.Data)}); err != nil {
+		if err := r.bindInput(t.Name, device.Array{DType: t.DType, Shape: t.Shape, Span: device.HostSpan(t.Data)}, false); err != nil {
 			return err
 		}
 	}
 	for _, shared := range r.shared {
-		if err := r.bindInput(shared.Name, shared.Array); err != nil {
+		if err := r.bindInput(shared.Name, shared.Array, true); err != nil {
 			return err
 		}
 	}
@@ -202,13 +225,13 @@ func (r *run) bind(inputs []tensor.Tensor) error {
 	return p.bound(r)
 }
 
-func (r *run) bindInput(name string, a device.Array) error {
+func (r *run) bindInput(name string, a device.Array, anyDType bool) error {
 	p := r.program
 	in, err := p.input(name)
 	if err != nil {
 		return err
 	}
-	if a.DType != in.dtype {
+	if a.DType != in.dtype && !anyDType {
 		return fault.Invalid.Errorf("%s: %q is %s, want %s", p.label, name, a.DType, in.dtype)
 	}
 	if size, ok := (tensor.Spec{DType: a.DType, Shape: a.Shape}).Size(); !ok || size != a.Size {
@@ -223,9 +246,6 @@ func (r *run) bindInput(name string, a device.Array) error {
 
 // produce runs the steps, and starts the outputs on their way to the host.
 func (r *run) produce() error {
-	if err := r.copyShared(); err != nil {
-		return err
-	}
 	if err := r.runSteps(r.program.steps); err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func (e *Engine) tableRoute(en *entry, t *buffer.Table, op buffer.Op) *Program {
 	}
 	p.input = func(name string) (input, error) {
 		column, err := t.Input(op, name)
-		return input{column, columns[column].DType}, err
+		return input{column, columns[column].DType, t.ReadsOnHost(column)}, err
 	}
 	switch op {
 	case buffer.Append:
@@ -106,7 +106,7 @@ func (e *Engine) variablePrograms(en *entry, v *buffer.Variable) map[string]*Pro
 		if name != "value" {
 			return input{}, fault.Invalid.Errorf(`%s: assign takes the tensor "value", not %.300q`, en.label(), name)
 		}
-		return input{valueRegister, v.Spec().DType}, nil
+		return input{register: valueRegister, dtype: v.Spec().DType}, nil
 	}
 	assign.bound = func(r *run) error {
 		switch value := r.registers[valueRegister]; {

@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,7 +74,7 @@ func wiped[T any](s []T) []T {
 	return s[:0]
 }
 
-// execute makes attempts at a transaction until one is ready or the timeout has passed.
+// execute makes attempts at a transaction until one commits or the timeout has passed. See complete.
 func (r *run) execute(timeout time.Duration, body func() error) error {
 	r.tx.Waiter = nil
 	if timeout > 0 {
@@ -83,8 +84,14 @@ func (r *run) execute(timeout time.Duration, body func() error) error {
 	if timeout > 0 && errors.Is(err, fault.NotReady) {
 		err = r.retry(timeout, body, err)
 	}
-	if err != nil {
-		return err
+	return err
+}
+
+// complete waits, holding no lock, until the devices have done a committed run's work and the journal has settled it.
+// An error stops the engine.
+func (r *run) complete() error {
+	if err := r.work.Wait(); err != nil {
+		return r.engine.stopOn(err)
 	}
 	return r.engine.settle(r.position)
 }
@@ -146,6 +153,9 @@ func (r *run) attempt(body func() error) error {
 	r.tx.Journaled, r.position, r.effects = e.journal != nil, notRecorded, effect.Set{}
 	r.share.metered, r.share.lacked = r.program.verb != "", 0 // the engine's own steps have no verb
 	defer func() { r.share.metered = false }()
+	if err := r.takeShared(); err != nil {
+		return cmp.Or(e.stopOn(r.work.Err()), err)
+	}
 	begun := r.tx.Begin(r.locks)
 	if err := e.available(); err != nil {
 		return err
@@ -190,13 +200,17 @@ func (e *Engine) stopOnPanic() {
 
 func (r *run) commit(sequenced bool) (err error) {
 	e := r.engine
-	if r.effects.Changes, err = r.tx.Prepare(); err != nil {
-		return err
-	}
-	r.share.metered = false
 	if err := r.abandoned(); err != nil {
 		return err
 	}
+	keepsReply := sequenced && !r.program.isAppend
+	if r.effects.Changes, err = r.tx.Prepare(); err == nil && keepsReply {
+		err = r.work.AwaitDownloads() // fails only with a fault, after which no undo is needed
+	}
+	if err != nil {
+		return err
+	}
+	r.share.metered = false
 	marks := r.effects.Marks
 	var applied application
 	if sequenced {
@@ -216,7 +230,7 @@ func (r *run) commit(sequenced bool) (err error) {
 	e.marks.apply(marks)
 	if sequenced {
 		applied.position = r.position
-		e.writers.remember(r.writerKey(), applied, r.result.Outputs, !r.program.isAppend)
+		e.writers.remember(r.writerKey(), applied, r.result.Outputs, keepsReply)
 	}
 	return nil
 }

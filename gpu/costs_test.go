@@ -1,0 +1,238 @@
+//go:build cuda
+
+package gpu_test
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/replayring/replayring/gpu/internal/sim"
+	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/internal/graphtest"
+	"github.com/replayring/replayring/tensor"
+)
+
+// These tests count what a request asks of the driver. Beside a busy trainer, each wait can cost a turn on the GPU.
+
+const (
+	prioritized = `, "sampler": {"kind": "prioritized"}`
+	episodes    = `, "episodes": {}`
+	frames      = `, "frames": {"fields": ["obs", "next_obs"], "stack": 4}`
+)
+
+type cost struct{ uploads, launches, downloads, waits int }
+
+// measure returns the cost of work, and the bytes that it uploaded and downloaded.
+func measure(work func()) (c cost, up, down int) {
+	a := sim.Count()
+	work()
+	b := sim.Count()
+	c = cost{b.Uploads - a.Uploads, b.Launches - a.Launches, b.Downloads - a.Downloads, b.Waits - a.Waits}
+	return c, b.UploadedBytes - a.UploadedBytes, b.DownloadedBytes - a.DownloadedBytes
+}
+
+// station is a table on the simulated GPU that holds some episodes, with memory such as a client would share.
+type station struct {
+	*graphtest.Rig
+	t      *testing.T
+	gpu    device.Device
+	actors *actors
+}
+
+func newStation(t *testing.T, keys string, journaled bool) *station {
+	sim.Require(t)
+	s := &station{t: t, gpu: open(t, 0, 0), actors: &actors{random: rand.New(rand.NewPCG(1, 2))}}
+	if s.Rig = graphtest.On(t, s.gpu, graph.Limits{}); journaled {
+		s.Restore()
+	}
+	s.Make("table/t", "{"+twinFields+keys+"}")
+	s.Call("table/t/append", nil, s.actors.steps(200)...)()
+	return s
+}
+
+func (s *station) slot(size int) device.Span {
+	span, err := s.gpu.Reserve(size)
+	must(s.t, err)
+	s.t.Cleanup(func() { s.gpu.Free(span) })
+	return span
+}
+
+// share returns a request whose fields are on the GPU.
+func (s *station) share(rows []tensor.Tensor) (request graph.Request) {
+	stream, err := s.gpu.Open()
+	must(s.t, err)
+	defer stream.Close()
+	for _, t := range rows {
+		if t.Name == "_stream" {
+			request.Inputs = append(request.Inputs, t)
+			continue
+		}
+		span := s.slot(len(t.Data))
+		must(s.t, stream.Scatter([]device.Column{device.Whole(span, device.HostSpan(t.Data))}))
+		request.Shared = append(request.Shared, graph.SharedInput{Name: t.Name, Array: device.Array{DType: t.DType, Shape: t.Shape, Span: span}})
+	}
+	return request
+}
+
+func (s *station) run(verb string, request graph.Request) error {
+	program, err := s.Program(graph.Table, "t", verb)
+	if err != nil {
+		return err
+	}
+	result, err := program.Run(s.t.Context(), request)
+	if err == nil {
+		result.Release()
+	}
+	return err
+}
+
+func TestABatchIsOneUploadOneLaunchAndOneWait(t *testing.T) {
+	for name, c := range map[string]struct {
+		keys, query string
+		want        cost
+	}{
+		"uniform":            {"", "n=256", cost{1, 1, 0, 1}},
+		"large":              {"", "n=32768&fields=reward,action", cost{1, 1, 0, 1}},
+		"large, prioritized": {prioritized, "n=32768&fields=reward,action&totals=true", cost{1, 1, 0, 1}},
+		"windows":            {episodes + `, "sequence": {"length": 5, "ends": "pad"}`, "n=256", cost{1, 1, 0, 1}},
+		"future":             {episodes, "n=256&future=next_obs", cost{1, 1, 0, 1}},
+		"frames":             {frames, "n=256", cost{1, 1, 0, 1}},
+		// The second launch sums the rewards.
+		"n-step":        {episodes, "n=256&n_step=3", cost{2, 2, 0, 1}},
+		"large, n-step": {episodes, "n=32768&n_step=3&fields=reward,action,terminated", cost{2, 2, 0, 1}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStation(t, c.keys, true)
+			_, request, err := s.Prepare("table/t/sample?"+c.query, "")
+			must(t, err)
+			request.Into = s.slot(4 << 20)
+			if got, _, _ := measure(func() { must(t, s.run("sample", request)) }); got != c.want {
+				t.Errorf("the cost is %+v, want %+v", got, c.want)
+			}
+		})
+	}
+}
+
+func TestAnAppendKeepsItsRowsOnTheGPU(t *testing.T) {
+	const (
+		rows     = 100
+		rowBytes = 2*stack*frameBytes + 6 + 4 + 2
+		flags    = 2 * rows
+		matches  = 4 * 2 * stack * rows // a word of bits for each frame
+	)
+	for name, c := range map[string]struct {
+		keys                  string
+		launches, waits, down int
+	}{
+		"plain":               {"", 2, 1, 0}, // the first launch makes each bool 0 or 1
+		"prioritized":         {prioritized, 2, 1, 0},
+		"episodes":            {episodes, 2, 2, flags},
+		"frames":              {frames, 5, 2, matches}, // and a comparison, and a launch to pack each stack's new frames
+		"frames and episodes": {frames + episodes, 5, 2, flags + matches},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStation(t, c.keys, false)
+			request := s.share(s.actors.steps(rows))
+			got, up, down := measure(func() { must(t, s.run("append", request)) })
+			if got.launches > c.launches || got.waits != c.waits || down != c.down || up > rows*rowBytes/8 {
+				t.Errorf("the cost is %+v, with %d bytes up and %d down; want %+v", got, up, down, c)
+			}
+		})
+	}
+}
+
+func TestAPlainAppendIsOneLaunch(t *testing.T) {
+	s := newStation(t, "", false)
+	rows := s.actors.steps(100)
+	if got, _, _ := measure(s.Call("table/t/append", nil, rows...)); got != (cost{1, 1, 0, 1}) {
+		t.Errorf("rows from the host cost %+v", got)
+	}
+	request := s.share(rows[:4])
+	request.Inputs = rows[4:] // the bools
+	if got, _, _ := measure(func() { must(t, s.run("append", request)) }); got != (cost{1, 1, 0, 1}) {
+		t.Errorf("rows from a slot cost %+v", got)
+	}
+}
+
+func TestOnlyNewFramesComeDownForTheJournal(t *testing.T) {
+	s := newStation(t, frames, true)
+	rows := s.actors.steps(100)
+	request := s.share(rows)
+	if _, _, down := measure(func() { must(t, s.run("append", request)) }); down > 100*(2*frameBytes+4*2*stack+12) {
+		t.Errorf("%d bytes came down for 100 rows, each with one new frame of %d", down, frameBytes)
+	}
+	if _, _, down := measure(s.Call("table/t/append", nil, rows...)); down != 100*4*2*stack {
+		t.Errorf("%d bytes came down for rows from the host, want only their matches", down)
+	}
+}
+
+func TestAConversionWaitsOnlyIfAValueMayNotFit(t *testing.T) {
+	s := newStation(t, "", false)
+	for dtype, waits := range map[tensor.DType]int{tensor.Int8: 1, tensor.Int64: 2, tensor.Float32: 2} {
+		rows := s.actors.steps(100)
+		rows[2] = tensor.Tensor{Name: "action", DType: dtype, Shape: []int{100, 3}, Data: elem.Make(300 * dtype.Size())}
+		request := s.share(rows)
+		if got, _, down := measure(func() { must(t, s.run("append", request)) }); got.launches != 2 || got.waits != waits || down != waits-1 {
+			t.Errorf("%s costs %+v with %d bytes down, want 2 launches and %d waits", dtype, got, down, waits)
+		}
+	}
+}
+
+// No request can finish while the GPU is stalled, so all of them get to queue their work only if none waits under the lock.
+func TestRequestsThatAreQueuedShareAWait(t *testing.T) {
+	const clients = 16
+	s := newStation(t, "", false)
+	var requests []func() error
+	for range clients / 2 {
+		rows, draw := s.share(s.actors.steps(10)), graph.Request{Params: map[string]string{"n": "8"}, Into: s.slot(1 << 16)}
+		requests = append(requests, func() error { return s.run("append", rows) }, func() error { return s.run("sample", draw) })
+	}
+	var group sync.WaitGroup
+	got, _, _ := measure(func() {
+		before := sim.Count()
+		resume := sim.Stall()
+		for _, request := range requests {
+			group.Go(func() {
+				if err := request(); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		for info := s.Info("table/t"); fmt.Sprint(info["appended"], info["sampled"]) != "280 64" || sim.Count().Waits == before.Waits; info = s.Info("table/t") {
+			runtime.Gosched()
+		}
+		resume()
+		group.Wait()
+	})
+	if got.waits > 2 { // the one that began before the others had queued, and one for them all
+		t.Errorf("%d requests made %d waits", clients, got.waits)
+	}
+}
+
+// A sample's gather is still queued when an append overwrites every row.
+func TestAStartedSampleKeepsTheRowsThatItDrew(t *testing.T) {
+	s := newStation(t, "", false)
+	program, request, err := s.Prepare("table/t/sample?n=50&seed=1", "")
+	must(t, err)
+	var want [][]byte
+	s.Call("table/t/sample?n=50&seed=1", func(outputs []tensor.Tensor) {
+		for _, out := range outputs {
+			want = append(want, bytes.Clone(out.Data))
+		}
+	})()
+	result, err := program.Start(t.Context(), request)
+	must(t, err)
+	defer result.Release()
+	s.Call("table/t/append", nil, s.actors.steps(300)...)()
+	must(t, result.Wait())
+	if !slices.EqualFunc(result.Outputs, want, func(got tensor.Tensor, want []byte) bool { return bytes.Equal(got.Data, want) }) {
+		t.Error("the batch holds rows that came after it")
+	}
+}
