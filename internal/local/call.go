@@ -6,25 +6,48 @@ import (
 	"io"
 	"math"
 	"strings"
+	"time"
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/inspect"
 )
 
-// call runs a data route. It returns an error only if the session cannot go on.
-func (c *session) call(r request, target string) error {
+// call is a request for a data route.
+type call struct {
+	request
+	target string
+	began  time.Time
+
+	// Once it has started:
+	epoch       string
+	result      *graph.Result
+	releaseBody func()
+}
+
+// startCall runs a call up to its commit, or refuses it. It returns an error only if the session cannot go on.
+func (c *session) startCall(r call) error {
 	var gpuSlot uint8
 	var places string
 	if r.flags&onGPU != 0 {
 		gpuSlot, r.bodySlot = r.bodySlot, 0
-		target, places, _ = strings.Cut(target, "\n")
+		r.target, places, _ = strings.Cut(r.target, "\n")
 	}
-	body, release, err := c.service.Buffer(r.size)
+	body, releaseBody, err := c.service.Buffer(r.size)
+	if err != nil && len(c.started) > 0 { // their bodies may be what takes the room
+		if err := c.answerStarted(); err != nil {
+			return err
+		}
+		body, releaseBody, err = c.service.Buffer(r.size)
+	}
 	if err != nil {
 		return c.refuseUnread(r, err)
 	}
-	defer release()
+	defer func() {
+		if r.result == nil {
+			releaseBody()
+		}
+	}()
 	switch from := c.slots[r.bodySlot]; {
 	case r.bodySlot == 0:
 		if err := c.readFull(body); err != nil {
@@ -35,7 +58,7 @@ func (c *session) call(r request, target string) error {
 	default:
 		copy(body, from.Host)
 	}
-	program, request, err := c.service.Prepare(target, body)
+	program, request, err := c.service.Prepare(r.target, body)
 	if err == nil && r.flags&onGPU != 0 {
 		request.Shared, err = c.gpuInputs(gpuSlot, places)
 	}
@@ -45,16 +68,34 @@ func (c *session) call(r request, target string) error {
 	if into := c.slots[r.slot]; into != nil {
 		request.Into = into.Span
 	}
-	result, err := c.run(program, request)
+	timeout := request.Timeout
+	request.Timeout = 0
+	r.result, err = program.Start(context.Background(), request)
+	if errors.Is(err, fault.NotReady) && (timeout > 0 || len(c.started) > 0) {
+		// The earlier calls' replies must not wait with this one, and they may hold the working memory that it lacks.
+		if err := c.answerStarted(); err != nil {
+			return err
+		}
+		request.Timeout = timeout
+		r.result, err = c.startWhenReady(program, request)
+	}
 	if err != nil {
 		return c.refuseCall(r, err)
 	}
-	defer result.Release()
-	return c.answer(r, program.Epoch(), result)
+	r.epoch, r.releaseBody = program.Epoch(), releaseBody
+	return c.answerSoon(r)
 }
 
-func (c *session) refuseCall(r request, cause error) error {
-	err := c.refuse(r, cause)
+// startWhenReady watches the connection while a request waits. That takes a goroutine, so a first attempt goes without.
+func (c *session) startWhenReady(program *graph.Program, request graph.Request) (*graph.Result, error) {
+	ctx, stop := c.conn.untilHangUp()
+	defer stop()
+	return program.Start(inspect.WithClient(ctx, c.peer), request)
+}
+
+func (c *session) refuseCall(r call, cause error) error {
+	defer c.server.config.Observe(r.target, r.began, cause)
+	err := c.refuse(r.request, cause)
 	if r.flags&chained != 0 {
 		return errors.Join(cause, err)
 	}
@@ -62,7 +103,7 @@ func (c *session) refuseCall(r request, cause error) error {
 }
 
 // refuseUnread skips a body that is on its way, since a client that is still sending would miss the refusal.
-func (c *session) refuseUnread(r request, cause error) error {
+func (c *session) refuseUnread(r call, cause error) error {
 	if r.bodySlot == 0 {
 		c.beginTransfer()
 		defer c.endTransfer()
@@ -71,38 +112,4 @@ func (c *session) refuseUnread(r request, cause error) error {
 		}
 	}
 	return c.refuseCall(r, cause)
-}
-
-// run watches the connection only for a request that has to wait, since that takes a goroutine.
-func (c *session) run(program *graph.Program, request graph.Request) (*graph.Result, error) {
-	timeout := request.Timeout
-	request.Timeout = 0
-	result, err := program.Run(context.Background(), request)
-	if timeout == 0 || !errors.Is(err, fault.NotReady) {
-		return result, err
-	}
-	ctx, stop := c.conn.untilHangUp()
-	defer stop()
-	request.Timeout = timeout
-	return program.Run(inspect.WithClient(ctx, c.peer), request)
-}
-
-var padding [64]byte
-
-func (c *session) answer(r request, epoch string, result *graph.Result) error {
-	text, err := c.layout.change(epoch, result)
-	if err != nil {
-		return err
-	}
-	done := reply{op: opCall, status: statusOK, text: text, size: result.Size}
-	if result.Placed {
-		done.slot = r.slot
-		return c.send(done)
-	}
-	parts, end := [][]byte{done.append(nil)}, 0
-	for i, t := range result.Outputs {
-		parts = append(parts, padding[:result.Offsets[i]-end], t.Data)
-		end = result.Offsets[i] + len(t.Data)
-	}
-	return c.conn.send(nil, parts...)
 }

@@ -2,6 +2,7 @@ package local
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,7 @@ import (
 
 const maxTicket = 64
 
-// session is one client's connection. It serves one request at a time, in order.
+// session is one client's connection. It runs its requests one at a time, and answers them in order.
 type session struct {
 	server  *Server
 	conn    *socket
@@ -26,7 +27,7 @@ type session struct {
 	slots   [256]*slot // by number
 	layout  layout     // the last that the client got
 	peer    string     // its name among the waiters
-	refusal error      // of the present call
+	started []call     // committed, and not yet answered
 }
 
 func (s *Server) serve(accepted *net.UnixConn) {
@@ -35,16 +36,25 @@ func (s *Server) serve(accepted *net.UnixConn) {
 		s.config.Logger.Warn("cannot accept a local client", "error", err)
 		return
 	}
-	c := &session{server: s, conn: conn, in: bufio.NewReader(conn), peer: conn.peer()}
+	c := &session{server: s, conn: conn, peer: conn.peer()}
+	c.in = bufio.NewReader(c)
 	defer c.end()
 	defer context.AfterFunc(s.closing, c.dismiss)()
 	err = c.greet()
 	for err == nil && s.closing.Err() == nil {
 		err = c.serveRequest()
 	}
-	if err != nil && !errors.Is(err, io.EOF) {
+	if err = cmp.Or(err, c.answerStarted()); err != nil && !errors.Is(err, io.EOF) {
 		s.config.Logger.Debug("a local session ended", "error", err)
 	}
+}
+
+// Read is called when the requests that had arrived are used up, and the client may be waiting for their replies.
+func (c *session) Read(p []byte) (int, error) {
+	if err := c.answerStarted(); err != nil {
+		return 0, err
+	}
+	return c.conn.Read(p)
 }
 
 // dismiss ends the session's reading now, and a write that the client does not take a little later.
@@ -57,6 +67,7 @@ func (c *session) end() {
 	if cause := recover(); cause != nil {
 		c.server.config.Logger.Error("panic in a local session", "cause", cause, "stack", string(debug.Stack()))
 	}
+	release(c.started)
 	for number := range c.slots {
 		c.unmap(uint8(number))
 	}
@@ -86,11 +97,7 @@ func (c *session) serveRequest() error {
 	case err != nil:
 		return err
 	case r.op == opCall:
-		began := time.Now()
-		c.refusal = nil
-		err := c.call(r, text)
-		c.server.config.Observe(text, began, c.refusal)
-		return err
+		return c.startCall(call{request: r, target: text, began: time.Now()})
 	case r.op == opMap:
 		return c.mapSlot(r, text)
 	}
@@ -139,7 +146,9 @@ func (c *session) send(r reply) error {
 }
 
 func (c *session) refuse(r request, cause error) error {
-	c.refusal = cause
+	if err := c.answerStarted(); err != nil {
+		return err
+	}
 	status, problem := c.server.config.Refuse(cause)
 	return c.send(reply{op: r.op, slot: r.slot, status: status, text: problem})
 }
@@ -148,6 +157,9 @@ func (c *session) refuse(r request, cause error) error {
 func (c *session) mapSlot(r request, text string) error {
 	if r.slot == 0 {
 		return c.refuse(r, fault.Invalid.Errorf("got the slot 0, want 1 to 255"))
+	}
+	if err := c.answerStarted(); err != nil {
+		return err
 	}
 	c.unmap(r.slot)
 	done := reply{op: opMap, slot: r.slot, status: statusOK}

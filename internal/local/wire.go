@@ -28,6 +28,12 @@ const chained = 1
 // and its text ends with a newline and the list of those inputs' places.
 const onGPU = 2
 
+// idsOnHost asks for a copy of the results' _id in the host slot whose number is idSlotOffset above the results'.
+const (
+	idsOnHost    = 4
+	idSlotOffset = 128
+)
+
 const statusOK = 200
 
 // request is followed by its text, and then by a call's body if that is in no slot.
@@ -61,8 +67,9 @@ func (r reply) append(b []byte) []byte {
 
 // layout says where a call's results lie.
 type layout struct {
-	Epoch   string  `json:"epoch"`
-	Tensors []place `json:"tensors"`
+	Epoch     string  `json:"epoch"`
+	Tensors   []place `json:"tensors"`
+	IDsOnHost bool    `json:"ids_on_host,omitempty"`
 }
 
 type place struct {
@@ -73,11 +80,11 @@ type place struct {
 }
 
 // change makes l the layout of a result. It returns that as text, or nil if it is the same as before.
-func (l *layout) change(epoch string, result *graph.Result) ([]byte, error) {
-	if l.Tensors != nil && l.Epoch == epoch && slices.EqualFunc(l.Tensors, result.Outputs, place.holds) {
+func (l *layout) change(epoch string, result *graph.Result, idsOnHost bool) ([]byte, error) {
+	if l.Tensors != nil && l.Epoch == epoch && l.IDsOnHost == idsOnHost && slices.EqualFunc(l.Tensors, result.Outputs, place.holds) {
 		return nil, nil
 	}
-	*l = layout{epoch, make([]place, len(result.Outputs))}
+	*l = layout{epoch, make([]place, len(result.Outputs)), idsOnHost}
 	for i, t := range result.Outputs {
 		l.Tensors[i] = place{t.Name, t.DType, append([]int{}, t.Shape...), result.Offsets[i]}
 	}
