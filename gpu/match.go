@@ -46,11 +46,20 @@ func (s *stream) Match(f device.Frames, matches []int16) error {
 	}
 	bits := elem.View[uint32](s.readBack.host)
 	for i := range frames {
-		matches[i] = f.FirstMatch(i/perRow, i%perRow, func(candidate int) bool {
-			return bits[i*words+candidate/32]>>(candidate%32)&1 == 0
-		})
+		matches[i] = firstEqual(bits[i*words:], i%perRow, perRow, f.Previous[i/perRow] >= 0)
 	}
 	return nil
+}
+
+// firstEqual returns the first of a frame's candidates whose bit is clear.
+func firstEqual(differs []uint32, frame, perRow int, hasPrevious bool) int16 {
+	for candidate := range 2 * perRow {
+		compared := candidate < frame || hasPrevious && candidate >= perRow
+		if compared && differs[candidate/32]>>(candidate%32)&1 == 0 {
+			return int16(candidate)
+		}
+	}
+	return device.NoMatch
 }
 
 // compare queues the kernel that sets the bits.

@@ -21,20 +21,3 @@ const NoMatch = -1
 
 // PerRow returns how many frames a row has.
 func (f *Frames) PerRow() int { return f.Depth * len(f.Stacks) }
-
-// FirstMatch returns the match of one of a batch row's frames, given a test of whether a candidate equals it.
-func (f *Frames) FirstMatch(row, frame int, equals func(candidate int) bool) int16 {
-	for candidate := range frame {
-		if equals(candidate) {
-			return int16(candidate)
-		}
-	}
-	if perRow := f.PerRow(); f.Previous[row] >= 0 {
-		for candidate := perRow; candidate < 2*perRow; candidate++ {
-			if equals(candidate) {
-				return int16(candidate)
-			}
-		}
-	}
-	return NoMatch
-}

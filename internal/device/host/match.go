@@ -2,35 +2,54 @@ package host
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/replayring/replayring/internal/device"
 )
 
+// distinctFrame is a frame, with what a frame that equals it gets for a match.
+type distinctFrame struct {
+	data  []byte
+	match int
+}
+
+// Match compares a frame only with candidates that are not known to equal an earlier one.
 func (s *stream) Match(f device.Frames, matches []int16) error {
 	perRow := f.PerRow()
-	frames := make([][]byte, 2*perRow) // a row's own, then those of its previous row
+	known := make([]distinctFrame, 0, 2*perRow)
 	for row, previous := range f.Previous {
-		listFrames(&f, len(f.Stored)/perRow+row, frames[:perRow])
-		if previous >= 0 {
-			listFrames(&f, int(previous), frames[perRow:])
-		}
+		known = appendDistinct(known[:0], &f, int(previous), matches)
 		for frame := range perRow {
-			matches[row*perRow+frame] = f.FirstMatch(row, frame, func(candidate int) bool {
-				return bytes.Equal(frames[candidate], frames[frame])
-			})
+			data := batchFrame(&f, row, frame)
+			i := slices.IndexFunc(known, func(k distinctFrame) bool { return bytes.Equal(k.data, data) })
+			if i < 0 {
+				i, known = len(known), append(known, distinctFrame{data, device.NoMatch})
+			}
+			matches[row*perRow+frame] = int16(known[i].match)
+			if known[i].match == device.NoMatch || known[i].match >= perRow { // it is the first of its kind in this row
+				known[i].match = frame
+			}
 		}
 	}
 	return nil
 }
 
-// listFrames fills frames with those of the row with that number.
-func listFrames(f *device.Frames, row int, frames [][]byte) {
-	inBatch := row - len(f.Stored)/len(frames)
-	for i := range frames {
+// appendDistinct adds the frames of a previous row, less those that are known to repeat an earlier one in it.
+func appendDistinct(known []distinctFrame, f *device.Frames, previous int, matches []int16) []distinctFrame {
+	perRow := f.PerRow()
+	inBatch := previous - len(f.Stored)/perRow
+	for frame := 0; previous >= 0 && frame < perRow; frame++ {
 		if inBatch < 0 {
-			frames[i] = f.Ring.Host[int(f.Stored[row*len(frames)+i])*f.Width:][:f.Width]
-		} else {
-			frames[i] = f.Stacks[i/f.Depth].Host[(inBatch*f.Depth+i%f.Depth)*f.Width:][:f.Width]
+			if slots := f.Stored[previous*perRow:]; !slices.Contains(slots[:frame], slots[frame]) {
+				known = append(known, distinctFrame{f.Ring.Host[int(slots[frame])*f.Width:][:f.Width], perRow + frame})
+			}
+		} else if match := int(matches[inBatch*perRow+frame]); match == device.NoMatch || match >= perRow {
+			known = append(known, distinctFrame{batchFrame(f, inBatch, frame), perRow + frame})
 		}
 	}
+	return known
+}
+
+func batchFrame(f *device.Frames, row, frame int) []byte {
+	return f.Stacks[frame/f.Depth].Host[(row*f.Depth+frame%f.Depth)*f.Width:][:f.Width]
 }
