@@ -2,14 +2,15 @@
 
 import json
 import math
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._cuda_arrays import cuda_ordinal, download, is_jax
 from ._errors import InvalidError
+from ._torch import is_torch
 
 Array = NDArray[Any]
 Columns = dict[str, Array]
@@ -63,6 +64,8 @@ def as_array(name: str, value: Any) -> Array:
         array = np.asarray(widened.numpy(force=True))
     elif isinstance(value, list | tuple):
         array = _from_sequence(name, value)
+    elif (ordinal := cuda_ordinal(value)) is not None and not is_jax(value):  # NumPy can read JAX's
+        array = download(name, value, ordinal)
     else:
         array = np.asarray(value)
     if array.dtype.kind in "biuf" and array.itemsize <= 8:
@@ -74,11 +77,6 @@ def as_array(name: str, value: Any) -> Array:
     raise InvalidError(f"{name!r} has the dtype {array.dtype}, want booleans, integers or floats")
 
 
-def is_torch(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
 def is_bfloat16(value: Any) -> bool:
     return str(getattr(value, "dtype", "")).endswith("bfloat16")
 
@@ -88,7 +86,7 @@ def _from_sequence(name: str, items: list[Any] | tuple[Any, ...]) -> Array:
         array = np.array(items)
     except ValueError as error:
         raise InvalidError(f"{name!r} is ragged: its items differ in shape") from error
-    except (RuntimeError, TypeError):  # torch refuses tensors that need grad, or are bfloat16 or on a GPU
+    except (RuntimeError, TypeError):  # for arrays on a GPU, and tensors that need grad or are bfloat16
         return _from_sequence(name, [as_array(name, item) for item in items])
     if array.dtype == np.float64 and (np.abs(array) >= _EXACT_IN_FLOAT64).any():
         return _from_objects(name, np.array(items, dtype=object))

@@ -14,18 +14,17 @@ import numpy as np
 from . import _fork
 from ._arrays import Columns, as_array
 from ._batch import Batch, with_epoch
-from ._cuda_slots import Detour
+from ._cuda_slots import HOST_IDS
+from ._detour import Detour
 from ._errors import ConflictError, Error, InvalidError, UnavailableError
-from ._fields import ROW_EXTRAS, conform
-from ._orders import Feed, Order, ThreadFeed, Update
+from ._orders import Feed, Order, ThreadFeed
 from ._pipeline import Pipeline, WantedGpu, open_pipeline
+from ._priorities import Part, Update, have_arrived, join, make_update
 from ._resource import Reply, Store
 from ._server import Cancel, Policy, deadline_after, logger
 from ._torch import find_device, to_torch
 
 _DEFAULT_PREFETCH, _MOST_PREFETCH = 3, 64
-_FLOAT32, _BITS = np.dtype("<f4"), np.dtype("<u4")
-_INFINITY_BITS = 0x7F800000  # below these lie just the floats that are finite and have no minus sign
 
 
 class DrawnBatch(Batch):
@@ -40,20 +39,12 @@ class DrawnBatch(Batch):
         return Batch, (self._tensors,)
 
     def update_priorities(self, priorities: Any) -> None:
-        """Sets a priority for each row or window. They are checked now, and go with the next request."""
+        """Sets a priority for each row or window. They are copied now, and go with the next request.
+
+        A CUDA array is read in the background, so a bad value in it raises from a later `next` or `close`.
+        """
         ids = self._ids if type(self._ids) is np.ndarray else as_array("_id", self._ids)  # from the GPU
-        ids = ids if ids.ndim == 1 else ids[:, 0]
-        self._stream.queue(Update(ids.tobytes(), _priority_bytes(priorities, ids.shape), self._epoch))
-
-
-def _priority_bytes(priorities: Any, shape: tuple[int, ...]) -> bytes:
-    array = as_array("_priority", priorities)
-    if array.dtype == _FLOAT32 and array.shape == shape and array.size:
-        bits = array.view(_BITS)
-        if bits[bits.argmax()] < _INFINITY_BITS:
-            return array.tobytes()
-    array = np.full(shape, array) if array.ndim == 0 else array
-    return conform("_priority", array, ROW_EXTRAS["_priority"], shape).astype(_FLOAT32, copy=False).tobytes()
+        self._stream.queue(make_update(ids if ids.ndim == 1 else ids[:, 0], priorities, self._epoch))
 
 
 class Batches(Iterator[DrawnBatch]):
@@ -84,8 +75,10 @@ class Batches(Iterator[DrawnBatch]):
         if self._convert is None:
             tensors["_id"] = with_epoch(ids, epoch)
             return DrawnBatch(tensors, ids, epoch, self._stream)
-        if isinstance(ids, np.ndarray):  # otherwise the batch is on the GPU already
+        if isinstance(ids, np.ndarray):
             tensors, ids = self._convert(tensors), ids.copy()
+        else:  # the batch is on the GPU already
+            ids = tensors.pop(HOST_IDS, ids)
         tensors["_id"].epoch = epoch  # type: ignore[attr-defined]  # for Table.update and Table.get
         return DrawnBatch(tensors, ids, epoch, self._stream)
 
@@ -166,6 +159,9 @@ class _Stream:
 
     A feed runs them while all goes well. Otherwise the oldest is run as an ordinary call, which waits,
     retries and raises, and a new feed takes the rest.
+
+    Which order carries an update never depends on timing. If its priorities are still on a GPU, that order
+    and the later ones are held back until they have arrived, or until its batch is asked for.
     """
 
     def __init__(
@@ -190,20 +186,24 @@ class _Stream:
     def _after_fork(self) -> None:
         self._lock, self._cancel = threading.RLock(), Cancel()
         self._feed: Feed | None = None
-        self._pending: deque[Update] = deque()  # the parent sends its own
+        self._unsent = 0  # how many of the newest orders the feed lacks
+        self._pending: deque[Part] = deque()  # the parent sends its own
+        self._refusals: deque[Error] = deque()  # of updates from a GPU, not yet raised
         for order in self._orders:
-            order.update = None
+            order.update, order.parts = None, []
 
     def next(self) -> Reply:
         with self._lock:
             if self._closed:
                 raise StopIteration
+            if self._refusals:  # before anything changes, so that the batches stay the same
+                raise self._refusals.popleft()
             began, orders, feed = time.monotonic(), self._orders, self._feed
             try:
                 while len(orders) <= self.prefetch:
-                    order = self._add_order()
-                    if feed:
-                        feed.send(order)
+                    self._add_order()
+                if feed:
+                    self._send_ready(feed)
                 reply = (feed and feed.receive()) or self._restart(began)
             except BaseException:  # Ctrl-C too
                 self._drop_feed()
@@ -215,7 +215,7 @@ class _Stream:
         feed = self._feed
         return feed if isinstance(feed, Pipeline) else None
 
-    def queue(self, update: Update) -> None:
+    def queue(self, update: Part) -> None:
         if self._kind != "prioritized":
             raise InvalidError(
                 f"table {self._name!r} is {self._kind}, and only a prioritized one has priorities"
@@ -232,15 +232,17 @@ class _Stream:
         with self._lock:
             self._drop_feed()
             for order in reversed(self._orders):  # their updates may not have been applied
-                if order.update:
-                    self._pending.appendleft(order.update)
-                    order.update = None
+                self._pending.extendleft([order.update] if order.update else reversed(order.parts))
+                order.update, order.parts = None, []
             while self._pending:
-                update = self._take_pending()
-                try:
-                    self._store.call("update", update.columns(), {"epoch": update.epoch}, policy)
-                except ConflictError as error:
-                    _note_stale(error)
+                if update := self._join(self._take_pending()):
+                    try:
+                        self._store.call("update", update.columns(), {"epoch": update.epoch}, policy)
+                    except ConflictError as error:
+                        _note_stale(error)
+            refusals, self._refusals = self._refusals, deque()
+            if refusals:
+                raise refusals[0]
 
     def part(self) -> None:
         """Closes on the way out, when the caller can neither wait long nor take another exception."""
@@ -249,38 +251,58 @@ class _Stream:
         except (Error, RuntimeError) as error:  # the latter from the shards' threads, as Python exits
             logger.warning("the last priorities for table %r were not sent: %s", self._name, error)
 
-    def _add_order(self) -> Order:
+    def _add_order(self) -> None:
         seed = self._seeds(self._step) if self._seeds else None
-        order = Order(self.params, seed, self._take_pending() if self._pending else None)
-        self._orders.append(order)
+        self._orders.append(Order(self.params, seed, self._take_pending() if self._pending else []))
         self._step += 1
-        return order
+        self._unsent += 1
 
-    def _take_pending(self) -> Update:
-        """Joins the oldest updates that have one epoch."""
+    def _take_pending(self) -> list[Part]:
+        """Takes the oldest updates that have one epoch."""
         pending = self._pending
         parts = [pending.popleft()]
         while pending and pending[0].epoch == parts[0].epoch:
             parts.append(pending.popleft())
-        if len(parts) == 1:
-            return parts[0]
-        return Update(b"".join(p.ids for p in parts), b"".join(p.priorities for p in parts), parts[0].epoch)
+        return parts
+
+    def _join(self, parts: list[Part]) -> Update | None:
+        update, refusals = join(parts)
+        self._refusals += refusals
+        return update
+
+    def _settle(self, order: Order) -> Order:
+        """Waits for the order's priorities."""
+        if order.parts:
+            order.update, order.parts = self._join(order.parts), []
+        return order
+
+    def _send_ready(self, feed: Feed) -> None:
+        """Sends orders in turn. It waits only for the priorities of the one whose batch is due."""
+        while self._unsent:
+            order = self._orders[-self._unsent]
+            if order.parts:
+                if order is not self._orders[0] and not have_arrived(order.parts):
+                    return
+                self._settle(order)
+            feed.send(order)
+            self._unsent -= 1
 
     def _restart(self, began: float) -> Reply:
         self._drop_feed()
         if self._closed:  # by another thread, or by a signal handler
             raise StopIteration
+        order = self._settle(self._orders[0])
         timeout = None if self._timeout is None else max(0.0, began + self._timeout - time.monotonic())
         try:
-            reply = self._run(self._orders[0], Policy(timeout, self._kind == "fifo", cancel=self._cancel))
+            reply = self._run(order, Policy(timeout, self._kind == "fifo", cancel=self._cancel))
         except UnavailableError:
             if self._closed:
                 raise StopIteration from None
             raise
+        self._unsent = len(self._orders) - 1
         if self.prefetch or self._gpu:
             self._feed = self._open_feed(reply.tensors)
-            for order in list(self._orders)[1:]:
-                self._feed.send(order)
+            self._send_ready(self._feed)
         return reply
 
     def _run(self, order: Order, policy: Policy) -> Reply:
@@ -294,6 +316,7 @@ class _Stream:
         for later in self._orders:
             if later.update and later.update.epoch == stale:
                 later.update = None
+            later.parts = [part for part in later.parts if part.epoch != stale]
         return order.run(self._store, policy)
 
     def _open_feed(self, example: Columns) -> Feed:

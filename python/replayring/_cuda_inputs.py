@@ -1,17 +1,23 @@
-"""Appends and updates whose fields go from CUDA tensors to a table on the same GPU."""
+"""Appends and updates whose fields go from CUDA arrays to a table on the same GPU."""
 
 import json
+import math
 import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from ._arrays import Columns, as_array, flatten, is_torch
-from ._cuda_slots import NOT_LOCAL, Detour, GpuSlot, map_gpu_slot
+import numpy as np
+
+from ._arrays import Columns, as_array, flatten
+from ._cuda import open_gpu
+from ._cuda_arrays import cuda_ordinal, view_of
+from ._cuda_slots import InputSlot, map_on_gpu
+from ._detour import NOT_LOCAL, SHARDED, Detour
+from ._dlpack import Place, View
 from ._errors import Error
-from ._fields import Field, dtype_name
 from ._link import GPU_INPUTS_SLOT, Body, Link
-from ._resource import WAITING_VERBS, Reply, Resource
+from ._resource import WAITING_VERBS, Reply, Resource, Store
 from ._safetensors import encode
 from ._server import Policy, Request
 from ._slots import ALIGNMENT
@@ -22,58 +28,91 @@ _REFUSED_SECONDS = 60.0  # until a slot is asked for again
 class GpuInputs:
     """Makes the calls of a table that is on a GPU."""
 
-    def __init__(self, resource: Resource, name: str, fields: Mapping[str, Field]) -> None:
-        self._resource, self._fields = resource, fields
-        self._detour = Detour(f"CUDA tensors for table {name!r}")
-        self._refused_until = 0.0
+    def __init__(self, store: Store, description: Mapping[str, Any]) -> None:
+        self._store, self._fields, self._device = store, description["fields"], description["device"]
+        self._detour = Detour(f"CUDA arrays for table {description['name']!r}")
+        self._refused_until: dict[int, float] = {}  # by GPU
 
     def as_columns(self, rows: Mapping[str, Any]) -> Columns:
-        """Leaves as they are the tensors that can stay on the GPU. A conversion is checked on the host."""
+        """Leaves as they are the fields that are CUDA arrays.
+
+        Ids, streams and priorities are kept on the host. Reading them here spares the server a wait.
+        """
         return {
-            name: value if self._can_stay(name, value) else as_array(name, value)
+            name: value
+            if type(value) is not np.ndarray and self._stays(name, value)
+            else as_array(name, value)
             for name, value in flatten(rows).items()
         }
 
-    def _can_stay(self, name: str, value: Any) -> bool:
-        if not (is_torch(value) and value.is_cuda and name in self._fields):
+    def _stays(self, name: str, value: Any) -> bool:
+        if name not in self._fields:
             return False
-        return dtype_name(value.dtype) == self._fields[name].dtype and value.nbytes > 0
+        if not isinstance(self._store, Resource):
+            self._detour.warn_if_on_gpu(value, SHARDED)
+            return False
+        if cuda_ordinal(value) is None:
+            self._detour.warn_if_on_gpu(value, f"{name!r} is not one array on one GPU")
+            return False
+        return math.prod(value.shape) > 0
 
     def call(self, verb: str, columns: Columns, params: Mapping[str, Any], policy: Policy) -> Reply:
-        if not any(map(is_torch, columns.values())):
-            return self._resource.call(verb, columns, params, policy)
-        route = f"{self._resource.path}/{verb}"
-        pack = partial(self._pack, route, columns)
+        arrays = {name: x for name, x in columns.items() if not isinstance(x, np.ndarray)}
+        if not arrays:
+            return self._store.call(verb, columns, params, policy)
+        assert isinstance(self._store, Resource)
+        route = f"{self._store.path}/{verb}"
+        pack = partial(self._pack, route, columns, arrays)
         request = Request("POST", route, params, binary=True, needs_ready=verb in WAITING_VERBS, pack=pack)
-        return self._resource.send(request, policy)
+        return self._store.send(request, policy)
 
-    def _pack(self, route: str, columns: Mapping[str, Any], link: Link | None) -> tuple[Body, str]:
-        ordinal = next(filter(is_torch, columns.values())).device.index
-        tensors = {name: x for name, x in columns.items() if is_torch(x) and x.device.index == ordinal}
-        places, size = [], 0
-        for name, tensor in tensors.items():
-            dtype, shape = self._fields[name].dtype, list(tensor.shape)
-            places.append({"name": name, "dtype": dtype, "shape": shape, "offset": size})
-            size += tensor.nbytes + -tensor.nbytes % ALIGNMENT
-        if slot := self._slot(link, ordinal, size, route):
-            slot.fill(places, list(tensors.values()))
-        rest = {name: as_array(name, x) for name, x in columns.items() if not (slot and name in tensors)}
-        return encode(rest) if rest else (), json.dumps(places) if slot else ""
-
-    def _slot(self, link: Link | None, ordinal: int, size: int, route: str) -> GpuSlot | None:
+    def _pack(
+        self, route: str, columns: Columns, arrays: Mapping[str, Any], link: Link | None
+    ) -> tuple[Body, str]:
+        places = self._place(link, route, arrays) if link else []
+        placed = {place["name"] for place in places}
+        rest = {name: as_array(name, x) for name, x in columns.items() if name not in placed}
         if link is None:
             self._detour.warn(NOT_LOCAL)
-            return None
-        slot = link.gpu_inputs
-        if isinstance(slot, GpuSlot) and slot.ordinal == ordinal and slot.size >= size:
-            return slot
-        if time.monotonic() < self._refused_until:
-            return None
-        link.gpu_inputs = None
-        try:
-            link.gpu_inputs = slot = map_gpu_slot(link, GPU_INPUTS_SLOT, size + size // 4, ordinal, route)
-        except Error as error:
-            self._detour.warn(error)
-            self._refused_until = time.monotonic() + _REFUSED_SECONDS
-            return None
+        elif left := [name for name in arrays if name not in placed]:
+            self._detour.warn(f"{left[0]!r} is on another GPU, or is strided and has no copy method")
+        return encode(rest) if rest else (), json.dumps(places) if places else ""
+
+    def _place(self, link: Link, route: str, arrays: Mapping[str, Any]) -> list[Place]:
+        """Copies the arrays that are on the table's GPU into the link's slot there."""
+        by_gpu: dict[Any, dict[str, Any]] = {}
+        for name, array in arrays.items():
+            by_gpu.setdefault(cuda_ordinal(array), {})[name] = array
+        for ordinal, neighbours in by_gpu.items():
+            if time.monotonic() >= self._refused_until.get(ordinal, 0):
+                try:
+                    return self._fill(link, route, ordinal, neighbours)
+                except Error as error:
+                    self._detour.warn(error)
+                    self._refused_until[ordinal] = time.monotonic() + _REFUSED_SECONDS
+        return []
+
+    def _fill(self, link: Link, route: str, ordinal: int, arrays: Mapping[str, Any]) -> list[Place]:
+        places: list[Place] = []
+        views: list[View] = []  # these outlive the block, at whose end the copies are done
+        size = 0
+        with open_gpu(ordinal).borrow_stream() as stream:
+            for name, array in arrays.items():
+                view = view_of(array, stream)
+                if view.dtype and view.is_compact:
+                    views.append(view)
+                    places.append({"name": name, "dtype": view.dtype, "shape": view.shape, "offset": size})
+                    size += view.nbytes + -view.nbytes % ALIGNMENT
+            if views:
+                slot = self._slot(link, route, ordinal, size)
+                for place, view in zip(places, views, strict=True):
+                    stream.copy(slot.address + place["offset"], view.address, view.nbytes)
+        return places
+
+    def _slot(self, link: Link, route: str, ordinal: int, size: int) -> InputSlot:
+        slot, home = link.gpu_inputs, (ordinal, self._device)
+        if not (isinstance(slot, InputSlot) and slot.home == home and slot.size >= size):
+            link.gpu_inputs = None
+            make = partial(InputSlot, home)
+            link.gpu_inputs = slot = map_on_gpu(link, GPU_INPUTS_SLOT, size + size // 4, ordinal, route, make)
         return slot

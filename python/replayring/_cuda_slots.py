@@ -1,59 +1,67 @@
-"""Slots in the memory of a table's GPU, seen as torch tensors.
+"""Slots in the memory of a table's GPU.
 
 The server finishes its work on a slot before it replies. This side finishes its own before it names the
 slot in a request. So the two processes share no events, and neither can leave the other's GPU work waiting.
 """
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from . import _dlpack, _torch
 from ._arrays import Columns
 from ._cuda import Gpu, GpuMemory, open_gpu
 from ._errors import Error
-from ._link import Link
-from ._server import logger
+from ._link import IDS_TO_HOST, Link
 from ._slots import HostSlot, Layout
+
+HOST_IDS = "_id on the host"  # names a NumPy copy of the ids among a reply's tensors. No field can have it
+
+_Made = TypeVar("_Made")
 
 
 class GpuSlot:
-    may_lend = True
+    """A slot for batches, which are seen as torch tensors."""
 
-    def __init__(self, gpu: Gpu, number: int, descriptor: int, size: int, mark: bytes) -> None:
-        self.number, self.size, self.ordinal = number, size, gpu.ordinal
-        self.body_slot: HostSlot | None = None  # for the priorities of the call whose results come here
+    may_lend, flags = True, IDS_TO_HOST
+
+    def __init__(self, number: int, gpu: Gpu, descriptor: int, size: int, mark: bytes) -> None:
+        self.number, self.size, self._ordinal = number, size, gpu.ordinal
+        self.companion: HostSlot | None = None  # for a call's priorities, and then for its results' ids
         self._memory = GpuMemory(gpu, descriptor, size)
         self._exporter = _dlpack.Exporter(
             self._memory.address, (_dlpack.CUDA, gpu.ordinal), self._memory.retire
         )
-        self._check(mark)
+        _check_mark(mark, size, self._read)
 
-    def _check(self, mark: bytes) -> None:
-        """Reads the random mark at both ends, in the way that batches will be read."""
-        ends = [{"dtype": "uint8", "shape": [len(mark)], "offset": at} for at in (0, self.size - len(mark))]
+    def _read(self, offset: int, size: int) -> bytes:
+        """Reads in the way that batches will be read."""
         try:
-            found = [bytes(end.tolist()) for end in self._tensors(ends)]
+            return bytes(self._tensors([{"dtype": "uint8", "shape": [size], "offset": offset}])[0].tolist())
         except RuntimeError as error:
             raise Error(f"torch cannot read the mapped memory: {error}") from error
-        if not mark or found != [mark, mark]:
-            raise Error("the mapped memory does not hold the pattern that the server wrote")
 
     def _tensors(self, places: Sequence[_dlpack.Place]) -> list[Any]:
-        self._memory.stream = _torch.current_stream(self.ordinal)
+        self._memory.stream = _torch.current_stream(self._ordinal)
         return _torch.from_capsules(self._exporter.export(places))
 
     def load(self, body: bytes) -> int:
         self._memory.wait()
-        return self.body_slot.load(body) if self.body_slot else 0
+        return self.companion.load(body) if self.companion else 0
 
     def lend(self, layout: Layout) -> Columns:
-        return dict(zip(layout.names, self._tensors(layout.tensors), strict=True))
+        return self._name(layout, self._tensors(layout.tensors))
 
     def copy(self, layout: Layout, size: int) -> Columns:
-        copies = {name: tensor.clone() for name, tensor in self.lend(layout).items()}  # type: ignore[attr-defined]
-        self._memory.fence()
-        return copies
+        clones = _torch.make_aside(self._ordinal, lambda: [x.clone() for x in self._tensors(layout.tensors)])
+        return self._name(layout, clones)
+
+    def _name(self, layout: Layout, tensors: Sequence[Any]) -> Columns:
+        named = dict(zip(layout.names, tensors, strict=True))
+        if layout.host_ids_shape and self.companion:
+            named[HOST_IDS] = self.companion.read_ids(layout.host_ids_shape)
+        return named
 
     def is_held(self) -> bool:
         if self._exporter.is_held():
@@ -64,32 +72,33 @@ class GpuSlot:
     def is_spent(self) -> bool:
         return False  # a forked child cannot use CUDA
 
-    def fill(self, places: Sequence[_dlpack.Place], tensors: Sequence[Any]) -> None:
-        """Copies tensors to their places after the current stream's work, and waits for that."""
-        for place, tensor in zip(self._tensors(places), tensors, strict=True):
-            place.copy_(tensor.detach())
-        self._memory.fence()
-        self._memory.wait()
+
+class InputSlot:
+    """A slot for the rows of appends and updates. It needs no framework.
+
+    `home` is its GPU, as this process numbers it and as the server names it.
+    """
+
+    def __init__(self, home: tuple[int, str], gpu: Gpu, descriptor: int, size: int, mark: bytes) -> None:
+        memory = GpuMemory(gpu, descriptor, size)
+        weakref.finalize(self, memory.retire).atexit = False
+        self.home, self.address, self.size = home, memory.address, size
+        _check_mark(mark, size, lambda offset, count: gpu.read(memory.address + offset, count).tobytes())
 
 
-def map_gpu_slot(link: Link, number: int, size: int, ordinal: int, route: str) -> GpuSlot:
+def _check_mark(mark: bytes, size: int, read: Callable[[int, int], bytes]) -> None:
+    if not mark or any(read(offset, len(mark)) != mark for offset in (0, size - len(mark))):
+        raise Error("the mapped memory does not hold the pattern that the server wrote")
+
+
+def map_on_gpu(
+    link: Link,
+    number: int,
+    size: int,
+    ordinal: int,
+    route: str,
+    make: Callable[[Gpu, int, int, bytes], _Made],
+) -> _Made:
     """Returns a checked slot on this process's GPU, or raises why the route's table cannot share one."""
     gpu = open_gpu(ordinal)
-    return link.map_apart(number, size, f"{gpu.uuid} {route}", partial(GpuSlot, gpu, number))
-
-
-class Detour:
-    """Says once why tensors that could have stayed on the GPU do not."""
-
-    def __init__(self, what: str) -> None:
-        self._what, self._warned = what, False
-
-    def warn(self, why: object) -> None:
-        if not self._warned:
-            self._warned = True
-            # As text, since a log record would keep an exception, and so the slots in its traceback.
-            logger.warning("%s go through host memory, which is slower: %s", self._what, str(why))
-
-
-NOT_LOCAL = "this client shares no memory with the server"
-SHARDED = "the table is spread over several servers"
+    return link.map_apart(number, size, f"{gpu.uuid} {route}", partial(make, gpu))

@@ -1,4 +1,4 @@
-"""DLPack capsules of memory that NumPy cannot read."""
+"""Makes and reads DLPack capsules of memory that NumPy cannot read."""
 
 import ctypes
 import math
@@ -6,11 +6,12 @@ import struct
 import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-CUDA = 2  # kDLCUDA
+CUDA, CUDA_MANAGED = 2, 13  # kDLCUDA, kDLCUDAManaged
 
 Place = Mapping[str, Any]  # a tensor's dtype, shape and offset, as in a layout
 
@@ -23,6 +24,38 @@ _DTYPES = {
     "bfloat16": (4, 16),
     "bool": (6, 8),
 }
+_DTYPE_NAMES = {(code, bits, 1): name for name, (code, bits) in _DTYPES.items()}
+
+
+@cache
+def _get_pointer() -> Callable[[Any, bytes], int]:
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+
+def _compact_strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+class View:
+    """Another framework's array. Its capsule stays unconsumed, and so frees the memory when this goes.
+
+    `dtype` is None for one that no field can have. `strides` count elements.
+    """
+
+    def __init__(self, capsule: Any) -> None:
+        self._capsule = capsule
+        tensor = ctypes.string_at(_get_pointer()(capsule, b"dltensor"), _TENSOR.size)
+        data, _, _, rank, code, bits, lanes, shape, strides, offset = _TENSOR.unpack(tensor)
+        axes = ctypes.c_int64 * rank
+        self.address: int = data + offset
+        self.dtype = _DTYPE_NAMES.get((code, bits, lanes))
+        self.shape: list[int] = list(axes.from_address(shape)) if rank else []
+        compact = _compact_strides(self.shape)
+        self.strides: list[int] = list(axes.from_address(strides)) if strides else compact
+        self.nbytes: int = math.prod(self.shape) * bits // 8
+        steps = zip(self.shape, self.strides, compact, strict=True)
+        self.is_compact = all(length == 1 or stride == want for length, stride, want in steps)
 
 
 class _Anchor(np.ndarray[Any, Any]):
@@ -45,8 +78,6 @@ class Exporter:
         self._places: Sequence[Place] = ()
         self._tensors: list[bytes] = []
         self._references = sys.getrefcount(self._anchor)
-        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        self._open_capsule = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
         weakref.finalize(self._anchor, release).atexit = False
 
     def export(self, places: Sequence[Place]) -> list[Any]:
@@ -56,7 +87,7 @@ class Exporter:
             self._places, self._tensors = places, [self._describe(place) for place in places]
         capsules = [self._anchor.__dlpack__() for _ in places]
         for capsule, tensor in zip(capsules, self._tensors, strict=True):
-            ctypes.memmove(self._open_capsule(capsule, b"dltensor"), tensor, _TENSOR.size)
+            ctypes.memmove(_get_pointer()(capsule, b"dltensor"), tensor, _TENSOR.size)
         return capsules
 
     def is_held(self) -> bool:
@@ -66,7 +97,7 @@ class Exporter:
     def _describe(self, place: Place) -> bytes:
         lengths, rank = place["shape"], len(place["shape"])
         shape = (ctypes.c_int64 * rank)(*lengths)
-        strides = (ctypes.c_int64 * rank)(*(math.prod(lengths[axis + 1 :]) for axis in range(rank)))
+        strides = (ctypes.c_int64 * rank)(*_compact_strides(lengths))
         self._anchor.axes += shape, strides
         # The offset goes in the address, since some versions of torch ignore byte_offset.
         data = self._address + place["offset"] if math.prod(lengths) else 0

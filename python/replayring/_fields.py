@@ -131,9 +131,14 @@ def _refuse(name: str, array: Array, wrong: Any, why: str) -> None:
 def conform(name: str, array: Array, field: Field, lead: tuple[int, ...] = ()) -> Array:
     """Returns array in the field's dtype, if its shape is the field's after the axes in lead."""
     want = (*lead, *field.shape)
-    if array.shape != want and not (lead == (0,) and array.shape == (0,)):
-        raise InvalidError(f"field {name!r} has the shape {list(array.shape)}, want {list(want)}")
+    if not (lead == (0,) and array.shape == (0,)):
+        check_shape(name, array.shape, want)
     return convert(name, array, field.dtype).reshape(want)
+
+
+def check_shape(name: str, shape: tuple[int, ...], want: tuple[int, ...]) -> None:
+    if shape != want:
+        raise InvalidError(f"field {name!r} has the shape {list(shape)}, want {list(want)}")
 
 
 def leading_axes(columns: Columns, fields: Mapping[str, Field]) -> tuple[int, ...]:

@@ -22,7 +22,7 @@ from ._errors import Error, from_reply
 from ._slots import HostSlot, Layout, Slot, parse_layout
 
 _HELLO, _MAP, _CALL = 1, 2, 3
-_CHAINED, _ON_GPU = 1, 2
+_CHAINED, _ON_GPU, IDS_TO_HOST = 1, 2, 4
 _OK = 200
 _REQUEST = struct.Struct("<BBBBIQ")  # operation, flags, slot, the body's slot, length of the text, size
 _REPLY = struct.Struct("<BBHIQ")  # operation, slot, status, length of the text, size
@@ -57,7 +57,7 @@ class Link:
         self._lent: list[Slot] = []
         self._due: deque[Slot | None] = deque()  # for each call that is not yet answered
         self._body_slot: HostSlot | None = None
-        self.gpu_inputs: Slot | None = None  # kept here for whichever table uses the link next
+        self.gpu_inputs: object = None  # kept here for whichever table uses the link next
         self._next_free = -1  # the latest, which is still in the cache
         self._maps_due = 0
         self._slot_size = self._body_size = 0
@@ -155,8 +155,8 @@ class Link:
         """Sends a call behind the unanswered ones. If any is refused, the server runs no later one."""
         slot = self._take_slot()
         # The body goes in a slot, since a full socket would block until the calls ahead have stopped waiting.
-        number, body_slot = (slot.number, slot.load(body)) if slot else (0, 0)
-        head = _REQUEST.pack(_CALL, _CHAINED, number, body_slot, len(target), len(body)) + target
+        flags, number, body_slot = (slot.flags, slot.number, slot.load(body)) if slot else (0, 0, 0)
+        head = _REQUEST.pack(_CALL, _CHAINED | flags, number, body_slot, len(target), len(body)) + target
         self._due.append(slot)
         self._socket.sendall(head if body_slot else head + body, socket.MSG_NOSIGNAL)
 
@@ -177,7 +177,7 @@ class Link:
         if slot is None or not number:
             tensors = layout.name(layout.views(self._read_results(size)))
             self._put_back(slot)
-        elif slot.may_lend and (self._free or self._reclaim()):
+        elif slot.may_lend and self._can_spare_a_slot():
             tensors = slot.lend(layout)
             self._lent.append(slot)
         else:
@@ -220,7 +220,13 @@ class Link:
         if slot:
             self._free.append(slot)
 
-    def _reclaim(self) -> bool:
+    def _can_spare_a_slot(self) -> bool:
+        """A free slot is not enough: it may be needed by a call that is waiting for its priorities."""
+        if not self._free or len(self._lent) >= SPARE_SLOTS - 1:
+            self._reclaim()
+        return bool(self._free) and len(self._lent) < SPARE_SLOTS - 1
+
+    def _reclaim(self) -> None:
         held: list[Slot] = []
         for slot in self._lent:
             in_use = slot.is_held()  # first: a fork after this finds nothing to inherit
@@ -229,7 +235,6 @@ class Link:
             else:
                 (held if in_use else self._free).append(slot)
         self._lent = held
-        return bool(self._free)
 
     def _send_call(self, target: bytes, body: Body, slot: Slot | None, flags: int = 0) -> None:
         size, number = sum(map(len, body)), slot.number if slot else 0

@@ -3,35 +3,28 @@
 import threading
 from collections.abc import Mapping
 from queue import SimpleQueue
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-import numpy as np
-
-from ._arrays import Columns
+from ._priorities import Part, Update
 from ._resource import Reply, Store
 from ._server import Cancel, Policy
 
 _PARTING_SECONDS = 2.0
 
 
-class Update(NamedTuple):
-    """New priorities, as little-endian int64 and float32, and the life of the table that gave out the ids."""
-
-    ids: bytes
-    priorities: bytes
-    epoch: str | None
-
-    def columns(self) -> Columns:
-        return {"_id": np.frombuffer(self.ids, "<i8"), "_priority": np.frombuffer(self.priorities, "<f4")}
-
-
 class Order:
-    """One sample, and the update that rides on it. Both are harmless to repeat, except on a queue."""
+    """One sample, and the update that rides on it. Both are harmless to repeat, except on a queue.
 
-    __slots__ = ("params", "seed", "update")
+    `parts` must be joined into `update` before the order is run or sent.
+    """
 
-    def __init__(self, params: Mapping[str, Any], seed: int | None, update: Update | None) -> None:
-        self.params, self.seed, self.update = params, seed, update
+    __slots__ = ("params", "parts", "seed", "update")
+
+    def __init__(self, params: Mapping[str, Any], seed: int | None, parts: list[Part]) -> None:
+        self.params, self.seed, self.parts = params, seed, parts
+        self.update: Update | None = None
+        if len(parts) == 1 and type(parts[0]) is Update:  # the usual case needs no joining
+            self.update, self.parts = parts[0], []
 
     def run(self, store: Store, policy: Policy) -> Reply:
         params = {**self.params, "seed": self.seed}

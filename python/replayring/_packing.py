@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Columns, add_once, as_array, flatten
+from ._arrays import Columns, add_once, as_array, as_columns, flatten
+from ._detour import Detour
 from ._errors import InvalidError
 from ._fields import ROW_EXTRAS, Field, check_names, conform, numpy_dtype, parse_fields
 
@@ -32,15 +33,20 @@ class Packer:
         self.fields = parse_fields(description["fields"])
         self._name = description["name"]
         self._prioritized = description["sampler"]["kind"] == "prioritized"
+        is_on_host = description["device"] == "cpu"
+        self._detour = None if is_on_host else Detour(f"CUDA arrays for a writer of table {self._name!r}")
         arrays = {name: field for name, field in self.fields.items() if field.shape}
         scalars = {name: field for name, field in self.fields.items() if not field.shape}
         self._layout = {**arrays, **scalars, **ROW_EXTRAS}
-        self._arrays = [(name, _native(f), f.shape, _packer(name, f)) for name, f in arrays.items()]
+        self._arrays = [
+            (name, _native(f), f.shape, _packer(name, f, self._notice)) for name, f in arrays.items()
+        ]
         self._scalars = [
-            (name, _struct_kinds(f), _struct(f), _packer(name, f)) for name, f in scalars.items()
+            (name, _struct_kinds(f), _struct(f), _packer(name, f, self._notice))
+            for name, f in scalars.items()
         ]
         self._own_stream: tuple[int | None, bytes] = (None, b"")
-        self._pack_stream = _packer("_stream", ROW_EXTRAS["_stream"])
+        self._pack_stream = _packer("_stream", ROW_EXTRAS["_stream"], lambda _: None)
         self.row_bytes = sum(numpy_dtype(d).itemsize * math.prod(shape) for d, shape in self._layout.values())
 
     def pack_row(self, row: Mapping[str, Any], stream: Any, priority: Any, own_stream: int) -> list[bytes]:
@@ -76,6 +82,17 @@ class Packer:
         except KeyError:
             return None
         return packed
+
+    def as_columns(self, rows: Mapping[str, Any]) -> Columns:
+        if self._detour:
+            for name, value in flatten(rows).items():
+                if type(value) is not _NDARRAY and name in self.fields:
+                    self._notice(value)
+        return as_columns(rows)
+
+    def _notice(self, value: Any) -> None:
+        if self._detour:
+            self._detour.warn_if_on_gpu(value, "a writer queues its rows on the host, and append does not")
 
     def pack_rows(self, rows: Columns, most: int) -> list[Chunk]:
         """Copies rows that fit the table into chunks of at most `most`."""
@@ -118,7 +135,8 @@ def _pack_priority(value: Any) -> bytes:
     return _pack_slowly("_priority", ROW_EXTRAS["_priority"], value)
 
 
-def _packer(name: str, field: Field) -> _Pack:
+def _packer(name: str, field: Field, notice: Callable[[Any], None]) -> _Pack:
+    """`notice` sees each value that takes the slow way."""
     count, shape = math.prod(field.shape), field.shape
     dtype, kinds, pack_numbers = _native(field), _struct_kinds(field), _struct(field)
 
@@ -134,6 +152,7 @@ def _packer(name: str, field: Field) -> _Pack:
                 return pack_numbers(value)
             except (OverflowError, struct.error):  # suppress would cost more than the packing
                 pass
+        notice(value)
         return _pack_slowly(name, field, value)
 
     return pack

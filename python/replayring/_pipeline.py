@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _safetensors
-from ._arrays import Columns
-from ._cuda_slots import NOT_LOCAL, SHARDED, Detour, map_gpu_slot
+from ._arrays import Array, Columns
+from ._cuda_slots import GpuSlot, map_on_gpu
+from ._detour import NOT_LOCAL, SHARDED, Detour
 from ._errors import Error
 from ._link import SPARE_SLOTS, Link
 from ._orders import Order
@@ -19,7 +20,7 @@ from ._slots import ALIGNMENT, HostSlot, Slot
 
 _HEADER_ROOM = 256  # for an update's header. Its 12 bytes a row fit where the batch's own 16 will be
 _UPDATE_BYTES = 12  # an id and a priority
-_FIRST_BODY_SLOT = 128  # past the slots of the deepest prefetch
+_TO_COMPANION = 128  # from the number of a slot on a GPU to that of its companion in host memory
 _PARTING_SECONDS = 2.0
 
 
@@ -97,7 +98,7 @@ def open_pipeline(
                 gpu.detour.warn(NOT_LOCAL)
             return None
         count = prefetch + SPARE_SLOTS
-        is_on_gpu = gpu is not None and _reserve_on_gpu(link, gpu, route, count, size, len(example["_id"]))
+        is_on_gpu = gpu is not None and _reserve_on_gpu(link, gpu, route, count, size, example["_id"])
         if is_on_gpu or link.reserve(prefetch, size):
             pipeline, link = Pipeline(link, route, timeout, is_on_gpu), None
             return pipeline
@@ -110,15 +111,15 @@ def open_pipeline(
     return None
 
 
-def _reserve_on_gpu(link: Link, gpu: WantedGpu, route: str, count: int, size: int, rows: int) -> bool:
-    """Maps that many slots on the GPU, each with one in host memory for priorities, or none."""
+def _reserve_on_gpu(link: Link, gpu: WantedGpu, route: str, count: int, size: int, ids: Array) -> bool:
+    """Maps that many slots on the GPU, each with one in host memory for priorities and ids, or none."""
     slots: list[Slot] = []
-    numbers = [(1 + index, _FIRST_BODY_SLOT + index) for index in range(count)]
+    numbers = [(number, number + _TO_COMPANION) for number in range(1, count + 1)]
+    room = max(_HEADER_ROOM + _UPDATE_BYTES * len(ids), ids.nbytes)
     try:
-        for number, body_number in numbers:
-            slot = map_gpu_slot(link, number, size, gpu.ordinal, route)
-            room = _HEADER_ROOM + _UPDATE_BYTES * rows
-            slot.body_slot = link.map_apart(body_number, room, "", partial(HostSlot, body_number))
+        for number, companion in numbers:
+            slot = map_on_gpu(link, number, size, gpu.ordinal, route, partial(GpuSlot, number))
+            slot.companion = link.map_apart(companion, room, "", partial(HostSlot, companion))
             slots.append(slot)
     except Error as error:
         gpu.detour.warn(error)

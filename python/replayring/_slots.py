@@ -36,6 +36,10 @@ class Layout:
         self.epoch: str | None = described["epoch"] or None
         self.tensors: list[dict[str, Any]] = described["tensors"]
         self.names = [tensor["name"] for tensor in self.tensors]
+        # The shape of the ids, if the server also wrote them to the slot's companion in host memory.
+        self.host_ids_shape: list[int] | None = None
+        if described.get("ids_on_host"):
+            self.host_ids_shape = self.tensors[self.names.index("_id")]["shape"]
         self.bfloat16 = [tensor["name"] for tensor in self.tensors if tensor["dtype"] == "bfloat16"]
         self._places = [
             (
@@ -68,6 +72,7 @@ class Slot(Protocol):
     number: int
     size: int
     may_lend: bool
+    flags: int  # of a call whose results come here
 
     def load(self, body: bytes) -> int:
         """Gets ready for a call. Returns the number of the slot in which it put the body, or 0."""
@@ -86,6 +91,8 @@ class Slot(Protocol):
 
 
 class HostSlot:
+    flags = 0
+
     def __init__(self, number: int, descriptor: int, size: int, _mark: bytes = b"") -> None:
         self.number, self.size = number, size
         # Pages are charged to the first process that touches them, and these may outlive the session.
@@ -103,6 +110,10 @@ class HostSlot:
             return 0
         self.memory[: len(body)] = body
         return self.number
+
+    def read_ids(self, shape: list[int]) -> Array:
+        """Copies the ids at the start of the slot."""
+        return np.ndarray(shape, "<i8", self._owner).copy()
 
     def lend(self, layout: Layout) -> Columns:
         if layout is not self._layout:

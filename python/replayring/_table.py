@@ -11,7 +11,7 @@ from ._batches import Batches
 from ._cuda_inputs import GpuInputs
 from ._errors import AlreadyAppliedError, InvalidError
 from ._fields import Field, add_extra, leading_axes, parse_fields
-from ._resource import Resource, Store
+from ._resource import Store
 from ._server import Policy
 from ._trace import refuse_in_graph, tracing
 from ._writer import Writer
@@ -30,9 +30,7 @@ class Table:
         self._fields = parse_fields(description["fields"])
         self._is_queue = description["sampler"]["kind"] == "fifo"
         self._epoch: str | None = description["epoch"]  # of the last ids given out
-        self._gpu_inputs: GpuInputs | None = None
-        if isinstance(store, Resource) and description["device"] != "cpu":
-            self._gpu_inputs = GpuInputs(store, self.name, self._fields)
+        self._gpu_inputs = None if description["device"] == "cpu" else GpuInputs(store, description)
 
     def __repr__(self) -> str:
         return f"Table({self.name!r})"

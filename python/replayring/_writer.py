@@ -12,7 +12,7 @@ from typing import Any
 from weakref import WeakSet
 
 from . import _fork
-from ._arrays import Columns, as_columns
+from ._arrays import Columns
 from ._errors import ConflictError, Error, InvalidError, TooLargeError
 from ._fields import add_extra, conform_rows, leading_axes
 from ._packing import Chunk, Packer
@@ -109,7 +109,7 @@ class Writer:
     def extend(self, columns: Mapping[str, Any], *, streams: Any = None, priorities: Any = None) -> None:
         """Checks and copies a batch, such as one step of a vector environment with a stream for each row."""
         fields = self._packer.fields
-        rows = as_columns(columns)
+        rows = self._packer.as_columns(columns)
         lead = leading_axes(rows, fields)
         add_extra(
             rows, "_stream", self._stream if streams is None and "_stream" not in rows else streams, lead

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from on_cudasim import bytes_read, counted_server, kind, torch  # noqa: F401 (fixtures)
 
 import replayring
 

@@ -1,12 +1,14 @@
 """CUDA IPC between this process and a server, both on the simulated driver: `make test-python-cuda`."""
 
+import fcntl
 import gc
-import importlib
 import json
 import os
 import pickle
 import subprocess
 import sys
+import termios
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -20,21 +22,17 @@ from test_shared import usage
 import replayring
 from replayring import _cuda, _cuda_slots, _link
 
-pytestmark = [pytest.mark.device, pytest.mark.cudasim]
+pytestmark = [pytest.mark.device, pytest.mark.cudasim, pytest.mark.usefixtures("torch")]
 
 GRANULE = 2 << 20
 
 
-@pytest.fixture(autouse=True)
-def torch(monkeypatch):
-    simulated = importlib.import_module("simulated_torch")
-    monkeypatch.setitem(sys.modules, "torch", simulated)
-    yield simulated
-    simulated.cuda.synchronize()  # raises if queued work has touched memory that is no longer mapped
-
-
 def mappings():
     return Path("/proc/self/maps").read_text().count("cudasim shared")
+
+
+def unread(socket):
+    return int.from_bytes(fcntl.ioctl(socket, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 def is_sound(batch):
@@ -47,42 +45,132 @@ def test_the_kits_check(check, client, torch, caplog):
     assert caplog.messages == []
 
 
-@pytest.mark.parametrize("left_out", ["fence", "wait"])
 @pytest.mark.parametrize(
-    "check",
+    ("check", "left_out"),
     [
-        sharing.held_batches_never_change,
-        sharing.a_slot_waits_for_the_work_on_its_dropped_batch,
-        sharing.an_append_waits_for_the_work_that_makes_its_rows,
+        (sharing.a_slot_waits_for_the_work_on_its_dropped_batch, "replayring._cuda.GpuMemory.fence"),
+        (sharing.a_slot_waits_for_the_work_on_its_dropped_batch, "replayring._cuda.GpuMemory.wait"),
+        (sharing.held_batches_never_change, "simulated_cuda.Event.synchronize"),
+        (sharing.an_append_waits_for_the_work_that_makes_its_rows, "simulated_cuda.Event.hold_up"),
+        (sharing.an_append_waits_for_the_work_that_makes_its_rows, "replayring._cuda.Event.wait"),
     ],
 )
 def test_a_missing_wait_fails_the_check(check, left_out, client, torch, monkeypatch):
-    monkeypatch.setattr(_cuda.GpuMemory, left_out, lambda memory: None)
+    monkeypatch.setattr(left_out, lambda *_: None)
     monkeypatch.setattr(_cuda.GpuMemory, "retire", lambda memory: None)
     with pytest.raises(AssertionError, match="Mismatched elements"):
         check(client, torch)
 
 
-def test_rows_cross_neither_the_bus_nor_the_socket(client, torch, monkeypatch):
-    table = numbered_table(client, "t", sampler="prioritized")
-    x, priorities = on_gpu(torch, rows_of(np.arange(400))), on_gpu(torch, np.ones(400, np.float32))
-    sent = []
-    table.append({"x": x})
-    with gpu_batches(table, 400) as batches:
-        sendall = _link.socket.socket.sendall
+def stacked_rows(count):
+    frames = np.random.default_rng(0).integers(256, size=(count + 4, 1000), dtype=np.uint8)
+    stacks = np.stack([frames[step : step + 4] for step in range(count + 1)])
+    ends = {"terminated": np.arange(count) == count - 1, "truncated": np.zeros(count, bool)}
+    return {"obs": stacks[:-1], "next_obs": stacks[1:], "reward": np.ones(count, np.float32), **ends}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"episodes": {}}, {"episodes": {}, "frames": {"fields": ["obs", "next_obs"], "stack": 4}}],
+    ids=["plain", "episodes", "frames"],
+)
+def test_rows_cross_neither_the_bus_nor_the_socket(counted_server, settings, torch, bytes_read, monkeypatch):
+    """A row has 8,000 bytes, and its smallest part that matters, a frame, has 1,000."""
+    n, steps, values = 50, 10, stacked_rows(50)
+    like = {name: column[0] for name, column in values.items()}
+    client = replayring.connect(counted_server.url)
+    table = client.create_table("t", capacity=200, like=like, sampler="prioritized", **settings)
+    rows = {name: on_gpu(torch, column) for name, column in values.items()}
+    append = partial(table.append, rows, stream=1 if settings else None)
+    priorities, sent, sendall = on_gpu(torch, np.ones(n, np.float32)), [], _link.socket.socket.sendall
+    append()
+    with gpu_batches(table, n, prefetch=0) as batches:
         monkeypatch.setattr(
             _link.socket.socket,
             "sendall",
             lambda s, data, *rest: (sent.append(len(data)), sendall(s, data, *rest)),
         )
-        torch.moved.up = torch.moved.down = 0
-        for batch in islice(batches, 10):
-            assert batch["x"].managed.data % 64 == 0  # a view of a slot, and no copy
+        torch.moved.up = 0
+        bytes_read(), counted_server.count()
+        for batch in islice(batches, steps):
+            assert batch["obs"].is_view_of_a_slot()
             batch.update_priorities(priorities)
-            table.append({"x": x})
-        assert (torch.moved.up, torch.moved.down) == (0, 10 * 400 * 12)  # only ids and priorities
-        assert len(sent) == 20
-        assert max(sent) < 400
+            append()
+        server = counted_server.count()
+        assert server.downloaded_bytes <= steps * n * 40  # the ends of episodes, and a word for each frame
+        assert server.uploaded_bytes <= steps * n * 400  # ids, weights, and where rows and frames lie
+        assert (torch.moved.up, bytes_read()) == (0, steps * n * 4)  # only the priorities
+        assert len(sent) == 2 * steps
+        assert max(sent) < 1200  # the places of the fields, and the streams
+        assert np.array_equal(on_host(batch["obs"]), values["obs"][on_host(batch.ids) % n])
+
+
+@pytest.mark.parametrize("sampler", ["uniform", "prioritized"])
+@pytest.mark.parametrize("prefetch", [0, 3])
+def test_a_batch_costs_one_upload_one_launch_and_at_most_one_wait(counted_server, sampler, prefetch, torch):
+    table = numbered_table(replayring.connect(counted_server.url), "t", sampler=sampler)
+    priorities = on_gpu(torch, np.ones(64, np.float32))
+
+    def count_when_idle(batches):
+        """The server is idle when the reply to each call ahead has come."""
+        link = batches._stream._feed._link
+        until(lambda: len(link._inbox) - link._at + unread(link._socket) == 16 * prefetch)
+        return counted_server.count()
+
+    with gpu_batches(table, 64, prefetch=prefetch) as batches:
+        for _ in ("cold", "warm"):
+            for batch in islice(batches, 20):
+                if sampler == "prioritized":
+                    batch.update_priorities(priorities)
+                    torch.cuda.synchronize()
+            counted = count_when_idle(batches)
+    assert (counted.uploads, counted.launches, counted.downloads) == (20, 20, 0)
+    assert counted.waits <= 20
+
+
+def test_a_cloned_batch_is_complete_for_any_stream_and_waits_for_no_step(client, torch):
+    table = numbered_table(client, "t")
+    with gpu_batches(table, 4, seed=0) as batches:
+        held = list(islice(batches, 2))
+        step = torch.cuda.current_stream(0).record_event()
+        clone = next(batches)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for batch, ids in zip([*held, clone], seeded_ids(table, 4, 3), strict=True):
+                assert np.array_equal(on_host(batch["x"]), rows_of(ids))
+        assert not clone["x"].is_view_of_a_slot()
+        assert not step.query()
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_a_dropped_copy_is_not_reused_under_the_work_on_it(client, torch, device):
+    table = numbered_table(client, "t", device=device)
+    with torch.cuda.stream(torch.cuda.Stream()), table.batches(4, seed=0, device="cuda") as batches:
+        held = list(islice(batches, 3))  # so that the rest are cloned, if they are not uploaded
+        results = [batch["x"].clone() for batch in islice(batches, 10)]
+        for x, ids in zip(results, seeded_ids(table, 4, 12)[2:], strict=True):
+            assert np.array_equal(on_host(x), rows_of(ids))
+        assert all(map(is_sound, held))
+
+
+def test_a_slot_keeps_the_stream_that_it_must_wait_for(client, torch):
+    with gpu_batches(numbered_table(client, "t"), 4) as batches:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            batch = next(batches)
+        del batch
+        assert all(map(is_sound, islice(batches, 8)))
+
+
+def test_no_wait_of_the_client_spins(client, torch, monkeypatch):
+    """cuda.h: a wait for an event busy-waits unless the event has CU_EVENT_BLOCKING_SYNC."""
+    call, flags = _cuda._call, []
+
+    def spy(name, *arguments):
+        flags.extend(arguments[1:] if name == "cuEventCreate" else ())
+        call(name, *arguments)
+
+    monkeypatch.setattr(_cuda, "_call", spy)
+    gpu_batches(numbered_table(client, "t"), 4).close()
+    assert {flag & 1 for flag in flags} == {1}
 
 
 def test_the_trainer_may_run_ahead_of_its_gpu(client, torch):
@@ -201,10 +289,9 @@ def test_http_falls_back(client, server, torch, caplog):
 
 
 def test_any_driver_call_of_a_mapping_may_fail(client, torch, caplog, monkeypatch):
-    table, call, names = numbered_table(client, "t"), _cuda._call, set(_cuda._PARAMETERS)
-    for refused in sorted(
-        name for name in names if name.endswith(("Handle", "Reserve", "Map", "Access", "Create"))
-    ):
+    table, call = numbered_table(client, "t"), _cuda._call
+    endings = "Handle", "Reserve", "Map", "Access", "EventCreate"
+    for refused in sorted(name for name in _cuda._PARAMETERS if name.endswith(endings)):
 
         def refuse(name, *arguments, refused=refused):
             if name == refused:
@@ -214,7 +301,7 @@ def test_any_driver_call_of_a_mapping_may_fail(client, torch, caplog, monkeypatc
         caplog.clear()
         monkeypatch.setattr(_cuda, "_call", refuse)
         before = mappings()
-        falls_back(client.table(table.name), torch, caplog, f"{refused} gave the CUDA error 801")
+        falls_back(client.table(table.name), torch, caplog, f"{refused} gave CUDA_ERROR_NOT_SUPPORTED (801)")
         assert mappings() <= before
 
 
@@ -259,7 +346,7 @@ def test_bad_tensors_are_refused_and_change_nothing(client, torch):
     ]:
         with pytest.raises(replayring.InvalidError, match=why):
             table.append({name: on_gpu(torch, array) for name, array in rows.items()})
-    with gpu_batches(table, 2) as batches, pytest.raises(replayring.InvalidError, match="nan"):
+    with pytest.raises(replayring.InvalidError, match="nan"), gpu_batches(table, 2) as batches:
         next(batches).update_priorities(on_gpu(torch, np.array([1, np.nan], np.float32)))
     assert table.info()["appended"] == sharing.ROWS
 
@@ -284,11 +371,11 @@ def test_nothing_in_a_slot_or_its_list_can_harm_the_server(client, torch):
         return link.exchange(route, (), 60, json.dumps(places)).status
 
     assert append(x, flag) == 422  # there is no slot yet
-    _cuda_slots.map_gpu_slot(link, _link.GPU_INPUTS_SLOT, 1, 0, route)
+    _cuda_slots.map_on_gpu(link, _link.GPU_INPUTS_SLOT, 1, 0, route, lambda *_: None)
     for wrong in (
         *({"offset": offset} for offset in (-1, GRANULE - 15, 2**63 - 1, 2**64)),
         *({"shape": shape} for shape in ([-2], [-1, -2], [0], [2**61], [2**32, 2**32], [1] * 99)),
-        *({"dtype": dtype} for dtype in ("int32", "text", None)),
+        *({"dtype": dtype} for dtype in ("text", None)),
         *({"name": name} for name in ("flag", "_id", "")),
     ):
         assert append(x | wrong, flag) in (400, 422), wrong

@@ -1,9 +1,11 @@
 """The capsules that carry batches on a GPU, here made of host memory so that real torch can take them."""
 
+import weakref
+
 import numpy as np
 import pytest
 
-from replayring._dlpack import _DTYPES, Exporter
+from replayring._dlpack import _DTYPES, Exporter, View
 
 torch = pytest.importorskip("torch")
 
@@ -19,6 +21,29 @@ def test_torch_reads_every_dtype(shape):
         got = torch.from_dlpack(capsule)
         assert (got.dtype, list(got.shape), got.is_contiguous()) == (getattr(torch, dtype), shape, True)
         assert got.reshape(-1).view(torch.uint8).tolist() == memory[64 : 64 + got.nbytes].tolist()
+
+
+def test_a_view_describes_and_holds_what_torch_exports():
+    for dtype in _DTYPES:
+        whole = torch.zeros(4, 1, 6, dtype=getattr(torch, dtype))
+        for tensor in (
+            whole,
+            whole[1:],
+            whole[1, 0, 2],
+            whole[:, :, ::2],
+            whole.permute(1, 0, 2),
+            whole[::3],
+        ):
+            view = View(tensor.__dlpack__())
+            assert (view.address, view.dtype, view.nbytes) == (tensor.data_ptr(), dtype, tensor.nbytes)
+            assert (view.shape, view.is_compact) == (list(tensor.shape), tensor.is_contiguous())
+    assert View(torch.zeros(1, dtype=torch.complex64).__dlpack__()).dtype is None
+    memory = np.zeros(3)
+    view, alive = View(torch.from_numpy(memory).__dlpack__()), weakref.ref(memory)
+    del memory
+    assert alive() is not None
+    del view
+    assert alive() is None
 
 
 def test_memory_is_held_by_capsules_views_and_autograd():

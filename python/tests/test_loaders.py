@@ -93,3 +93,45 @@ def test_jax_arrays_stay_as_they_were_drawn_and_lose_no_integer(table):
     # JAX starts threads that would make the forks of later tests unsafe.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pool.submit(check_jax, table).result()
+
+
+def check_jax_copies(table):
+    import jax
+    import torch
+
+    from replayring.jax import _adopt, to_jax
+
+    for device in (None, "cpu"):
+        with table.batches(64, device=device) as batches:
+            next(batches)
+            batch = next(batches)  # in a slot, whose alignment lets JAX use it in place
+            want, arrays = batch["obs.pair"].tolist(), to_jax(batch)
+            batch["obs.pair"][:] = -1
+            assert arrays["obs"]["pair"].tolist() == want
+
+    for dtype, fits, wrong in [
+        (torch.int64, [-(2**31), 2**31 - 1], [-(2**31) - 1, 2**31]),
+        (torch.uint64, [0, 2**32 - 1], [2**32, 2**64 - 1]),
+    ]:
+        assert to_jax({"x": torch.tensor(fits, dtype=dtype)})["x"].tolist() == fits
+        for value in wrong:
+            with pytest.raises(replayring.InvalidError, match=f"'x' holds {value},"):
+                to_jax({"x": torch.tensor([1, value], dtype=dtype)})
+    others = {
+        "half": torch.ones(2, 3).bfloat16().T,
+        "wide": torch.ones(2).double(),
+        "none": torch.ones(0).long(),
+    }
+    assert [x.dtype.name for _, x in sorted(to_jax(others).items())] == ["bfloat16", "int32", "float32"]
+
+    # What a GPU's tensors go through, here with the real JAX on the CPU.
+    step = jax.jit(lambda x: x + 1, donate_argnums=0)
+    for _ in range(40):
+        copy = _adopt({"x": (source := torch.ones(64))})["x"]
+        assert copy.unsafe_buffer_pointer() != source.data_ptr()
+        assert step(copy).sum() == 128
+
+
+def test_jax_arrays_share_no_memory_with_their_batch(table):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(check_jax_copies, table).result()
