@@ -13,6 +13,7 @@ import numpy as np
 
 from ._arrays import Columns
 from ._client import Client, connect
+from ._detour import Detour
 from ._errors import Error, InvalidError, TooLargeError
 from ._fields import numpy_dtype
 from ._serve import serve
@@ -39,7 +40,7 @@ class Home:
         self.name = f"buffer-{secrets.token_hex(6)}" if name is None else name
         self.cleanup = ExitStack()
         if url is None:
-            self.client: Client = self.cleanup.enter_context(serve())
+            self.client: Client = self.cleanup.enter_context(serve(device="cpu"))
         else:
             token = os.environ.get("REPLAYRING_TOKEN")
             self.client = self.cleanup.enter_context(connect(url, token=token, ca_file=ca_file))
@@ -49,6 +50,15 @@ class Home:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "cleanup": ExitStack()}
+
+    def open_table(self, **definition: Any) -> Table:
+        """Makes the table in host memory, where the buffers read rows. One that exists stays as it is."""
+        table = self.client.create_table(self.name, device="cpu", **definition)
+        if (device := table._description["device"]) != "cpu":
+            Detour(f"samples of table {self.name!r}").warn(
+                f"it is on {device}, and this buffer reads on the host: use table.batches, or a table on cpu"
+            )
+        return table
 
 
 def _remove(client: Client, name: str) -> None:

@@ -156,7 +156,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if self._connection is None:
             home = Home(self.url, self.table_name, self.ca_file)
             capacity = self.buffer_size * self.n_envs
-            table = home.client.create_table(home.name, capacity=capacity, **self._rows.definition)
+            table = home.open_table(capacity=capacity, **self._rows.definition)
             if self._loaded and (size := table.size()):
                 raise ConflictError(
                     f"table {home.name!r} already holds {size} rows, so the saved ones were not loaded: "

@@ -204,9 +204,7 @@ class TensorDictReplayBuffer:
         self._home.cleanup.close()
 
     def _open(self, fields: Mapping[str, Any]) -> Table:
-        self._table = self._home.client.create_table(
-            self._home.name, capacity=self._capacity, fields=fields, sampler=self._prioritized
-        )
+        self._table = self._home.open_table(capacity=self._capacity, fields=fields, sampler=self._prioritized)
         return self._table
 
     def _figure(self, name: str) -> int:

@@ -1,0 +1,49 @@
+"""Where the drop-in buffers keep their rows on a server whose default is a GPU, on the simulated driver."""
+
+import pickle
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+pytestmark = [pytest.mark.device, pytest.mark.cudasim]
+
+
+def sb3_buffer(**keywords):
+    from gymnasium.spaces import Discrete
+
+    from replayring.sb3 import ReplayBuffer
+
+    buffer, one = ReplayBuffer(9, Discrete(2), Discrete(2), "cpu", **keywords), np.ones(1, int)
+    buffer.add(one, one, one, one, one, [{}])
+    assert buffer.sample(2).rewards.tolist() == [[1], [1]]
+    return buffer
+
+
+def torchrl_buffer(**keywords):
+    from tensordict import TensorDict
+
+    from replayring.torchrl import TensorDictReplayBuffer
+
+    buffer = TensorDictReplayBuffer(storage=9, **keywords)
+    buffer.add(TensorDict({"reward": 1.0}))
+    assert buffer.sample(2)["reward"].tolist() == [1, 1]
+    return buffer
+
+
+@pytest.mark.parametrize("make", [sb3_buffer, torchrl_buffer])
+def test_a_buffer_makes_its_table_on_the_host(client, server, make, caplog):
+    assert client.create_table("other", capacity=1, fields={"x": "bool"}).info()["device"] == "cuda:0"
+    for url in (server.url, None):
+        with closing(make(url=url)) as buffer, closing(pickle.loads(pickle.dumps(buffer))) as loaded:
+            assert buffer.table.info()["device"] == loaded.table.info()["device"] == "cpu"
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("make", [sb3_buffer, torchrl_buffer])
+def test_a_table_that_the_user_put_on_a_gpu_stays_there_with_a_warning(client, server, make, caplog):
+    with closing(make(url=server.url)) as buffer:
+        table = client.create_table("mine", capacity=9, fields=buffer.table.fields, device="cuda:1")
+    make(url=server.url, table="mine").close()
+    assert (table.info()["device"], table.size()) == ("cuda:1", 1)
+    assert ["it is on cuda:1" in message for message in caplog.messages] == [True]
