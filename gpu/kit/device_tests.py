@@ -11,7 +11,7 @@ from timing import NO_TIMINGS, verdict
 
 GATHER_TARGET = 0.8
 
-_MOVES, _ARITHMETIC = "Moves|Gathers", "Map|Cast|Reduce|Sums|MatMul"
+_MOVES, _ARITHMETIC = "Moves|Gathers|Match", "Map|Cast|Convert|Discount|Reduce|Sums|MatMul"
 _TWINS = "TestHostAndGPUGiveIdenticalBatches"
 
 # The -test.run and -test.skip of each group. Every test is in exactly one, also a test that is added later.
