@@ -1,10 +1,7 @@
-"""The GPU kit's checks of appends, on the simulated driver and under the limits that they get on a GPU.
-
-Strides are left to the rehearsal, since the stand-ins copy a strided array one element at a time.
-"""
+"""The GPU kit's checks pass on the simulated driver, and fail where they should."""
 
 import pytest
-from gpu.kit import inputs
+from gpu.kit import inputs, sharing
 from on_cudasim import late
 
 import replayring
@@ -13,18 +10,43 @@ pytestmark = [pytest.mark.device, pytest.mark.cudasim]
 
 
 @pytest.fixture
-def client(start_server):
-    with replayring.connect(start_server("--device=cuda", *inputs.SERVER_FLAGS).url) as connected:
-        yield connected
+def connect(start_server):
+    return lambda *flags: replayring.connect(start_server("--device=cuda", *flags).url)
+
+
+def passes_only_on_the_gpu(check, client, put):
+    with client:
+        check(client, put)
+        with pytest.raises(replayring.TooLargeError, match="--max-body"):
+            check(client, lambda array: array)
 
 
 @pytest.mark.parametrize("name", ["dtypes", "casts", "refusal"])
-def test_the_check_passes_on_the_gpu_and_fails_through_the_host(name, client, kind, caplog):
-    inputs.CHECKS[name](client, kind.upload)
+def test_a_check_of_appends_passes_only_on_the_gpu(name, connect, kind, caplog):
+    passes_only_on_the_gpu(inputs.CHECKS[name], connect(*inputs.SERVER_FLAGS), kind.upload)
     assert caplog.messages == []
-    with pytest.raises(replayring.TooLargeError, match="--max-body"):
-        inputs.CHECKS[name](client, lambda array: array)
 
 
-def test_late_rows_are_waited_for(client, kind):
-    inputs.late_rows_are_waited_for(client, kind.upload, lambda array: late(kind, array.peek()))
+def test_the_check_of_strides_passes_only_on_the_gpu(connect, torch, caplog):
+    class Sliceable(torch.Tensor):
+        T = property(lambda self: self.viewed(lambda layout: layout.T))
+
+        def __getitem__(self, index):
+            return self.viewed(lambda layout: layout[index])
+
+    passes_only_on_the_gpu(inputs.strides_are_followed, connect(*inputs.SERVER_FLAGS), Sliceable.upload)
+    assert caplog.messages == []
+
+
+def test_late_rows_are_waited_for(connect, kind):
+    with connect(*inputs.SERVER_FLAGS) as client:
+        inputs.late_rows_are_waited_for(client, kind.upload, lambda array: late(kind, array.peek()))
+
+
+def test_priorities_that_stall_the_stream_fail_their_check(connect, torch, monkeypatch):
+    update = replayring.DrawnBatch.update_priorities
+    monkeypatch.setattr(
+        replayring.DrawnBatch, "update_priorities", lambda batch, x: update(batch, x.numpy(force=True))
+    )
+    with connect() as client, pytest.raises(AssertionError, match="waited for the stream"):
+        sharing.priorities_do_not_stall_the_stream(client, torch)
