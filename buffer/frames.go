@@ -154,8 +154,8 @@ func (t *Table) takeFrameSlot() int32 {
 	return slot
 }
 
-// store queues the new frames, less any that their own batch has overwritten. It first packs them
-// where their stacks were given, so that only they cross the bus, for the ring or for the journal.
+// store queues the new frames, less any that their own batch has overwritten. It packs them where
+// their stacks were given, so that a journal reads back only the new frames, and none that came from the host.
 func (s *sharer) store(tx *Tx) error {
 	t, f := s.table, s.table.frames
 	fresh := s.fresh[max(0, len(s.fresh)-f.capacity):]

@@ -45,7 +45,7 @@ func (l Locks) With(r Resource, access Access) Locks {
 //
 // Results are scratch memory of Work, and later operations never change them. They are complete after
 // Work.Wait, which may follow End: a device runs what the next transaction queues after what this one did.
-// Inputs must stay as they are until End.
+// Inputs must stay as they are until End, and those on a GPU until that Wait.
 type Tx struct {
 	Work      *device.Work
 	Journaled bool    // whether Prepare returns the changes
@@ -155,7 +155,7 @@ func (tx *Tx) Rollback() error {
 		r.undo()
 		r.base().changed = false
 	}
-	return errors.Join(failed, tx.Work.Wait())
+	return failed
 }
 
 // End releases the locks.

@@ -15,6 +15,7 @@ import (
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
@@ -154,6 +155,9 @@ func TestAPlainAppendIsOneLaunch(t *testing.T) {
 	if got, _, _ := measure(s.Call("table/t/append", nil, rows...)); got != (cost{1, 1, 0, 1}) {
 		t.Errorf("rows from the host cost %+v", got)
 	}
+	if got, _, _ := measure(newStation(t, frames, false).Call("table/t/append", nil, rows...)); got.launches != 2 || got.waits != 2 {
+		t.Errorf("with frames they cost %+v", got)
+	}
 	request := s.share(rows[:4])
 	request.Inputs = rows[4:] // the bools
 	if got, _, _ := measure(func() { must(t, s.run("append", request)) }); got != (cost{1, 1, 0, 1}) {
@@ -168,8 +172,8 @@ func TestOnlyNewFramesComeDownForTheJournal(t *testing.T) {
 	if _, _, down := measure(func() { must(t, s.run("append", request)) }); down > 100*(2*frameBytes+4*2*stack+12) {
 		t.Errorf("%d bytes came down for 100 rows, each with one new frame of %d", down, frameBytes)
 	}
-	if _, _, down := measure(s.Call("table/t/append", nil, rows...)); down != 100*4*2*stack {
-		t.Errorf("%d bytes came down for rows from the host, want only their matches", down)
+	if got, _, down := measure(s.Call("table/t/append", nil, rows...)); got.launches != 3 || got.waits != 2 || down != 100*4*2*stack {
+		t.Errorf("rows from the host cost %+v with %d bytes down, want only their matches", got, down)
 	}
 }
 
@@ -214,6 +218,20 @@ func TestRequestsThatAreQueuedShareAWait(t *testing.T) {
 	if got.waits > 2 { // the one that began before the others had queued, and one for them all
 		t.Errorf("%d requests made %d waits", clients, got.waits)
 	}
+}
+
+// If the append waited with the queue locked, Info would block for as long as the GPU is stalled.
+func TestARefusedAppendWaitsWithNoLock(t *testing.T) {
+	s := newStation(t, `, "sampler": {"kind": "fifo"}`, false)
+	tooMany, before := s.share(s.actors.steps(200)), sim.Count().Waits
+	resume, refusal := sim.Stall(), make(chan error)
+	go func() { refusal <- s.run("append", tooMany) }()
+	for sim.Count().Waits == before {
+		runtime.Gosched()
+	}
+	s.Info("table/t")
+	resume()
+	s.Refused(<-refusal, fault.NotReady, "room for 100 of 200")
 }
 
 // A sample's gather is still queued when an append overwrites every row.

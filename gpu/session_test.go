@@ -113,6 +113,22 @@ func TestASessionsQueuedDrawsShareOneWait(t *testing.T) {
 	}
 }
 
+func TestQueuedDrawsNeedNoMoreRoomOnTheCardThanOne(t *testing.T) {
+	s := newStation(t, "", false)
+	c := s.connect(4)
+	room, err := s.gpu.Reserve(1 << 20)
+	must(t, err)
+	for size := 1 << 40; size >= room.Size; {
+		if span, err := s.gpu.Reserve(size); err == nil {
+			t.Cleanup(func() { s.gpu.Free(span) })
+		} else {
+			size /= 2
+		}
+	}
+	s.gpu.Free(room)
+	c.ask(draws(4), 200, 200, 200, 200)
+}
+
 func TestNothingThatFollowsADrawOvertakesOrDelaysItsReply(t *testing.T) {
 	for name, c := range map[string]struct {
 		next     []byte

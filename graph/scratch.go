@@ -32,8 +32,10 @@ func (r *run) cover(total int) error {
 	return nil
 }
 
-// freeScratch ends the life of the run's working memory.
+// freeScratch ends the life of the run's working memory. The run holds no lock by now, so this is where
+// one that failed waits for its undo. A fault then stops the engine.
 func (r *run) freeScratch() {
+	_ = r.engine.stopOn(r.work.Wait())
 	r.work.Reset()
 	if r.share.held > 0 {
 		r.engine.scratch.Release(int64(r.share.held))

@@ -125,7 +125,8 @@ func (r *run) convertOnHost() error {
 		if err != nil {
 			return err
 		}
-		register.Span = device.HostSpan(converted.Data) // its owner has changed it since the verdict
+		// Another input may be the one at fault, or the client may have rewritten the slot. Either way, use what was checked.
+		register.Span = device.HostSpan(converted.Data)
 	}
 	return nil
 }

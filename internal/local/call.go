@@ -71,8 +71,9 @@ func (c *session) startCall(r call) error {
 	timeout := request.Timeout
 	request.Timeout = 0
 	r.result, err = program.Start(context.Background(), request)
-	if errors.Is(err, fault.NotReady) && (timeout > 0 || len(c.started) > 0) {
-		// The earlier calls' replies must not wait with this one, and they may hold the working memory that it lacks.
+	notReady := errors.Is(err, fault.NotReady)
+	if notReady && timeout > 0 || len(c.started) > 0 && (notReady || errors.Is(err, fault.OutOfSpace)) {
+		// The earlier calls' replies must not wait with this one, and they may hold the memory that it lacks.
 		if err := c.answerStarted(); err != nil {
 			return err
 		}
