@@ -19,12 +19,13 @@ from ._detour import Detour
 from ._errors import ConflictError, Error, InvalidError, UnavailableError
 from ._orders import Feed, Order, ThreadFeed
 from ._pipeline import Pipeline, WantedGpu, open_pipeline
-from ._priorities import Part, Update, have_arrived, join, make_update
+from ._priorities import Part, Update, arrive_by, have_arrived, join, make_update
 from ._resource import Reply, Store
 from ._server import Cancel, Policy, deadline_after, logger
 from ._torch import find_device, to_torch
 
 _DEFAULT_PREFETCH, _MOST_PREFETCH = 3, 64
+_PARTING_SECONDS = 10.0  # for priorities that are still on a GPU, whose stream may be stuck for good
 
 
 class DrawnBatch(Batch):
@@ -234,12 +235,14 @@ class _Stream:
             for order in reversed(self._orders):  # their updates may not have been applied
                 self._pending.extendleft([order.update] if order.update else reversed(order.parts))
                 order.update, order.parts = None, []
+            deadline = time.monotonic() + _PARTING_SECONDS
             while self._pending:
-                if update := self._join(self._take_pending()):
-                    try:
-                        self._store.call("update", update.columns(), {"epoch": update.epoch}, policy)
-                    except ConflictError as error:
-                        _note_stale(error)
+                parts = self._take_pending()
+                try:
+                    self._send_alone(self._in_time(parts, deadline) if policy.hasty else parts, policy)
+                except KeyboardInterrupt:  # a later close sends them
+                    self._pending.extendleft(reversed(parts))
+                    raise
             refusals, self._refusals = self._refusals, deque()
             if refusals:
                 raise refusals[0]
@@ -250,6 +253,19 @@ class _Stream:
             self.close(Policy(hasty=True))
         except (Error, RuntimeError) as error:  # the latter from the shards' threads, as Python exits
             logger.warning("the last priorities for table %r were not sent: %s", self._name, error)
+
+    def _in_time(self, parts: list[Part], deadline: float) -> list[Part]:
+        arrived = arrive_by(deadline, parts)
+        if len(arrived) < len(parts):
+            logger.warning("the last priorities for table %r were not sent: their GPU is busy", self._name)
+        return arrived
+
+    def _send_alone(self, parts: list[Part], policy: Policy) -> None:
+        if update := self._join(parts):
+            try:
+                self._store.call("update", update.columns(), {"epoch": update.epoch}, policy)
+            except ConflictError as error:
+                _note_stale(error)
 
     def _add_order(self) -> None:
         seed = self._seeds(self._step) if self._seeds else None

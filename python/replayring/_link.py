@@ -221,7 +221,7 @@ class Link:
             self._free.append(slot)
 
     def _can_spare_a_slot(self) -> bool:
-        """A free slot is not enough: it may be needed by a call that is waiting for its priorities."""
+        """Lends two slots at most, so that each call that is held back for its priorities still finds one."""
         if not self._free or len(self._lent) >= SPARE_SLOTS - 1:
             self._reclaim()
         return bool(self._free) and len(self._lent) < SPARE_SLOTS - 1

@@ -1,5 +1,6 @@
 """Checks a batch's new priorities, and makes updates of them."""
 
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from ._fields import ROW_EXTRAS, check_shape, conform
 
 _FLOAT32, _BITS = np.dtype("<f4"), np.dtype("<u4")
 _INFINITY_BITS = 0x7F800000  # below these lie just the floats that are finite and have no minus sign
+_POLL_SECONDS = 0.001
 
 
 class Update(NamedTuple):
@@ -53,6 +55,13 @@ def make_update(ids: Array, priorities: Any, epoch: str | None) -> Part:
 
 def have_arrived(parts: Sequence[Part]) -> bool:
     return all(isinstance(part, Update) or part.priorities.is_done() for part in parts)
+
+
+def arrive_by(deadline: float, parts: Sequence[Part]) -> list[Part]:
+    """Returns those that are on the host by a time of `time.monotonic`, for a caller that must not hang."""
+    while not have_arrived(parts) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return [part for part in parts if have_arrived([part])]
 
 
 def join(parts: Sequence[Part]) -> tuple[Update | None, list[Error]]:

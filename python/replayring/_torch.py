@@ -54,7 +54,8 @@ def make_aside(ordinal: int, make: Callable[[], list[Any]]) -> list[Any]:
     import torch
 
     aside, users = _side_stream(ordinal), {current_stream(ordinal), torch.cuda.default_stream(ordinal)}
-    with torch.cuda.stream(aside):
+    # Without the first, leaving the second would make a context on the GPU that was current.
+    with on_gpu(ordinal), torch.cuda.stream(aside):
         try:
             tensors = make()
         finally:
@@ -89,10 +90,15 @@ def extremes(tensor: Any) -> list[int]:
 
 def to_capsule(tensor: Any, stream: int) -> Any:
     """Exports a CUDA tensor, and makes the stream wait for the current one."""
+    with on_gpu(tensor.device.index):
+        return tensor.detach().resolve_neg().__dlpack__(stream=stream)
+
+
+def on_gpu(ordinal: int) -> Any:
+    """Makes a GPU torch's current one for a `with` block. Torch exports tensors only from that one."""
     import torch
 
-    with torch.cuda.device(tensor.device.index):  # torch exports only from its current GPU
-        return tensor.detach().resolve_neg().__dlpack__(stream=stream)
+    return torch.cuda.device(ordinal)
 
 
 def from_capsules(capsules: Iterable[Any]) -> list[Any]:

@@ -40,8 +40,9 @@ def to_jax(batch: Mapping[str, Any], device: Any = None) -> dict[str, Any]:
             by_gpu.setdefault(value.device.index, {})[name] = _fit_tensor(name, value)
         else:
             arrays[name] = jax.dlpack.from_dlpack(_fit_tensor(name, value))
-    for tensors in by_gpu.values():
-        arrays |= _adopt(tensors)
+    for ordinal, tensors in by_gpu.items():
+        with _torch.on_gpu(ordinal):
+            arrays |= _adopt(tensors)
     return nest(jax.device_put(arrays, device))
 
 

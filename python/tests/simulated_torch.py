@@ -1,6 +1,7 @@
 """As much of torch as the client and the GPU kit's checks use, on the simulated driver."""
 
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,23 +12,23 @@ __all__ = ["driver", "moved"]
 contiguous_format = object()
 int32, int64, uint32, uint64, float32, float64 = "int32", "int64", "uint32", "uint64", "float32", "float64"
 
-_streams = [Stream(is_default=True)]
+_streams, _gpus = [Stream(is_default=True)], [0]
 
 
 @contextmanager
-def _using(stream):
-    _streams.append(stream)
+def _using(stack, current):
+    stack.append(current)
     try:
         yield
     finally:
-        _streams.pop()
+        stack.pop()
 
 
 cuda = SimpleNamespace(
     Event=Event,
     Stream=Stream,
-    stream=_using,
-    device=nullcontext,
+    stream=partial(_using, _streams),
+    device=partial(_using, _gpus),
     current_stream=lambda ordinal: _streams[-1],
     default_stream=lambda ordinal: _streams[0],
     synchronize=lambda: call(0, "cuCtxSynchronize"),
@@ -44,6 +45,11 @@ class Tensor(DeviceArray):
         return self
 
     resolve_neg = detach
+
+    def __dlpack__(self, *, stream):
+        if _gpus[-1] != self.device.index:
+            raise BufferError("torch exports only from its current GPU")
+        return super().__dlpack__(stream=stream)
 
     def element_size(self):
         return self._layout.itemsize

@@ -49,6 +49,12 @@ def test_the_memory_that_is_held_is_bounded_and_given_back(torch, jax, to_jax, m
     assert len(sources) == 1
 
 
+def test_a_batch_need_not_be_on_torchs_current_gpu(torch, to_jax):
+    x = on_gpu(torch, np.arange(4, dtype=np.int32))
+    with torch.cuda.device(1):
+        assert np.asarray(to_jax({"x": x})["x"]).tolist() == [0, 1, 2, 3]
+
+
 def test_the_batch_may_be_written_to_at_once(torch, to_jax):
     x, zeros = on_gpu(torch, np.arange(4, dtype=np.int32)), on_gpu(torch, np.zeros(4, np.int32))
     arrays = to_jax({"x": x})

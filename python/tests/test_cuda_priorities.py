@@ -1,5 +1,7 @@
 """Priorities that are CUDA arrays, on the simulated driver."""
 
+import signal
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -9,6 +11,7 @@ from on_cudasim import bfloat16, late
 from test_batches import until
 
 import replayring
+from replayring import _batches, _cuda
 
 pytestmark = [pytest.mark.device, pytest.mark.cudasim]
 
@@ -124,6 +127,36 @@ def test_closing_sends_the_sound_ones_and_then_raises(client, kind):
     assert [table.get(batch.ids).priorities[0] for batch in (first, second, third)] == [2, 1, 4]
     second.update_priorities(late(kind, [3.0, 0.0]).viewed(lambda x: x[::2]))
     assert table.get(second.ids).priorities[0] == 3
+
+
+def test_an_exception_does_not_hang_on_a_stuck_gpu(client, torch, monkeypatch, caplog):
+    """Simulated work never runs unless something waits for it."""
+    monkeypatch.setattr(_batches, "_PARTING_SECONDS", 0)
+    table = prioritized(client)
+    with suppress(ZeroDivisionError), table.batches(1, seed=0) as batches:
+        first, second = islice(batches, 2)
+        first.update_priorities(late(torch.Tensor, [2.0]))
+        torch.cuda.synchronize()
+        second.update_priorities(stuck := late(torch.Tensor, [3.0]))
+        step = stuck.stream.record_event()
+        raise ZeroDivisionError
+    assert not step.query()
+    assert [table.get(batch.ids).priorities[0] for batch in (first, second)] == [2, 1]
+    assert caplog.messages == ["the last priorities for table 't' were not sent: their GPU is busy"]
+
+
+def test_a_close_that_is_interrupted_while_it_waits_loses_nothing(client, torch, monkeypatch):
+    table = prioritized(client)
+    batches = table.batches(1, seed=0)
+    first, second = islice(batches, 2)
+    first.update_priorities(2)
+    second.update_priorities(late(torch.Tensor, [3.0]))
+    with monkeypatch.context() as patch:
+        patch.setattr(_cuda.Event, "wait", lambda event: signal.default_int_handler(signal.SIGINT, None))
+        with pytest.raises(KeyboardInterrupt):
+            batches.close()
+    batches.close()
+    assert [table.get(batch.ids).priorities[0] for batch in (first, second)] == [2, 3]
 
 
 def test_a_wrong_shape_or_dtype_raises_at_once(client, kind):
