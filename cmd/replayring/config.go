@@ -142,6 +142,18 @@ func (c *config) placement(kind graph.Kind, name string) (device string, ok bool
 	return "", false
 }
 
+// openDevices opens the devices that the file names. If restoring were the first to need one that
+// cannot be used, the error would blame the data directory.
+func (c *config) openDevices(devices *devices) error {
+	for _, d := range slices.Concat(c.definitions[graph.Table], c.definitions[graph.Variable]) {
+		name, _ := c.placement(d.kind, d.name)
+		if _, err := devices.named(name); err != nil {
+			return c.locate(d, fmt.Errorf("%s: %w", d.label(), err))
+		}
+	}
+	return nil
+}
+
 // apply makes what is missing and starts the sources. If it fails it removes what it made,
 // so that a data directory does not come to hold half of a mistaken file.
 func (c *config) apply(engine *graph.Engine, options ingest.Options) (sources *ingest.Sources, err error) {

@@ -114,3 +114,11 @@ func TestDataFromAGPUOpensOnAnyDevice(t *testing.T) {
 		}
 	}
 }
+
+func TestAConfiguredGPUThatCannotBeUsedIsBlamedOnTheFile(t *testing.T) {
+	onSimulator(t)
+	flags := []string{"--data-dir", t.TempDir(), "--config", writeFile(t, "server.yaml", "tables:\n  t: "+tableOnGPU)}
+	start(t, flags...).kill()
+	t.Setenv("CUDASIM_TROUBLE", "no-gpu")
+	launch(t, flags...).wantExit(false, "server.yaml: line 2", "no GPU is visible")
+}

@@ -79,6 +79,9 @@ func newServer(c *serveCommand, log *slog.Logger) (s *server, err error) {
 	if s.devices, err = openDevices(c, log); err != nil {
 		return nil, err
 	}
+	if err := s.config.openDevices(s.devices); err != nil {
+		return nil, errors.Join(err, s.devices.close())
+	}
 	if s.listeners, err = c.listen(c.Token != "" || len(s.config.tokens) > 0); err != nil {
 		return nil, errors.Join(err, s.devices.close())
 	}

@@ -52,7 +52,7 @@ func (w *Work) Stream(gpu Device) (Stream, error) {
 // Charge counts size bytes against the limit.
 func (w *Work) Charge(size int) error {
 	if size > w.Limit-w.used {
-		return fault.TooLarge.Errorf("the run needs %d bytes of working memory on top of %d, and the limit is %d",
+		return fault.TooLarge.Errorf("the run needs %d bytes of working memory on top of %d, and the limit is %d (--max-working-memory)",
 			size, w.used, w.Limit)
 	}
 	if w.More != nil {

@@ -49,7 +49,8 @@ func (b *budget) take(size uint64, page int64) (int64, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if size > uint64((b.limit-b.bytes)/page*page) {
-		return 0, fault.OutOfSpace.Errorf("clients share %d bytes and this slot needs %d; the limit is %d (--max-shared)", b.bytes, size, b.limit)
+		return 0, fault.OutOfSpace.Errorf("clients share %d bytes and this slot needs %d, rounded up to a multiple of %d; the limit is %d (--max-shared)",
+			b.bytes, size, page, b.limit)
 	}
 	if b.slots == b.maxSlots {
 		return 0, fault.OutOfSpace.Errorf("the limit of %d shared slots is reached (--max-sessions)", b.maxSlots)

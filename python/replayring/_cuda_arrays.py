@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _dlpack, _torch
+from . import _bfloat16, _dlpack, _torch
 from ._cuda import Stream, open_gpu
 from ._dlpack import View
 from ._errors import InvalidError
@@ -94,8 +94,4 @@ def stored_dtype(name: str, view: View) -> np.dtype[Any]:
 
 def widen(stored: NDArray[Any], dtype: str | None) -> NDArray[Any]:
     """Turns the bits of bfloat16, which NumPy lacks, into float32."""
-    if dtype != "bfloat16":
-        return stored
-    wide = stored.astype(np.uint32)
-    wide <<= 16
-    return wide.view(np.float32)
+    return _bfloat16.widen(stored) if dtype == "bfloat16" else stored

@@ -72,7 +72,7 @@ def join(parts: Sequence[Part]) -> tuple[Update | None, list[Error]]:
             sound.append(part if isinstance(part, Update) else part.arrive())
         except Error as error:
             # A new one, since the traceback of this one would keep the arrays.
-            refusals.append(type(error)(f"an earlier update_priorities was not applied: {error}"))
+            refusals.append(type(error)(f"an update_priorities with a CUDA array was not applied: {error}"))
     if not sound:
         return None, refusals
     ids, priorities = b"".join(p.ids for p in sound), b"".join(p.priorities for p in sound)

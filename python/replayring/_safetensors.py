@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from . import _bfloat16
 from ._arrays import Array, Columns
 from ._errors import MalformedError
 
@@ -60,11 +61,7 @@ def decode(file: Array) -> Columns:
     try:
         for (name, dtype, shape), offset, widen in _read_header(file.data[_LENGTH_BYTES:start].tobytes()):
             array: Array = np.ndarray(shape, dtype, file, start + offset)
-            if widen:
-                array = array.astype(np.uint32)
-                array <<= 16
-                array = array.view(np.float32)
-            tensors[name] = array
+            tensors[name] = _bfloat16.widen(array) if widen else array
     except (ValueError, KeyError, TypeError) as error:
         raise MalformedError(f"a reply of {file.size} bytes is not safetensors: {error}") from error
     return tensors

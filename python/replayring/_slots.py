@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from . import _bfloat16
 from ._arrays import Array, Columns
 from ._fields import numpy_dtype
 
@@ -57,9 +58,7 @@ class Layout:
         """Names a reply's arrays, and widens bfloat16 to float32."""
         tensors = dict(zip(self.names, views))  # noqa: B905 (the keyword doubles the cost)
         for name in self.bfloat16:
-            wide = tensors[name].astype(np.uint32)
-            wide <<= 16
-            tensors[name] = wide.view(np.float32)
+            tensors[name] = _bfloat16.widen(tensors[name])
         return tensors
 
 

@@ -15,8 +15,11 @@ def is_torch(value: Any) -> bool:
 
 def find_device(device: Any) -> Any:
     """Returns a torch.device. That of a GPU has its index."""
-    import torch
-
+    try:
+        import torch
+    except ModuleNotFoundError as error:
+        advice = "batches with a device are torch tensors: install torch, as replayring's extra [torch] does"
+        raise ModuleNotFoundError(f"{error}; {advice}", name=error.name) from error
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError) as error:  # the second is a torch built without CUDA

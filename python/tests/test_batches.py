@@ -5,6 +5,7 @@ import itertools
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -329,3 +330,10 @@ def test_the_servers_own_replies_skip_the_general_parser(client, server, monkeyp
     monkeypatch.undo()
     assert is_sound(batch)
     assert batch.ids.epoch == table.info()["epoch"]
+
+
+def test_a_device_without_torch_says_what_to_install(client, monkeypatch):
+    table = client.create_table("t", capacity=1, fields={"x": "int8"})
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ModuleNotFoundError, match=r"extra \[torch\]"):
+        table.batches(1, device="cuda")
