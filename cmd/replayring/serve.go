@@ -79,9 +79,6 @@ func newServer(c *serveCommand, log *slog.Logger) (s *server, err error) {
 	if s.devices, err = openDevices(c, log); err != nil {
 		return nil, err
 	}
-	if err := s.config.openDevices(s.devices); err != nil {
-		return nil, errors.Join(err, s.devices.close())
-	}
 	if s.listeners, err = c.listen(c.Token != "" || len(s.config.tokens) > 0); err != nil {
 		return nil, errors.Join(err, s.devices.close())
 	}
@@ -168,6 +165,9 @@ func (s *server) accept(failed chan<- error) {
 
 // prepare restores the state, applies the configuration, and opens the routes.
 func (s *server) prepare(ctx context.Context) (err error) {
+	if err := s.config.openDevices(s.devices); err != nil {
+		return err
+	}
 	var snapshots api.Snapshotter
 	if c := s.flags; c.DataDir != "" {
 		options := store.Options{Dir: c.DataDir, SyncAlways: c.Fsync == "always", LogFactor: int(c.LogFactor), Logger: s.log}
