@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/segmentio/kafka-go/compress"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/replayring/replayring/internal/fault"
@@ -192,17 +191,15 @@ func TestABatchThatExpandsTooFarIsRejected(t *testing.T) {
 		check(b.ReadFrom(produced.Records))
 		mebibyte := squeezed(compress.Zstd, make([]byte, 1<<20))
 		b.Attributes, b.Records = int16(compress.Zstd), bytes.Repeat(mebibyte, 1024)
+		b.NumRecords, b.LastOffsetDelta = 3, 2 // a producer that is given three may split them
 		produced.Records = sealed(b)
 		return nil, nil, false
 	})
 	s := newServer(t, plainTable)
 	s.options.MaxBody = 1 << 10
-	together := *k
-	together.client = k.connect(kgo.ManualFlushing())
-	for _, r := range rows(1, 4) {
-		together.client.Produce(t.Context(), r, nil)
-	}
-	check(together.client.Flush(t.Context()))
+	other := *k // its sequence numbers will be wrong afterwards
+	other.client = k.connect()
+	other.send(0, row(1))
 	k.send(0, row(4))
 	source := k.source()
 	source.DeadLetterTopic = letters.name
