@@ -134,6 +134,8 @@ def test_the_wheel_serves_with_no_driver_and_on_a_gpu(tmp_path):
     (tmp_path / "libcuda.so.1").touch()  # it cannot be loaded, and hides any driver that this machine has
     no_driver = {"LD_LIBRARY_PATH": str(tmp_path)}
     check_use(home, **no_driver)
+    command = str(home / "bin" / "replayring")
+    assert "cuda build" in call(command, "version", REPLAYRING_BIN=command)  # it may name itself
     python = [home / "bin" / "python", "-c", ON_A_DEVICE]
     assert call(*python, "auto", cwd=home, **no_driver) == "cpu [7, 7]\n"
     assert "no NVIDIA driver" in call(*python, "cuda", cwd=home, **no_driver)
