@@ -81,6 +81,8 @@ const (
 	isTerminated
 	isTruncated
 	isNext
+
+	isEndFlag = isTerminated | isTruncated
 )
 
 func newLayout(definition *schema.Table) layout {

@@ -45,7 +45,6 @@ func NextOffset(end int) int { return roundUp(end, cacheLine) }
 
 // Do checks and runs a call.
 func (tx *Tx) Do(t *Table, c *Call) error {
-	tx.columns = tx.columns[:0]
 	lead, err := t.check(tx.Work, c)
 	if err != nil {
 		return err
@@ -81,7 +80,7 @@ func (t *Table) Input(op Op, name string) (int, error) {
 	switch {
 	case isField && op == Update && t.fields[column-firstField].stack >= 0:
 		return 0, t.errorf(fault.Invalid, "%q cannot be updated: rows share its frames", name)
-	case isField && op == Update && t.fields[column-firstField].role&(isTerminated|isTruncated) != 0:
+	case isField && op == Update && t.fields[column-firstField].role&isEndFlag != 0:
 		return 0, t.errorf(fault.Invalid, "%q cannot be updated: it marks the ends of episodes", name)
 	case name == "_priority" && op != Get && op != Scan && !t.prioritized:
 		return 0, t.errorf(fault.Invalid, `"_priority" needs a prioritized table, and this one is %s`, t.definition.Sampler.Kind)
@@ -99,7 +98,7 @@ func (t *Table) Input(op Op, name string) (int, error) {
 // ReadsOnHost reports whether the table looks at an input's values, so that a caller which has them on a GPU
 // does well to download them before it locks. With frames, the flags share the wait for the frames' matches.
 func (t *Table) ReadsOnHost(column int) bool {
-	return column < firstField || t.frames == nil && t.fields[column-firstField].role&(isTerminated|isTruncated) != 0
+	return column < firstField || t.frames == nil && t.fields[column-firstField].role&isEndFlag != 0
 }
 
 // check returns the leading lengths of the call's rows: [n], or [n, L] for windows.

@@ -123,7 +123,7 @@ type endFlags [2]device.Array
 // downloadFlags does not wait, so that one wait can serve both flags and the frames' matches.
 func (tx *Tx) downloadFlags(t *Table, in Batch) (flags endFlags, err error) {
 	for _, f := range t.fields {
-		if f.role&(isTerminated|isTruncated) == 0 {
+		if f.role&isEndFlag == 0 {
 			continue
 		}
 		flag := &flags[1]
