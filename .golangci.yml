@@ -103,7 +103,7 @@ linters:
           allow: [*tensor]
         users-of-the-client:
           list-mode: lax
-          files: ["**/internal/{load,offline,soak}/*.go", "!$test"]
+          files: ["**/internal/{load,offline,testing/soak}/*.go", "!$test"]
           deny: *module
           allow: [*elem, *fault, *tensor, *schema, github.com/replayring/replayring/client]
         cuda:

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/replayring/replayring/internal/graphtest"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
 

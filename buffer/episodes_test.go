@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/internal/graphtest"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
 const stepFields = `"obs": {"dtype": "int32"}, "next_obs": {"dtype": "int32"}, "reward": {"dtype": "float32"},

@@ -12,7 +12,7 @@ import (
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/internal/graphtest"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
 const byPriority = `"sampler": {"kind": "prioritized", "alpha": 1, "epsilon": 0}`

@@ -10,10 +10,10 @@ import (
 	"testing"
 
 	"github.com/replayring/replayring/graph"
-	"github.com/replayring/replayring/internal/benchtest"
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/elem"
-	"github.com/replayring/replayring/internal/graphtest"
+	"github.com/replayring/replayring/internal/testing/benchtest"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
 

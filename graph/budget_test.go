@@ -8,8 +8,8 @@ import (
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/internal/fuzztest"
-	"github.com/replayring/replayring/internal/graphtest"
+	"github.com/replayring/replayring/internal/testing/fuzztest"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
 // list joins n items, in which # stands for the item's number and ^ for the one before.

@@ -12,7 +12,7 @@ import (
 	"github.com/replayring/replayring/internal/device/devicetest"
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/internal/graphtest"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/device/host"
-	"github.com/replayring/replayring/internal/fuzztest"
-	"github.com/replayring/replayring/internal/graphtest"
+	"github.com/replayring/replayring/internal/testing/fuzztest"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/device/devicetest"
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/internal/graphtest"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
 

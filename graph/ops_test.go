@@ -7,7 +7,7 @@ import (
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/internal/graphtest"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
 // onDevice returns a rig with the variables m, v and i, and nodes that read them, so that ops run on its device.

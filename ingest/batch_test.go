@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/internal/fuzztest"
+	"github.com/replayring/replayring/internal/testing/fuzztest"
 )
 
 var (

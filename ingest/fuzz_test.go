@@ -14,7 +14,7 @@ import (
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/elem"
-	"github.com/replayring/replayring/internal/fuzztest"
+	"github.com/replayring/replayring/internal/testing/fuzztest"
 	"github.com/replayring/replayring/tensor"
 )
 

@@ -14,4 +14,4 @@ cross-%: FORCE
 
 # Checks types only: `make cross` compiles every dependency again for each target, which takes minutes.
 test-cross:
-	go run ./internal/crosscheck ./cmd/replayring linux-arm64 darwin-arm64 windows-amd64
+	go run ./internal/testing/crosscheck ./cmd/replayring linux-arm64 darwin-arm64 windows-amd64

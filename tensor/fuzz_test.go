@@ -16,7 +16,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/replayring/replayring/internal/elem"
-	"github.com/replayring/replayring/internal/fuzztest"
+	"github.com/replayring/replayring/internal/testing/fuzztest"
 	"github.com/replayring/replayring/tensor"
 )
 

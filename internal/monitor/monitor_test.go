@@ -14,8 +14,8 @@ import (
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/internal/graphtest"
 	"github.com/replayring/replayring/internal/inspect"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
 

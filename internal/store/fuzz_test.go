@@ -16,7 +16,7 @@ import (
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/internal/fuzztest"
+	"github.com/replayring/replayring/internal/testing/fuzztest"
 )
 
 // seal gives a file's header and records the checksums that go with their other bytes.

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/replayring/replayring/internal/benchtest"
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/testing/benchtest"
 	"github.com/replayring/replayring/tensor"
 )
 
