@@ -155,7 +155,7 @@ func TestMetricsHaveTheServersOwnValues(t *testing.T) {
 	if problems, err := promlint.New(strings.NewReader(text)).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("Prometheus's linter says %v %v", problems, err)
 	}
-	page, err := os.ReadFile("../docs/monitoring.md")
+	page, err := os.ReadFile("../docs/operate/monitoring.md")
 	s.succeed(err)
 	served, named := names(`# TYPE (replayring_\w+)`, text), names(`\b(replayring_\w+?)(?:_count|_bucket)?\b`, string(page))
 	if !slices.Equal(served, named) {

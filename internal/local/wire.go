@@ -10,7 +10,7 @@ import (
 )
 
 // Each message starts with a header of this size, and each request gets one reply, in order.
-// docs/batches.md describes the protocol.
+// docs/reference/http.md describes the protocol.
 const headerBytes = 16
 
 type op uint8

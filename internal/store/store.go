@@ -1,5 +1,5 @@
 // Package store keeps an engine's state in a directory, as a snapshot and a log of the effects since.
-// docs/durability.md gives the guarantees, and docs/formats.md the bytes.
+// docs/operate/durability.md gives the guarantees, and docs/reference/formats.md the bytes.
 package store
 
 import (

@@ -317,7 +317,7 @@ def test_priorities_from_an_earlier_life_touch_nothing(one, caplog):
 
 
 def test_the_example_in_the_manual_runs(client, server):
-    page = (Path(__file__).parents[2] / "docs" / "batches.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/guide/batches.md").read_text(encoding="utf-8")
     code = page.split("```python\n")[1].split("```")[0]
     exec(code.replace("http://127.0.0.1:7420", server.url), {})
     assert client.table("replay").scan().priorities.tolist() == [0.5, 0.5, 0]

@@ -16,7 +16,7 @@ import replayring
 pytestmark = pytest.mark.timeout(1200)
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs" / "install.md").read_text()
+PAGE = (ROOT / "docs/guide/install.md").read_text()
 EXAMPLE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[0]
 USE = f"""{EXAMPLE}
 import subprocess, sys

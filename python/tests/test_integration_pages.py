@@ -1,4 +1,4 @@
-"""Runs the examples of docs/integrations.md and docs/from-*.md."""
+"""Runs the examples of docs/guide/libraries.md."""
 
 import multiprocessing
 import re
@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
-DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (Path(__file__).parents[2] / "docs/guide/libraries.md").read_text(encoding="utf-8")
+INTEGRATIONS, *PORTS = re.split(r"^## Coming from ", PAGE, flags=re.MULTILINE)
+PORT_FROM = {section.split()[0].lower(): section for section in PORTS}
 
 
-def examples(page, server):
-    text = (DOCS / page).read_text(encoding="utf-8").replace("http://127.0.0.1:7420", server.url)
+def examples(section, server):
+    text = section.replace("http://127.0.0.1:7420", server.url)
     return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
 
 
@@ -26,7 +28,7 @@ def run(code):
 
 
 def test_the_examples_of_the_integrations_run(client, server):
-    *others, jax = examples("integrations.md", server)
+    *others, jax = examples(INTEGRATIONS, server)
     run("\n".join(others))
     table = client.table("replay")
     updated = table.scan().priorities
@@ -40,11 +42,11 @@ def test_the_examples_of_the_integrations_run(client, server):
 @pytest.mark.parametrize(("library", "result"), [("stable-baselines3", "rewards"), ("torchrl", "sample")])
 def test_both_sides_give_the_same_kind_of_result(client, server, library, result, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    theirs, ours = (run(code)[result] for code in examples(f"from-{library}.md", server))
+    theirs, ours = (run(code)[result] for code in examples(PORT_FROM[library], server))
     assert (type(ours), ours.shape) == (type(theirs), theirs.shape)
 
 
 @pytest.mark.parametrize("library", ["cpprb", "reverb"])
 def test_our_side_runs(server, library):
-    _, ours = examples(f"from-{library}.md", server)
+    _, ours = examples(PORT_FROM[library], server)
     assert len(run(ours)["batch"].weights) == 32

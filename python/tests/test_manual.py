@@ -1,11 +1,11 @@
-"""Runs the examples of docs/python.md, and checks that the page names everything public."""
+"""Runs the examples of docs/reference/python.md, and checks that the page names everything public."""
 
 import re
 from pathlib import Path
 
 import replayring
 
-PAGE = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/python.md").read_text(encoding="utf-8")
 
 
 def test_the_examples_run(client, server):

@@ -258,7 +258,7 @@ def test_a_missing_package_is_named_with_the_command(client, tmp_path, monkeypat
 def test_the_manuals_examples_run(client, cartpole, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     d4rl("hopper_medium-v2.hdf5", 4, timeouts=np.zeros(4))
-    page = (Path(__file__).parents[2] / "docs" / "offline.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guide/offline.md").read_text()
     code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     exec(
         code.replace("http://127.0.0.1:7420", server.url).replace("mujoco/hopper/medium-v0", cartpole.id), {}

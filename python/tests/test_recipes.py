@@ -1,4 +1,4 @@
-"""Runs the code of docs/recipes.md, and checks what it builds against NumPy."""
+"""Runs the recipes of docs/guide/graphs.md, and checks what they build against NumPy."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +13,7 @@ import replayring
 
 pytestmark = pytest.mark.device
 
-PAGE = Path(__file__).parents[2] / "docs" / "recipes.md"
+PAGE = Path(__file__).parents[2] / "docs/guide/graphs.md"
 
 
 @pytest.fixture

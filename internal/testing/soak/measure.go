@@ -23,7 +23,7 @@ type reading struct {
 	inFlight                                  float64 // requests, as the proxy sees them
 }
 
-// measure adds a reading to the gauges, and checks the data directory against the bound in docs/durability.md.
+// measure adds a reading to the gauges, and checks the data directory against the bound in docs/operate/durability.md.
 func (s *soak) measure(ctx context.Context, quarter int) error {
 	// Each connection rightly has a descriptor and a goroutine.
 	open, asking := float64(s.server.proxy.open.Load()), float64(s.server.proxy.asking.Load())
