@@ -1,0 +1,87 @@
+package store
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/replayring/replayring/api"
+)
+
+// testdata/v1-served is the work of a released server, and is never written again. history.txt has the requests that
+// it was sent, data/ is the directory that it left when it was killed, and replies.txt is what it answered on a restart.
+// It has each sampler with each kind of table, and most rings have wrapped.
+const served = "testdata/v1-served/"
+
+func TestAReleasedServersDirectoryGivesTheSameReplies(t *testing.T) {
+	dir := t.TempDir()
+	check(t, os.CopyFS(dir, os.DirFS(served+"data")))
+	s := newRig(t).start(disk(dir))
+	defer s.mustStop(t)
+	checkReplies(t, s, func(reply string) string { return reply })
+}
+
+func TestTheSameHistoryGivesTheReleasedServersReplies(t *testing.T) {
+	dir, rig := disk(t.TempDir()), newRig(t)
+	writer := rig.start(dir)
+	handler := serve(writer)
+	for _, request := range fixtureLines("history.txt") {
+		if reply := send(handler, request); !strings.HasPrefix(reply, "2") {
+			t.Errorf("%s\ngave %s", request, reply)
+		}
+	}
+	handler.Close()
+	writer.mustStop(t)
+
+	s := rig.start(dir)
+	defer s.mustStop(t)
+	checkReplies(t, s, withoutEpochs)
+}
+
+// placement matches the members of a description that depend on the device.
+var placement = regexp.MustCompile(`"device":"[\w:]+"|"bytes":\d+`)
+
+// checkReplies sends the requests of replies.txt in order, and compares the replies once both have been through mask.
+func checkReplies(t *testing.T, s *server, mask func(string) string) {
+	handler := serve(s)
+	defer handler.Close()
+	for lines := fixtureLines("replies.txt"); len(lines) > 0; lines = lines[2:] {
+		request, want := lines[0], lines[1]
+		got := send(handler, request)
+		if mask(placement.ReplaceAllString(got, "")) != mask(placement.ReplaceAllString(want, "")) {
+			t.Errorf("%s\n got %s\nwant %s", request, got, want)
+		}
+	}
+	if strings.Contains(s.log.String(), "WARN") {
+		t.Error(s.log)
+	}
+}
+
+// fixtureLines returns a file's lines, without comments and blank ones.
+func fixtureLines(name string) (lines []string) {
+	for line := range strings.Lines(string(must(os.ReadFile(served + name)))) {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+func serve(s *server) *api.Handler {
+	handler := api.New(api.Config{Engine: s.Engine, NoSharedMemory: true})
+	handler.Start(nil, s.store)
+	return handler
+}
+
+// send takes a request as "METHOD PATH [BODY]", with the path under /v1/, and returns "STATUS BODY".
+func send(handler http.Handler, request string) string {
+	method, rest, _ := strings.Cut(request, " ")
+	path, body, _ := strings.Cut(rest, " ")
+	reply := httptest.NewRecorder()
+	handler.ServeHTTP(reply, httptest.NewRequest(method, "http://localhost/v1/"+path, strings.NewReader(body)))
+	return strings.TrimSpace(fmt.Sprint(reply.Code, " ", reply.Body))
+}
