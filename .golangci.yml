@@ -68,7 +68,7 @@ linters:
             - &buffer github.com/replayring/replayring/buffer
         around-the-engine:
           list-mode: lax
-          files: ["**/ingest/*.go", "**/internal/{local,store}/*.go", "!$test"]
+          files: ["**/ingest/*.go", "**/internal/{session,store}/*.go", "!$test"]
           deny: *module
           allow:
             - *elem
@@ -80,6 +80,11 @@ linters:
             - *inspect
             - &graph github.com/replayring/replayring/graph
             - github.com/replayring/replayring/internal/textfile
+        local:
+          list-mode: lax
+          files: ["**/internal/local/*.go", "!$test"]
+          deny: *module
+          allow: [*fault, *tensor, *device, *graph, &session github.com/replayring/replayring/internal/session]
         api:
           list-mode: lax
           files: ["**/api/*.go", "**/internal/monitor/*.go", "!$test"]
@@ -93,6 +98,7 @@ linters:
             - *access
             - *buffer
             - *graph
+            - *session
             - github.com/replayring/replayring/internal/local
             - github.com/replayring/replayring/internal/monitor
             - github.com/replayring/replayring/internal/statuspage

@@ -21,6 +21,7 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/local"
 	"github.com/replayring/replayring/internal/monitor"
+	"github.com/replayring/replayring/internal/session"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -97,13 +98,15 @@ func New(config Config) *Handler {
 	h.buffers.limit = cmp.Or(int64(config.MaxInFlight), 4*int64(config.MaxBody))
 	h.buffers.decoders = make(chan struct{}, zstdDecoders)
 	h.local = local.New(local.Config{
-		Logger:          config.Logger,
-		MaxBytes:        cmp.Or(int64(config.MaxShared), 4*int64(config.MaxBody)),
-		MaxSessions:     cmp.Or(config.MaxSessions, 4096),
-		MaxText:         4 * config.MaxHeaderBytes,
-		TransferTimeout: config.TransferTimeout,
-		Refuse:          h.refuseLocal,
-		Observe:         h.observeLocal,
+		Logger:      config.Logger,
+		MaxBytes:    cmp.Or(int64(config.MaxShared), 4*int64(config.MaxBody)),
+		MaxSessions: cmp.Or(config.MaxSessions, 4096),
+		Session: session.Config{
+			MaxText:         4 * config.MaxHeaderBytes,
+			TransferTimeout: config.TransferTimeout,
+			Refuse:          h.refuseLocal,
+			Observe:         h.observeLocal,
+		},
 	})
 	h.addRoutes()
 	h.addMonitoring()

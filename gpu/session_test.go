@@ -16,6 +16,7 @@ import (
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/local"
+	"github.com/replayring/replayring/internal/session"
 )
 
 // service gives a session the station's routes, with JSON for bodies.
@@ -27,8 +28,8 @@ func (s service) Prepare(target string, body []byte) (*graph.Program, graph.Requ
 	return s.Rig.Prepare(target, string(body))
 }
 
-// session is a client of the shared-memory protocol that maps nothing itself.
-type session struct {
+// sessionClient is a client of the shared-memory protocol that maps nothing itself.
+type sessionClient struct {
 	t    *testing.T
 	conn net.Conn
 }
@@ -53,10 +54,13 @@ func draws(count int) (requests []byte) {
 }
 
 // connect opens a session with some slots on the GPU.
-func (s *station) connect(slots int) session {
+func (s *station) connect(slots int) sessionClient {
 	server := local.New(local.Config{
-		Logger: slog.New(slog.DiscardHandler), MaxBytes: 1 << 30, MaxSessions: 8, MaxText: 1 << 10, TransferTimeout: time.Hour,
-		Refuse: func(err error) (int, []byte) { return 400, []byte(err.Error()) }, Observe: func(string, time.Time, error) {},
+		Logger: slog.New(slog.DiscardHandler), MaxBytes: 1 << 30, MaxSessions: 8,
+		Session: session.Config{
+			MaxText: 1 << 10, TransferTimeout: time.Hour,
+			Refuse: func(err error) (int, []byte) { return 400, []byte(err.Error()) }, Observe: func(string, time.Time, error) {},
+		},
 	})
 	s.t.Cleanup(server.Close)
 	invitation, err := server.Invite(service{s})
@@ -66,7 +70,7 @@ func (s *station) connect(slots int) session {
 	s.t.Cleanup(func() { conn.Close() })
 	uuid, _, err := s.gpu.(device.Sharer).Sharing()
 	must(s.t, err)
-	c := session{s.t, conn}
+	c := sessionClient{s.t, conn}
 	c.ask(message(opHello, 0, 0, invitation.Ticket, 0), 200)
 	for slot := range slots {
 		c.ask(message(opMap, 0, byte(1+slot), uuid+" table/t/sample", 1<<20), 200)
@@ -75,7 +79,7 @@ func (s *station) connect(slots int) session {
 }
 
 // ask sends requests in one write, and reads a reply with each status. It returns their slots and the last one's text.
-func (c session) ask(requests []byte, statuses ...int) (slots []byte, text string) {
+func (c sessionClient) ask(requests []byte, statuses ...int) (slots []byte, text string) {
 	c.t.Helper()
 	_, err := c.conn.Write(requests)
 	must(c.t, err)
@@ -92,7 +96,7 @@ func (c session) ask(requests []byte, statuses ...int) (slots []byte, text strin
 	return slots, text
 }
 
-func (c session) read(size int) []byte {
+func (c sessionClient) read(size int) []byte {
 	c.t.Helper()
 	data := make([]byte, size)
 	_, err := io.ReadFull(c.conn, data)

@@ -1,75 +1,50 @@
-// Package local serves clients on the same machine: requests come over a Unix socket, and tensors
-// travel in shared memory. That memory is hostile. Results are only written to it, and bodies are
-// copied out of it before anything looks at them.
+// Package local serves sessions to clients on the same machine. It adds what needs one machine: a Unix socket,
+// the tickets that admit a client to it, and shared buffers in host or GPU memory, which go to the client as descriptors.
 package local
 
 import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
+	"runtime/debug"
 	"sync"
 	"time"
 
-	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/session"
 )
 
-const (
-	maxTickets = 4096 // a client on another machine never uses its ticket
-	ticketLife = time.Minute
-	helloTime  = 10 * time.Second
-	closeGrace = 5 * time.Second
-)
-
-// Service is what the holder of one ticket may do. It gets one call at a time.
-type Service interface {
-	// Buffer lends aligned memory for a request's body, or refuses that size.
-	Buffer(size uint64) (data []byte, release func(), err error)
-	// Prepare reads a call, whose target is a data route's path and query.
-	Prepare(target string, body []byte) (*graph.Program, graph.Request, error)
-}
+// closeGrace is how long a client has to read its last reply when the server closes.
+const closeGrace = 5 * time.Second
 
 // Config is what a Server needs.
 type Config struct {
 	Logger *slog.Logger
 	// MaxBytes bounds the shared memory of all sessions.
 	MaxBytes int64
-	// MaxSessions bounds the connections, and four times that the slots.
+	// MaxSessions bounds the connections. There may be four times as many shared buffers.
 	MaxSessions int
-	// MaxText bounds a request's text.
-	MaxText int
-	// TransferTimeout is how long a client has to finish a request, and again to read a reply.
-	TransferTimeout time.Duration
-	// Refuse gives the HTTP status and the body for an error.
-	Refuse func(error) (status int, problem []byte)
-	// Observe is told of each call that has ended, with the error that it was refused for.
-	Observe func(target string, began time.Time, refusal error)
+	Session     session.Config
 }
 
-// Server hands out tickets, and serves those who bring them. It listens from the first ticket on.
+// Server issues tickets, and serves a session to each client that brings one. It opens its socket with the first ticket.
 type Server struct {
 	config  Config
-	memory  budget
+	budget  budget
 	closing context.Context
 	close   context.CancelFunc
 	running sync.WaitGroup
 
 	mu       sync.Mutex
 	listener *net.UnixListener
-	tickets  map[string]grant
-	issued   [maxTickets]string // a ring, in which a new ticket replaces the oldest
-	next     int
+	tickets  tickets
 	sessions int
 }
 
-type grant struct {
-	service Service
-	expires time.Time
-}
-
-// Invitation is where a client goes, and what it says there.
+// Invitation is the socket for a client to connect to, and the ticket to send in its hello.
 type Invitation struct {
 	// Socket is a name in Linux's abstract namespace, written with @ for its first byte.
 	Socket string `json:"socket"`
@@ -79,20 +54,21 @@ type Invitation struct {
 // Usage is what the clients hold.
 type Usage struct {
 	Sessions int   `json:"sessions"`
-	Slots    int   `json:"slots"`
+	Buffers  int   `json:"slots"`
 	Bytes    int64 `json:"bytes"`
 	MaxBytes int64 `json:"max_bytes"`
 }
 
 // New returns a server, which must be closed.
 func New(config Config) *Server {
-	s := &Server{config: config, memory: budget{limit: config.MaxBytes, maxSlots: slotsPerSession * config.MaxSessions}, tickets: map[string]grant{}}
+	s := &Server{config: config, budget: budget{maxBytes: config.MaxBytes, maxBuffers: buffersPerSession * config.MaxSessions}}
+	s.tickets.grants = map[string]grant{}
 	s.closing, s.close = context.WithCancel(context.Background())
 	return s
 }
 
 // Invite returns a ticket that opens one session with the service, if it is used soon.
-func (s *Server) Invite(service Service) (Invitation, error) {
+func (s *Server) Invite(service session.Service) (Invitation, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closing.Err() != nil {
@@ -109,30 +85,15 @@ func (s *Server) Invite(service Service) (Invitation, error) {
 		s.listener = listener
 		s.running.Go(s.accept)
 	}
-	ticket := rand.Text()
-	delete(s.tickets, s.issued[s.next])
-	s.tickets[ticket] = grant{service, time.Now().Add(ticketLife)}
-	s.issued[s.next], s.next = ticket, (s.next+1)%maxTickets
-	return Invitation{s.listener.Addr().String(), ticket}, nil
-}
-
-func (s *Server) redeem(ticket string) (Service, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	g, issued := s.tickets[ticket]
-	delete(s.tickets, ticket)
-	if !issued || time.Now().After(g.expires) {
-		return nil, fault.Unauthorized.Errorf("the ticket is unknown, used or expired; POST /v1/local gives one")
-	}
-	return g.service, nil
+	return Invitation{s.listener.Addr().String(), s.tickets.issue(service)}, nil
 }
 
 // Usage returns the current figures.
 func (s *Server) Usage() Usage {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	slots, bytes := s.memory.held()
-	return Usage{s.sessions, slots, bytes, s.config.MaxBytes}
+	buffers, bytes := s.budget.held()
+	return Usage{s.sessions, buffers, bytes, s.config.MaxBytes}
 }
 
 // Close lets each running call finish, and returns when every session has ended.
@@ -163,6 +124,41 @@ func (s *Server) accept() {
 				s.serve(conn)
 			})
 		}
+	}
+}
+
+// serve runs one client's session, and then frees its buffers and closes its socket.
+func (s *Server) serve(accepted *net.UnixConn) {
+	conn, err := newSocket(accepted)
+	if err != nil {
+		s.config.Logger.Warn("cannot accept a local client", "error", err)
+		return
+	}
+	defer conn.close()
+	shared := &buffers{budget: &s.budget, socket: conn}
+	defer shared.close()
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.config.Logger.Error("panic in a local session", "cause", cause, "stack", string(debug.Stack()))
+		}
+	}()
+	// When the server closes, the end of the input wakes a session that is idle or waiting.
+	defer context.AfterFunc(s.closing, func() {
+		conn.shutdown(false)
+		time.AfterFunc(closeGrace, func() { conn.shutdown(true) })
+	})()
+	client := session.New(conn, conn.peer(), s.config.Session)
+	err = client.Hello(func(ticket string) (err error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		shared.service, err = s.tickets.redeem(ticket)
+		return err
+	})
+	if err == nil {
+		err = client.Serve(s.closing, shared.service, shared)
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		s.config.Logger.Debug("a local session ended", "error", err)
 	}
 }
 

@@ -13,39 +13,40 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const mostParts = 1024 // IOV_MAX
+const maxParts = 1024 // IOV_MAX
 
-// socket is a session's connection, kept out of Go's poller. That wakes an idle thread whenever the client
-// sends or reads, even while the session is busy, which slows small batches by 10 to 20%. A session
-// that has to wait does so on its bell, an epoll instance that holds the socket and is armed for one event.
+// socket is a session's connection. It implements session.Conn with plain system calls.
 //
-// Only the session's goroutine may use it, shutdown apart.
+// It stays out of Go's network poller, which would wake an idle thread whenever the client sends or reads, even while
+// the session is busy. That slows small batches by 10 to 20%. Instead the socket has an epoll instance of its own, and
+// only that is in Go's poller. It is armed for one event when the session has to wait, and is silent otherwise.
+//
+// Only the session's goroutine may use a socket, apart from shutdown.
 type socket struct {
-	fd, bellFD int
-	file, bell *os.File
-	readBy     time.Time     // the deadline of reads, if not zero
-	patience   time.Duration // with a client that is slow to take a reply
+	fd, epollFD int
+	file, epoll *os.File // own the two descriptors
+	attached    *os.File // goes to the client with the next Send, which closes it
 }
 
 // newSocket takes over conn, which it closes.
-func newSocket(conn *net.UnixConn, patience time.Duration) (*socket, error) {
+func newSocket(conn *net.UnixConn) (*socket, error) {
 	defer conn.Close()
-	s := &socket{patience: patience}
+	s := &socket{}
 	err := net.ErrClosed
 	control(conn, func(fd uintptr) { s.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
 	if err != nil {
 		return nil, err
 	}
-	// NewFile gives the poller only a descriptor that does not block.
+	// os.NewFile adds a descriptor to Go's poller if it is non-blocking, so it must be blocking for that moment.
 	err = unix.SetNonblock(s.fd, false)
 	s.file = os.NewFile(uintptr(s.fd), "session")
 	if err = errors.Join(err, unix.SetNonblock(s.fd, true)); err == nil {
-		s.bellFD, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+		s.epollFD, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	}
 	if err == nil {
-		err = errors.Join(unix.SetNonblock(s.bellFD, true),
-			unix.EpollCtl(s.bellFD, unix.EPOLL_CTL_ADD, s.fd, &unix.EpollEvent{Events: unix.EPOLLONESHOT}))
-		s.bell = os.NewFile(uintptr(s.bellFD), "bell")
+		err = errors.Join(unix.SetNonblock(s.epollFD, true),
+			unix.EpollCtl(s.epollFD, unix.EPOLL_CTL_ADD, s.fd, &unix.EpollEvent{Events: unix.EPOLLONESHOT}))
+		s.epoll = os.NewFile(uintptr(s.epollFD), "epoll")
 	}
 	if err != nil {
 		s.close()
@@ -63,7 +64,7 @@ func control(owner syscall.Conn, use func(fd uintptr)) {
 
 func (s *socket) close() {
 	s.file.Close()
-	s.bell.Close()
+	s.epoll.Close()
 }
 
 // shutdown ends reading, and with all set writing too. Any goroutine may call it.
@@ -83,7 +84,7 @@ func (s *socket) peer() string {
 	return "a local process"
 }
 
-func (s *socket) Read(p []byte) (int, error) {
+func (s *socket) Receive(p []byte, deadline time.Time) (int, error) {
 	for {
 		n, err := unix.Read(s.fd, p)
 		switch {
@@ -92,7 +93,7 @@ func (s *socket) Read(p []byte) (int, error) {
 		case err == nil:
 			return n, nil
 		case errors.Is(err, unix.EAGAIN):
-			err = s.await(unix.EPOLLIN, s.readBy)
+			err = s.await(unix.EPOLLIN, deadline)
 		}
 		if err != nil {
 			return 0, err
@@ -100,20 +101,20 @@ func (s *socket) Read(p []byte) (int, error) {
 	}
 }
 
-// send writes all the parts, which it uses up, and passes a file with them if there is one.
-func (s *socket) send(file *os.File, parts ...[]byte) error {
+func (s *socket) Send(parts [][]byte, timeout time.Duration) error {
 	var rights []byte
-	if file != nil {
-		rights = unix.UnixRights(int(file.Fd()))
+	if file := s.attached; file != nil {
+		defer file.Close()
+		rights, s.attached = unix.UnixRights(int(file.Fd())), nil
 	}
 	var deadline time.Time
 	for len(parts) > 0 {
-		n, err := unix.SendmsgBuffers(s.fd, parts[:min(len(parts), mostParts)], rights, nil, unix.MSG_NOSIGNAL)
+		n, err := unix.SendmsgBuffers(s.fd, parts[:min(len(parts), maxParts)], rights, nil, unix.MSG_NOSIGNAL)
 		if err == nil {
 			parts, rights = skip(parts, n), nil
 		} else if errors.Is(err, unix.EAGAIN) {
 			if deadline.IsZero() {
-				deadline = time.Now().Add(s.patience)
+				deadline = time.Now().Add(timeout)
 			}
 			err = s.await(unix.EPOLLOUT, deadline)
 		}
@@ -124,6 +125,7 @@ func (s *socket) send(file *os.File, parts ...[]byte) error {
 	return nil
 }
 
+// skip drops the first n bytes of parts.
 func skip(parts [][]byte, n int) [][]byte {
 	for ; len(parts) > 0 && n >= len(parts[0]); parts = parts[1:] {
 		n -= len(parts[0])
@@ -135,36 +137,36 @@ func skip(parts [][]byte, n int) [][]byte {
 }
 
 func (s *socket) await(events uint32, deadline time.Time) error {
-	if err := s.bell.SetReadDeadline(deadline); err != nil {
+	if err := s.epoll.SetReadDeadline(deadline); err != nil {
 		return err
 	}
-	return s.ring(events)
+	return s.awaitEvent(events)
 }
 
-// ring returns when the socket has one of the events or has failed, or at the bell's deadline.
-func (s *socket) ring(events uint32) error {
-	raw, err := s.bell.SyscallConn()
+// awaitEvent returns when the socket has one of the events or has failed, or at the read deadline of s.epoll.
+func (s *socket) awaitEvent(events uint32) error {
+	raw, err := s.epoll.SyscallConn()
 	if err == nil {
-		err = unix.EpollCtl(s.bellFD, unix.EPOLL_CTL_MOD, s.fd, &unix.EpollEvent{Events: events | unix.EPOLLONESHOT})
+		err = unix.EpollCtl(s.epollFD, unix.EPOLL_CTL_MOD, s.fd, &unix.EpollEvent{Events: events | unix.EPOLLONESHOT})
 	}
 	if err != nil {
 		return err
 	}
-	return raw.Read(func(bell uintptr) bool {
+	return raw.Read(func(epoll uintptr) bool {
 		var event [1]unix.EpollEvent
-		n, _ := unix.EpollWait(int(bell), event[:], 0)
+		n, _ := unix.EpollWait(int(epoll), event[:], 0)
 		return n > 0
 	})
 }
 
-// presence is a context that ends when the client hangs up, or only stops sending. Err asks the kernel,
-// so a run that is about to commit knows of every hang-up before it.
-type presence struct {
+// hangUpContext ends when the client closes the socket, or only its sending side. The goroutine that watches for that may
+// lag, so Err asks the kernel itself. A call that is about to commit therefore sees every hang-up that came before.
+type hangUpContext struct {
 	context.Context
 	fd int
 }
 
-func (p presence) Err() error {
+func (p hangUpContext) Err() error {
 	polled := []unix.PollFd{{Fd: int32(p.fd), Events: unix.POLLRDHUP}}
 	n, err := unix.Poll(polled, 0)
 	for errors.Is(err, unix.EINTR) {
@@ -176,16 +178,15 @@ func (p presence) Err() error {
 	return p.Context.Err()
 }
 
-// untilHangUp returns a presence. Nothing else may use the socket until stop has returned.
-func (s *socket) untilHangUp() (ctx context.Context, stop func()) {
+func (s *socket) WatchHangUp() (ctx context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	_ = s.bell.SetReadDeadline(time.Time{}) // fails only after close
+	_ = s.epoll.SetReadDeadline(time.Time{}) // fails only after close
 	go func() {
 		defer cancel()
-		_ = s.ring(unix.EPOLLRDHUP) // ends at a hang-up, or at stop's deadline
+		_ = s.awaitEvent(unix.EPOLLRDHUP) // returns at a hang-up, or when stop sets a deadline in the past
 	}()
-	return presence{ctx, s.fd}, func() {
-		_ = s.bell.SetReadDeadline(time.Unix(1, 0))
+	return hangUpContext{ctx, s.fd}, func() {
+		_ = s.epoll.SetReadDeadline(time.Unix(1, 0))
 		<-ctx.Done()
 	}
 }

@@ -1,0 +1,113 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/inspect"
+)
+
+// call is a request for a data route.
+type call struct {
+	request
+	target string // the route and its query
+	began  time.Time
+
+	// These are set once it has committed.
+	epoch       string
+	result      *graph.Result
+	releaseBody func()
+}
+
+// serveCall reads a call's body and runs it up to its commit, or refuses it.
+func (s *Session) serveCall(c call) error {
+	var inputBuffer uint8
+	var places string
+	if c.flags&flagSharedInputs != 0 {
+		inputBuffer, c.bodyBuffer = c.bodyBuffer, 0
+		c.target, places, _ = strings.Cut(c.target, "\n")
+	}
+	body, releaseBody, err := s.service.Buffer(c.size)
+	if err != nil && len(s.pending) > 0 { // the pending calls' bodies may be what takes the room
+		if err := s.flush(); err != nil {
+			return err
+		}
+		body, releaseBody, err = s.service.Buffer(c.size)
+	}
+	if err != nil {
+		return s.refuseUnread(c, err)
+	}
+	defer func() {
+		if c.result == nil { // a committed call keeps its body until it is answered, since queued work may read it
+			releaseBody()
+		}
+	}()
+	switch from := s.buffers.Span(c.bodyBuffer); {
+	case c.bodyBuffer == 0:
+		if err := s.readFull(body); err != nil {
+			return err
+		}
+	case from.Size == 0 || len(from.Host) < len(body):
+		return s.refuseCall(c, fault.Invalid.Errorf("slot %d is not mapped, or cannot hold a body of %d bytes", c.bodyBuffer, c.size))
+	default:
+		copy(body, from.Host)
+	}
+	program, request, err := s.service.Prepare(c.target, body)
+	if err == nil && c.flags&flagSharedInputs != 0 {
+		request.Shared, err = s.buffers.Inputs(inputBuffer, places)
+	}
+	if err != nil {
+		return s.refuseCall(c, err)
+	}
+	// The first attempt never waits, which spares most calls the goroutine that watches for a hang-up.
+	timeout := request.Timeout
+	request.Timeout, request.Into = 0, s.buffers.Span(c.buffer)
+	c.result, err = program.Start(context.Background(), request)
+	notReady := errors.Is(err, fault.NotReady)
+	if notReady && timeout > 0 || len(s.pending) > 0 && (notReady || errors.Is(err, fault.OutOfSpace)) {
+		// Answer the pending calls first. Their replies must not wait with this one, and they may hold the memory that it lacks.
+		if err := s.flush(); err != nil {
+			return err
+		}
+		request.Timeout = timeout
+		c.result, err = s.startWhenReady(program, request)
+	}
+	if err != nil {
+		return s.refuseCall(c, err)
+	}
+	c.epoch, c.releaseBody = program.Epoch(), releaseBody
+	return s.answerSoon(c)
+}
+
+// startWhenReady lets a call wait, and withdraws it if the client hangs up, so that it takes no rows that nobody would get.
+func (s *Session) startWhenReady(program *graph.Program, request graph.Request) (*graph.Result, error) {
+	ctx, stop := s.conn.WatchHangUp()
+	defer stop()
+	return program.Start(inspect.WithClient(ctx, s.client), request)
+}
+
+func (s *Session) refuseCall(c call, cause error) error {
+	defer s.config.Observe(c.target, c.began, cause)
+	if c.flags&flagChained != 0 {
+		return s.refuseAndEnd(c.request, cause)
+	}
+	return s.refuse(c.request, cause)
+}
+
+// refuseUnread first discards a body that is on its way, since a client that is still sending would miss the refusal.
+func (s *Session) refuseUnread(c call, cause error) error {
+	if c.bodyBuffer == 0 {
+		s.limitReads(s.config.TransferTimeout)
+		defer s.unlimitReads()
+		if _, err := io.CopyN(io.Discard, s.in, int64(min(c.size, math.MaxInt64))); err != nil {
+			return err
+		}
+	}
+	return s.refuseCall(c, cause)
+}
