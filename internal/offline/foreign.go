@@ -70,7 +70,7 @@ func (p Python) open(ctx context.Context, path string) (*dataset, error) {
 }
 
 func (p Python) convert(ctx context.Context, format, source, target string) error {
-	args := []string{"-m", "replayring._offline_convert"}
+	args := []string{"-m", "replayring._offline.convert"}
 	if p.EpisodeSteps != 0 {
 		args = append(args, "--episode-steps", strconv.Itoa(p.EpisodeSteps))
 	}

@@ -3,7 +3,7 @@
 from ._batch import Batch
 from ._batches import Batches, DrawnBatch
 from ._client import Client, connect
-from ._control import cond, while_loop
+from ._data.safetensors import CONTENT_TYPE
 from ._errors import (
     AbortedError,
     AlreadyAppliedError,
@@ -22,12 +22,12 @@ from ._errors import (
     UnavailableError,
 )
 from ._fields import Field
-from ._graph import Graph
-from ._safetensors import CONTENT_TYPE
+from ._graph.control import cond, while_loop
+from ._graph.graph import Graph
+from ._graph.ops import check
+from ._graph.value import Value, constant
 from ._serve import PrivateClient, serve
 from ._table import Table, encode
-from ._traced_ops import check
-from ._value import Value, constant
 from ._variable import Assignment, Reading, Variable
 from ._writer import Writer
 

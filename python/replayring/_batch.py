@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array
+from ._data.arrays import Array
 
 
 class Ids(np.ndarray[Any, np.dtype[np.int64]]):

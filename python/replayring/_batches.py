@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from . import _fork
-from ._arrays import Columns, as_array
 from ._batch import Batch, with_epoch
-from ._cuda_slots import HOST_IDS
-from ._detour import Detour
+from ._cuda.fallback import Detour
+from ._cuda.slots import HOST_IDS
+from ._data.arrays import Columns, as_array
+from ._data.priorities import Part, Update, arrive_by, have_arrived, join, make_update
+from ._data.torch import find_device, to_torch
 from ._errors import ConflictError, Error, InvalidError, UnavailableError
-from ._orders import Feed, Order, ThreadFeed
-from ._pipeline import Pipeline, WantedGpu, open_pipeline
-from ._priorities import Part, Update, arrive_by, have_arrived, join, make_update
-from ._resource import Reply, Store
-from ._server import Cancel, Policy, deadline_after, logger
-from ._torch import find_device, to_torch
+from ._transport import fork
+from ._transport.orders import Feed, Order, ThreadFeed
+from ._transport.pipeline import Pipeline, WantedGpu, open_pipeline
+from ._transport.resource import Reply, Store
+from ._transport.server import Cancel, Policy, deadline_after, logger
 
 _DEFAULT_PREFETCH, _MOST_PREFETCH = 3, 64
 _PARTING_SECONDS = 10.0  # for priorities that are still on a GPU, whose stream may be stuck for good
@@ -182,7 +182,7 @@ class _Stream:
         self._closed = False
         self._orders: deque[Order] = deque()
         self._after_fork()
-        _fork.watch(self)
+        fork.watch(self)
 
     def _after_fork(self) -> None:
         self._lock, self._cancel = threading.RLock(), Cancel()

@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, overload
 
-from ._arrays import as_array
+from ._data.arrays import as_array
 from ._errors import InvalidError, NotFoundError
 from ._fields import Field, dtype_name, field_like, fields_json, fields_like, parse_fields, parse_shape
-from ._graph import Graph, build_graph
-from ._resource import Resource
-from ._server import Server, resource_path
-from ._sharded import ShardedStore
-from ._shards import list_names
+from ._graph.graph import Graph, build_graph
+from ._shards.members import list_names
+from ._shards.target import ShardedStore
 from ._table import Table
+from ._transport.resource import Resource
+from ._transport.server import Server, resource_path
 from ._variable import Variable
 
 

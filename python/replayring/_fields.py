@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import Array, Columns, add_once, as_array, flatten, is_bfloat16
+from ._data.arrays import Array, Columns, add_once, as_array, flatten, is_bfloat16
 from ._errors import InvalidError
 
 _BFLOAT16_OVERFLOW = float.fromhex("0x1.ffp127")

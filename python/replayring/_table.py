@@ -4,16 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import EllipsisType, MappingProxyType
 from typing import Any, Literal
 
-from . import _safetensors, _traced_ops
-from ._arrays import Array, Columns, as_array, as_columns
 from ._batch import Batch, with_epoch
 from ._batches import Batches
-from ._cuda_inputs import GpuInputs
+from ._cuda.inputs import GpuInputs
+from ._data import safetensors
+from ._data.arrays import Array, Columns, as_array, as_columns
 from ._errors import AlreadyAppliedError, InvalidError
 from ._fields import Field, add_extra, leading_axes, parse_fields
-from ._resource import Store
-from ._server import Policy
-from ._trace import refuse_in_graph, tracing
+from ._graph import ops
+from ._graph.trace import refuse_in_graph, tracing
+from ._transport.resource import Store
+from ._transport.server import Policy
 from ._writer import Writer
 
 
@@ -175,7 +176,7 @@ class Table:
 
     def size(self) -> int:
         """Returns the number of rows stored."""
-        size: int = _traced_ops.size(self._store, self.name) if tracing() else self.info()["size"]
+        size: int = ops.size(self._store, self.name) if tracing() else self.info()["size"]
         return size
 
     def writer(
@@ -235,7 +236,7 @@ class Table:
     def _node(
         self, op: str, rows: Mapping[str, Any], extras: dict[str, Any], params: dict[str, Any] | None = None
     ) -> Batch:
-        return _traced_ops.table_op(self._store, self._description, op, rows, extras, params or {})
+        return ops.table_op(self._store, self._description, op, rows, extras, params or {})
 
     def _keyed(self, ids: Any, values: Mapping[str, Any], priority: Any) -> tuple[Columns, dict[str, Any]]:
         """Returns a body that names rows, and the parameter that ties it to the table that issued the ids."""
@@ -285,4 +286,4 @@ def encode(rows: Mapping[str, Any], *, stream: Any = None, priority: Any = None)
                 f"got one {name[1:]} for what may be a batch: give one for each row, "
                 f"or put {name!r} in the row if it is a single one"
             )
-    return b"".join(_safetensors.encode(columns))
+    return b"".join(safetensors.encode(columns))

@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from . import _traced_ops
-from ._arrays import Array, as_array
+from ._data.arrays import Array, as_array
 from ._fields import Field
-from ._resource import Resource
-from ._server import Policy
-from ._trace import refuse_in_graph, tracing
+from ._graph import ops
+from ._graph.trace import refuse_in_graph, tracing
+from ._transport.resource import Resource
+from ._transport.server import Policy
 
 
 class Reading(NamedTuple):
@@ -58,7 +58,7 @@ class Variable:
         if after is not None:
             refuse_in_graph("get(after=)")
         if tracing():
-            return Reading(*_traced_ops.read(self._resource, self._name, self._field))
+            return Reading(*ops.read(self._resource, self._name, self._field))
         params = {} if after is None else {"after": after, "epoch": self._epoch}
         tensors, self._epoch = self._resource.call("", {}, params, Policy(timeout))
         return Reading(tensors["value"], int(tensors["_version"]))
@@ -67,8 +67,8 @@ class Variable:
         """Replaces the value. With `if_version`, raises AbortedError unless that is the current version."""
         if tracing():
             if if_version is not None:
-                _traced_ops.check(self.get().version == if_version, f"variable {self._name} has changed")
-            return Assignment(*_traced_ops.assign(self._resource, self._name, self._field, "assign", value))
+                ops.check(self.get().version == if_version, f"variable {self._name} has changed")
+            return Assignment(*ops.assign(self._resource, self._name, self._field, "assign", value))
         params = {} if if_version is None else {"if_version": if_version, "epoch": self._epoch}
         body = {"value": as_array("value", value)}
         tensors, self._epoch = self._resource.call("assign", body, params, Policy(changes=True))
@@ -76,7 +76,7 @@ class Variable:
 
     def assign_add(self, value: Any) -> Assignment:
         """Adds to the value, with broadcasting. Only inside a graph's function."""
-        return Assignment(*_traced_ops.assign(self._resource, self._name, self._field, "assign_add", value))
+        return Assignment(*ops.assign(self._resource, self._name, self._field, "assign_add", value))
 
     def delete(self) -> None:
         """Removes the variable. The server refuses while a graph uses it."""

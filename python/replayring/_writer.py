@@ -11,13 +11,13 @@ from collections.abc import Mapping
 from typing import Any
 from weakref import WeakSet
 
-from . import _fork
-from ._arrays import Columns
+from ._data.arrays import Columns
+from ._data.packing import Chunk, Packer
 from ._errors import ConflictError, Error, InvalidError, TooLargeError
 from ._fields import add_extra, conform_rows, leading_axes
-from ._packing import Chunk, Packer
-from ._resource import Store
-from ._server import Cancel, Policy, Ticket, deadline_after, logger
+from ._transport import fork
+from ._transport.resource import Store
+from ._transport.server import Cancel, Policy, Ticket, deadline_after, logger
 
 _BATCH_ROWS, _BATCH_BYTES = 1024, 4 << 20
 _PACED_BATCH_ROWS = 256  # for a queue or a rate limit, where a larger append waits longer and overshoots more
@@ -60,7 +60,7 @@ class Writer:
         self._batch_size = min(batch_size, self._max_pending, capacity)
         self._closed = False
         self._start_afresh(stream)
-        _fork.watch(self)
+        fork.watch(self)
         _open_writers.add(self)
 
     def _start_afresh(self, stream: int | None) -> None:

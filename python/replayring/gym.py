@@ -10,9 +10,9 @@ from gymnasium import Env, Wrapper, spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
-from ._arrays import as_array
+from ._data.arrays import as_array
+from ._data.keys import escape
 from ._fields import Field
-from ._keys import escape
 
 __all__ = ["fields", "record"]
 

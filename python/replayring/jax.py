@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import _torch
-from ._arrays import Array, as_array, flatten
+from ._data import torch as _torch
+from ._data.arrays import Array, as_array, flatten
+from ._data.keys import nest
 from ._errors import InvalidError
 from ._fields import dtype_name
-from ._keys import nest
 
 __all__ = ["to_jax"]
 

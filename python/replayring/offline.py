@@ -16,10 +16,10 @@ from typing import Any
 
 from ._client import Client
 from ._command import bare_environment, find_binary, spell_flags
-from ._connection import with_scheme
 from ._errors import Error, InvalidError, NotFoundError, from_reply
-from ._offline_convert import convert_d4rl, convert_minari
+from ._offline.convert import convert_d4rl, convert_minari
 from ._table import Table
+from ._transport.http import with_scheme
 
 __all__ = ["export_table", "import_d4rl", "import_file", "import_minari"]
 

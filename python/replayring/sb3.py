@@ -1,6 +1,7 @@
 """A `replay_buffer_class` for Stable-Baselines3's off-policy algorithms. It needs version 2.7 or later."""
 
 import operator
+import sys
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -11,10 +12,11 @@ from stable_baselines3.common import buffers
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from ._arrays import Columns
+from ._adapters import sb3_rows
+from ._adapters.home import Home, Url, append_page, check_url, read_pages, row_bytes
+from ._adapters.sb3_rows import Rows
+from ._data.arrays import Columns
 from ._errors import ConflictError, InvalidError
-from ._home import Home, Url, append_page, check_url, read_pages, row_bytes
-from ._sb3_rows import Rows
 from ._table import Table
 from ._writer import Writer
 
@@ -22,6 +24,9 @@ __all__ = ["ReplayBuffer"]
 
 _DRAW_BYTES = 1 << 20  # beyond this, moving the rows costs more than asking for them
 _UNSEEN_SHARE = 0.01
+
+# A buffer saved by version 0.1.0 names `Rows` by this path. Pickle imports this module first, for the buffer.
+sys.modules["replayring._sb3_rows"] = sb3_rows
 
 
 class _Connection(NamedTuple):
@@ -75,7 +80,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self.handle_timeout_termination = handle_timeout_termination
         self.n_steps, self.gamma = n_steps, 1.0 if gamma is None else float(gamma)
         self.url, self.table_name, self.ca_file = url, table, ca_file
-        self._prefetch = prefetch
+        self._prefetch, self._frame_stack = prefetch, frame_stack
         self._rows = Rows(observation_space, action_space, n_steps, frame_stack)
         self._connection: _Connection | None = None
         self._loaded: list[Columns] = []  # from a pickle, until the first use
@@ -84,9 +89,15 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._held = self._unseen = 0  # rows at the last draw, and rows added since
 
     def __getstate__(self) -> dict[str, Any]:
-        """Holds the rows, and neither a connection nor a token."""
+        """Holds the rows and settings as plain data: no connection, no token and no private class."""
         loaded = read_pages(self.table) if self._connection or self._joins_table() else self._loaded
-        return {**vars(self), "_connection": None, "_loaded": loaded, "_drawn": deque()}
+        return {**vars(self), "_connection": None, "_loaded": loaded, "_drawn": deque(), "_rows": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if old_rows := state["_rows"]:  # saved by version 0.1.0
+            self._frame_stack = old_rows.definition.get("frames", {}).get("stack")
+        self._rows = Rows(self.observation_space, self.action_space, self.n_steps, self._frame_stack)
 
     @property
     def table(self) -> Table:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
+from ._data.keys import nest
 from ._errors import InvalidError
-from ._keys import nest
 from ._table import Table
 
 __all__ = ["Dataset"]

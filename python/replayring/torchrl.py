@@ -11,15 +11,15 @@ from tensordict import TensorDictBase
 from torchrl.data import PrioritizedSampler, RandomSampler
 from torchrl.envs import Compose
 
+from ._adapters.home import Home, Url, append_page, check_url, read_pages
+from ._adapters.tensordicts import spread, to_columns, to_tensordict
+from ._adapters.torchrl_parts import read_sampler, read_storage, reduce_rows
 from ._batch import Batch
 from ._batches import Batches
 from ._errors import InvalidError, NotFoundError, NotReadyError
 from ._fields import Field, dtype_name
-from ._home import Home, Url, append_page, check_url, read_pages
-from ._server import deadline_after
 from ._table import Table
-from ._tensordicts import spread, to_columns, to_tensordict
-from ._torchrl_parts import read_sampler, read_storage, reduce_rows
+from ._transport.server import deadline_after
 
 __all__ = ["TensorDictPrioritizedReplayBuffer", "TensorDictReplayBuffer"]
 

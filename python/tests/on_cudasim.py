@@ -8,7 +8,7 @@ from collections import namedtuple
 import numpy as np
 import pytest
 
-from replayring import _cuda
+from replayring._cuda import driver
 
 Counters = namedtuple(
     "Counters", "calls allocations launches waits uploads uploaded_bytes downloads downloaded_bytes"
@@ -50,7 +50,7 @@ def bfloat16(values):
 @pytest.fixture
 def bytes_read(monkeypatch):
     """Gives a function that counts the bytes that this process has read from a GPU since its last call."""
-    moved, call = importlib.import_module("simulated_cuda").moved, _cuda._call
+    moved, call = importlib.import_module("simulated_cuda").moved, driver._call
 
     def counting(name, *arguments):
         if name.startswith("cuMemcpyDtoH"):
@@ -61,7 +61,7 @@ def bytes_read(monkeypatch):
         count, moved.down = moved.down, 0
         return count
 
-    monkeypatch.setattr(_cuda, "_call", counting)
+    monkeypatch.setattr(driver, "_call", counting)
     take()
     return take
 

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 import replayring
-from replayring import _safetensors
+from replayring._data import safetensors as _safetensors
 
 DTYPES = ["bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]
 DTYPES += ["float16", "float32", "float64"]

@@ -18,7 +18,8 @@ import trustme
 from faulty_link import FaultyLink
 
 import replayring
-from replayring import _errors, _server
+from replayring import _errors
+from replayring._transport import server as _server
 
 
 def counters(client, capacity=10_000, **options):

@@ -20,7 +20,8 @@ from test_batches import until
 from test_shared import usage
 
 import replayring
-from replayring import _cuda, _cuda_slots, _link
+from replayring._cuda import driver, slots
+from replayring._transport import session as _link
 
 pytestmark = [pytest.mark.device, pytest.mark.cudasim, pytest.mark.usefixtures("torch")]
 
@@ -48,16 +49,16 @@ def test_the_kits_check(check, client, torch, caplog):
 @pytest.mark.parametrize(
     ("check", "left_out"),
     [
-        (sharing.a_slot_waits_for_the_work_on_its_dropped_batch, "replayring._cuda.GpuMemory.fence"),
-        (sharing.a_slot_waits_for_the_work_on_its_dropped_batch, "replayring._cuda.GpuMemory.wait"),
+        (sharing.a_slot_waits_for_the_work_on_its_dropped_batch, "replayring._cuda.driver.GpuMemory.fence"),
+        (sharing.a_slot_waits_for_the_work_on_its_dropped_batch, "replayring._cuda.driver.GpuMemory.wait"),
         (sharing.held_batches_never_change, "simulated_cuda.Event.synchronize"),
         (sharing.an_append_waits_for_the_work_that_makes_its_rows, "simulated_cuda.Event.hold_up"),
-        (sharing.an_append_waits_for_the_work_that_makes_its_rows, "replayring._cuda.Event.wait"),
+        (sharing.an_append_waits_for_the_work_that_makes_its_rows, "replayring._cuda.driver.Event.wait"),
     ],
 )
 def test_a_missing_wait_fails_the_check(check, left_out, client, torch, monkeypatch):
     monkeypatch.setattr(left_out, lambda *_: None)
-    monkeypatch.setattr(_cuda.GpuMemory, "retire", lambda memory: None)
+    monkeypatch.setattr(driver.GpuMemory, "retire", lambda memory: None)
     with pytest.raises(AssertionError, match="Mismatched elements"):
         check(client, torch)
 
@@ -162,13 +163,13 @@ def test_a_slot_keeps_the_stream_that_it_must_wait_for(client, torch):
 
 def test_no_wait_of_the_client_spins(client, torch, monkeypatch):
     """cuda.h: a wait for an event busy-waits unless the event has CU_EVENT_BLOCKING_SYNC."""
-    call, flags = _cuda._call, []
+    call, flags = driver._call, []
 
     def spy(name, *arguments):
         flags.extend(arguments[1:] if name == "cuEventCreate" else ())
         call(name, *arguments)
 
-    monkeypatch.setattr(_cuda, "_call", spy)
+    monkeypatch.setattr(driver, "_call", spy)
     gpu_batches(numbered_table(client, "t"), 4).close()
     assert {flag & 1 for flag in flags} == {1}
 
@@ -289,9 +290,9 @@ def test_http_falls_back(client, server, torch, caplog):
 
 
 def test_any_driver_call_of_a_mapping_may_fail(client, torch, caplog, monkeypatch):
-    table, call = numbered_table(client, "t"), _cuda._call
+    table, call = numbered_table(client, "t"), driver._call
     endings = "Handle", "Reserve", "Map", "Access", "EventCreate"
-    for refused in sorted(name for name in _cuda._PARAMETERS if name.endswith(endings)):
+    for refused in sorted(name for name in driver._PARAMETERS if name.endswith(endings)):
 
         def refuse(name, *arguments, refused=refused):
             if name == refused:
@@ -299,7 +300,7 @@ def test_any_driver_call_of_a_mapping_may_fail(client, torch, caplog, monkeypatc
             call(name, *arguments)
 
         caplog.clear()
-        monkeypatch.setattr(_cuda, "_call", refuse)
+        monkeypatch.setattr(driver, "_call", refuse)
         before = mappings()
         falls_back(client.table(table.name), torch, caplog, f"{refused} gave CUDA_ERROR_NOT_SUPPORTED (801)")
         assert mappings() <= before
@@ -371,7 +372,7 @@ def test_nothing_in_a_slot_or_its_list_can_harm_the_server(client, torch):
         return link.exchange(route, (), 60, json.dumps(places)).status
 
     assert append(x, flag) == 422  # there is no slot yet
-    _cuda_slots.map_on_gpu(link, _link.GPU_INPUTS_SLOT, 1, 0, route, lambda *_: None)
+    slots.map_on_gpu(link, _link.GPU_INPUTS_SLOT, 1, 0, route, lambda *_: None)
     for wrong in (
         *({"offset": offset} for offset in (-1, GRANULE - 15, 2**63 - 1, 2**64)),
         *({"shape": shape} for shape in ([-2], [-1, -2], [0], [2**61], [2**32, 2**32], [1] * 99)),

@@ -11,7 +11,8 @@ from on_cudasim import bfloat16, late
 from test_batches import until
 
 import replayring
-from replayring import _batches, _cuda
+from replayring import _batches
+from replayring._cuda import driver
 
 pytestmark = [pytest.mark.device, pytest.mark.cudasim]
 
@@ -152,7 +153,7 @@ def test_a_close_that_is_interrupted_while_it_waits_loses_nothing(client, torch,
     first.update_priorities(2)
     second.update_priorities(late(torch.Tensor, [3.0]))
     with monkeypatch.context() as patch:
-        patch.setattr(_cuda.Event, "wait", lambda event: signal.default_int_handler(signal.SIGINT, None))
+        patch.setattr(driver.Event, "wait", lambda event: signal.default_int_handler(signal.SIGINT, None))
         with pytest.raises(KeyboardInterrupt):
             batches.close()
     batches.close()

@@ -5,7 +5,7 @@ import weakref
 import numpy as np
 import pytest
 
-from replayring._dlpack import _DTYPES, Exporter, View
+from replayring._cuda.dlpack import _DTYPES, Exporter, View
 
 torch = pytest.importorskip("torch")
 

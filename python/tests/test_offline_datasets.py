@@ -20,7 +20,7 @@ from minari.data_collector import EpisodeBuffer
 
 import replayring
 import replayring.gym
-from replayring import _offline_d4rl, offline
+from replayring import offline
 
 
 @pytest.fixture(autouse=True)
@@ -90,7 +90,7 @@ def outcomes(*values):
     ],
 )
 def test_no_step_joins_two_episodes(client, tmp_path, monkeypatch, chunk_bytes, arrays, episode_steps, want):
-    monkeypatch.setattr(_offline_d4rl, "_CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr("replayring._offline.d4rl._CHUNK_BYTES", chunk_bytes)
     path = d4rl(tmp_path / "a.hdf5", 6, terminals=flags(".x...."), **arrays)
     assert story(offline.import_d4rl(client, "t", path, episode_steps=episode_steps)) == want
 

@@ -15,8 +15,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import replayring
-from replayring import _home
-from replayring._resource import Resource
+from replayring._adapters.home import append_page
+from replayring._transport.resource import Resource
 from replayring.sb3 import ReplayBuffer
 
 BOX, CHOICE = spaces.Box(-1, 1, (3,)), spaces.Discrete(4)
@@ -202,7 +202,7 @@ def test_saving_and_loading_fit_a_small_max_body(ours, start_server):
     whole = {name: np.concatenate([page[name] for page in pages]) for name in pages[0]}
     assert len(whole["obs"]) == 50
     buffer.reset()
-    _home.append_page(buffer.table, whole)
+    append_page(buffer.table, whole)
     np.testing.assert_array_equal(buffer.table.scan(99, 1)["obs"], whole["obs"][-1:])
 
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import replayring
-from replayring import _shard_sampling, _shards
+from replayring._shards import draw, members
 
 PRIORITIZED = {"kind": "prioritized", "alpha": 0.5, "epsilon": 0}
 SIZES = [3, 10, 27]
@@ -83,13 +83,13 @@ def test_unequal_shards_pass_the_same_distribution_test_as_one_table(client, clu
     "wrong_mass", [lambda totals: 1, lambda totals: totals.ready], ids=["even", "by size"]
 )
 def test_a_wrong_share_fails_that_test(cluster, monkeypatch, wrong_mass):
-    right = _shard_sampling._pop_totals
+    right = draw._pop_totals
 
     def wrong(probe):
         totals = right(probe)
         return totals._replace(mass=wrong_mass(totals))
 
-    monkeypatch.setattr(_shard_sampling, "_pop_totals", wrong)
+    monkeypatch.setattr(draw, "_pop_totals", wrong)
     assert not fits(draws(unequal(cluster, prioritized=True)).ravel(), chances(True))
 
 
@@ -293,7 +293,7 @@ def test_with_no_shard_left_a_call_raises(servers):
 
 @pytest.mark.filterwarnings("ignore::replayring.ShardWarning")
 def test_a_deleted_table_stays_deleted(cluster, monkeypatch):
-    monkeypatch.setattr(_shards, "_PROBE_SECONDS", 0)
+    monkeypatch.setattr(members, "_PROBE_SECONDS", 0)
     table = unequal(cluster)
     table.clear()
     assert table.size() == 0

@@ -18,7 +18,7 @@ from torchrl.objectives import DQNLoss, HardUpdate
 
 import replayring
 from replayring import torchrl as ours
-from replayring._keys import escape, unescape
+from replayring._data.keys import escape, unescape
 
 PRIORITIZED = {"alpha": 0.7, "beta": 0.5, "eps": 1e-3}
 

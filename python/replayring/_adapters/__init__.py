@@ -1,0 +1,1 @@
+"""The parts of the drop-in buffers for other libraries."""

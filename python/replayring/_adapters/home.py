@@ -1,0 +1,110 @@
+"""Where a drop-in buffer keeps its rows: a table on the user's server, or on a private one."""
+
+import math
+import os
+import secrets
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+
+from .._client import Client, connect
+from .._cuda.fallback import Detour
+from .._data.arrays import Columns
+from .._errors import Error, InvalidError, TooLargeError
+from .._fields import numpy_dtype
+from .._serve import serve
+from .._table import Table
+
+_PAGE_BYTES = 4 << 20
+
+Url = str | Sequence[str] | None
+
+
+def check_url(url: Any) -> None:
+    addresses = url if isinstance(url, list | tuple) else [url]
+    if url is not None and not all(isinstance(address, str) for address in addresses):
+        raise InvalidError(f"url is a {type(url).__name__}, want an address, a list of them, or None")
+
+
+class Home:
+    """A client and a table's name. A private server, or a table that the user did not name, ends with it.
+
+    A pickled or forked copy reaches the same table, and ends nothing.
+    """
+
+    def __init__(self, url: Url, name: str | None, ca_file: str | None) -> None:
+        self.name = f"buffer-{secrets.token_hex(6)}" if name is None else name
+        self.cleanup = ExitStack()
+        if url is None:
+            self.client: Client = self.cleanup.enter_context(serve(device="cpu"))
+        else:
+            token = os.environ.get("REPLAYRING_TOKEN")
+            self.client = self.cleanup.enter_context(connect(url, token=token, ca_file=ca_file))
+            if name is None:
+                self.cleanup.callback(_remove, connect(url, token=token, ca_file=ca_file, retry=0), self.name)
+        weakref.finalize(self, _abandon, self.cleanup, os.getpid())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "cleanup": ExitStack()}
+
+    def open_table(self, **definition: Any) -> Table:
+        """Makes the table in host memory, where the buffers read rows. One that exists stays as it is."""
+        table = self.client.create_table(self.name, device="cpu", **definition)
+        if (device := table._description["device"]) != "cpu":
+            Detour(f"samples of table {self.name!r}").warn(
+                f"it is on {device}, and this buffer reads on the host: use table.batches, or a table on cpu"
+            )
+        return table
+
+
+def _remove(client: Client, name: str) -> None:
+    with client, suppress(Error):  # the table was never made, or its server is gone
+        client.table(name).delete()
+
+
+def _abandon(cleanup: ExitStack, owner: int) -> None:
+    if os.getpid() != owner:
+        return
+    failure = GeneratorExit, GeneratorExit(), None  # so that a writer waits only briefly, and raises nothing
+    if threading.current_thread() is threading.main_thread():
+        cleanup.__exit__(*failure)
+    else:  # the collector may have interrupted the very thread that the cleanup waits for
+        threading.Thread(target=cleanup.__exit__, args=failure, daemon=False).start()
+
+
+def row_bytes(table: Table) -> int:
+    return sum(numpy_dtype(dtype).itemsize * math.prod(shape) for dtype, shape in table.fields.values())
+
+
+def read_pages(table: Table) -> list[Columns]:
+    """Copies a table, oldest rows first, as batches that `append` takes with their streams and priorities."""
+    page_rows = max(1, _PAGE_BYTES // max(1, row_bytes(table)))
+    pages: list[Columns] = []
+    start, left = None, table.size()  # counted first, so that other writers cannot keep the copy going
+    while left > 0:
+        try:
+            page = table.scan(start, min(page_rows, left))
+        except TooLargeError:  # for the server's --max-body
+            if not (page_rows := min(page_rows, left) // 2):
+                raise
+            continue
+        if not len(page.ids):
+            break
+        pages.append({name: np.array(column) for name, column in page.items() if name != "_id"})
+        start, left = int(page.ids[-1]) + 1, left - len(page.ids)
+    return pages
+
+
+def append_page(table: Table, page: Mapping[str, Any]) -> None:
+    """Appends a page, in halves if it is too much for this server's --max-body."""
+    try:
+        table.append(page)
+    except TooLargeError:
+        if not (half := len(next(iter(page.values()))) // 2):
+            raise
+        for part in slice(half), slice(half, None):
+            append_page(table, {name: column[part] for name, column in page.items()})

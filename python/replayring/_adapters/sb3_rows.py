@@ -1,0 +1,90 @@
+"""How Stable-Baselines3's transitions lie in a table."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
+
+from .._data.arrays import Array, Columns
+from .._data.keys import escape
+from .._errors import InvalidError
+from .._fields import Field, dtype_name
+
+
+class Rows:
+    """The table's definition, and the conversions to and from its rows.
+
+    VecNormalize clips each reward before an n-step return sums them, with statistics that are known only at
+    the draw. So the server has to give the n rewards apart. A row holds its reward in slot `step % n_steps`
+    of `reward_slots`, and 1 in a last slot. Their undiscounted sum over up to n steps is then those steps'
+    rewards, rotated by the first row's `slot`, and their count.
+    """
+
+    def __init__(
+        self, obs: spaces.Space[Any], action: spaces.Space[Any], n_steps: int, frame_stack: int | None
+    ) -> None:
+        self.n_steps = n_steps
+        self.is_dict = isinstance(obs, spaces.Dict)
+        leaves: Mapping[str, spaces.Space[Any]] = obs.spaces if isinstance(obs, spaces.Dict) else {"": obs}
+        self._suffixes = {key: f".{escape(key)}" if self.is_dict else "" for key in leaves}
+        action_dtype = "float32" if action.dtype == np.float64 else dtype_name(action.dtype)
+        self.fields = {
+            **self._obs_fields("obs", leaves),
+            **self._obs_fields("next_obs", leaves),
+            "action": Field(action_dtype, (get_action_dim(action),)),
+            "reward": Field("float32"),
+            "terminated": Field("bool"),
+            "truncated": Field("bool"),
+        }
+        self.definition: dict[str, Any] = {"fields": self.fields}
+        if n_steps > 1:
+            self.fields.update(reward_slots=Field("float32", (n_steps + 1,)), slot=Field("int32"))
+            self.definition["episodes"] = {"reward": "reward_slots"}
+        if frame_stack is not None:
+            if self.is_dict:
+                raise InvalidError("frame_stack is given for Dict observations, want a single array")
+            self.definition["frames"] = {"fields": ["obs", "next_obs"], "stack": frame_stack}
+
+    def _obs_fields(self, name: str, leaves: Mapping[str, spaces.Space[Any]]) -> dict[str, Field]:
+        return {
+            name + self._suffixes[key]: Field(dtype_name(leaf.dtype), tuple(map(int, get_obs_shape(leaf))))
+            for key, leaf in leaves.items()
+        }
+
+    def columns(self, obs: Any, next_obs: Any, others: dict[str, Any], count: int, step: int) -> Columns:
+        """Returns one step of `count` environments, in the shapes of the fields."""
+        columns = dict(others)
+        for key, suffix in self._suffixes.items():
+            columns["obs" + suffix] = obs[key] if self.is_dict else obs
+            columns["next_obs" + suffix] = next_obs[key] if self.is_dict else next_obs
+        for name, column in columns.items():
+            column, want = np.asarray(column), (count, *self.fields[name].shape)
+            columns[name] = column if column.shape == want else _reshape(name, column, want)
+        if self.n_steps > 1:
+            slot = step % self.n_steps
+            slots = np.zeros((count, self.n_steps + 1))
+            slots[:, slot], slots[:, -1] = columns["reward"], 1
+            columns.update(reward_slots=slots, slot=np.full(count, slot, np.int32))
+        return columns
+
+    def obs(self, batch: Columns, name: str) -> Any:
+        if self.is_dict:
+            return {key: batch[name + suffix] for key, suffix in self._suffixes.items()}
+        return batch[name]
+
+    def rewards(self, batch: Columns) -> tuple[Array, Array]:
+        """Returns each transition's n rewards in order, with zeros after its last, and how many it has."""
+        slots = batch["reward_slots"]
+        order = (batch["slot"][:, None] + np.arange(self.n_steps)) % self.n_steps
+        return np.take_along_axis(slots, order, axis=1), slots[:, -1:]
+
+
+def _reshape(name: str, column: Array, want: tuple[int, ...]) -> Array:
+    """Discrete values and a lone environment's come without an axis of 1, and an action may have several."""
+    is_flattened = name == "action" and column.size == math.prod(want)
+    if not is_flattened and column.squeeze().shape != tuple(axis for axis in want if axis != 1):
+        raise InvalidError(f"{name} has the shape {list(column.shape)}, want {list(want)}")
+    return column.reshape(want)

@@ -1,0 +1,1 @@
+"""CUDA arrays, and GPU memory that is shared with the server."""

@@ -1,0 +1,177 @@
+"""Checks and copies a writer's rows."""
+
+import math
+import struct
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from .._cuda.fallback import Detour
+from .._errors import InvalidError
+from .._fields import ROW_EXTRAS, Field, check_names, conform, numpy_dtype, parse_fields
+from .arrays import Columns, add_once, as_array, as_columns, flatten
+
+Chunk = tuple[int, list[bytes]]  # a count of rows, and their bytes: each field, the stream, any priority
+
+_Pack = Callable[[Any], bytes]
+
+_NDARRAY = np.ndarray
+_FEW_NUMBERS = 128  # up to here, struct converts faster than NumPy can convert and check
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_STRUCT_CODES = {
+    **{f"int{bits}": code for bits, code in zip((8, 16, 32, 64), "bhiq", strict=True)},
+    **{f"uint{bits}": code for bits, code in zip((8, 16, 32, 64), "BHIQ", strict=True)},
+    **{f"float{bits}": code for bits, code in zip((16, 32, 64), "efd", strict=True)},
+    "bool": "?",
+}
+
+
+class Packer:
+    def __init__(self, description: Mapping[str, Any]) -> None:
+        self.fields = parse_fields(description["fields"])
+        self._name = description["name"]
+        self._prioritized = description["sampler"]["kind"] == "prioritized"
+        is_on_host = description["device"] == "cpu"
+        self._detour = None if is_on_host else Detour(f"CUDA arrays for a writer of table {self._name!r}")
+        arrays = {name: field for name, field in self.fields.items() if field.shape}
+        scalars = {name: field for name, field in self.fields.items() if not field.shape}
+        self._layout = {**arrays, **scalars, **ROW_EXTRAS}
+        self._arrays = [
+            (name, _native(f), f.shape, _packer(name, f, self._notice)) for name, f in arrays.items()
+        ]
+        self._scalars = [
+            (name, _struct_kinds(f), _struct(f), _packer(name, f, self._notice))
+            for name, f in scalars.items()
+        ]
+        self._own_stream: tuple[int | None, bytes] = (None, b"")
+        self._pack_stream = _packer("_stream", ROW_EXTRAS["_stream"], lambda _: None)
+        self.row_bytes = sum(numpy_dtype(d).itemsize * math.prod(shape) for d, shape in self._layout.values())
+
+    def pack_row(self, row: Mapping[str, Any], stream: Any, priority: Any, own_stream: int) -> list[bytes]:
+        packed = self._pack_fields(row) if type(row) is dict and len(row) == len(self.fields) else None
+        if packed is None:
+            row = flatten(row)
+            check_names(row, self.fields, complete=True)
+            stream, priority = _either(row, "_stream", stream), _either(row, "_priority", priority)
+            packed = self._pack_fields(row)
+            assert packed is not None
+        if stream is None and own_stream != self._own_stream[0]:
+            self._own_stream = own_stream, self._pack_stream(own_stream)
+        packed.append(self._own_stream[1] if stream is None else self._pack_stream(stream))
+        if priority is not None:
+            self._allow_priority()
+            packed.append(_pack_priority(priority))
+        return packed
+
+    def _pack_fields(self, row: Mapping[str, Any]) -> list[bytes] | None:
+        """Returns None if a field is missing. A value that already fits its field costs no Python call."""
+        packed = []
+        try:
+            for name, dtype, shape, pack in self._arrays:
+                value = row[name]
+                fits = type(value) is _NDARRAY and value.dtype is dtype and value.shape == shape
+                packed.append(value.tobytes() if fits else pack(value))
+            for name, kinds, pack_number, pack in self._scalars:
+                value = row[name]
+                try:
+                    packed.append(pack_number(value) if type(value) in kinds else pack(value))
+                except (OverflowError, struct.error):
+                    packed.append(pack(value))
+        except KeyError:
+            return None
+        return packed
+
+    def as_columns(self, rows: Mapping[str, Any]) -> Columns:
+        if self._detour:
+            for name, value in flatten(rows).items():
+                if type(value) is not _NDARRAY and name in self.fields:
+                    self._notice(value)
+        return as_columns(rows)
+
+    def _notice(self, value: Any) -> None:
+        if self._detour:
+            self._detour.warn_if_on_gpu(value, "a writer queues its rows on the host, and append does not")
+
+    def pack_rows(self, rows: Columns, most: int) -> list[Chunk]:
+        """Copies rows that fit the table into chunks of at most `most`."""
+        if "_priority" in rows:
+            self._allow_priority()
+        columns = [rows[name] for name in self._layout if name in rows]
+        count = len(columns[0])
+        return [
+            (min(most, count - start), [column[start : start + most].tobytes() for column in columns])
+            for start in range(0, count, most)
+        ]
+
+    def unpack(self, chunks: list[Chunk]) -> Columns:
+        count = sum(chunk[0] for chunk in chunks)
+        columns = zip(*(chunk[1] for chunk in chunks), strict=True)
+        return {
+            name: np.frombuffer(b"".join(pieces), numpy_dtype(dtype)).reshape(count, *shape)
+            for (name, (dtype, shape)), pieces in zip(self._layout.items(), columns, strict=False)
+        }
+
+    def _allow_priority(self) -> None:
+        if not self._prioritized:
+            raise InvalidError(f"table {self._name!r} is not prioritized, so it refuses '_priority'")
+
+
+def _either(row: dict[str, Any], name: str, keyword: Any) -> Any:
+    if keyword is not None:
+        add_once(row, name, keyword)
+    return row.get(name)
+
+
+def _pack_slowly(name: str, field: Field, value: Any) -> bytes:
+    """Takes whatever can be converted, and words the error for the rest."""
+    return conform(name, as_array(name, value), field).tobytes()
+
+
+def _pack_priority(value: Any) -> bytes:
+    if isinstance(value, float | np.float32) and 0 <= value <= _FLOAT32_MAX:
+        return struct.pack("=f", value)
+    return _pack_slowly("_priority", ROW_EXTRAS["_priority"], value)
+
+
+def _packer(name: str, field: Field, notice: Callable[[Any], None]) -> _Pack:
+    """`notice` sees each value that takes the slow way."""
+    count, shape = math.prod(field.shape), field.shape
+    dtype, kinds, pack_numbers = _native(field), _struct_kinds(field), _struct(field)
+
+    def pack(value: Any) -> bytes:
+        if type(value) is _NDARRAY and value.shape == shape and dtype is not None:
+            if value.dtype == dtype:
+                return value.tobytes()
+            if count <= _FEW_NUMBERS and value.dtype.type in kinds:
+                with suppress(OverflowError, struct.error):
+                    return pack_numbers(*value.ravel().tolist())
+        elif not shape and type(value) in kinds:
+            try:
+                return pack_numbers(value)
+            except (OverflowError, struct.error):  # suppress would cost more than the packing
+                pass
+        notice(value)
+        return _pack_slowly(name, field, value)
+
+    return pack
+
+
+def _native(field: Field) -> np.dtype[Any] | None:
+    """None for bfloat16, whose values all need a check."""
+    return np.dtype(field.dtype) if field.dtype in _STRUCT_CODES else None
+
+
+def _struct(field: Field) -> Callable[..., bytes]:
+    return struct.Struct(f"={math.prod(field.shape)}{_STRUCT_CODES.get(field.dtype, 'f')}").pack
+
+
+def _struct_kinds(field: Field) -> set[type]:
+    """The types that struct rounds to this dtype, or refuses, just as the server does."""
+    if (dtype := _native(field)) is None:
+        return set()
+    if dtype.kind == "b":
+        return {bool, np.bool_}
+    integers: set[type] = {bool, int, np.int32, np.int64, dtype.type}
+    return integers | {float, np.float32, np.float64} if dtype.kind == "f" else integers

@@ -1,0 +1,318 @@
+"""Traced values: what a graph's function computes with."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .._data.arrays import as_array
+from .._fields import dtype_name, field_like
+from .trace import current
+
+_BOOLEAN_OPS = {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"}
+
+
+def _forward(op: str) -> Callable[["Value", Any], "Value"]:
+    return lambda self, other: apply(op, self, other)
+
+
+def _reflected(op: str) -> Callable[["Value", Any], "Value"]:
+    return lambda self, other: apply(op, other, self)
+
+
+class Value:
+    """A tensor that will exist when the graph runs. It has NumPy's operators and common methods."""
+
+    def __init__(self, reference: str, dtype: str, ndim: int) -> None:
+        self._reference, self._dtype, self._ndim = reference, dtype, ndim
+        self._block = current("a traced value").blocks[-1]
+
+    def __repr__(self) -> str:
+        return f"Value({self._reference!r}, dtype={self._dtype}, ndim={self._ndim})"
+
+    @property
+    def dtype(self) -> str:
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._ndim
+
+    @property
+    def shape(self) -> tuple["Value", ...]:
+        """The length of each axis, as traced int64 scalars."""
+        lengths = node("shape", [self], "int64", 1)
+        return tuple(lengths[axis] for axis in range(self._ndim))
+
+    __add__, __radd__ = _forward("add"), _reflected("add")
+    __sub__, __rsub__ = _forward("sub"), _reflected("sub")
+    __mul__, __rmul__ = _forward("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _forward("div"), _reflected("div")
+    __pow__, __rpow__ = _forward("pow"), _reflected("pow")
+    __matmul__, __rmatmul__ = _forward("matmul"), _reflected("matmul")
+    __and__, __rand__ = _forward("and"), _reflected("and")
+    __or__, __ror__ = _forward("or"), _reflected("or")
+    __lt__, __le__, __gt__, __ge__ = _forward("lt"), _forward("le"), _forward("gt"), _forward("ge")
+
+    def __eq__(self, other: object) -> "Value":  # type: ignore[override]
+        return apply("eq", self, other)
+
+    def __ne__(self, other: object) -> "Value":  # type: ignore[override]
+        return apply("ne", self, other)
+
+    def __neg__(self) -> "Value":
+        return apply("neg", self)
+
+    def __abs__(self) -> "Value":
+        return apply("abs", self)
+
+    def __invert__(self) -> "Value":
+        return apply("not", self)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "a traced value is not known until the graph runs, so Python's if, while, and, or and not cannot "
+            "test it. Write replayring.cond(flag, then, otherwise), np.where(flag, a, b), "
+            "replayring.while_loop(test, body, state), or the operators &, | and ~"
+        )
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("Python cannot loop over a traced value. Write replayring.while_loop(...)")
+
+    def __len__(self) -> NoReturn:
+        raise TypeError("a traced value's length is not known until the graph runs. Write value.shape[0]")
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(
+            "a traced value holds no numbers until the graph runs. Write value.astype(dtype) to convert it, "
+            "np.stack(values) to join several, or return it from the graph's function"
+        )
+
+    __float__ = __int__ = __index__ = __array__
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> "Value":
+        if method != "__call__" or options:
+            raise TypeError(
+                f"in a graph, np.{ufunc.__name__} takes only operands. For a += b write a = a + b"
+            )
+        if ufunc is np.square:
+            return apply("mul", self, self)
+        return apply(_supported(_UFUNCS, ufunc), *operands)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _supported(_FUNCTIONS, function)(*args, **kwargs)
+
+    def __getitem__(self, key: Any) -> "Value":
+        """Picks along the first axis, by integers or by a mask. None adds an axis."""
+        keys = key if isinstance(key, tuple) else (key,)
+        if all(k is None or k is ... or (isinstance(k, slice) and k == slice(None)) for k in keys):
+            return self._with_new_axes(keys)
+        if len(keys) > 1 or isinstance(keys[0], slice):
+            raise TypeError(
+                "a graph indexes the first axis only, by integers or a mask; x[:, None] also works"
+            )
+        index = as_value(keys[0])
+        if index.dtype == "bool":
+            return node("filter", [self, index], self._dtype, self._ndim)
+        return node("take", [self, index], self._dtype, index.ndim + self._ndim - 1)
+
+    def _with_new_axes(self, keys: tuple[Any, ...]) -> "Value":
+        spare = self._ndim - sum(isinstance(key, slice) for key in keys)
+        if spare < 0:
+            raise IndexError(f"too many indices for a value with {self._ndim} axes")
+        old, new = list(self.shape), list[Value | int]()
+        for key in keys:
+            if key is None:
+                new.append(1)
+            else:
+                count = spare if key is ... else 1
+                new, old = new + old[:count], old[count:]
+        return self.reshape(*new, *old)
+
+    def astype(self, dtype: Any) -> "Value":
+        return node("cast", [self], dtype_name(dtype), self._ndim, dtype=dtype_name(dtype))
+
+    def reshape(self, *shape: Any) -> "Value":
+        axes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+        lengths = [operand(axis) if isinstance(axis, Value) else operator.index(axis) for axis in axes]
+        return node("reshape", [self], self._dtype, len(lengths), shape=lengths)
+
+    def clip(self, min: Any = None, max: Any = None) -> "Value":
+        if min is not None and max is not None:
+            return apply("clip", self, min, max)
+        bounded = self if min is None else apply("max", self, min)
+        return bounded if max is None else apply("min", bounded, max)
+
+    def sum(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
+        return self._reduce("sum", "int64" if self._dtype == "bool" else self._dtype, axis, keepdims)
+
+    def mean(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
+        return self._reduce("mean", self._dtype if "float" in self._dtype else "float64", axis, keepdims)
+
+    def min(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
+        return self._reduce("min", self._dtype, axis, keepdims)
+
+    def max(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
+        return self._reduce("max", self._dtype, axis, keepdims)
+
+    def var(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
+        values = self if "float" in self._dtype else self.astype("float64")
+        deviation = values - values.mean(axis, keepdims=True)
+        return (deviation * deviation).mean(axis, keepdims=keepdims)
+
+    def std(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
+        return apply("sqrt", self.var(axis, keepdims=keepdims))
+
+    def any(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
+        return self.astype("bool").sum(axis, keepdims=keepdims) > 0
+
+    def all(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
+        return (~self.astype("bool")).sum(axis, keepdims=keepdims) == 0
+
+    def _reduce(self, kind: str, dtype: str, axis: int | tuple[int, ...] | None, keepdims: bool) -> "Value":
+        op = f"reduce_{kind}"
+        if axis is None:
+            return node(op, [self], dtype, self._ndim if keepdims else 0, keepdims=keepdims)
+        axes = [a + self._ndim if -self._ndim <= a < 0 else a for a in np.atleast_1d(axis).tolist()]
+        if len(set(axes)) < len(axes):
+            raise ValueError(f"the axes {axis} repeat")
+        result = self
+        for one in sorted(axes, reverse=True):
+            result = node(op, [result], dtype, result.ndim - (not keepdims), axis=one, keepdims=keepdims)
+        return result
+
+
+def operand(value: Any) -> Any:
+    """Returns a value as a node names it: a reference, or a literal that takes the dtype it meets."""
+    if not isinstance(value, Value):
+        return as_array("a constant", value)
+    if not any(block is value._block for block in current("a traced value").blocks):
+        raise TypeError(
+            f"{value!r} was made in another graph, or in a branch or a loop that has ended. "
+            "Return it from that function to use it here"
+        )
+    return value._reference
+
+
+def node(op: str, operands: Sequence[Any], result_dtype: str, ndim: int, /, **keys: Any) -> Value:
+    node_id = current("a traced value").add(op, {"in": [operand(x) for x in operands], **keys})
+    return Value(node_id, result_dtype, ndim)
+
+
+def constant(value: Any, dtype: Any = None) -> Value:
+    """Returns a traced constant. Without a dtype, an array keeps its own and a Python float is float32."""
+    array = as_array("a constant", value)
+    name = field_like("a constant", value).dtype if dtype is None else dtype_name(dtype)
+    node_id = current("constant").add("const", {"dtype": name, "value": array if array.size else []})
+    if array.size or array.ndim == 1:
+        return Value(node_id, name, array.ndim)
+    return Value(node_id, name, 1).reshape(array.shape)  # nested lists cannot spell a shape such as (0, 3)
+
+
+def as_value(value: Any, dtype: str | None = None) -> Value:
+    return value if isinstance(value, Value) else constant(value, dtype)
+
+
+def _meeting(operands: Sequence[Any]) -> list[Value]:
+    """Gives constants the dtype of the first traced operand, or else of the first array."""
+    typed = [x.dtype for x in operands if isinstance(x, Value)]
+    typed += [dtype_name(x.dtype) for x in operands if hasattr(x, "dtype")]
+    if not typed:
+        typed = [field_like("a constant", [as_array("a constant", x).sum().item() for x in operands]).dtype]
+    return [as_value(x, typed[0]) for x in operands]
+
+
+def apply(op: str, *operands: Any) -> Value:
+    values = _meeting(operands)
+    ndim = max(value.ndim for value in values)
+    if op == "matmul":
+        ndim = max(ndim, 2) - sum(value.ndim == 1 for value in values)
+    return node(op, values, "bool" if op in _BOOLEAN_OPS else values[0].dtype, ndim)
+
+
+def _where(condition: Any, x: Any, y: Any) -> Value:
+    values = [as_value(condition), *_meeting([x, y])]
+    return node("where", values, values[1].dtype, max(value.ndim for value in values))
+
+
+def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Value:
+    values = _meeting(arrays)
+    return node("concat", values, values[0].dtype, values[0].ndim, axis=operator.index(axis))
+
+
+def _expand_dims(a: Value, axis: int) -> Value:
+    if not -a.ndim - 1 <= axis <= a.ndim:
+        raise ValueError(f"axis {axis} is out of range for a result with {a.ndim + 1} axes")
+    return a[(*[slice(None)] * (axis % (a.ndim + 1)), None)]
+
+
+def _stack(arrays: Sequence[Any], axis: int = 0) -> Value:
+    return _concatenate([_expand_dims(value, axis) for value in _meeting(arrays)], axis)
+
+
+def _take(a: Any, indices: Any, axis: int | None = None) -> Value:
+    if axis not in (None, 0):
+        raise TypeError(f"in a graph, np.take picks along the first axis only, not axis {axis}")
+    return (as_value(a).reshape(-1) if axis is None else as_value(a))[indices]
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Value:
+    traced = next(x for x in (a, a_min, a_max) if isinstance(x, Value))
+    return as_value(a, traced.dtype).clip(a_min, a_max)
+
+
+def _supported(table: dict[Any, Any], function: Any) -> Any:
+    if function not in table:
+        known = sorted({f.__name__ for f in (*_UFUNCS, np.square, *_FUNCTIONS)})
+        raise TypeError(f"a graph has no np.{function.__name__}. It has {', '.join(known)}")
+    return table[function]
+
+
+_UFUNCS = {
+    np.add: "add",
+    np.subtract: "sub",
+    np.multiply: "mul",
+    np.divide: "div",
+    np.power: "pow",
+    np.minimum: "min",
+    np.maximum: "max",
+    np.negative: "neg",
+    np.absolute: "abs",
+    np.sqrt: "sqrt",
+    np.exp: "exp",
+    np.log: "log",
+    np.equal: "eq",
+    np.not_equal: "ne",
+    np.less: "lt",
+    np.less_equal: "le",
+    np.greater: "gt",
+    np.greater_equal: "ge",
+    np.logical_and: "and",
+    np.logical_or: "or",
+    np.logical_not: "not",
+    np.bitwise_and: "and",
+    np.bitwise_or: "or",
+    np.invert: "not",
+    np.matmul: "matmul",
+}
+
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.where: _where,
+    np.concatenate: _concatenate,
+    np.stack: _stack,
+    np.expand_dims: _expand_dims,
+    np.take: _take,
+    np.clip: _clip,
+    np.reshape: lambda a, shape: a.reshape(shape),
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+    np.sum: Value.sum,
+    np.mean: Value.mean,
+    np.min: Value.min,
+    np.max: Value.max,
+    np.var: Value.var,
+    np.std: Value.std,
+    np.any: Value.any,
+    np.all: Value.all,
+}

@@ -1,0 +1,1 @@
+"""Readers of the dataset formats that only Python can read."""

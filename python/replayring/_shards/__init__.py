@@ -1,0 +1,1 @@
+"""One table spread over several servers."""

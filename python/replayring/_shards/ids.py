@@ -1,0 +1,38 @@
+"""Across several servers, an id holds its shard's number in its top 16 bits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._data.arrays import Array, Columns
+from .._transport.resource import Reply
+from .members import Shards
+
+_LOCAL_BITS = 48
+MOST_SHARDS = 1 << 15  # more would make ids negative
+
+
+def tag(shards: Shards, index: int, reply: Reply) -> Columns:
+    """Makes a shard's ids the whole table's, and notes their epoch. Padding stays -1."""
+    shards.epochs[index] = reply.epoch or ""
+    reply.tensors["_id"] |= index << _LOCAL_BITS
+    return reply.tensors
+
+
+def shard_of(ids: Array) -> Array:
+    """Returns each row's shard. A window belongs to the shard of its first id."""
+    return (ids if ids.ndim == 1 else ids[:, 0]) >> _LOCAL_BITS
+
+
+def local_ids(ids: Array, index: int) -> Array:
+    return np.where(ids >> _LOCAL_BITS == index, ids & ((1 << _LOCAL_BITS) - 1), -1)
+
+
+def join_rows(parts: Sequence[Columns], places: Sequence[Array], count: int | None = None) -> Columns:
+    """Puts each part's rows at its places among `count` rows. The others are zeros."""
+    count = sum(map(len, places)) if count is None else count
+    whole = {name: np.zeros((count, *column.shape[1:]), column.dtype) for name, column in parts[0].items()}
+    for part, where in zip(parts, places, strict=True):
+        for name, column in part.items():
+            whole[name][where] = column
+    return whole

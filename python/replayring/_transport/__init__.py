@@ -1,0 +1,1 @@
+"""Calls, and how they reach one server."""
