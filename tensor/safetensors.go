@@ -4,6 +4,9 @@ import (
 	"encoding/binary"
 	"strconv"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/replayring/replayring/internal/fault"
 )
 
@@ -19,32 +22,55 @@ var safetensorsCodes = [...]string{
 // Wide dtypes come first, so every tensor is aligned within the body.
 func EncodeSafetensors(tensors []Tensor) [][]byte {
 	parts := make([][]byte, 1, 1+len(tensors))
-	header := append(make([]byte, lengthBytes, 32+96*len(tensors)), '{')
-	offset := 0
-	for size := 8; size > 0; size /= 2 {
-		for _, t := range tensors {
-			if t.DType.Size() != size {
-				continue
-			}
-			if len(parts) > 1 {
-				header = append(header, ',')
-			}
-			header = appendEntry(header, t, offset)
-			parts, offset = append(parts, t.Data), offset+len(t.Data)
-		}
-	}
-	header = append(header, '}')
-	header = append(header, "       "[:-len(header)&7]...)
-	binary.LittleEndian.PutUint64(header, uint64(len(header)-lengthBytes))
+	header := encodeHeader(tensors, nil, func(t *Tensor, _ int) int {
+		parts = append(parts, t.Data)
+		return len(t.Data)
+	})
 	parts[0] = header
 	return parts
 }
 
-func appendEntry(header []byte, t Tensor, offset int) []byte {
+// EncodeSafetensorsHeader returns the start of a safetensors file whose data is to be written later, and the offset
+// of each tensor's data from the end of that header. It ignores the tensors' Data.
+func EncodeSafetensorsHeader(tensors []Tensor, metadata map[string]string) (header []byte, offsets map[string]int) {
+	offsets = map[string]int{}
+	return encodeHeader(tensors, metadata, func(t *Tensor, offset int) int {
+		offsets[t.Name] = offset
+		size, _ := Spec{t.DType, t.Shape}.Size()
+		return size
+	}), offsets
+}
+
+// encodeHeader calls place for each tensor in the order of the data, with its offset, to learn its size in bytes.
+func encodeHeader(tensors []Tensor, metadata map[string]string, place func(t *Tensor, offset int) (size int)) []byte {
+	header := append(make([]byte, lengthBytes, 32+96*len(tensors)), '{')
+	if len(metadata) > 0 {
+		text, _ := json.Marshal(metadata, json.Deterministic(true), jsontext.AllowInvalidUTF8(true)) // strings always marshal
+		header = append(append(header, `"__metadata__":`...), text...)
+	}
+	offset := 0
+	for width := 8; width > 0; width /= 2 {
+		for i := range tensors {
+			if t := &tensors[i]; t.DType.Size() == width {
+				end := offset + place(t, offset)
+				header, offset = appendEntry(header, t, offset, end), end
+			}
+		}
+	}
+	header = append(header, '}')
+	header = append(header, "       "[:-len(header)&7]...) // the data starts at a multiple of 8
+	binary.LittleEndian.PutUint64(header, uint64(len(header)-lengthBytes))
+	return header
+}
+
+func appendEntry(header []byte, t *Tensor, start, end int) []byte {
+	if header[len(header)-1] != '{' {
+		header = append(header, ',')
+	}
 	header = append(appendName(header, t.Name), `:{"dtype":"`...)
 	header = append(header, safetensorsCodes[t.DType]...)
 	header = appendList(append(header, `","shape":`...), t.Shape...)
-	header = appendList(append(header, `,"data_offsets":`...), offset, offset+len(t.Data))
+	header = appendList(append(header, `,"data_offsets":`...), start, end)
 	return append(header, '}')
 }
 
@@ -100,6 +126,19 @@ func (d Decoder) Safetensors(body []byte) ([]Tensor, error) {
 		}
 	}
 	return tensors, nil
+}
+
+// SafetensorsHeader reads the JSON header of a safetensors file, for a caller that streams the data itself.
+// The tensors have no Data. They are in the order of their data, which the header is checked to lay end to end.
+func (d Decoder) SafetensorsHeader(header []byte) (tensors []Tensor, metadata map[string]string, err error) {
+	l, err := readLayout(header, d.Limits.withDefaults())
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, p := range l.parts {
+		tensors = append(tensors, Tensor{Name: p.name, DType: p.DType, Shape: p.Shape})
+	}
+	return tensors, l.metadata, nil
 }
 
 func looksLikeSafetensors(body []byte) bool {

@@ -16,12 +16,13 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// layout is what a sound header says of the data. It never changes once made.
+// layout is a header that has been parsed and checked. It never changes once made, so goroutines can share it.
 type layout struct {
-	header string
-	limits Limits // that the header is within
-	parts  []part // in the order of their data, with no gaps
-	axes   int    // of all the parts
+	header   string
+	limits   Limits // that the header is within
+	parts    []part // in the order of their data, with no gaps
+	axes     int    // of all the parts
+	metadata map[string]string
 }
 
 type part struct {
@@ -31,26 +32,26 @@ type part struct {
 }
 
 // Senders repeat their headers, and parsing one takes as long as appending a few hundred small rows.
-// So each hash slot remembers the last layout that fell in it, for every decoder in the process.
+// So layouts are cached for the whole process, in a table indexed by the header's hash. A collision evicts.
 var (
 	layouts    [512]atomic.Pointer[layout]
 	layoutSeed = maphash.MakeSeed()
 )
 
-const largestRemembered = 8 << 10 // bytes of header
+const maxCachedHeader = 8 << 10 // bytes
 
 func layoutOf(header []byte, limits Limits) (*layout, error) {
-	if len(header) > largestRemembered {
+	if len(header) > maxCachedHeader {
 		return readLayout(header, limits)
 	}
-	slot := &layouts[maphash.Bytes(layoutSeed, header)%uint64(len(layouts))]
-	if l := slot.Load(); l != nil && l.limits == limits && l.header == string(header) {
+	cached := &layouts[maphash.Bytes(layoutSeed, header)%uint64(len(layouts))]
+	if l := cached.Load(); l != nil && l.limits == limits && l.header == string(header) {
 		return l, nil
 	}
 	l, err := readLayout(header, limits)
 	if err == nil {
 		l.header, l.limits = string(header), limits
-		slot.Store(l)
+		cached.Store(l)
 	}
 	return l, err
 }
@@ -62,7 +63,7 @@ func (l *layout) views(data []byte) ([]Tensor, error) {
 		if p.end > len(data) {
 			return nil, fault.Malformed.Errorf("safetensors: tensor %q ends at byte %d but the data has %d; the body is cut short", p.name, p.end, len(data))
 		}
-		lengths = append(lengths[len(lengths):], p.Shape...) // the caller may change its shapes
+		lengths = append(lengths[len(lengths):], p.Shape...) // a copy, since the caller may change it and the layout is shared
 		tensors[i], start = Tensor{p.name, p.DType, slices.Clip(lengths), data[start:p.end:p.end]}, p.end
 	}
 	if start != len(data) {
@@ -94,7 +95,7 @@ func readLayout(header []byte, limits Limits) (*layout, error) {
 	if token, err := tokens.ReadToken(); err != nil || token.Kind() != '{' {
 		return nil, fault.Malformed.Errorf("safetensors: the header starts with %.16q, want a JSON object", header)
 	}
-	entries := make([]entry, 0, 8)
+	l, entries := new(layout), make([]entry, 0, 8)
 	for {
 		token, err := tokens.ReadToken()
 		if err != nil {
@@ -103,23 +104,21 @@ func readLayout(header []byte, limits Limits) (*layout, error) {
 		if token.Kind() == '}' {
 			break
 		}
-		if entries, err = readEntry(entries, token.String(), tokens, limits); err != nil {
+		if name := token.String(); name == "__metadata__" {
+			if err := json.UnmarshalDecode(tokens, &l.metadata, noNulls); err != nil {
+				return nil, fault.Malformed.Errorf("safetensors: __metadata__ must be an object of strings: %w", err)
+			}
+		} else if entries, err = readEntry(entries, name, tokens, limits); err != nil {
 			return nil, err
 		}
 	}
 	if _, err := tokens.ReadToken(); !errors.Is(err, io.EOF) {
 		return nil, fault.Malformed.Errorf("safetensors: the header goes on after its object, want only spaces")
 	}
-	return layOut(entries)
+	return l, l.addParts(entries)
 }
 
 func readEntry(entries []entry, name string, tokens *jsontext.Decoder, limits Limits) ([]entry, error) {
-	if name == "__metadata__" {
-		if err := json.UnmarshalDecode(tokens, new(map[string]string), noNulls); err != nil {
-			return nil, fault.Malformed.Errorf("safetensors: __metadata__ must be an object of strings: %w", err)
-		}
-		return entries, nil
-	}
 	entries = append(entries, entry{name: name})
 	e := &entries[len(entries)-1]
 	if err := json.UnmarshalDecode(tokens, e, noNulls); err != nil {
@@ -131,26 +130,28 @@ func readEntry(entries []entry, name string, tokens *jsontext.Decoder, limits Li
 	return entries, cmp.Or(limits.checkCount(len(entries)), limits.checkRank(name, len(e.Shape)))
 }
 
-func layOut(entries []entry) (*layout, error) {
+// addParts checks that the entries have known dtypes, and that their data lies end to end from byte 0.
+func (l *layout) addParts(entries []entry) error {
 	slices.SortStableFunc(entries, func(a, b entry) int { return slices.Compare(a.Offsets, b.Offsets) })
-	l, next := &layout{parts: make([]part, 0, len(entries))}, 0
+	l.parts = make([]part, 0, len(entries))
+	next := 0
 	for _, e := range entries {
 		dtype := slices.Index(safetensorsCodes[:], e.Code)
 		if dtype < 0 {
-			return nil, fault.Invalid.Errorf("tensor %q: got the dtype %.16q, want one of %s",
+			return fault.Invalid.Errorf("tensor %q: got the dtype %.16q, want one of %s",
 				e.name, e.Code, strings.Join(safetensorsCodes[Bool:], ", "))
 		}
 		start, end, spec := e.Offsets[0], e.Offsets[1], Spec{DType(dtype), e.Shape}
 		size, valid := spec.Size()
 		switch {
 		case !valid:
-			return nil, fault.Malformed.Errorf("safetensors: tensor %q has the impossible shape %v", e.name, e.Shape)
+			return fault.Malformed.Errorf("safetensors: tensor %q has the impossible shape %v", e.name, e.Shape)
 		case start != next:
-			return nil, fault.Malformed.Errorf("safetensors: tensor %q starts at byte %d, want %d: the data has no gaps or overlaps", e.name, start, next)
+			return fault.Malformed.Errorf("safetensors: tensor %q starts at byte %d, want %d: the data has no gaps or overlaps", e.name, start, next)
 		case end < start || end-start != size:
-			return nil, fault.Malformed.Errorf("safetensors: tensor %q has the data_offsets %v, want %d bytes for %s %v", e.name, e.Offsets, size, e.Code, e.Shape)
+			return fault.Malformed.Errorf("safetensors: tensor %q has the data_offsets %v, want %d bytes for %s %v", e.name, e.Offsets, size, e.Code, e.Shape)
 		}
 		l.parts, l.axes, next = append(l.parts, part{spec, e.name, end}), l.axes+len(e.Shape), end
 	}
-	return l, nil
+	return nil
 }

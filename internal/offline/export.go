@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -13,6 +14,7 @@ import (
 	"github.com/replayring/replayring/client"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/schema"
+	"github.com/replayring/replayring/tensor"
 )
 
 // Export writes the rows that a table holds when it starts to a file, whose extension gives the format.
@@ -52,7 +54,8 @@ func (e Export) Run(ctx context.Context) (done Exported, err error) {
 	if after, err := e.Server.Describe(ctx, client.Table, e.Table); err == nil && after.Epoch == before.Epoch {
 		done.Newer = after.Appended - before.Appended
 	}
-	if format == ".npz" { // a zip file takes a column at a time, and the table should be read only once
+	// A zip file is written a whole column at a time. Packing it from the safetensors file reads the table only once.
+	if format == ".npz" {
 		rows := file.Name()
 		if file, err = e.scratch(); err != nil {
 			return done, err
@@ -92,6 +95,7 @@ func discard(file *os.File) {
 	os.Remove(file.Name())
 }
 
+// publish gives a finished scratch file its name, in a way that survives a crash.
 func publish(file *os.File, path string) (size int64, err error) {
 	info, err := file.Stat()
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
@@ -116,7 +120,8 @@ func (e Export) pack(ctx context.Context, file *os.File, safetensors string) err
 	return writeNPZ(ctx, file, rows, e.Progress)
 }
 
-// download writes safetensors. The first scan fixes the oldest row, and with it the file's layout.
+// download writes the table as safetensors. The first scan finds the oldest id, which fixes the number of rows and so
+// the header. Each scan then writes its part of every column in place.
 func (e Export) download(ctx context.Context, file *os.File, table client.Description) (total int, err error) {
 	definition, err := definitionOf(table)
 	if err != nil {
@@ -134,7 +139,8 @@ func (e Export) download(ctx context.Context, file *os.File, table client.Descri
 	if total <= 0 && table.Size > 0 {
 		return 0, e.overtaken(0)
 	}
-	starts, err := writeHeader(file, batch, total, definition)
+	header, offsets := encodeHeader(batch, total, definition)
+	_, err = file.Write(header)
 	for done := 0; err == nil && done < total; {
 		if len(ids) == 0 || ids[0] != oldest+int64(done) {
 			return 0, e.overtaken(done)
@@ -142,7 +148,7 @@ func (e Export) download(ctx context.Context, file *os.File, table client.Descri
 		rows := min(len(ids), total-done)
 		for _, t := range batch.Tensors {
 			width := len(t.Data) / len(ids)
-			if _, err := file.WriteAt(t.Data[:rows*width], starts[t.Name]+int64(done)*int64(width)); err != nil {
+			if _, err := file.WriteAt(t.Data[:rows*width], int64(len(header)+offsets[t.Name]+done*width)); err != nil {
 				return 0, err
 			}
 		}
@@ -159,22 +165,16 @@ func (e Export) overtaken(done int) error {
 		"no file was written: pause what appends to it, clears it or drains it, and try again", done, e.Table)
 }
 
-func writeHeader(file *os.File, like client.Batch, rows int, definition *schema.Table) (map[string]int64, error) {
-	var columns []column
-	for _, t := range like.Tensors {
-		c, err := newColumn(t.Name, t.DType, t.Shape)
-		if err != nil {
-			return nil, err
-		}
-		c.rows = rows
-		columns = append(columns, c)
+// encodeHeader returns the header of a file with this many rows of a batch's tensors, and where each one's data goes after it.
+func encodeHeader(like client.Batch, rows int, definition *schema.Table) (header []byte, offsets map[string]int) {
+	tensors := slices.Clone(like.Tensors)
+	for i, t := range tensors {
+		tensors[i].Shape = append([]int{rows}, t.Shape[1:]...)
 	}
-	header, starts := layOut(columns, schema.Encode(definition))
-	_, err := file.Write(header)
-	return starts, err
+	return tensor.EncodeSafetensorsHeader(tensors, map[string]string{definitionKey: string(schema.Encode(definition))})
 }
 
-// definitionOf leaves out the device, which is the importing server's to choose.
+// definitionOf returns a table's definition without its device, which is for the importing server to choose.
 func definitionOf(table client.Description) (*schema.Table, error) {
 	var definition schema.Table
 	if err := json.Unmarshal(table.JSON, &definition); err != nil {
@@ -191,7 +191,7 @@ func fieldColumns(definition *schema.Table) (columns []column) {
 	return columns
 }
 
-// scanner asks for fewer rows at a time when the server's replies are limited.
+// scanner scans a table, and halves its step for as long as the server finds a reply too large.
 type scanner struct {
 	server *client.Client
 	table  client.Description

@@ -3,6 +3,7 @@ package offline
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -17,12 +18,12 @@ import (
 const (
 	chunkBytes     = 4 << 20
 	maxHeaderBytes = 16 << 20
-	maxRowBytes    = 1 << 30            // a compressed file can claim any size
-	definitionKey  = "replayring.table" // in safetensors' metadata
-	definitionName = "_definition"      // an array of an .npz
+	maxRowBytes    = 1 << 30            // bounds what is allocated, since a compressed file can claim any size
+	definitionKey  = "replayring.table" // holds the table's definition in safetensors' metadata
+	definitionName = "_definition"      // holds it in an .npz, as an array
 )
 
-// Progress hears how many of a stage's rows are done.
+// Progress is called with the rows that a stage has done so far.
 type Progress func(stage string, done, total int)
 
 // column is one array of a file. Its spec is that of a row.
@@ -54,6 +55,7 @@ func (c column) width() int {
 
 func (c column) shape(rows int) []int { return append([]int{rows}, c.Shape...) }
 
+// chunkRows returns how many rows fit in chunkBytes, and at least 1.
 func chunkRows(columns []column) int {
 	width := 1
 	for _, c := range columns {
@@ -89,10 +91,10 @@ func openDataset(path string) (_ *dataset, err error) {
 	start := make([]byte, lengthBytes+1)
 	_, _ = file.ReadAt(start, 0) // a short file matches nothing
 	switch {
-	case bytes.HasPrefix(start, []byte("PK")) && start[3] != 0:
+	case bytes.HasPrefix(start, []byte("PK")) && start[3] != 0: // a safetensors header's length may start with PK too, but it is short
 		err = d.readNPZ(file, info.Size())
 	case start[lengthBytes] == '{':
-		err = d.readSafetensors(file, info.Size())
+		err = d.readSafetensors(file, info.Size(), binary.LittleEndian.Uint64(start))
 	case !info.Mode().IsRegular():
 		err = fault.Invalid.Errorf("want a file, since it is read twice: once to check it")
 	default:
@@ -130,8 +132,8 @@ func (d *dataset) close() {
 	}
 }
 
-// eachChunk gives all the rows to use, in order, with the number of each chunk's first.
-// The next chunk takes the same memory.
+// eachChunk reads the columns side by side, and calls use with each chunk of rows and the number of its first row.
+// A chunk is valid only during the call.
 func eachChunk(columns []column, use func(first int, chunk []tensor.Tensor) error) (err error) {
 	total := columns[0].rows
 	step := min(chunkRows(columns), total)
@@ -154,7 +156,7 @@ func eachChunk(columns []column, use func(first int, chunk []tensor.Tensor) erro
 			return err
 		}
 	}
-	for i, reader := range readers { // a zip file's checksum is tested at the end
+	for i, reader := range readers { // archive/zip tests a checksum only once it has read to the end
 		if _, err := io.Copy(io.Discard, reader); err != nil {
 			return unreadable(columns[i], err)
 		}
@@ -166,16 +168,7 @@ func unreadable(c column, err error) error {
 	return fault.Malformed.Errorf("cannot read %q: %w", c.name, err)
 }
 
-// convert changes dtypes by the server's own rules, and refuses what the server would.
-func convert(chunk []tensor.Tensor, dtypes map[string]tensor.DType) ([]tensor.Tensor, error) {
-	decoder := tensor.Decoder{
-		DTypeOf: func(name string) (tensor.DType, error) { return dtypes[name], nil },
-		Limits:  tensor.Limits{Rank: unlimited, Tensors: unlimited, HeaderBytes: unlimited},
-	}
-	return decoder.Safetensors(slices.Concat(tensor.EncodeSafetensors(chunk)...))
-}
-
-// unlimited leaves a limit to the server, where it can be raised.
+// unlimited turns off a limit here. The server applies its own, which the user can raise.
 const unlimited = 1 << 30
 
 func inFile(path string, err error) error { return fmt.Errorf("%s: %w", path, err) }

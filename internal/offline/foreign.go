@@ -17,14 +17,14 @@ import (
 // Python says how to run the Python package, which rewrites Minari datasets and HDF5 files as safetensors.
 type Python struct {
 	Program      string
-	EpisodeSteps int // the time limit of an HDF5 file that does not mark it, or 0
+	EpisodeSteps int // the time limit of an HDF5 file that has no timeouts, or 0
 	Progress     bool
-	Log          io.Writer // takes its bar and its warnings
+	Log          io.Writer // gets Python's progress bar and warnings
 }
 
 var minariID = regexp.MustCompile(`^[\w-]+(/[\w-]+)*-v\d+$`)
 
-// foreignFormat names a format that only Python reads, or is empty.
+// foreignFormat returns the format of a path that only the Python package reads, or else "".
 func foreignFormat(path string) string {
 	file, err := os.Open(path)
 	if err != nil {

@@ -85,7 +85,7 @@ func (m Import) Run(ctx context.Context) (Imported, error) {
 	return done, err
 }
 
-// definition returns the table's, or else the file's, or else one that just holds the file's arrays.
+// definition returns the existing table's definition, or else the one in the file, or else one made from the file's arrays.
 func (m Import) definition(file *dataset, table client.Description, exists bool) (*schema.Table, error) {
 	if exists {
 		definition, err := definitionOf(table)
@@ -113,13 +113,14 @@ func (m Import) definition(file *dataset, table client.Description, exists bool)
 	return definition, nil
 }
 
-// plainTable is prioritized if the file has priorities, and has episodes if it has streams and both flags.
+// plainTable defines a table with a field for each array. It is prioritized if the file has _priority, and has
+// episodes if the file has _stream, terminated and truncated.
 func plainTable(file *dataset) map[string]any {
 	fields, has := map[string]tensor.Spec{}, map[string]bool{}
 	table := map[string]any{"capacity": max(1, file.columns[0].rows), "fields": fields}
 	for _, c := range file.columns {
 		has[c.name] = true
-		if _, own := ownColumns[c.name]; !own {
+		if _, reserved := reservedColumns[c.name]; !reserved {
 			fields[c.name] = c.Spec
 		}
 	}
@@ -145,7 +146,7 @@ func (m Import) checkRoom(definition *schema.Table, size, rows int) error {
 	return nil
 }
 
-// create makes the table and fills it. Its rate limit comes last, since it would hold the rows back.
+// create makes the table and fills it. It sets a rate limit only afterwards, since that would block the appends.
 func (m Import) create(ctx context.Context, rows *plan, definition *schema.Table) (created bool, err error) {
 	free := *definition
 	free.RateLimit = nil
@@ -167,6 +168,7 @@ func (m Import) create(ctx context.Context, rows *plan, definition *schema.Table
 	return table.Created, err
 }
 
+// fill appends the rows. It halves its batches for as long as the server finds them too large.
 func (m Import) fill(ctx context.Context, rows *plan, definition *schema.Table, epoch string) error {
 	done, total, step := 0, rows.columns[0].rows, unlimited
 	err := rows.each(func(end int, chunk []tensor.Tensor) error {
@@ -189,6 +191,7 @@ func (m Import) fill(ctx context.Context, rows *plan, definition *schema.Table, 
 	if err != nil {
 		return fmt.Errorf("stopped after %d of %d rows: %w", done, total, err)
 	}
+	// The ring of frames can fill before the table does, which drops rows. Only the size afterwards shows that.
 	if definition.Frames == nil || m.Overwrite {
 		return nil
 	}

@@ -29,13 +29,14 @@ var (
 	npyShape   = regexp.MustCompile(`'shape':\s*\(([\d,\s]*)\)`)
 )
 
-// numpyType returns a dtype's kind and size. NumPy has no bfloat16.
-func numpyType(dtype tensor.DType) string {
-	if dtype == tensor.BFloat16 {
-		return "no such type"
-	}
-	return dtype.String()[:1] + strconv.Itoa(dtype.Size())
+// numpyDTypes has the dtypes by NumPy's kind and size. NumPy has no bfloat16.
+var numpyDTypes = map[string]tensor.DType{
+	"b1": tensor.Bool, "u1": tensor.Uint8, "i1": tensor.Int8, "u2": tensor.Uint16, "i2": tensor.Int16, "u4": tensor.Uint32, "i4": tensor.Int32,
+	"u8": tensor.Uint64, "i8": tensor.Int64, "f2": tensor.Float16, "f4": tensor.Float32, "f8": tensor.Float64,
 }
+
+// numpyType is the inverse of numpyDTypes.
+func numpyType(dtype tensor.DType) string { return dtype.String()[:1] + strconv.Itoa(dtype.Size()) }
 
 func encodeNPYHeader(descr string, shape []int) []byte {
 	var axes strings.Builder
@@ -107,7 +108,9 @@ func (t *transposed) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	values := make([]byte, rows*size)
-	for stored := range width / size { // each place in a row has all its values side by side
+	// In Fortran's order the first axis varies fastest, so one element of a row is stored for all the rows in turn.
+	// Each pass reads one such element for these rows, and reverses its axes to find its place in a row-major row.
+	for stored := range width / size {
 		if _, err := t.source.ReadAt(values, (int64(stored)*int64(t.rows)+int64(t.next))*int64(size)); err != nil {
 			return 0, err
 		}

@@ -47,7 +47,7 @@ func (d *dataset) readMember(member *zip.File) error {
 		}
 		return nil
 	}
-	dtype := findDType(func(t tensor.DType) bool { return numpyType(t) == header.descr[1:] })
+	dtype := numpyDTypes[header.descr[1:]]
 	if dtype == 0 {
 		return fault.Invalid.Errorf("its dtype is %.20q, want booleans, integers or floats", header.descr)
 	}
@@ -120,12 +120,13 @@ func writeNPZ(ctx context.Context, w io.Writer, d *dataset, progress Progress) e
 		if member, err = begin(c.name, "<"+numpyType(dtype), c.shape(c.rows)); err != nil {
 			return err
 		}
-		err = eachChunk([]column{c}, func(first int, chunk []tensor.Tensor) (err error) {
+		err = eachChunk([]column{c}, func(first int, chunk []tensor.Tensor) error {
 			progress("packing", (i*c.rows+first+chunk[0].Shape[0])/len(d.columns), c.rows)
-			if chunk, err = convert(chunk, map[string]tensor.DType{c.name: dtype}); err != nil {
+			t, err := tensor.Convert(chunk[0], dtype)
+			if err != nil {
 				return err
 			}
-			if _, err = member.Write(chunk[0].Data); err != nil {
+			if _, err = member.Write(t.Data); err != nil {
 				return err
 			}
 			return context.Cause(ctx)

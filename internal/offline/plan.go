@@ -13,31 +13,32 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-// ownColumns are the server's tensors that a file may hold. Those with no dtype are never appended.
-var ownColumns = map[string]tensor.DType{"_priority": tensor.Float32, "_stream": tensor.Int64, "_id": 0, "_probability": 0, "_weight": 0}
+// reservedColumns are the arrays that a file may hold besides a table's fields. Those with no dtype are never appended.
+var reservedColumns = map[string]tensor.DType{"_priority": tensor.Float32, "_stream": tensor.Int64, "_id": 0, "_probability": 0, "_weight": 0}
 
 // plan turns a file's columns into a table's rows.
 type plan struct {
-	columns   []column
-	dtypes    map[string]tensor.DType
-	ignored   []string
-	addStream bool
-	renumber  int64 // is xored into every stream
+	columns    []column
+	dtypes     map[string]tensor.DType
+	ignored    []string
+	addStream  bool  // the file has no _stream, and its rows form one stream
+	streamMask int64 // is xored into each _stream, which renumbers the streams and keeps them distinct
 }
 
-// match checks names and shapes. In a table that holds rows, streams get new numbers, so that none joins another.
+// match checks the file's names and shapes against the table's. If the table already holds rows, the file's streams
+// get new numbers, so that an imported episode does not continue one that is there.
 func (m Import) match(file *dataset, table *schema.Table, occupied bool) (*plan, error) {
 	p := &plan{dtypes: map[string]tensor.DType{}, ignored: []string{}}
 	takes := map[string]bool{"_priority": table.Sampler.Kind == schema.Prioritized, "_stream": table.Episodes != nil || table.Frames != nil}
 	for _, c := range file.columns {
 		want, isField := table.Fields[c.name]
-		switch dtype, own := ownColumns[c.name]; {
-		case own && !takes[c.name]:
+		switch dtype, reserved := reservedColumns[c.name]; {
+		case reserved && !takes[c.name]:
 			if dtype != 0 {
 				p.ignored = append(p.ignored, c.name)
 			}
 			continue
-		case own:
+		case reserved:
 			want = tensor.Spec{DType: dtype}
 		case !isField:
 			return nil, fault.Invalid.Errorf("table %q has no field %q; it has %q", m.Table, c.name, table.FieldNames())
@@ -56,18 +57,20 @@ func (m Import) match(file *dataset, table *schema.Table, occupied bool) (*plan,
 		return nil, fault.Invalid.Errorf("table %q has episodes, and the file has no _stream; if its rows follow each other in time, import them as one stream", m.Table)
 	}
 	if occupied || p.addStream {
-		p.renumber = 1 + rand.Int64N(1<<62-1)
+		p.streamMask = 1 + rand.Int64N(1<<62-1)
 	}
 	return p, nil
 }
 
-// each gives use every chunk as the table takes it, and the number of rows up to its end.
+// each calls use with every chunk, converted for the table, and the number of rows up to that chunk's end.
 func (p *plan) each(use func(end int, chunk []tensor.Tensor) error) error {
-	return eachChunk(p.columns, func(first int, chunk []tensor.Tensor) error {
+	return eachChunk(p.columns, func(first int, chunk []tensor.Tensor) (err error) {
 		rows := chunk[0].Shape[0]
-		chunk, err := convert(chunk, p.dtypes)
-		if err != nil {
-			return fmt.Errorf("counting from row %d: %w", first, err)
+		chunk = slices.Clone(chunk)
+		for i, t := range chunk { // by the server's own rules, so this refuses what an append would
+			if chunk[i], err = tensor.Convert(t, p.dtypes[t.Name]); err != nil {
+				return fmt.Errorf("counting from row %d: %w", first, err)
+			}
 		}
 		if p.addStream {
 			chunk = append(chunk, client.Tensor("_stream", make([]int64, rows), rows))
@@ -77,7 +80,7 @@ func (p *plan) each(use func(end int, chunk []tensor.Tensor) error) error {
 			case "_stream":
 				streams := elem.View[int64](t.Data)
 				for i := range streams {
-					streams[i] ^= p.renumber
+					streams[i] ^= p.streamMask
 				}
 			case "_priority":
 				for i, priority := range elem.View[float32](t.Data) {
