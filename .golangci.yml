@@ -79,12 +79,17 @@ linters:
             - *effect
             - *inspect
             - &graph github.com/replayring/replayring/graph
-            - github.com/replayring/replayring/internal/textfile
+            - &textfile github.com/replayring/replayring/internal/textfile
         local:
           list-mode: lax
           files: ["**/internal/local/*.go", "!$test"]
           deny: *module
           allow: [*fault, *tensor, *device, *graph, &session github.com/replayring/replayring/internal/session]
+        config:
+          list-mode: lax
+          files: ["**/internal/config/*.go", "!$test"]
+          deny: *module
+          allow: [*fault, *textfile, *schema, *access, *device, *graph, github.com/replayring/replayring/ingest]
         api:
           list-mode: lax
           files: ["**/api/*.go", "**/internal/monitor/*.go", "!$test"]

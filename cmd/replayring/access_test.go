@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/replayring/replayring/internal/config"
 )
 
 // withHeader sets a header of each request.
@@ -121,7 +123,7 @@ func TestMistakesInATokenAreRefusedWithoutItsSecret(t *testing.T) {
 		"a: {secret: hush, role: read, tables: [t*]}":                        "no patterns",
 		"a: {secret: hush, role: read}\n  b: {secret: ' hush', role: admin}": "same secret",
 	} {
-		_, err := loadConfig(writeFile(t, "c.yaml", "tokens:\n  "+text+"\n"))
+		_, err := config.Load(writeFile(t, "c.yaml", "tokens:\n  "+text+"\n"))
 		wantWords(t, err, says)
 		if says != "!!int" { // for which the library gives no line
 			wantWords(t, err, fmt.Sprintf("line %d", 2+strings.Count(text, "\n")))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/ingest"
+	"github.com/replayring/replayring/internal/config"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/fault"
@@ -65,7 +66,7 @@ func (c *checkCommand) Run() error {
 }
 
 func (c *checkCommand) tryOut() (things []checkedThing, memory map[string]int64, err error) {
-	file, err := loadConfig(c.Config)
+	file, err := config.Load(c.Config)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -77,17 +78,17 @@ func (c *checkCommand) tryOut() (things []checkedThing, memory map[string]int64,
 	flags, quiet := serveCommand{MaxBody: c.MaxBody, Max: c.Max}, slog.New(slog.DiscardHandler)
 	engine := graph.New(graph.Config{Host: devices.host, Device: devices.named, Limits: flags.engineLimits(), Logger: quiet})
 	defer engine.Close()
-	sources, err := file.apply(engine, ingest.Options{Logger: quiet, MaxBody: int(c.MaxBody), Limits: flags.decoderLimits(), CheckOnly: true})
+	sources, err := file.Apply(engine, ingest.Options{Logger: quiet, MaxBody: int(c.MaxBody), Limits: flags.decoderLimits(), CheckOnly: true})
 	if err != nil {
 		return nil, nil, err
 	}
 	defer sources.Close()
 	things = []checkedThing{}
-	for _, kind := range []graph.Kind{graph.Table, graph.Variable, graph.Graph, sourceKind} {
-		for _, d := range file.definitions[kind] {
-			thing := checkedThing{Kind: kind, Name: d.name}
+	for _, kind := range []graph.Kind{graph.Table, graph.Variable, graph.Graph, config.Source} {
+		for _, name := range file.Names(kind) {
+			thing := checkedThing{Kind: kind, Name: name}
 			if kind == graph.Table || kind == graph.Variable {
-				described, err := engine.Describe(kind, d.name)
+				described, err := engine.Describe(kind, name)
 				if err != nil {
 					return nil, nil, err
 				}

@@ -18,6 +18,7 @@ import (
 	"github.com/replayring/replayring/api"
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/ingest"
+	"github.com/replayring/replayring/internal/config"
 	"github.com/replayring/replayring/internal/store"
 )
 
@@ -53,7 +54,7 @@ func (c *serveCommand) logger(w io.Writer) *slog.Logger {
 type server struct {
 	flags     *serveCommand
 	log       *slog.Logger
-	config    *config
+	config    *config.File
 	devices   *devices
 	listeners []listener
 	engine    *graph.Engine
@@ -68,24 +69,24 @@ type server struct {
 // newServer does all that can be refused quickly. The caller must call run.
 func newServer(c *serveCommand, log *slog.Logger) (s *server, err error) {
 	s = &server{flags: c, log: log}
-	if s.config, err = loadConfig(c.Config); err != nil {
+	if s.config, err = config.Load(c.Config); err != nil {
 		return nil, err
 	}
 	if c.Token != "" {
-		if err := s.config.tokens.CheckSecret(c.Token); err != nil {
+		if err := s.config.Tokens.CheckSecret(c.Token); err != nil {
 			return nil, fmt.Errorf("--token: %w", err)
 		}
 	}
 	if s.devices, err = openDevices(c, log); err != nil {
 		return nil, err
 	}
-	if s.listeners, err = c.listen(c.Token != "" || len(s.config.tokens) > 0); err != nil {
+	if s.listeners, err = c.listen(c.Token != "" || len(s.config.Tokens) > 0); err != nil {
 		return nil, errors.Join(err, s.devices.close())
 	}
 	s.engine = graph.New(graph.Config{
 		Host:      s.devices.host,
 		Device:    s.devices.named,
-		Placement: s.config.placement,
+		Placement: s.config.Placement,
 		Limits:    c.engineLimits(),
 		Logger:    log,
 	})
@@ -93,7 +94,7 @@ func newServer(c *serveCommand, log *slog.Logger) (s *server, err error) {
 		Engine:      s.engine,
 		Logger:      log,
 		Token:       c.Token,
-		Tokens:      s.config.tokens,
+		Tokens:      s.config.Tokens,
 		Hosts:       c.hosts(),
 		MaxBody:     int(c.MaxBody),
 		MaxInFlight: int(c.Max.InFlight),
@@ -165,7 +166,7 @@ func (s *server) accept(failed chan<- error) {
 
 // prepare restores the state, applies the configuration, and opens the routes.
 func (s *server) prepare(ctx context.Context) (err error) {
-	if err := s.config.openDevices(s.devices); err != nil {
+	if err := s.config.OpenDevices(s.devices.named); err != nil {
 		return err
 	}
 	var snapshots api.Snapshotter
@@ -177,7 +178,7 @@ func (s *server) prepare(ctx context.Context) (err error) {
 		snapshots = s.store
 	}
 	options := ingest.Options{Logger: s.log, MaxBody: int(s.flags.MaxBody), Limits: s.flags.decoderLimits()}
-	if s.sources, err = s.config.apply(s.engine, options); err != nil {
+	if s.sources, err = s.config.Apply(s.engine, options); err != nil {
 		return err
 	}
 	s.handler.Start(s.sources, snapshots)

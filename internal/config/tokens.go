@@ -1,4 +1,4 @@
-package main
+package config
 
 import (
 	"github.com/go-json-experiment/json"
@@ -7,9 +7,9 @@ import (
 	"github.com/replayring/replayring/internal/access"
 )
 
-// addToken reads an entry of the section tokens. A slip can put a secret in any place, even
-// that of a key or of the token's name, so its errors give the line and quote nothing.
-func (c *config) addToken(entry member, dir string) error {
+// addToken reads an entry of the section tokens. Its errors give the line and quote nothing, because a typing
+// mistake can put the secret anywhere, even in a key or in the token's name.
+func (f *File) addToken(entry member, dir string) error {
 	if entry.value.Kind != yaml.MappingNode {
 		return errorAt(entry.key, "a token needs a definition, as in `name: {secret: !env NAME, role: read}`")
 	}
@@ -30,12 +30,12 @@ func (c *config) addToken(entry member, dir string) error {
 			return errorAt(m.key, "a token's %q: the environment variable is not set, is empty, or is not text", m.key.Value)
 		case err != nil && tag == "!file":
 			return errorAt(m.key, "a token's %q: the file cannot be read, or is not text; a relative path starts at %s", m.key.Value, dir)
-		// A null list must not pass for an absent one, which means no limit.
+		// Refuse null: it would be read as an absent list, which grants every table or variable.
 		case err != nil || string(value) == "null" || json.Unmarshal(value, key.into) != nil:
 			return errorAt(m.key, "a token's %q must be %s", m.key.Value, key.want)
 		}
 	}
-	if err := c.tokens.Add(entry.key.Value, d); err != nil {
+	if err := f.Tokens.Add(entry.key.Value, d); err != nil {
 		return errorAt(entry.key, "this token: %v", err)
 	}
 	return nil

@@ -1,4 +1,4 @@
-package main
+package config
 
 import (
 	"errors"
@@ -47,7 +47,7 @@ var (
 	nonFinite   = map[string]string{"NaN": `"NaN"`, "+Inf": `"Infinity"`, "-Inf": `"-Infinity"`}
 )
 
-// plainScalar reads an unquoted scalar. A float stays one, since in a graph 0.0 is not 0.
+// plainScalar reads an unquoted scalar. A float keeps a point or an exponent, since a graph takes a literal's dtype from that.
 func plainScalar(node *yaml.Node) (jsontext.Value, error) {
 	switch text := jsontext.Value(node.Value); {
 	case node.Value == "": // `episodes:` could as well mean "with the defaults" as "none"

@@ -1,4 +1,4 @@
-package main
+package config
 
 import (
 	"errors"
@@ -15,6 +15,7 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
+// member is one key of a mapping, with its value.
 type member struct{ key, value *yaml.Node }
 
 // readYAML parses a file of one document, and returns its root, which is nil if the file is empty.
@@ -26,7 +27,7 @@ func readYAML(path string) (root *yaml.Node, err error) {
 	}
 	var documents []yaml.Node
 	if err := yaml.Load(text, &documents, yaml.WithAllDocuments()); err != nil {
-		return nil, fault.Malformed.Errorf("%s%s", withoutValues(err), invisibleCause(text))
+		return nil, fault.Malformed.Errorf("%s", withoutValues(err))
 	}
 	for _, document := range documents {
 		if len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null" {
@@ -45,8 +46,8 @@ func readYAML(path string) (root *yaml.Node, err error) {
 
 var quoted = regexp.MustCompile("(?s) ?[\"'`].*[\"'`]")
 
-// withoutValues words an error of the library's without what it quotes of the file, which may be a secret.
-// The scanner and the parser quote only what they expected.
+// withoutValues returns the YAML library's message without its quotations from the file, which may hold a secret.
+// The scanner's and the parser's messages are kept whole, since they quote only what they expected.
 func withoutValues(err error) string {
 	var cause *yaml.LoadError
 	if !errors.As(err, &cause) {
@@ -65,19 +66,6 @@ func withoutValues(err error) string {
 	return fmt.Sprintf("line %d: %s", cause.Mark.Line, message)
 }
 
-// invisibleCause points to white space that YAML does not take as such, since an editor will not show it.
-func invisibleCause(text []byte) string {
-	for i, line := range strings.Split(string(text), "\n") {
-		switch {
-		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
-			return fmt.Sprintf("; line %d is indented with a tab, want spaces", i+1)
-		case strings.Contains(line, "\u00a0"):
-			return fmt.Sprintf("; line %d has a no-break space, want a plain one", i+1)
-		}
-	}
-	return ""
-}
-
 func errorAt(node *yaml.Node, format string, args ...any) error {
 	return fault.Invalid.Errorf("line %d: %s", node.Line, fmt.Sprintf(format, args...))
 }
@@ -89,7 +77,7 @@ func resolve(node *yaml.Node) *yaml.Node {
 	return node
 }
 
-// section is members for a node that should be a mapping, or left empty.
+// section returns the members of a node that must be a mapping or empty.
 func section(node *yaml.Node, name string) ([]member, error) {
 	if node == nil || node.ShortTag() == "!!null" {
 		return nil, nil
