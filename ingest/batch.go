@@ -8,68 +8,77 @@ import (
 	"math"
 
 	"github.com/segmentio/kafka-go/protocol"
+	"github.com/twmb/franz-go/pkg/kbin"
 
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// kafka-go's own reading of batches will not do. It decompresses without bound, allocates for any count that
-// a producer claims, and drops the last offset of a batch that compaction has thinned.
+// This file parses Kafka's record batches one record at a time, in memory that does not depend on what a producer
+// claims. The libraries' parsers do not do that:
+//
+//   - kafka-go decompresses without bound, allocates for any count that a batch claims, and drops the last offset
+//     of a batch that compaction has thinned.
+//   - franz-go's kgo.ProcessFetchPartition allocates all of a batch's records at once, which can take over 150 times
+//     its decompressed size. At a malformed record it stops with no error, so the partition would never move on.
+//     Its kmsg.Record allocates all the headers before their number can be checked.
 
 const (
-	// logAppendTime marks a batch that the broker dated. Its records' own times count for nothing, and compaction may rewrite them.
+	// logAppendTime is set on a batch that the broker timestamped. Compaction may rewrite its records' own
+	// timestamps, so their fingerprints use noTimestamp.
 	logAppendTime protocol.Attributes = 1 << 3
-	undated                           = -62135596800000 // the zero time.Time, in the fingerprints of such records
+	noTimestamp                       = -62135596800000 // the zero time.Time, in Unix milliseconds
 	maxHeaders                        = 4096
 )
 
 var (
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	errCutOff  = errors.New("the broker's reply holds no whole batch")
-	errGarbled = fault.Malformed.Errorf("the batch's records are not in Kafka's format")
+	castagnoli   = crc32.MakeTable(crc32.Castagnoli)
+	errTruncated = errors.New("the broker's reply holds no whole batch")
+	errMalformed = fault.Malformed.Errorf("the batch's records are not in Kafka's format")
 )
 
-// recordBatch is a batch whose checksum holds. A message in a format before version 2 stands as one too.
+// recordBatch is a batch that passed its checksum. Formats 0 and 1 have messages in place of batches,
+// and such a legacy message is held as a batch of one record.
 type recordBatch struct {
-	format      int64
+	format      int8
 	attributes  protocol.Attributes
-	first, last int64 // the offsets that it spans, though compaction may have taken any of them
+	first, last int64 // the offsets that it spans, though compaction may have removed any of their records
 	time        int64
 	producer    int64
 	count       int64
-	key         []byte // of an old message
-	payload     []byte // the records or, of an old message, the value
+	key         []byte // of a legacy message
+	payload     []byte // the records, or a legacy message's value; possibly compressed
 }
 
-// nextBatch returns errCutOff if c holds only part of one, which is how a broker keeps to a reply's size.
-func nextBatch(c *cursor) (b recordBatch, err error) {
-	b.first = c.fixed(8)
-	body := cursor{data: c.take(c.fixed(4))}
-	if c.bad {
-		return b, errCutOff
+// nextBatch returns errTruncated if in holds only part of a batch. That is normal at the end of a reply,
+// which a broker cuts off at the size limit.
+func nextBatch(in *kbin.Reader) (b recordBatch, err error) {
+	b.first = in.Int64()
+	body := kbin.Reader{Src: in.Span(int(in.Int32()))}
+	if !in.Ok() {
+		return b, errTruncated
 	}
-	sum, table := body.fixed(4), crc32.IEEETable // in format 2 that is the leader's epoch
-	covered := body.data
-	if b.format = body.fixed(1); b.format < 2 {
-		b.last, b.count, b.attributes = b.first, 1, protocol.Attributes(body.fixed(1))&(7|logAppendTime)
+	sum, table := body.Uint32(), crc32.IEEETable // format 2 has the leader's epoch here, and its checksum later
+	checked := body.Src
+	if b.format = body.Int8(); b.format < 2 {
+		b.last, b.count, b.attributes = b.first, 1, protocol.Attributes(body.Int8())&(7|logAppendTime)
 		if b.format == 1 {
-			b.time = body.fixed(8)
+			b.time = body.Int64()
 		}
-		b.key = body.nullable(body.fixed(4))
-		b.payload = body.nullable(body.fixed(4))
+		b.key, b.payload = nullable(&body, int64(body.Int32())), nullable(&body, int64(body.Int32()))
 	} else {
-		sum, table = body.fixed(4), castagnoli
-		covered = body.data
-		b.attributes, b.last, b.time = protocol.Attributes(body.fixed(2)), b.first+body.fixed(4), body.fixed(8)
-		body.take(8) // the latest time
-		b.producer = body.fixed(8)
-		body.take(2 + 4) // the producer's epoch and sequence number
-		b.count = body.fixed(4)
-		b.payload = body.data
+		sum, table = body.Uint32(), castagnoli
+		checked = body.Src
+		b.attributes, b.last, b.time = protocol.Attributes(body.Int16()), b.first+int64(body.Int32()), body.Int64()
+		body.Span(8) // the latest timestamp
+		b.producer = body.Int64()
+		body.Span(2 + 4) // the producer's epoch and sequence number
+		b.count = int64(body.Int32())
+		b.payload = body.Src
 	}
 	switch {
 	case b.format < 0 || b.format > 2:
 		return b, fmt.Errorf("the batch at offset %d has the format version %d, want 0, 1 or 2", b.first, b.format)
-	case body.bad || crc32.Checksum(covered, table) != uint32(sum):
+	case !body.Ok() || crc32.Checksum(checked, table) != sum:
 		return b, fmt.Errorf("the batch at offset %d fails its checksum", b.first)
 	case b.first < 0 || b.last < b.first || b.last == math.MaxInt64:
 		return b, fmt.Errorf("a batch claims the offsets from %d to %d", b.first, b.last)
@@ -77,86 +86,92 @@ func nextBatch(c *cursor) (b recordBatch, err error) {
 	return b, nil
 }
 
-// rawRecord is a record in its batch's memory.
+// rawRecord is a record that shares its batch's memory, with its headers not yet parsed.
 type rawRecord struct {
 	offset, time int64
 	key, value   []byte
 	headerCount  int64
-	headers      cursor
+	headers      []byte
 }
 
-// records goes through the batch, given its payload once decompressed. An error is the last thing yielded.
+// records yields the batch's records, given its decompressed payload. It stops after an error.
 func (b *recordBatch) records(plain []byte) iter.Seq2[rawRecord, error] {
 	return func(yield func(rawRecord, error) bool) {
 		if b.format < 2 {
-			b.oldRecords(plain, yield)
+			b.legacyRecords(plain, yield)
 			return
 		}
-		all := cursor{data: plain}
+		all := kbin.Reader{Src: plain}
 		for range b.count {
-			c := cursor{data: all.take(all.varint())}
-			c.take(1) // attributes, of which there are none
-			r := rawRecord{time: b.date(b.time + c.varint()), offset: b.first + c.varint()}
-			r.key = c.nullable(c.varint())
-			r.value = c.nullable(c.varint())
-			r.headerCount = c.varint()
-			if r.headers = c; c.bad || r.offset < b.first || r.offset > b.last {
-				yield(r, errGarbled)
+			in := kbin.Reader{Src: all.Span(int(all.Varlong()))}
+			in.Span(1) // attributes, which are unused
+			r := rawRecord{time: b.timestamp(b.time + in.Varlong()), offset: b.first + in.Varlong()}
+			r.key, r.value, r.headerCount = nullable(&in, in.Varlong()), nullable(&in, in.Varlong()), in.Varlong()
+			if r.headers = in.Src; !in.Ok() || r.offset < b.first || r.offset > b.last {
+				yield(r, errMalformed)
 				return
 			}
 			if !yield(r, nil) {
 				return
 			}
 		}
-		if len(all.data) > 0 {
-			yield(rawRecord{}, errGarbled)
+		if len(all.Src) > 0 {
+			yield(rawRecord{}, errMalformed)
 		}
 	}
 }
 
-// oldRecords yields an old message or, if it is compressed, those inside it. It bears the offset of the
-// last of them, and theirs may count from anywhere.
-func (b *recordBatch) oldRecords(plain []byte, yield func(rawRecord, error) bool) {
+// legacyRecords yields a legacy message or, if it is compressed, the messages inside it. The outer message has the
+// true offset of the last inner one, and the inner offsets may be relative. So a first pass finds the last of them.
+func (b *recordBatch) legacyRecords(plain []byte, yield func(rawRecord, error) bool) {
 	if b.attributes.Compression() == 0 {
-		yield(rawRecord{offset: b.first, time: b.date(b.time), key: b.key, value: plain}, nil)
+		yield(rawRecord{offset: b.first, time: b.timestamp(b.time), key: b.key, value: plain}, nil)
 		return
 	}
 	var last int64
-	for c := (cursor{data: plain}); len(c.data) > 0; {
-		inner, err := nextBatch(&c)
+	for in := (kbin.Reader{Src: plain}); len(in.Src) > 0; {
+		inner, err := nextBatch(&in)
 		if err != nil || inner.format != b.format || inner.attributes.Compression() != 0 || inner.first < last {
-			yield(rawRecord{}, errGarbled)
+			yield(rawRecord{}, errMalformed)
 			return
 		}
 		last = inner.first
 	}
-	for c := (cursor{data: plain}); len(c.data) > 0; {
-		inner, _ := nextBatch(&c)
-		if !yield(rawRecord{offset: b.last - last + inner.first, time: b.date(inner.time), key: inner.key, value: inner.payload}, nil) {
+	for in := (kbin.Reader{Src: plain}); len(in.Src) > 0; {
+		inner, _ := nextBatch(&in)
+		if !yield(rawRecord{offset: b.last - last + inner.first, time: b.timestamp(inner.time), key: inner.key, value: inner.payload}, nil) {
 			return
 		}
 	}
 }
 
-func (b *recordBatch) date(time int64) int64 {
+// timestamp returns the time to fingerprint for a record that carries the given one.
+func (b *recordBatch) timestamp(time int64) int64 {
 	if b.attributes&logAppendTime != 0 {
-		return undated
+		return noTimestamp
 	}
 	return time
 }
 
-// readHeaders passes each header's value through keep.
-func (r *rawRecord) readHeaders(keep func([]byte) []byte) (headers []protocol.Header, err error) {
+// readHeaders parses the headers, and copies each value with clone.
+func (r *rawRecord) readHeaders(clone func([]byte) []byte) (headers []protocol.Header, err error) {
 	if r.headerCount > maxHeaders {
 		return nil, fault.TooLarge.Errorf("the record has %d headers, want at most %d", r.headerCount, maxHeaders)
 	}
-	c := &r.headers
-	for i := int64(0); i < r.headerCount && !c.bad; i++ {
-		name := c.take(c.varint())
-		headers = append(headers, protocol.Header{Key: string(name), Value: keep(c.nullable(c.varint()))})
+	in := kbin.Reader{Src: r.headers}
+	for i := int64(0); i < r.headerCount && in.Ok(); i++ {
+		headers = append(headers, protocol.Header{Key: string(in.Span(int(in.Varlong()))), Value: clone(nullable(&in, in.Varlong()))})
 	}
-	if c.bad || r.headerCount < 0 {
+	if !in.Ok() || r.headerCount < 0 {
 		return nil, fault.Malformed.Errorf("the record's headers are not in Kafka's format")
 	}
 	return headers, nil
+}
+
+// nullable reads size bytes, or none for the size -1, which means null. kbin's own readers accept any negative size.
+func nullable(in *kbin.Reader, size int64) []byte {
+	if size == -1 {
+		return nil
+	}
+	return in.Span(int(size))
 }

@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	roomy  = query{maxValue: 1 << 20, maxBatch: 1 << 20, maxHaul: 1 << 22}
+	roomy  = fetchParams{maxValue: 1 << 20, maxBatch: 1 << 20, maxCost: 1 << 22}
 	codecs = []compress.Compression{compress.Gzip, compress.Snappy, compress.Lz4, compress.Zstd}
 )
 
@@ -74,18 +74,18 @@ func valuesAt(first int64, codec compress.Compression, values ...string) []byte 
 	})
 }
 
-func haulOf(q query, batches ...[]byte) *haul {
-	return must(gather(&fetched{batches: slices.Concat(batches...)}, q))
+func resultOf(q fetchParams, batches ...[]byte) *fetchResult {
+	return must(readBatches(&partitionReply{batches: slices.Concat(batches...)}, q))
 }
 
 // outline gives each message's offset with its value, or with how many records it refuses and why.
-func (h *haul) outline() (text string) {
+func (h *fetchResult) outline() (text string) {
 	for _, m := range h.messages {
 		switch {
 		case m.jump != nil:
-			text += fmt.Sprintf("%d:%d×%s ", m.offset, m.jump.unreadable, fault.CodeOf(m.flaw))
-		case m.flaw != nil:
-			text += fmt.Sprintf("%d:%s ", m.offset, fault.CodeOf(m.flaw))
+			text += fmt.Sprintf("%d:%d×%s ", m.offset, m.jump.unreadable, fault.CodeOf(m.readErr))
+		case m.readErr != nil:
+			text += fmt.Sprintf("%d:%s ", m.offset, fault.CodeOf(m.readErr))
 		default:
 			text += fmt.Sprintf("%d:%.3s ", m.offset, m.value)
 		}
@@ -93,18 +93,18 @@ func (h *haul) outline() (text string) {
 	return fmt.Sprint(text, "next ", h.next)
 }
 
-func wantOutline(t *testing.T, h *haul, want string) {
+func wantOutline(t *testing.T, h *fetchResult, want string) {
 	t.Helper()
 	if got := h.outline(); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
-func TestEveryCodecExpandsUpToTheLimitAndNoFurther(t *testing.T) {
+func TestEveryCodecDecompressesUpToTheLimitAndNoFurther(t *testing.T) {
 	fits := strings.Repeat("a", roomy.maxBatch-11) // a record adds 11 bytes
 	for _, codec := range codecs {
 		t.Run(codec.String(), func(t *testing.T) {
-			wantOutline(t, haulOf(roomy, valuesAt(0, codec, fits), valuesAt(1, codec, fits+"a"), valuesAt(2, codec, "b")), "0:aaa 1:1×too_large 2:b next 3")
+			wantOutline(t, resultOf(roomy, valuesAt(0, codec, fits), valuesAt(1, codec, fits+"a"), valuesAt(2, codec, "b")), "0:aaa 1:1×too_large 2:b next 3")
 		})
 	}
 }
@@ -128,16 +128,16 @@ func TestWhatABatchClaimsIsNotAllocated(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.batch.LastOffsetDelta = 2
-			fuzztest.Within(t, 8<<20, func() { wantOutline(t, haulOf(roomy, sealed(c.batch), valuesAt(3, 0, "b")), c.want+" 3:b next 4") })
+			fuzztest.Within(t, 8<<20, func() { wantOutline(t, resultOf(roomy, sealed(c.batch), valuesAt(3, 0, "b")), c.want+" 3:b next 4") })
 		})
 	}
 }
 
-func TestAFullHaulLeavesTheRestToTheNextFetch(t *testing.T) {
+func TestAFullResultLeavesTheRestToTheNextFetch(t *testing.T) {
 	log, q := [][]byte{valuesAt(0, compress.Gzip, "a", "b", "c"), valuesAt(3, 0, "d", "e")}, roomy
-	q.maxHaul = 2 * recordWeight
+	q.maxCost = 2 * recordOverhead
 	for _, want := range []string{"0:a 1:b next 2", "2:c 3:d next 4", "4:e next 5"} {
-		h := haulOf(q, log...)
+		h := resultOf(q, log...)
 		wantOutline(t, h, want)
 		q.offset = h.next
 	}
@@ -146,8 +146,8 @@ func TestAFullHaulLeavesTheRestToTheNextFetch(t *testing.T) {
 func TestABatchThatFailsItsChecksumIsFetchedAgain(t *testing.T) {
 	spoilt := valuesAt(1, 0, "b")
 	spoilt[len(spoilt)-2]++
-	wantOutline(t, haulOf(roomy, valuesAt(0, 0, "a"), spoilt, valuesAt(2, 0, "c")), "0:a next 1")
-	if _, err := gather(&fetched{batches: spoilt}, roomy); err == nil || !strings.Contains(err.Error(), "offset 1 fails its checksum") {
+	wantOutline(t, resultOf(roomy, valuesAt(0, 0, "a"), spoilt, valuesAt(2, 0, "c")), "0:a next 1")
+	if _, err := readBatches(&partitionReply{batches: spoilt}, roomy); err == nil || !strings.Contains(err.Error(), "offset 1 fails its checksum") {
 		t.Errorf("got %v, want an error about the checksum", err)
 	}
 }
@@ -156,7 +156,7 @@ func TestMessagesInTheOldFormatsAreRead(t *testing.T) {
 	for format, base := range []int64{10, 0} { // in format 1, inner offsets count from the first
 		message := func(offset int64, value string) []byte { return oldMessage(int8(format), offset, 0, []byte(value)) }
 		thinned := squeezed(compress.Gzip, slices.Concat(message(base, "b"), message(base+1, "c"), message(base+4, "d")))
-		wantOutline(t, haulOf(roomy, message(9, "a"), oldMessage(int8(format), 14, compress.Gzip, thinned)), "9:a 10:b 11:c 14:d next 15")
+		wantOutline(t, resultOf(roomy, message(9, "a"), oldMessage(int8(format), 14, compress.Gzip, thinned)), "9:a 10:b 11:c 14:d next 15")
 	}
 }
 

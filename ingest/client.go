@@ -29,10 +29,10 @@ const (
 
 // client makes one source's requests.
 type client struct {
-	topic     string
-	brokers   net.Addr
-	transport *kafka.Transport
-	hangUp    context.CancelFunc
+	topic      string
+	brokers    net.Addr
+	transport  *kafka.Transport
+	closeConns context.CancelFunc
 }
 
 func newClient(config Source) (*client, error) {
@@ -50,50 +50,50 @@ func newClient(config Source) (*client, error) {
 	if err := cmp.Or(tlsErr, saslErr); err != nil {
 		return nil, err
 	}
-	life, hangUp := context.WithCancel(context.Background())
+	open, closeConns := context.WithCancel(context.Background())
 	transport.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
-		return &boundConn{Conn: conn, unbind: context.AfterFunc(life, func() { conn.Close() })}, nil
+		return &brokerConn{Conn: conn, stopWatching: context.AfterFunc(open, func() { conn.Close() })}, nil
 	}
-	return &client{topic: config.Topic, brokers: kafka.TCP(config.Brokers...), transport: transport, hangUp: hangUp}, nil
+	return &client{topic: config.Topic, brokers: kafka.TCP(config.Brokers...), transport: transport, closeConns: closeConns}, nil
 }
 
-// boundConn is closed with its client. The transport alone keeps an abandoned request's
-// connection until that request's deadline.
-type boundConn struct {
+// brokerConn is a connection that is closed when its client is. kafka-go by itself keeps the connection of
+// a cancelled request open until the request's deadline.
+type brokerConn struct {
 	net.Conn
-	unbind func() bool
-	heard  bool
+	stopWatching func() bool // for the client to close
+	checked      bool        // the first byte has passed
 }
 
-// Read refuses a peer whose first byte begins neither a small Kafka reply nor a TLS record.
-// kafka-go would take a web server's text for lengths, and allocate gigabytes.
-func (c *boundConn) Read(b []byte) (int, error) {
+// Read fails if the peer's first byte starts neither a Kafka reply under 16 MiB nor a TLS record. Given a web
+// server's address, kafka-go would read its text as lengths and allocate gigabytes.
+func (c *brokerConn) Read(b []byte) (int, error) {
 	const tlsAlert, tlsHandshake = 0x15, 0x16
 	n, err := c.Conn.Read(b)
-	if n > 0 && !c.heard {
+	if n > 0 && !c.checked {
 		if b[0] != 0 && b[0] != tlsAlert && b[0] != tlsHandshake {
 			return 0, fmt.Errorf("%s is not a Kafka broker: it answered %.16q", c.RemoteAddr(), b[:n])
 		}
-		c.heard = true
+		c.checked = true
 	}
 	return n, err
 }
 
-func (c *boundConn) Close() error {
-	c.unbind()
+func (c *brokerConn) Close() error {
+	c.stopWatching()
 	return c.Conn.Close()
 }
 
 func (c *client) close() {
 	c.transport.CloseIdleConnections()
-	c.hangUp()
+	c.closeConns()
 }
 
-// call sends a request to the broker that it concerns. It gives up after requestTimeout, unless ctx has a deadline.
+// call sends a request to the right broker for it. It gives up after requestTimeout, unless ctx has a deadline.
 func call[Response protocol.Message](ctx context.Context, c *client, request protocol.Message) (none Response, _ error) {
 	if _, limited := ctx.Deadline(); !limited {
 		var cancel context.CancelFunc
@@ -110,15 +110,15 @@ func call[Response protocol.Message](ctx context.Context, c *client, request pro
 	return response.(Response), nil
 }
 
-// refusal turns the first of a response's error codes that is set into an error.
-func refusal(codes ...int16) error {
+// kafkaError returns the error for the first of a response's error codes that is set, or nil.
+func kafkaError(codes ...int16) error {
 	if code := cmp.Or(codes...); code != 0 {
 		return kafka.Error(code)
 	}
 	return nil
 }
 
-// partitionCount reads the transport's copy of the metadata. It never creates the topic.
+// partitionCount reads kafka-go's cached metadata. It never creates the topic.
 func (c *client) partitionCount(ctx context.Context, topic string) (int32, error) {
 	response, err := call[*metadata.Response](ctx, c, &metadata.Request{TopicNames: []string{topic}})
 	if err != nil {
@@ -128,14 +128,14 @@ func (c *client) partitionCount(ctx context.Context, topic string) (int32, error
 	if found.ErrorCode == 0 && len(found.Partitions) == 0 {
 		found.ErrorCode = int16(kafka.UnknownTopicOrPartition)
 	}
-	if err := refusal(found.ErrorCode); err != nil {
+	if err := kafkaError(found.ErrorCode); err != nil {
 		return 0, fmt.Errorf("topic %q: %w", topic, err)
 	}
 	return int32(len(found.Partitions)), nil
 }
 
-// bound returns a partition's kafka.FirstOffset or kafka.LastOffset; the latter is one past its last record.
-func (c *client) bound(ctx context.Context, partition int32, which int64, isolation int8) (int64, error) {
+// listOffset returns a partition's kafka.FirstOffset, or its kafka.LastOffset, which is one past its last record.
+func (c *client) listOffset(ctx context.Context, partition int32, which int64, isolation int8) (int64, error) {
 	response, err := call[*listoffsets.Response](ctx, c, &listoffsets.Request{
 		ReplicaID:      -1,
 		IsolationLevel: isolation,
@@ -151,7 +151,7 @@ func (c *client) bound(ctx context.Context, partition int32, which int64, isolat
 		return 0, errNoAnswer
 	}
 	found := response.Topics[0].Partitions[0]
-	return found.Offset, refusal(found.ErrorCode)
+	return found.Offset, kafkaError(found.ErrorCode)
 }
 
 // sleep reports false if ctx ended first.
@@ -167,6 +167,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 // backoff spaces out retries. The zero value is ready.
 type backoff struct{ pause time.Duration }
 
+// wait sleeps twice as long as the last time, up to a second. It reports false if ctx ended first.
 func (b *backoff) wait(ctx context.Context) bool {
 	b.pause = min(max(2*b.pause, 25*time.Millisecond), time.Second)
 	return sleep(ctx, b.pause)

@@ -18,7 +18,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
 )
 
-// The requests that a member makes of its group's coordinator.
+// This file has a member's requests to the Kafka group's coordinator.
 
 const (
 	protocolType = "consumer" // so that Kafka's own tools show the group's members and lag
@@ -26,13 +26,13 @@ const (
 )
 
 // protocolName names the topic, so that the coordinator refuses a member that reads another.
-func (m *member) protocolName() string { return "replayring/" + m.config.Topic }
+func (m *kafkaMember) protocolName() string { return "replayring/" + m.config.Topic }
 
-// join waits out a rebalance and returns the member's partitions.
-func (m *member) join(ctx context.Context) ([]int32, error) {
+// join waits for the rebalance to end, and returns the partitions that the member was assigned.
+func (m *kafkaMember) join(ctx context.Context) ([]int32, error) {
 	ctx, cancel := context.WithTimeout(ctx, rebalanceTimeout+requestTimeout)
 	defer cancel()
-	subscription, err := protocol.Marshal(0, consumer.Subscription{Topics: []string{m.config.Topic}, UserData: m.claims().encode()})
+	subscription, err := protocol.Marshal(0, consumer.Subscription{Topics: []string{m.config.Topic}, UserData: m.storedOffsets().encode()})
 	if err != nil {
 		return nil, err
 	}
@@ -50,34 +50,35 @@ func (m *member) join(ctx context.Context) ([]int32, error) {
 	if joined.MemberID != "" {
 		m.id = joined.MemberID
 	}
-	if err := refusal(joined.ErrorCode); errors.Is(err, kafka.InconsistentGroupProtocol) {
+	if err := kafkaError(joined.ErrorCode); errors.Is(err, kafka.InconsistentGroupProtocol) {
 		return nil, fmt.Errorf("the group is in use for another topic or by another program: %w", err)
 	} else if err != nil {
 		return nil, err
 	}
-	m.generation, m.dealt = joined.GenerationID, 0
+	m.generation, m.assignedCount = joined.GenerationID, 0
 	var assignments []syncgroup.RequestAssignment
 	if joined.LeaderID == m.id {
-		if assignments, err = m.lead(ctx, joined.Members); err != nil {
+		if assignments, err = m.assign(ctx, joined.Members); err != nil {
 			return nil, err
 		}
 	}
-	return m.sync(ctx, assignments)
+	return m.syncGroup(ctx, assignments)
 }
 
-func (m *member) lead(ctx context.Context, members []joingroup.ResponseMember) (assignments []syncgroup.RequestAssignment, err error) {
-	if m.dealt, err = m.client.partitionCount(ctx, m.config.Topic); err != nil {
+// assign divides the topic's partitions among the members. Only the one that the coordinator made leader calls it.
+func (m *kafkaMember) assign(ctx context.Context, members []joingroup.ResponseMember) (assignments []syncgroup.RequestAssignment, err error) {
+	if m.assignedCount, err = m.client.partitionCount(ctx, m.config.Topic); err != nil {
 		return nil, err
 	}
-	all := map[string]claims{}
+	all := map[string]storedOffsets{}
 	for _, other := range members {
 		var subscription consumer.Subscription
 		if err := protocol.Unmarshal(other.Metadata, 0, &subscription); err != nil {
 			return nil, err
 		}
-		all[other.MemberID] = decodeClaims(subscription.UserData)
+		all[other.MemberID] = decodeStoredOffsets(subscription.UserData)
 	}
-	for id, partitions := range deal(m.dealt, all) {
+	for id, partitions := range assignPartitions(m.assignedCount, all) {
 		share, err := protocol.Marshal(0, consumer.Assignment{
 			AssignedPartitions: []consumer.TopicPartition{{Topic: m.config.Topic, Partitions: partitions}},
 		})
@@ -89,7 +90,8 @@ func (m *member) lead(ctx context.Context, members []joingroup.ResponseMember) (
 	return assignments, nil
 }
 
-func (m *member) sync(ctx context.Context, assignments []syncgroup.RequestAssignment) (own []int32, err error) {
+// syncGroup sends the assignments, which only the leader has, and returns this member's partitions.
+func (m *kafkaMember) syncGroup(ctx context.Context, assignments []syncgroup.RequestAssignment) (own []int32, err error) {
 	synced, err := call[*syncgroup.Response](ctx, m.client, &syncgroup.Request{
 		GroupID: m.config.Group, GenerationID: m.generation, MemberID: m.id,
 		ProtocolType: protocolType, ProtocolName: m.protocolName(), Assignments: assignments,
@@ -97,7 +99,7 @@ func (m *member) sync(ctx context.Context, assignments []syncgroup.RequestAssign
 	if err != nil {
 		return nil, err
 	}
-	if err := refusal(synced.ErrorCode); err != nil {
+	if err := kafkaError(synced.ErrorCode); err != nil {
 		return nil, err
 	}
 	var share consumer.Assignment
@@ -108,27 +110,27 @@ func (m *member) sync(ctx context.Context, assignments []syncgroup.RequestAssign
 	return own, err
 }
 
-// firstHeartbeat is a heartbeat of version 0. In later versions kafka-go reads the reply's two fields in the
-// wrong order, and so misses every error. Nor does it send its own heartbeats to the coordinator.
-type firstHeartbeat struct{ *heartbeat.Request }
+// heartbeatV0 works around two faults in kafka-go. It reads later versions' replies with their two fields swapped,
+// and so misses every error. And it routes a request to the coordinator only if that has a Group method.
+type heartbeatV0 struct{ *heartbeat.Request }
 
-func (h firstHeartbeat) Group() string                         { return h.GroupID }
-func (firstHeartbeat) Required(map[protocol.ApiKey]int16) bool { return true }
-func (h firstHeartbeat) RawExchange(rw io.ReadWriter) (protocol.Message, error) {
+func (h heartbeatV0) Group() string                         { return h.GroupID }
+func (heartbeatV0) Required(map[protocol.ApiKey]int16) bool { return true }
+func (h heartbeatV0) RawExchange(rw io.ReadWriter) (protocol.Message, error) {
 	return protocol.RoundTrip(rw, 0, 0, clientID, h.Request)
 }
 
-func (m *member) heartbeat(ctx context.Context) error {
+func (m *kafkaMember) heartbeat(ctx context.Context) error {
 	request := &heartbeat.Request{GroupID: m.config.Group, GenerationID: m.generation, MemberID: m.id}
-	response, err := call[*heartbeat.Response](ctx, m.client, firstHeartbeat{request})
+	response, err := call[*heartbeat.Response](ctx, m.client, heartbeatV0{request})
 	if err != nil {
 		return err
 	}
-	return refusal(response.ErrorCode)
+	return kafkaError(response.ErrorCode)
 }
 
-// leave spares the others the wait for this member's session to run out.
-func (m *member) leave() {
+// leave tells the coordinator, so that the other members need not wait for this one's session to time out.
+func (m *kafkaMember) leave() {
 	if m.id == "" {
 		return
 	}
@@ -140,10 +142,11 @@ func (m *member) leave() {
 	}
 }
 
-func (m *member) fetchBatons(ctx context.Context, own []int32) (map[int32]*baton, error) {
-	batons := map[int32]*baton{}
+// fetchOffsets returns an item for each of the partitions, which is nil if the Kafka group has no offset for it.
+func (m *kafkaMember) fetchOffsets(ctx context.Context, own []int32) (map[int32]*committedOffset, error) {
+	offsets := map[int32]*committedOffset{}
 	if len(own) == 0 {
-		return batons, nil
+		return offsets, nil
 	}
 	response, err := call[*offsetfetch.Response](ctx, m.client, &offsetfetch.Request{
 		GroupID: m.config.Group, Topics: []offsetfetch.RequestTopic{{Name: m.config.Topic, PartitionIndexes: own}},
@@ -154,20 +157,20 @@ func (m *member) fetchBatons(ctx context.Context, own []int32) (map[int32]*baton
 	codes := []int16{response.ErrorCode}
 	for _, topic := range response.Topics {
 		for _, p := range topic.Partitions {
-			codes, batons[p.PartitionIndex] = append(codes, p.ErrorCode), decodeBaton(p.CommittedOffset, p.Metadata)
+			codes, offsets[p.PartitionIndex] = append(codes, p.ErrorCode), decodeCommittedOffset(p.CommittedOffset, p.Metadata)
 		}
 	}
-	if err := refusal(codes...); err != nil || len(batons) == len(own) {
-		return batons, err
+	if err := kafkaError(codes...); err != nil || len(offsets) == len(own) {
+		return offsets, err
 	}
 	return nil, errNoAnswer
 }
 
-func (m *member) commitBatons(ctx context.Context, batons map[int32]*baton) error {
+func (m *kafkaMember) commitOffsets(ctx context.Context, offsets map[int32]*committedOffset) error {
 	topic := offsetcommit.RequestTopic{Name: m.config.Topic}
-	for id, b := range batons {
+	for id, offset := range offsets {
 		topic.Partitions = append(topic.Partitions, offsetcommit.RequestPartition{
-			PartitionIndex: id, CommittedOffset: b.Next, CommittedLeaderEpoch: -1, CommittedMetadata: b.metadata(),
+			PartitionIndex: id, CommittedOffset: offset.Next, CommittedLeaderEpoch: -1, CommittedMetadata: offset.metadata(),
 		})
 	}
 	response, err := call[*offsetcommit.Response](ctx, m.client, &offsetcommit.Request{
@@ -183,5 +186,5 @@ func (m *member) commitBatons(ctx context.Context, batons map[int32]*baton) erro
 			codes = append(codes, p.ErrorCode)
 		}
 	}
-	return refusal(codes...)
+	return kafkaError(codes...)
 }

@@ -18,26 +18,26 @@ import (
 )
 
 const (
-	letterBatchBytes = 512 << 10
-	reasonBytes      = 1024
-	// letterPatience is the longest that dead letters may hold up a partition. It covers a change of leader.
-	letterPatience = 5 * time.Second
-	// letterRespite is how long dead letters are not even tried after that patience ran out.
-	letterRespite = 30 * time.Second
+	deadLetterBatchBytes = 512 << 10
+	reasonBytes          = 1024
+	// deadLetterTimeout is the longest that dead letters may hold up a partition. It allows for a change of leader.
+	deadLetterTimeout = 5 * time.Second
+	// deadLetterCooldown is how long dead letters are dropped, untried, after a timeout.
+	deadLetterCooldown = 30 * time.Second
 )
 
-// postDeadLetters copies rejected records to the dead-letter topic. Those that it cannot deliver are counted.
-func (p *partition) postDeadLetters(ctx context.Context, letters []*entry) {
-	for len(letters) > 0 && time.Now().After(p.lettersResume) {
-		n, size := 1, letters[0].weight()
-		for ; n < len(letters) && size+letters[n].weight() <= letterBatchBytes; n++ {
-			size += letters[n].weight()
+// sendDeadLetters copies rejected records to the dead-letter topic. Those that it cannot deliver are counted.
+func (p *partition) sendDeadLetters(ctx context.Context, letters []*entry) {
+	for len(letters) > 0 && time.Now().After(p.deadLettersResume) {
+		n, size := 1, letters[0].deadLetterSize()
+		for ; n < len(letters) && size+letters[n].deadLetterSize() <= deadLetterBatchBytes; n++ {
+			size += letters[n].deadLetterSize()
 		}
-		if err := p.postPatiently(ctx, letters[:n]); ctx.Err() != nil {
+		if err := p.produceWithRetries(ctx, letters[:n]); ctx.Err() != nil {
 			return
 		} else if err != nil {
 			p.source.report(fmt.Errorf("dead_letter_topic %q: %w", p.source.config.DeadLetterTopic, err))
-			p.lettersResume = time.Now().Add(letterRespite)
+			p.deadLettersResume = time.Now().Add(deadLetterCooldown)
 			break
 		}
 		letters = letters[n:]
@@ -47,21 +47,22 @@ func (p *partition) postDeadLetters(ctx context.Context, letters []*entry) {
 	p.counts.Undelivered += int64(len(letters))
 }
 
-// weight is about the size of the entry's dead letter.
-func (e *entry) weight() int {
-	size := len(e.message.key) + len(e.value) + reasonBytes
+// deadLetterSize estimates the bytes of the entry's dead letter.
+func (e *entry) deadLetterSize() int {
+	size := len(e.key) + len(e.value) + reasonBytes
 	for _, header := range e.headers {
 		size += len(header.Key) + len(header.Value)
 	}
 	return size
 }
 
-func (p *partition) postPatiently(ctx context.Context, letters []*entry) error {
-	ctx, cancel := context.WithTimeout(ctx, letterPatience)
+// produceWithRetries tries until deadLetterTimeout, and then returns the first error.
+func (p *partition) produceWithRetries(ctx context.Context, letters []*entry) error {
+	ctx, cancel := context.WithTimeout(ctx, deadLetterTimeout)
 	defer cancel()
 	var first error
 	for retry := new(backoff); ctx.Err() == nil; retry.wait(ctx) {
-		err := p.post(ctx, letters, true)
+		err := p.produceLetters(ctx, letters, true)
 		if err == nil {
 			return nil
 		}
@@ -70,26 +71,28 @@ func (p *partition) postPatiently(ctx context.Context, letters []*entry) error {
 	return cmp.Or(first, ctx.Err())
 }
 
-// post splits a batch that the broker finds too large, and in the end sends a letter without its contents.
-func (p *partition) post(ctx context.Context, letters []*entry, whole bool) error {
+// produceLetters sends one batch. If the broker finds it too large, it sends the halves. If a single letter is too
+// large, it sends that again with whole false, which leaves out the record's key, value and headers.
+func (p *partition) produceLetters(ctx context.Context, letters []*entry, whole bool) error {
 	records := make([]protocol.Record, len(letters))
 	for i, e := range letters {
-		records[i] = p.deadLetter(e, whole && e.flaw == nil && len(e.value) == e.size)
+		records[i] = p.deadLetter(e, whole && e.readErr == nil && len(e.value) == e.size)
 	}
 	err := p.source.client.produce(ctx, p.source.config.DeadLetterTopic, p.id, records)
 	switch half := len(letters) / 2; {
 	case !errors.Is(err, kafka.MessageSizeTooLarge) && !errors.Is(err, kafka.RecordListTooLarge) || !whole:
 		return err
 	case half > 0:
-		return cmp.Or(p.post(ctx, letters[:half], true), p.post(ctx, letters[half:], true))
+		return cmp.Or(p.produceLetters(ctx, letters[:half], true), p.produceLetters(ctx, letters[half:], true))
 	}
-	return p.post(ctx, letters, false)
+	return p.produceLetters(ctx, letters, false)
 }
 
-// deadLetter copies the record, since the transport may still be writing it after its caller has given up.
+// deadLetter copies the key and the value, since kafka-go may still be sending them after the request has timed out
+// and the fetch's memory has been reused.
 func (p *partition) deadLetter(e *entry, whole bool) protocol.Record {
 	reason := e.rejection.Error()
-	notes := []protocol.Header{
+	added := []protocol.Header{
 		{Key: "replayring-reason", Value: []byte(strings.ToValidUTF8(reason[:min(len(reason), reasonBytes)], "?"))},
 		{Key: "replayring-code", Value: []byte(fault.CodeOf(e.rejection))},
 		{Key: "replayring-topic", Value: []byte(p.source.config.Topic)},
@@ -97,26 +100,26 @@ func (p *partition) deadLetter(e *entry, whole bool) protocol.Record {
 		{Key: "replayring-offset", Value: strconv.AppendInt(nil, e.offset, 10)},
 	}
 	if !whole {
-		return protocol.Record{Headers: append(notes, protocol.Header{Key: "replayring-omitted", Value: []byte(strconv.Itoa(e.size))})}
+		return protocol.Record{Headers: append(added, protocol.Header{Key: "replayring-omitted", Value: []byte(strconv.Itoa(e.size))})}
 	}
 	return protocol.Record{
-		Key:     protocol.NewBytes(slices.Clone(e.message.key)),
+		Key:     protocol.NewBytes(slices.Clone(e.key)),
 		Value:   protocol.NewBytes(slices.Clone(e.value)),
-		Headers: slices.Concat(e.headers, notes),
+		Headers: slices.Concat(e.headers, added),
 	}
 }
 
-// produce writes to the topic's partition that matches the given one, and waits for all its replicas.
-func (c *client) produce(ctx context.Context, topic string, like int32, records []protocol.Record) error {
+// produce writes to the topic's partition number from, modulo its count, and waits for all in-sync replicas.
+func (c *client) produce(ctx context.Context, topic string, from int32, records []protocol.Record) error {
 	count, err := c.partitionCount(ctx, topic)
 	if err != nil {
 		return err
 	}
 	response, err := call[*produce.Response](ctx, c, &produce.Request{
 		Acks:    int16(kafka.RequireAll),
-		Timeout: int32(letterPatience.Milliseconds()),
+		Timeout: int32(deadLetterTimeout.Milliseconds()),
 		Topics: []produce.RequestTopic{{Topic: topic, Partitions: []produce.RequestPartition{{
-			Partition: like % count,
+			Partition: from % count,
 			RecordSet: protocol.RecordSet{Records: protocol.NewRecordReader(records...)},
 		}}}},
 	})
@@ -126,5 +129,5 @@ func (c *client) produce(ctx context.Context, topic string, like int32, records 
 	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
 		return errNoAnswer
 	}
-	return refusal(response.Topics[0].Partitions[0].ErrorCode)
+	return kafkaError(response.Topics[0].Partitions[0].ErrorCode)
 }

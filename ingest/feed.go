@@ -12,195 +12,157 @@ import (
 	"github.com/replayring/replayring/internal/inspect"
 )
 
-// plan is a haul made ready for the engine. Its slices run in parallel, and are reused.
-type plan struct {
-	entries []entry
-	records []graph.Record
-}
-
-// entry is what committing one message will mean.
+// entry is a message with what was decided about it. The graph.Record at the same index is what the engine gets.
 type entry struct {
 	*message
-	label
-	duplicate bool
-	rejection error
-	arrived   []int64
+	recordMeta
+	duplicate  bool
+	rejection  error
+	newStreams []int64 // from streamMap.add
 }
 
-// advances reports whether the entry raises its writer's seq. A rejected record does so too.
-func (e *entry) advances() bool { return e.seq >= 0 && !e.duplicate }
+// advancesSeq reports whether the entry raises its writer's seq. A rejected record does so too.
+func (e *entry) advancesSeq() bool { return e.seq >= 0 && !e.duplicate }
 
-func (e *entry) subject() string {
-	if e.jump != nil {
-		return fmt.Sprintf("%d records up to offset %d are", e.jump.unreadable, e.offset)
-	}
-	return fmt.Sprintf("offset %d is", e.offset)
-}
+// rejectionCodes are the engine's errors that blame the record. After any other, the record is tried again.
+var rejectionCodes = []fault.Code{fault.Invalid, fault.Malformed, fault.TooLarge, fault.Aborted}
 
 // ingest commits the messages in order, in as few runs as the engine allows. It stops early only if ctx ends.
+// The messages that are left then have changed nothing, and are fetched again by the partition's next reader.
 func (p *partition) ingest(ctx context.Context, messages []message) {
 	if ctx.Err() != nil {
 		return
 	}
 	entries, records := p.prepare(messages)
 	p.reject(ctx, entries, records)
-	cutAll := false
-	for len(entries) > 0 {
+	gapAll := false
+	for len(entries) > 0 && ctx.Err() == nil {
 		n := p.feed(ctx, entries, records)
-		if n == 0 {
-			break
-		}
-		cutAll = cutAll || slices.ContainsFunc(records[:n], func(r graph.Record) bool { return r.GapAll })
+		gapAll = gapAll || slices.ContainsFunc(records[:n], func(r graph.Record) bool { return r.GapAll })
 		entries, records = entries[n:], records[n:]
 	}
 	for i := range entries {
-		p.streams.unsee(entries[i].arrived)
+		p.streams.undoAdd(entries[i].newStreams)
 	}
-	p.streams.settle(cutAll)
-	clear(p.plan.entries)
-	clear(p.plan.records)
+	p.streams.endFetch(gapAll)
+	clear(p.entries)
+	clear(p.records)
 }
 
-// prepare drops repeats, decodes the rest and works out their streams.
+// prepare finds the duplicates, decodes the other records and works out their streams.
 func (p *partition) prepare(messages []message) ([]entry, []graph.Record) {
-	entries := slices.Grow(p.plan.entries[:0], len(messages))[:len(messages)]
-	records := slices.Grow(p.plan.records[:0], len(messages))[:len(messages)]
-	p.plan = plan{entries, records}
-	seqs := map[writerID]int64{}
+	p.entries = slices.Grow(p.entries[:0], len(messages))[:len(messages)]
+	p.records = slices.Grow(p.records[:0], len(messages))[:len(messages)]
+	pendingSeqs := map[writerID]int64{}
 	for i := range messages {
-		e, r := &entries[i], &records[i]
-		*e, *r = entry{message: &messages[i], label: label{seq: -1}}, graph.Record{Skip: true}
+		e, r := &p.entries[i], &p.records[i]
+		*e, *r = entry{message: &messages[i], recordMeta: recordMeta{seq: -1}}, graph.Record{Skip: true}
 		if e.jump != nil && e.jump.gap {
-			p.cut(r, p.streams.ofPartition())
+			*r = p.streams.partitionGap()
 		}
-		if e.rejection = e.flaw; e.hidden {
+		if e.rejection = e.readErr; e.hidden {
 			continue
 		}
-		e.label, e.rejection = readLabel(e.message, p.source.config.Format)
-		e.duplicate = p.repeats(e.label, seqs)
+		e.recordMeta, e.rejection = readMeta(e.message, p.source.config.Format)
+		e.duplicate = p.isDuplicate(e.recordMeta, pendingSeqs)
 		if e.rejection == nil && !e.duplicate {
 			p.decode(e, r)
 		}
 	}
-	return entries, records
+	return p.entries, p.records
 }
 
-// repeats judges a record by the committed seqs and by those planned so far, to which it adds.
-func (p *partition) repeats(l label, planned map[writerID]int64) bool {
-	if l.seq < 0 {
+// isDuplicate compares a record's seq with its writer's last, and adds it to pending if it is higher.
+// pending holds the seqs of this fetch, which must stay out of p.writers until their records are committed.
+func (p *partition) isDuplicate(meta recordMeta, pending map[writerID]int64) bool {
+	if meta.seq < 0 {
 		return false
 	}
-	last, known := planned[l.writer]
-	if stored, ok := p.writers[l.writer]; ok && !known {
+	last, known := pending[meta.writer]
+	if stored, ok := p.writers[meta.writer]; ok && !known {
 		last, known = stored.seq, true
 	}
-	if known && l.seq <= last {
+	if known && meta.seq <= last {
 		return true
 	}
-	planned[l.writer] = l.seq
+	pending[meta.writer] = meta.seq
 	return false
 }
 
 func (p *partition) decode(e *entry, r *graph.Record) {
-	s := p.source
-	r.Inputs, e.rejection = decodeValue(e.message, e.format, s.decoder, s.options.MaxBody)
+	r.Inputs, e.rejection = decodeValue(e.message, e.format, p.source.decoder)
 	if r.Skip = e.rejection != nil; r.Skip {
 		return
 	}
 	if e.keyed {
-		r.Stream = &e.label.key
+		r.Stream = &e.keyHash
 	}
-	if s.target.episodes {
-		e.arrived = p.streams.note(e.label, namedStreams(r.Inputs))
-		r.Gaps = e.arrived
-	}
-}
-
-func (p *partition) cut(r *graph.Record, g gap) {
 	if p.source.target.episodes {
-		r.Gaps, r.GapAll = g.streams, g.all
+		e.newStreams = p.streams.add(e.recordMeta, namedStreams(r.Inputs))
+		r.Gaps = e.newStreams
 	}
 }
 
-// reject turns the entries that have a rejection into gaps, and reports them.
+// reject replaces each record whose entry has a rejection with a gap, logs it and sends its dead letter.
+// The letter goes before the offset is committed, so a crash can repeat it but not lose it.
 func (p *partition) reject(ctx context.Context, entries []entry, records []graph.Record) {
-	var letters []*entry
+	var rejected []*entry
 	for i := range entries {
-		if e := &entries[i]; e.rejection != nil {
-			records[i] = graph.Record{Skip: true}
-			if e.flaw != nil { // it may have been any writer's
-				p.cut(&records[i], p.streams.ofPartition())
-			} else {
-				p.cut(&records[i], p.streams.ofKey(e.label))
-			}
-			p.source.report(p.locate(fmt.Errorf("%s rejected: %w", e.subject(), e.rejection)))
-			letters = append(letters, e)
+		e := &entries[i]
+		if e.rejection == nil {
+			continue
 		}
+		if records[i] = p.streams.keyGap(e.recordMeta); e.readErr != nil {
+			records[i] = p.streams.partitionGap() // without the headers, it may have been any writer's
+		}
+		subject := fmt.Sprintf("offset %d is", e.offset)
+		if e.jump != nil {
+			subject = fmt.Sprintf("%d records up to offset %d are", e.jump.unreadable, e.offset)
+		}
+		p.source.report(p.wrap(fmt.Errorf("%s rejected: %w", subject, e.rejection)))
+		rejected = append(rejected, e)
 	}
-	if len(letters) > 0 && p.source.config.DeadLetterTopic != "" {
-		p.postDeadLetters(ctx, letters)
+	if len(rejected) > 0 && p.source.config.DeadLetterTopic != "" {
+		p.sendDeadLetters(ctx, rejected)
 	}
 }
 
-// feed commits a prefix of the records and returns its length, which is 0 only if ctx has ended.
+// feed commits a prefix of the records in one run and returns its length, which is 0 only if ctx has ended.
+// The engine chooses the prefix, so the marks are built in a callback that is given its length.
 func (p *partition) feed(ctx context.Context, entries []entry, records []graph.Record) int {
-	p.show(func(v *view) { v.feeding = time.Now() })
-	defer p.show(func(v *view) { v.feeding, v.feedFailed = time.Time{}, false })
+	p.setHealth(func(h *health) { h.feedingSince = time.Now() })
+	defer p.setHealth(func(h *health) { h.feedingSince, h.feedFailed = time.Time{}, false })
 	marks := func(n int) []effect.Mark { return p.marks(entries[:n]) }
 	ctx = inspect.WithClient(ctx, "source "+p.source.name)
 	for retry := new(backoff); ctx.Err() == nil; {
-		n, rows, err := p.source.target.program.Feed(ctx, records, marks)
+		n, rows, err := p.source.target.program.Feed(ctx, records, marks) // an error is about the first record
 		switch code := fault.CodeOf(err); {
 		case err == nil:
-			p.commit(entries[:n], rows)
+			p.advance(entries[:n], rows)
 			return n
 		case ctx.Err() != nil:
-		case !records[0].Skip && slices.Contains([]fault.Code{fault.Invalid, fault.Malformed, fault.TooLarge, fault.Aborted}, code):
+		case !records[0].Skip && slices.Contains(rejectionCodes, code):
 			entries[0].rejection = err
 			p.reject(ctx, entries[:1], records[:1])
 		default:
-			p.source.report(p.locate(fmt.Errorf("offset %d is held back: %w", entries[0].offset, err)))
-			p.show(func(v *view) {
-				v.feedFailed = code != fault.Conflict && code != fault.NotReady && code != fault.OutOfSpace
-			})
+			p.source.report(p.wrap(fmt.Errorf("offset %d is held back: %w", entries[0].offset, err)))
+			backPressure := code == fault.Conflict || code == fault.NotReady || code == fault.OutOfSpace
+			p.setHealth(func(h *health) { h.feedFailed = !backPressure })
 			retry.wait(ctx)
 		}
 	}
 	return 0
 }
 
-func after(entries []entry) position {
-	last := entries[len(entries)-1].message
-	return position{Next: last.offset + 1, Last: last.fingerprint()}
-}
-
-// marks returns what must be stored along with the entries' rows. It changes nothing.
-func (p *partition) marks(entries []entry) []effect.Mark {
-	marks := []effect.Mark{p.bookmark(after(entries))}
-	done := map[writerID]bool{}
-	for i := len(entries) - 1; i >= 0; i-- {
-		if e := &entries[i]; e.advances() && !done[e.writer] {
-			done[e.writer] = true
-			marks = append(marks, p.writerMark(e.writer, progress{e.seq, e.offset}, true))
-		}
-	}
-	for id := range p.unsaved {
-		if at, known := p.writers[id]; !done[id] {
-			marks = append(marks, p.writerMark(id, at, known))
-		}
-	}
-	return marks
-}
-
-// commit brings memory in line with what the engine has committed.
-func (p *partition) commit(entries []entry, rows int) {
+// advance updates the position, the writers and the counts, once the engine has committed the entries.
+func (p *partition) advance(entries []entry, rows int) {
 	counts := counters{Rows: int64(rows)}
 	p.mu.Lock()
-	p.at = after(entries)
+	p.at = entries[len(entries)-1].after()
 	for i := range entries {
 		e := &entries[i]
-		if e.advances() {
-			p.writers[e.writer] = progress{e.seq, e.offset}
+		if e.advancesSeq() {
+			p.writers[e.writer] = lastSeq{e.seq, e.offset}
 		}
 		counts.count(e)
 	}
@@ -211,6 +173,6 @@ func (p *partition) commit(entries []entry, rows int) {
 	p.counts.add(counts)
 	p.mu.Unlock()
 	if counts.Lost > 0 {
-		p.source.report(p.locate(fmt.Errorf("%d records before offset %d were deleted before they were read", counts.Lost, p.at.Next)))
+		p.source.report(p.wrap(fmt.Errorf("%d records before offset %d were deleted before they were read", counts.Lost, p.at.Next)))
 	}
 }

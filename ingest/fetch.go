@@ -1,7 +1,6 @@
 package ingest
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -13,31 +12,34 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/fetch"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 const (
 	fetchWait  = 500 * time.Millisecond
-	fetchBytes = 4 << 20 // a broker exceeds it to send one whole batch
-	// expandedBytes is the weight at which a haul is full, and by how much a batch may expand beyond the largest value.
-	expandedBytes = 64 << 20
+	fetchBytes = 4 << 20 // a broker sends more if the first batch alone is larger
+	// maxFetchCost bounds fetchResult.cost. A decompressed batch may also exceed the largest value by this much.
+	maxFetchCost = 64 << 20
 )
 
 var errNoAnswer = errors.New("the broker's reply leaves out the partition")
 
-// query is one partition's fetch request.
-type query struct {
+// fetchParams describe a fetch of one partition, and bound the memory of its result.
+type fetchParams struct {
 	partition int32
 	offset    int64
 	isolation int8
 	wait      time.Duration
 	bytes     int32
 
-	maxValue, maxBatch, maxHaul int
+	maxValue int // the largest value that is kept whole
+	maxBatch int // the largest batch, once decompressed
+	maxCost  int // the fetchResult.cost at which to stop
 }
 
-// fetch returns the records from q.offset on. kafka-go's Reader and Client.Fetch would not do:
-// they pass off aborted records and transaction markers as data.
-func (c *client) fetch(ctx context.Context, q query) (*haul, error) {
+// fetch returns the records from q.offset on. It does not use kafka-go's Reader or Client.Fetch,
+// which return aborted records and transaction markers as if they were data.
+func (c *client) fetch(ctx context.Context, q fetchParams) (*fetchResult, error) {
 	reply, err := call[*fetchReply](ctx, c, &rawFetch{Request: &fetch.Request{
 		ReplicaID:      -1,
 		MaxWaitTime:    int32(q.wait.Milliseconds()),
@@ -53,14 +55,14 @@ func (c *client) fetch(ctx context.Context, q query) (*haul, error) {
 		return nil, err
 	}
 	defer fetchReplies.Put(reply)
-	found, err := reply.parse()
+	parsed, err := reply.parse()
 	if err != nil {
 		return nil, err
 	}
-	return gather(found, q)
+	return readBatches(parsed, q)
 }
 
-// rawFetch is a request that the transport routes as usual, but whose reply it leaves as bytes.
+// rawFetch is a fetch that kafka-go routes to the partition's leader as usual, but whose reply it does not parse.
 type rawFetch struct {
 	*fetch.Request
 	version int16
@@ -94,6 +96,7 @@ func (f *rawFetch) RawExchange(conn io.ReadWriter) (protocol.Message, error) {
 	return reply, err
 }
 
+// fetchReply is the unparsed reply to a rawFetch.
 type fetchReply struct {
 	version int16 // from 4 to 11
 	body    []byte
@@ -103,69 +106,29 @@ var fetchReplies = sync.Pool{New: func() any { return new(fetchReply) }}
 
 func (*fetchReply) ApiKey() protocol.ApiKey { return protocol.Fetch } //nolint:revive // the name is kafka-go's
 
-// fetched is what a reply says of its one partition.
-type fetched struct {
+// partitionReply is what a fetch's reply says of its one partition.
+type partitionReply struct {
 	highWatermark int64
 	aborted       []transaction
-	batches       []byte
+	batches       []byte // shares the reply's memory
 }
 
+// transaction is a Kafka transaction, known by its producer's id and its first offset.
 type transaction struct{ producer, first int64 }
 
-func (r *fetchReply) parse() (*fetched, error) {
-	c := cursor{data: r.body}
-	since := func(version int16, size int64) int64 {
-		if r.version < version {
-			return 0
-		}
-		return c.fixed(size)
+func (r *fetchReply) parse() (*partitionReply, error) {
+	response := kmsg.FetchResponse{Version: r.version}
+	err := response.ReadFrom(r.body)
+	if response.ErrorCode != 0 {
+		return nil, kafkaError(response.ErrorCode)
 	}
-	c.take(4) // the throttle time
-	if err := refusal(int16(since(7, 2))); err != nil {
-		return nil, err
-	}
-	since(7, 4) // the session
-	topics := c.fixed(4)
-	c.take(c.fixed(2))
-	if partitions := c.fixed(4); topics != 1 || partitions != 1 {
+	if err != nil || len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
 		return nil, errNoAnswer
 	}
-	c.take(4) // the partition
-	if err := refusal(int16(c.fixed(2))); err != nil {
-		return nil, err
+	p := &response.Topics[0].Partitions[0]
+	parsed := &partitionReply{highWatermark: p.HighWatermark, batches: p.RecordBatches}
+	for _, t := range p.AbortedTransactions {
+		parsed.aborted = append(parsed.aborted, transaction{t.ProducerID, t.FirstOffset})
 	}
-	found := &fetched{highWatermark: c.fixed(8)}
-	c.take(8)   // the last stable offset
-	since(5, 8) // the log's start
-	for n := c.fixed(4); n > 0 && !c.bad; n-- {
-		found.aborted = append(found.aborted, transaction{c.fixed(8), c.fixed(8)})
-	}
-	since(11, 4) // the replica to prefer
-	if found.batches = c.nullable(c.fixed(4)); c.bad {
-		return nil, errNoAnswer
-	}
-	return found, nil
-}
-
-// aborts follows a fetch's aborted transactions through its batches.
-type aborts struct {
-	ahead []transaction
-	open  map[int64]bool // by producer
-}
-
-func newAborts(transactions []transaction) *aborts {
-	slices.SortFunc(transactions, func(a, b transaction) int { return cmp.Compare(a.first, b.first) })
-	return &aborts{ahead: transactions, open: map[int64]bool{}}
-}
-
-// hide reports whether the next batch is a marker or was aborted.
-func (a *aborts) hide(b *recordBatch) bool {
-	for ; len(a.ahead) > 0 && a.ahead[0].first <= b.last; a.ahead = a.ahead[1:] {
-		a.open[a.ahead[0].producer] = true
-	}
-	if b.attributes.Control() {
-		delete(a.open, b.producer)
-		return true
-	}
-	return b.attributes.Transactional() && a.open[b.producer]
+	return parsed, kafkaError(p.ErrorCode)
 }

@@ -188,7 +188,7 @@ func TestCompactionOfTheLastRecordReadIsNoAlarm(t *testing.T) {
 
 func TestTimesCountInAFingerprintUnlessTheBrokerSetsThem(t *testing.T) {
 	for attributes, wantSame := range map[protocol.Attributes]bool{0: false, logAppendTime: true} {
-		h := haulOf(roomy, sealed(kmsg.RecordBatch{
+		h := resultOf(roomy, sealed(kmsg.RecordBatch{
 			Attributes: int16(attributes), LastOffsetDelta: 1, NumRecords: 2, Records: packed(kmsg.Record{}, kmsg.Record{OffsetDelta: 1, TimestampDelta: 1}),
 		}))
 		if got := h.messages[0].fingerprint().Sum == h.messages[1].fingerprint().Sum; got != wantSame {

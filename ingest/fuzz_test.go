@@ -36,11 +36,11 @@ func mend(data []byte) {
 }
 
 // follow fetches from a log of batches until it ends or fails. Every fetch must move on, in order and in bounded memory.
-func follow(t *testing.T, batches []byte, q query) (messages []message) {
+func follow(t *testing.T, batches []byte, q fetchParams) (messages []message) {
 	for range 64 {
-		var h *haul
+		var h *fetchResult
 		var err error
-		fuzztest.Within(t, 48<<20, func() { h, err = gather(&fetched{batches: batches, aborted: []transaction{{1, 2}}}, q) })
+		fuzztest.Within(t, 48<<20, func() { h, err = readBatches(&partitionReply{batches: batches, aborted: []transaction{{1, 2}}}, q) })
 		if err != nil || h.next == q.offset {
 			break
 		}
@@ -48,8 +48,8 @@ func follow(t *testing.T, batches []byte, q query) (messages []message) {
 			if m.offset < q.offset || m.offset >= h.next || !elem.Aligned(m.value, 8) || len(m.value) < min(m.size, q.maxValue) && m.jump == nil {
 				t.Fatalf("from offset %d to %d: got %+v", q.offset, h.next, m)
 			}
-			if m.flaw != nil {
-				fuzztest.Refused(t, m.flaw)
+			if m.readErr != nil {
+				fuzztest.Refused(t, m.readErr)
 			}
 			q.offset = m.offset + 1
 		}
@@ -75,10 +75,10 @@ func FuzzBatches(f *testing.F) {
 	f.Fuzz(func(t *testing.T, batches []byte, offset uint8) {
 		batches = bytes.Clone(batches)
 		mend(batches)
-		q := query{offset: int64(offset), maxValue: 32, maxBatch: 128 << 10, maxHaul: 1 << 20}
+		q := fetchParams{offset: int64(offset), maxValue: 32, maxBatch: 128 << 10, maxCost: 1 << 20}
 		whole := follow(t, batches, q)
 		agreeWithFranz(t, batches, whole)
-		q.maxHaul = 1
+		q.maxCost = 1
 		for i, m := range follow(t, batches, q) { // one at a time
 			if i >= len(whole) || m.offset != whole[i].offset || m.fingerprint() != whole[i].fingerprint() || m.hidden != whole[i].hidden {
 				t.Fatalf("message %d alone is %+v, unlike that of %+v", i, m, whole)
@@ -90,7 +90,7 @@ func FuzzBatches(f *testing.F) {
 // agreeWithFranz reads the first batch again with another library, if it is of format 2 and not compressed.
 func agreeWithFranz(t *testing.T, batches []byte, messages []message) {
 	var b kmsg.RecordBatch
-	if b.ReadFrom(batches) != nil || b.Magic != 2 || b.Attributes != 0 || len(messages) == 0 || messages[0].flaw != nil {
+	if b.ReadFrom(batches) != nil || b.Magic != 2 || b.Attributes != 0 || len(messages) == 0 || messages[0].readErr != nil {
 		return
 	}
 	var r kmsg.Record
@@ -119,7 +119,7 @@ func FuzzRecord(f *testing.F) {
 		for i := range records {
 			records[i].OffsetDelta = int32(i)
 		}
-		h := haulOf(roomy, sealed(kmsg.RecordBatch{LastOffsetDelta: 3, NumRecords: 4, Records: packed(records...)}))
+		h := resultOf(roomy, sealed(kmsg.RecordBatch{LastOffsetDelta: 3, NumRecords: 4, Records: packed(records...)}))
 		defer h.release()
 		fuzztest.Within(t, 4<<20+400*(len(key)+len(value)+len(value1)+len(value2)), func() { p.ingest(t.Context(), h.messages) })
 		held, c := s.held(), p.counts

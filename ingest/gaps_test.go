@@ -105,19 +105,19 @@ func TestAGapAfterARestartReachesAllStreamsOnceIfRowsNameThem(t *testing.T) {
 func TestAGapPastTheBoundReachesAllStreams(t *testing.T) {
 	k := newTopic(t, 1)
 	records := []*kgo.Record{named("a", 0, -1)}
-	for stream := range int64(maxRoutes + 1) {
+	for stream := range int64(maxStreams + 1) {
 		records = append(records, named("b", 5, stream))
 	}
 	k.send(0, records...)
 	s := newServer(t, strings.Replace(episodeTable, "64", "100000", 1)).start(k.source())
-	s.awaitOffsets(maxRoutes + 2)
+	s.awaitOffsets(maxStreams + 2)
 	k.send(0, record("a", "{"))
-	s.awaitOffsets(maxRoutes + 3)
+	s.awaitOffsets(maxStreams + 3)
 	k.send(0, named("a", 1, -1), named("a", 2, -1))
-	s.awaitOffsets(maxRoutes + 5)
+	s.awaitOffsets(maxStreams + 5)
 	s.stop()
-	if kept := len(s.sources.byName["actors"].partitions[0].streams.seen); kept > maxRoutes {
-		t.Errorf("%d streams are remembered, want at most %d", kept, maxRoutes)
+	if kept := len(s.sources.byName["actors"].partitions[0].streams.seen); kept > maxStreams {
+		t.Errorf("%d streams are remembered, want at most %d", kept, maxStreams)
 	}
 	batch := s.call("sample", "n", "300000", "n_step", "3", "seed", "1")
 	last := map[int64]int64{}

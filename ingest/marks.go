@@ -9,6 +9,7 @@ import (
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/effect"
+	"github.com/replayring/replayring/internal/elem"
 )
 
 // A source's marks are committed with its rows:
@@ -16,37 +17,47 @@ import (
 //	source/NAME/PARTITION         a bookmark, as JSON
 //	source/NAME/PARTITION/WRITER  the seq and its offset, as two little-endian int64; WRITER is a writerID in hex
 
-// bookmark is a partition's stored position, with what it is good for.
+// bookmark is a partition's stored position, with enough context to tell whether it still applies after a restart.
 type bookmark struct {
 	position
-	Topic    string   `json:"topic"`
-	Epochs   []string `json:"epochs"`
-	Original int32    `json:"original"`
-	Named    bool     `json:"named,omitempty"`
+	Topic             string   `json:"topic"`
+	Epochs            []string `json:"epochs"` // of the tables and variables that the rows went into
+	InitialPartitions int32    `json:"original"`
+	Named             bool     `json:"named,omitempty"` // streamMap.named
 }
 
 func (s *source) markPrefix() string { return "source/" + s.name + "/" }
 
-func (p *partition) markKey() string { return p.source.markPrefix() + strconv.Itoa(int(p.id)) }
-
-func (p *partition) bookmark(at position) effect.Mark {
+// marks returns what must be committed with the entries' rows: the position after them, and the writers that changed.
+// It changes nothing, since the run may yet be undone.
+func (p *partition) marks(entries []entry) []effect.Mark {
 	s := p.source
+	key := s.markPrefix() + strconv.Itoa(int(p.id))
 	value, _ := json.Marshal(bookmark{
-		position: at, Topic: s.config.Topic, Epochs: s.target.epochs, Original: s.original, Named: p.streams.named,
+		position: entries[len(entries)-1].after(), Topic: s.config.Topic, Epochs: s.target.epochs,
+		InitialPartitions: s.initialPartitions, Named: p.streams.named,
 	})
-	return effect.Mark{Key: p.markKey(), Value: value}
-}
-
-// writerMark deletes the mark of a writer that is not known.
-func (p *partition) writerMark(id writerID, at progress, known bool) effect.Mark {
-	mark := effect.Mark{Key: p.markKey() + "/" + strconv.FormatUint(uint64(id), 16)}
-	if known {
-		mark.Value = pack([]int64{at.seq, at.offset})
+	seqs := map[writerID][]byte{}
+	for id := range p.unsaved {
+		seqs[id] = nil // deletes the mark of a writer that has been forgotten
+		if last, known := p.writers[id]; known {
+			seqs[id] = elem.Bytes([]int64{last.seq, last.offset})
+		}
 	}
-	return mark
+	for i := range entries {
+		if e := &entries[i]; e.advancesSeq() {
+			seqs[e.writer] = append(seqs[e.writer][:0], elem.Bytes([]int64{e.seq, e.offset})...)
+		}
+	}
+	marks := []effect.Mark{{Key: key, Value: value}}
+	for id, value := range seqs {
+		marks = append(marks, effect.Mark{Key: key + "/" + strconv.FormatUint(uint64(id), 16), Value: value})
+	}
+	return marks
 }
 
-// restore takes up the stored offsets. It drops them if they are for another topic, or if all that their rows went into is gone.
+// restore loads the stored offsets. It drops them if they are for another topic, or if every table and variable
+// that their rows went into is gone.
 func (s *source) restore() error {
 	marks := s.engine.Marks(s.markPrefix())
 	for key, value := range marks {
@@ -65,6 +76,7 @@ func (s *source) restore() error {
 	return nil
 }
 
+// restoreMark loads one mark, given its key without the source's prefix. It reports false for a stale bookmark.
 func (s *source) restoreMark(key string, value []byte) (usable bool, err error) {
 	number, writer, isWriter := strings.Cut(key, "/")
 	id, err := strconv.ParseInt(number, 10, 32)
@@ -78,26 +90,28 @@ func (s *source) restoreMark(key string, value []byte) (usable bool, err error) 
 			return false, fmt.Errorf("%d bytes, want a writer's 16", len(value))
 		}
 		numbers := unpack(value)
-		p.writers[writerID(id)] = progress{seq: numbers[0], offset: numbers[1]}
+		p.writers[writerID(id)] = lastSeq{seq: numbers[0], offset: numbers[1]}
 		return true, nil
 	}
 	var b bookmark
 	if err := json.Unmarshal(value, &b); err != nil {
 		return false, err
 	}
-	p.at, p.streams.named, p.streams.partial, s.original = b.position, b.Named, true, b.Original
+	p.at, s.initialPartitions = b.position, b.InitialPartitions
+	p.streams.named, p.streams.incomplete = b.Named, true
 	return b.Topic == s.config.Topic && s.target.continues(b.Epochs), nil
 }
 
-// startAfresh deletes the stale marks. Whatever rows the tables hold did not lead up to the next records.
+// startAfresh deletes the stale marks, and puts a gap in all streams: the next records do not continue
+// any rows that the tables already hold.
 func (s *source) startAfresh(stale map[string][]byte) error {
 	clear(s.partitions)
-	s.original = unknown
+	s.initialPartitions = unknown
 	var deletions []effect.Mark
 	for key := range stale {
 		deletions = append(deletions, effect.Mark{Key: key})
 	}
-	cut := []graph.Record{{Skip: true, GapAll: s.target.episodes}}
-	_, _, err := s.target.program.Feed(context.Background(), cut, func(int) []effect.Mark { return deletions })
+	gap := []graph.Record{{Skip: true, GapAll: s.target.episodes}}
+	_, _, err := s.target.program.Feed(context.Background(), gap, func(int) []effect.Mark { return deletions })
 	return err
 }

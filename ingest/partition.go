@@ -8,129 +8,123 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
+
+	"github.com/replayring/replayring/graph"
 )
 
 // unknown stands for an offset or a count that has not been learned yet.
 const unknown = -1
 
-// partition is what a server knows of one partition. It outlives the times when it is being read.
+// partition is this server's state for one Kafka partition. It is kept while another server owns the partition.
 type partition struct {
 	source *source
 	id     int32
 
-	// Only the goroutine in consume uses these.
-	streams       streamMap
-	unsaved       map[writerID]bool // writers whose marks are out of date
-	plan          plan
-	lettersResume time.Time
+	// Only the goroutine in read uses these.
+	streams           streamMap
+	unsaved           map[writerID]bool // writers whose marks the next commit must write or delete
+	entries           []entry           // reused by each fetch, as is records
+	records           []graph.Record
+	deadLettersResume time.Time
 
-	// That goroutine changes these under mu, and reads at and writers without it.
+	// That goroutine changes at and writers under mu, and reads them without it.
 	mu      sync.Mutex
-	at      position // all before it is committed
+	at      position // everything before it is committed to the engine
 	writers writers
 	counts  counters
-	view    view
+	health  health
 }
 
-func newPartition(s *source, id int32) *partition {
-	p := &partition{
-		source: s, id: id, at: position{Next: unknown, Last: noFingerprint},
-		streams: streamMap{opaque: s.target.opaque}, unsaved: map[writerID]bool{}, writers: writers{},
-	}
-	p.streams.forget()
-	return p
-}
-
-// consume reads the partition into the target until ctx ends. passed is what a group has committed, or nil.
-// One goroutine fetches while another feeds, so at most two hauls are in memory.
-func (p *partition) consume(ctx context.Context, passed *baton) {
-	if !p.place(ctx, passed) {
-		return
-	}
+// read feeds the partition to the target until ctx ends. committed is the Kafka group's offset, or nil.
+// One goroutine fetches while this one feeds, so at most two fetch results are in memory.
+func (p *partition) read(ctx context.Context, committed *committedOffset) {
+	p.seek(ctx, committed)
 	r := &reader{client: p.source.client, partition: p.id, maxValue: p.source.options.MaxBody, at: p.at}
-	hauls := make(chan *haul)
-	go func() {
-		defer close(hauls)
-		p.follow(ctx, r, hauls)
-	}()
-	for h := range hauls {
-		p.ingest(ctx, h.messages)
-		h.release()
+	results := make(chan *fetchResult)
+	go p.fetchLoop(ctx, r, results)
+	for f := range results {
+		p.ingest(ctx, f.messages)
+		f.release()
 	}
 }
 
-// place commits the position to begin at, if that is not the stored one. It reports false if ctx ended.
-func (p *partition) place(ctx context.Context, passed *baton) bool {
+// seek commits the position to start from: the later of the stored one and the Kafka group's, or else the one that
+// the source's start names. Committing that at once keeps "latest" from skipping more records after a restart.
+func (p *partition) seek(ctx context.Context, committed *committedOffset) {
 	switch {
-	case passed != nil && passed.Next > p.at.Next:
+	case committed != nil && committed.Next > p.at.Next:
+		// Another server has the records in between, so they are a gap here.
 		p.mu.Lock()
-		for id, progress := range passed.writers {
-			p.writers[id], p.unsaved[id] = progress, true
+		for id, last := range committed.writers {
+			p.writers[id], p.unsaved[id] = last, true
 		}
 		p.mu.Unlock()
-		p.ingest(ctx, []message{jumpTo(passed.Next, jump{last: passed.Last, gap: true})})
+		p.ingest(ctx, []message{jumpTo(committed.Next, jump{last: committed.Last, gap: true})})
 	case p.at.Next == unknown:
 		which := kafka.FirstOffset
-		if p.source.config.Start == startLatest && p.id < p.source.original {
+		if p.source.config.Start == startLatest && p.id < p.source.initialPartitions {
 			which = kafka.LastOffset
 		}
 		for retry := new(backoff); ctx.Err() == nil; retry.wait(ctx) {
-			offset, err := p.source.client.bound(ctx, p.id, which, readCommitted)
-			if p.noteFetch(ctx, err); err == nil {
+			offset, err := p.source.client.listOffset(ctx, p.id, which, readCommitted)
+			if p.reportFetch(ctx, err); err == nil {
 				p.ingest(ctx, []message{jumpTo(offset, jump{last: noFingerprint})})
-				break
+				return
 			}
 		}
 	}
-	return ctx.Err() == nil
 }
 
-func (p *partition) follow(ctx context.Context, r *reader, hauls chan<- *haul) {
+// fetchLoop sends each fetch that has messages to results, which it closes when ctx ends or the source fails.
+func (p *partition) fetchLoop(ctx context.Context, r *reader, results chan<- *fetchResult) {
+	defer close(results)
 	for retry := (backoff{}); ctx.Err() == nil; {
-		h, err := r.read(ctx)
+		f, err := r.read(ctx)
 		if errors.Is(err, errReplaced) {
-			p.source.fail(p.locate(err))
+			p.source.fail(p.wrap(err))
 			return
 		}
-		if p.noteFetch(ctx, err); err != nil {
+		if p.reportFetch(ctx, err); err != nil {
 			retry.wait(ctx)
 			continue
 		}
 		retry = backoff{}
-		p.show(func(v *view) { v.end, v.fetched = h.end, true })
-		if len(h.messages) == 0 || !p.handOver(ctx, h, hauls) {
-			h.release()
+		p.setHealth(func(h *health) { h.end, h.fetched = f.end, true })
+		if len(f.messages) == 0 || !p.send(ctx, f, results) {
+			f.release()
 		}
 	}
 }
 
-// handOver waits for the feeder. While the target holds that back, it keeps the lag up to date.
-func (p *partition) handOver(ctx context.Context, h *haul, hauls chan<- *haul) bool {
+// send reports false if ctx ended first. Nothing is fetched while it waits, so it polls the partition's end
+// to keep the reported lag up to date.
+func (p *partition) send(ctx context.Context, f *fetchResult, results chan<- *fetchResult) bool {
 	for {
 		select {
-		case hauls <- h:
+		case results <- f:
 			return true
 		case <-ctx.Done():
 			return false
 		case <-time.After(fetchWait):
-			if end, err := p.source.client.bound(ctx, p.id, kafka.LastOffset, readUncommitted); err == nil {
-				p.show(func(v *view) { v.end = end })
+			if end, err := p.source.client.listOffset(ctx, p.id, kafka.LastOffset, readUncommitted); err == nil {
+				p.setHealth(func(h *health) { h.end = end })
 			}
 		}
 	}
 }
 
-func (p *partition) locate(err error) error {
+// wrap adds the topic and the partition to an error.
+func (p *partition) wrap(err error) error {
 	return fmt.Errorf("topic %q partition %d: %w", p.source.config.Topic, p.id, err)
 }
 
-// noteFetch shows the outcome of a request to the partition's leader.
-func (p *partition) noteFetch(ctx context.Context, err error) {
+// reportFetch puts the outcome of a request to the partition's leader in the status. err may be nil.
+func (p *partition) reportFetch(ctx context.Context, err error) {
 	if ctx.Err() != nil {
 		return
 	}
 	if err != nil {
-		p.source.report(p.locate(err))
+		p.source.report(p.wrap(err))
 	}
-	p.show(func(v *view) { v.fetchFailed = err != nil })
+	p.setHealth(func(h *health) { h.fetchFailed = err != nil })
 }

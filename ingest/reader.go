@@ -10,101 +10,99 @@ import (
 	"github.com/segmentio/kafka-go"
 )
 
-// recheckAfter is the longest break between fetches over which a log is taken to be the same log.
+// recheckAfter is the longest pause between fetches after which the topic is assumed not to have been replaced.
 const recheckAfter = time.Second
 
 // errReplaced stops a source: its offsets no longer mean what they did.
 var errReplaced = errors.New("the topic was deleted and made again, or has lost its newest records. " +
 	"To read it afresh, give the source another name (and its group, if it has one) and restart")
 
-// position is a place in a partition.
-type position struct {
-	Next int64       `json:"next"`
-	Last fingerprint `json:"last"` // of a record before Next
-}
-
-// reader follows one partition's log.
+// reader fetches one partition's log in order, ahead of what has been committed.
+//
+// A topic that is deleted and made again reuses its offsets, so reading on would silently skip its first records.
+// To notice that, the reader fetches its last record again on starting and after any error or pause.
 type reader struct {
-	client    *client
-	partition int32
-	maxValue  int
-	at        position
-	trusted   time.Time // when the log was last known to hold at.Last
+	client     *client
+	partition  int32
+	maxValue   int
+	at         position
+	verifiedAt time.Time // when the last fetch succeeded; zero at the start and after an error
 }
 
-// read returns the next steps, which may be none. After an error other than errReplaced it may be called again.
-func (r *reader) read(ctx context.Context) (*haul, error) {
-	wait, doubted := fetchWait, time.Since(r.trusted) > recheckAfter
-	if doubted {
+// read returns the next messages, which may be none. It may be called again after any error but errReplaced.
+func (r *reader) read(ctx context.Context) (*fetchResult, error) {
+	wait, recheck := fetchWait, time.Since(r.verifiedAt) > recheckAfter
+	if recheck {
 		wait = 0 // so that the status is soon up to date
 	}
-	r.trusted = time.Time{}
-	h, err := r.client.fetch(ctx, query{
+	r.verifiedAt = time.Time{}
+	f, err := r.client.fetch(ctx, fetchParams{
 		partition: r.partition, offset: r.at.Next, isolation: readCommitted, wait: wait, bytes: fetchBytes,
-		maxValue: r.maxValue, maxBatch: r.maxBatch(), maxHaul: expandedBytes,
+		maxValue: r.maxValue, maxBatch: r.maxBatch(), maxCost: maxFetchCost,
 	})
 	if errors.Is(err, kafka.OffsetOutOfRange) {
-		h, err = r.catchUp(ctx)
+		f, err = r.outOfRange(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	// The check follows the fetch. Before it, a new log may be too short to tell, and then grow.
-	if doubted {
-		if err := r.recognise(ctx, h.end); err != nil {
-			h.release()
+	// Check after the fetch. Before it, a new log could be too short to compare, and then grow past our offset.
+	if recheck {
+		if err := r.checkSameLog(ctx, f.end); err != nil {
+			f.release()
 			return nil, err
 		}
 	}
-	if n := len(h.messages); n > 0 {
-		r.at = position{Next: h.messages[n-1].offset + 1, Last: h.messages[n-1].fingerprint()}
+	if n := len(f.messages); n > 0 {
+		r.at = f.messages[n-1].after()
 	}
-	if h.next > r.at.Next {
-		h.messages = append(h.messages, jumpTo(h.next, jump{last: r.at.Last}))
+	if f.next > r.at.Next { // the last offsets held no record, as after compaction
+		f.messages = append(f.messages, jumpTo(f.next, jump{last: r.at.Last}))
 	}
-	r.at.Next, r.trusted = h.next, time.Now()
-	return h, nil
+	r.at.Next, r.verifiedAt = f.next, time.Now()
+	return f, nil
 }
 
-func (r *reader) maxBatch() int { return min(r.maxValue, math.MaxInt32) + expandedBytes }
+func (r *reader) maxBatch() int { return min(r.maxValue, math.MaxInt32) + maxFetchCost }
 
-// recognise looks for the last record read, in a log whose high watermark is end. Retention or compaction may have
-// taken it, which proves nothing.
-func (r *reader) recognise(ctx context.Context, end int64) error {
+// checkSameLog returns errReplaced if the offset of the last record read now holds a different record. If it holds
+// none, retention or compaction may have removed it, and that is no error. end is the high watermark.
+func (r *reader) checkSameLog(ctx context.Context, end int64) error {
 	last := r.at.Last
 	if last.Offset < 0 {
 		return nil
 	}
 	if last.Offset >= end {
-		return kafka.OffsetNotAvailable // until the replicas have it
+		return kafka.OffsetNotAvailable // try again once the high watermark has passed it
 	}
-	h, err := r.client.fetch(ctx, query{
-		partition: r.partition, offset: last.Offset, isolation: readUncommitted, bytes: 1, maxBatch: r.maxBatch(), maxHaul: 1,
+	f, err := r.client.fetch(ctx, fetchParams{
+		partition: r.partition, offset: last.Offset, isolation: readUncommitted, bytes: 1, maxBatch: r.maxBatch(), maxCost: 1,
 	})
 	if errors.Is(err, kafka.OffsetOutOfRange) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	defer h.release()
-	if len(h.messages) > 0 && h.messages[0].jump == nil && h.messages[0].offset == last.Offset && h.messages[0].fingerprint() != last {
+	defer f.release()
+	if len(f.messages) > 0 && f.messages[0].jump == nil && f.messages[0].offset == last.Offset && f.messages[0].fingerprint() != last {
 		return fmt.Errorf("the record at offset %d is not the one that was read there: %w", last.Offset, errReplaced)
 	}
 	return nil
 }
 
-// catchUp deals with a position that is outside the log.
-func (r *reader) catchUp(ctx context.Context) (*haul, error) {
-	first, err := r.client.bound(ctx, r.partition, kafka.FirstOffset, readUncommitted)
+// outOfRange handles a position outside the log. If retention has passed it, the result jumps to the oldest record
+// left. If it is beyond the end, the log is not the one that was read.
+func (r *reader) outOfRange(ctx context.Context) (*fetchResult, error) {
+	first, err := r.client.listOffset(ctx, r.partition, kafka.FirstOffset, readUncommitted)
 	if err != nil {
 		return nil, err
 	}
-	end, err := r.client.bound(ctx, r.partition, kafka.LastOffset, readUncommitted)
+	end, err := r.client.listOffset(ctx, r.partition, kafka.LastOffset, readUncommitted)
 	switch {
 	case err != nil:
 		return nil, err
 	case r.at.Next < first:
-		return newHaul(first, end, jumpTo(first, jump{last: noFingerprint, gap: true, lost: first - r.at.Next})), nil
+		return newFetchResult(first, end, jumpTo(first, jump{last: noFingerprint, gap: true, lost: first - r.at.Next})), nil
 	case r.at.Next > end:
 		return nil, fmt.Errorf("the next offset to read is %d, but the log ends at %d: %w", r.at.Next, end, errReplaced)
 	}

@@ -1,91 +1,138 @@
 package ingest
 
 import (
-	"cmp"
-	"fmt"
-	"net"
-	"regexp"
-	"slices"
-	"strconv"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+
+	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/tensor"
 )
 
-// Source says which topic to read and where its records go.
-type Source struct {
-	Brokers []string `json:"brokers"` // HOST:PORT
-	Topic   string   `json:"topic"`
-	// Table takes each record as an append. Graph, in its place, takes it as a run's inputs.
-	Table string `json:"table,omitempty"`
-	Graph string `json:"graph,omitempty"`
-	// Format is "json" (the default) or "safetensors". A record's content-type header overrides it.
-	Format string `json:"format,omitempty"`
-	// Partitions are the ones to read, or nil for all. Group, in its place, shares them among servers.
-	Partitions []int32 `json:"partitions,omitempty"`
-	Group      string  `json:"group,omitempty"`
-	// Start is "earliest" (the default) or "latest". It applies where no offset is known.
-	Start           string `json:"start,omitempty"`
-	DeadLetterTopic string `json:"dead_letter_topic,omitempty"`
-	TLS             *TLS   `json:"tls,omitempty"`
-	SASL            *SASL  `json:"sasl,omitempty"`
+// source is one running Source.
+type source struct {
+	name    string
+	config  Source
+	options Options
+	engine  *graph.Engine
+	target  *target
+	decoder tensor.Decoder
+	client  *client
+	log     *slog.Logger
+	ctx     context.Context // ends when the source is closed or fails
+	stop    context.CancelFunc
+
+	// initialPartitions is how many partitions the topic had when the source first saw it. Later ones hold only later
+	// records, so they are read from their start even under "latest". It is set before any partition is read.
+	initialPartitions int32
+	handoffErr        error // of the last handoff to the Kafka group
+
+	mu               sync.Mutex // locked before any partition's
+	partitions       map[int32]*partition
+	state            state
+	lastError        string
+	logSince         time.Time // when the current logPeriod began
+	logged, unlogged int       // errors logged in that period; errors left out since the last line
 }
 
-const (
-	formatJSON        = "json"
-	formatSafetensors = "safetensors"
-	startEarliest     = "earliest"
-	startLatest       = "latest"
-)
-
-var (
-	sourceName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
-	topicName  = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
-)
-
-func (s Source) check(name string) error {
-	const topicRule = "want 1 to 249 letters, digits, dots, _ or -"
-	switch {
-	case !sourceName.MatchString(name):
-		return fmt.Errorf("name %q: want 1 to 128 letters, digits, _ or -", name)
-	case !topicName.MatchString(s.Topic):
-		return fmt.Errorf("topic %q: %s", s.Topic, topicRule)
-	case s.DeadLetterTopic != "" && !topicName.MatchString(s.DeadLetterTopic):
-		return fmt.Errorf("dead_letter_topic %q: %s", s.DeadLetterTopic, topicRule)
-	case s.DeadLetterTopic == s.Topic:
-		return fmt.Errorf("dead_letter_topic %q is the topic being read, want another", s.Topic)
-	case (s.Table == "") == (s.Graph == ""):
-		return fmt.Errorf("table %q and graph %q: want exactly one of them", s.Table, s.Graph)
-	case !slices.Contains([]string{"", formatJSON, formatSafetensors}, s.Format):
-		return fmt.Errorf("format %q, want json or safetensors", s.Format)
-	case !slices.Contains([]string{"", startEarliest, startLatest}, s.Start):
-		return fmt.Errorf("start %q, want earliest or latest", s.Start)
+func openSource(engine *graph.Engine, name string, config Source, options Options) (*source, error) {
+	if err := config.check(name); err != nil {
+		return nil, err
 	}
-	return cmp.Or(s.checkBrokers(), s.checkPartitions())
+	client, err := newClient(config)
+	if err != nil {
+		return nil, err
+	}
+	target, err := openTarget(engine, config, `source "`+name+`"`)
+	if err != nil {
+		client.close()
+		return nil, err
+	}
+	s := &source{
+		name: name, config: config, options: options, engine: engine, target: target, client: client,
+		decoder:           tensor.Decoder{DTypeOf: target.program.Input, Limits: options.Limits, MaxBytes: options.MaxBody},
+		log:               options.Logger.With("source", name),
+		initialPartitions: unknown, partitions: map[int32]*partition{}, state: starting,
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	return s, nil
 }
 
-func (s Source) checkBrokers() error {
-	if len(s.Brokers) == 0 {
-		return fmt.Errorf("no brokers, want a list of HOST:PORT")
-	}
-	for _, broker := range s.Brokers {
-		host, port, _ := net.SplitHostPort(broker)
-		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || host == "" {
-			return fmt.Errorf("broker %q, want one HOST:PORT in each item", broker)
+// partition returns the partition's state, which it makes on first use.
+func (s *source) partition(id int32) *partition {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.partitions[id]
+	if p == nil {
+		p = &partition{
+			source: s, id: id, at: position{Next: unknown, Last: noFingerprint},
+			streams: streamMap{target: s.target}, unsaved: map[writerID]bool{}, writers: writers{},
 		}
+		p.streams.reset()
+		s.partitions[id] = p
 	}
-	return nil
+	return p
 }
 
-func (s Source) checkPartitions() error {
-	switch {
-	case s.Partitions == nil:
-		return nil
-	case s.Group != "":
-		return fmt.Errorf("partitions and group %q: want at most one of them, since a group assigns the partitions", s.Group)
-	case len(s.Partitions) == 0:
-		return fmt.Errorf("partitions is empty: leave it out to read them all")
+// read feeds the target until the source is closed or fails.
+func (s *source) read() {
+	if s.config.Group != "" {
+		(&kafkaMember{source: s}).participate(s.ctx)
+	} else {
+		s.readAlone(s.ctx)
 	}
-	sorted := slices.Sorted(slices.Values(s.Partitions))
-	if sorted[0] < 0 || len(slices.Compact(sorted)) < len(s.Partitions) {
-		return fmt.Errorf("partitions %v, want distinct numbers from 0 up", s.Partitions)
+}
+
+// readAlone reads without a Kafka group: the listed partitions, or else all that the topic has or gains.
+func (s *source) readAlone(ctx context.Context) {
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	started := map[int32]bool{}
+	for {
+		count, ok := s.awaitTopic(ctx)
+		if !ok {
+			return
+		}
+		wanted := s.config.Partitions
+		for id := int32(0); s.config.Partitions == nil && id < count; id++ {
+			wanted = append(wanted, id)
+		}
+		for _, id := range wanted {
+			if !started[id] {
+				started[id] = true
+				s.startPartition(ctx, &readers, id, nil)
+			}
+		}
+		s.setState(running)
+		sleep(ctx, s.options.timing.watch)
 	}
-	return nil
+}
+
+func (s *source) startPartition(ctx context.Context, readers *sync.WaitGroup, id int32, committed *committedOffset) *partition {
+	p := s.partition(id)
+	p.setHealth(func(h *health) { *h = health{owned: true} })
+	readers.Go(func() { p.read(ctx, committed) })
+	return p
+}
+
+// awaitTopic returns the number of partitions once the topic exists, or false if ctx ended first.
+func (s *source) awaitTopic(ctx context.Context) (int32, bool) {
+	for retry := new(backoff); ; retry.wait(ctx) {
+		count, err := s.client.partitionCount(ctx, s.config.Topic)
+		if ctx.Err() != nil {
+			return 0, false
+		}
+		if s.initialPartitions == unknown && (err == nil || errors.Is(err, kafka.UnknownTopicOrPartition)) {
+			s.initialPartitions = count
+		}
+		if err == nil {
+			return count, true
+		}
+		s.report(err)
+		s.setState(retrying)
+	}
 }

@@ -1,17 +1,18 @@
 package ingest
 
 import (
-	"cmp"
+	"maps"
 	"slices"
 	"time"
 )
 
-// state is how a source or a partition is doing. A source shows the worst of its own and its partitions'.
+// state is how a source or a partition is doing, from best to worst. A source shows the worst of its own and
+// its partitions'.
 type state int
 
 const (
 	running  state = iota
-	starting       // nothing has been fetched yet, or a group is rebalancing
+	starting       // nothing has been fetched yet, or the Kafka group is rebalancing
 	paused         // the target is holding records back
 	retrying
 	failed
@@ -24,11 +25,12 @@ func (s state) MarshalText() ([]byte, error) {
 const (
 	// pausedAfter is how long a record waits for its target before the partition shows as paused.
 	pausedAfter = 250 * time.Millisecond
-	// A source logs at most logBurst troubles in each logPeriod.
+	// A source logs at most logBurst errors in each logPeriod.
 	logBurst  = 20
 	logPeriod = 10 * time.Second
 )
 
+// status is the reply to GET /v1/sources/NAME.
 type status struct {
 	Name  string `json:"name"`
 	Topic string `json:"topic"`
@@ -83,29 +85,29 @@ func (c *counters) add(more counters) {
 	c.Undelivered += more.Undelivered
 }
 
-// view is how the reading of a partition is going.
-type view struct {
-	owned       bool
-	fetched     bool
-	fetchFailed bool
-	feedFailed  bool
-	feeding     time.Time // since when a record has been waiting for the target
-	end         int64
+// health is how the reading of a partition is going. It is reset each time the partition is assigned to this server.
+type health struct {
+	owned        bool      // this server is reading the partition
+	fetched      bool      // a fetch has succeeded
+	fetchFailed  bool      // the last request to the leader failed
+	feedFailed   bool      // the engine refused the next record, and not as back-pressure
+	feedingSince time.Time // when the next record began to wait for the target, or zero
+	end          int64     // the partition's high watermark
 }
 
-func (p *partition) show(change func(*view)) {
+func (p *partition) setHealth(change func(*health)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	change(&p.view)
+	change(&p.health)
 }
 
-func (v *view) state() state {
+func (h *health) state() state {
 	switch {
-	case v.fetchFailed || v.feedFailed:
+	case h.fetchFailed || h.feedFailed:
 		return retrying
-	case !v.feeding.IsZero() && time.Since(v.feeding) > pausedAfter:
+	case !h.feedingSince.IsZero() && time.Since(h.feedingSince) > pausedAfter:
 		return paused
-	case !v.fetched:
+	case !h.fetched:
 		return starting
 	}
 	return running
@@ -119,11 +121,12 @@ func (s *source) status() status {
 		Name: s.name, Topic: c.Topic, Table: c.Table, Graph: c.Graph, Group: c.Group,
 		State: s.state, LastError: s.lastError, Partitions: []partitionStatus{},
 	}
-	for _, p := range s.partitions {
+	for _, id := range slices.Sorted(maps.Keys(s.partitions)) {
+		p := s.partitions[id]
 		p.mu.Lock()
 		all.add(p.counts)
-		if p.view.owned {
-			one := partitionStatus{Partition: p.id, State: p.view.state(), Offset: p.at.Next, Lag: max(p.view.end-max(p.at.Next, 0), 0)}
+		if p.health.owned {
+			one := partitionStatus{Partition: p.id, State: p.health.state(), Offset: p.at.Next, Lag: max(p.health.end-max(p.at.Next, 0), 0)}
 			if s.state == failed {
 				one.State = failed
 			}
@@ -131,7 +134,6 @@ func (s *source) status() status {
 		}
 		p.mu.Unlock()
 	}
-	slices.SortFunc(all.Partitions, func(a, b partitionStatus) int { return cmp.Compare(a.Partition, b.Partition) })
 	return all
 }
 
@@ -143,7 +145,7 @@ func (s *source) setState(to state) {
 	}
 }
 
-// report makes a trouble the last error and logs it, unless it is a repeat or the log is being flooded.
+// report makes err the status's last error. It logs it too, unless it repeats the last one or logBurst is used up.
 func (s *source) report(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

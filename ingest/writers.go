@@ -11,7 +11,7 @@ import (
 // maxWriters bounds the writers that one partition remembers.
 const maxWriters = 4096
 
-// writerID stands for a writer's name, whatever its length.
+// writerID is a hash of a writer's name, so that long names cost no more memory.
 type writerID uint64
 
 func writerOf(name []byte) writerID {
@@ -19,14 +19,14 @@ func writerOf(name []byte) writerID {
 	return writerID(binary.LittleEndian.Uint64(sum[:]))
 }
 
-// progress is a writer's highest seq, and the offset at which it came.
-type progress struct{ seq, offset int64 }
+// lastSeq is a writer's highest seq, and the offset at which it came.
+type lastSeq struct{ seq, offset int64 }
 
-// writers is one partition's memory of its producers.
-type writers map[writerID]progress
+// writers holds the last seq of each writer to a partition, by which repeated records are dropped.
+type writers map[writerID]lastSeq
 
-// newest returns the writers, the longest idle last.
-func (w writers) newest() []writerID {
+// byRecency returns the writers, most recent first.
+func (w writers) byRecency() []writerID {
 	return slices.SortedFunc(maps.Keys(w), func(a, b writerID) int { return cmp.Compare(w[b].offset, w[a].offset) })
 }
 
@@ -36,7 +36,7 @@ func (w writers) trim() []writerID {
 	if len(w) <= maxWriters {
 		return nil
 	}
-	idle := w.newest()[maxWriters-maxWriters/8:]
+	idle := w.byRecency()[maxWriters-maxWriters/8:]
 	for _, id := range idle {
 		delete(w, id)
 	}

@@ -142,20 +142,20 @@ func TestAMemberCutOffFromItsCoordinatorStopsReading(t *testing.T) {
 
 func TestTheNextOwnerDropsRepeatsAndKnowsTheLog(t *testing.T) {
 	k := newTopic(t, 1)
-	for i := range 2 * batonWriters {
+	for i := range 2 * maxCommittedWriters {
 		k.send(0, sequenced(0, strconv.Itoa(i), 4))
 	}
 	first := newServer(t, plainTable).start(k.group())
-	first.awaitOffsets(2 * batonWriters)
+	first.awaitOffsets(2 * maxCommittedWriters)
 	first.stop()
-	k.send(0, sequenced(-1, strconv.Itoa(batonWriters), 4), sequenced(1, strconv.Itoa(batonWriters), 5))
+	k.send(0, sequenced(-1, strconv.Itoa(maxCommittedWriters), 4), sequenced(1, strconv.Itoa(maxCommittedWriters), 5))
 	second := newServer(t, plainTable).start(k.group())
-	second.awaitOffsets(2*batonWriters + 2)
+	second.awaitOffsets(2*maxCommittedWriters + 2)
 	second.wantRows(1)
 	second.stop()
-	last := second.sources.byName["actors"].partitions[0].baton(unknown)
-	if text := last.metadata(); len(text) > 4096 || decodeBaton(last.Next, text).position != last.position {
-		t.Errorf("metadata of %d bytes gives %+v, want %+v", len(text), decodeBaton(last.Next, text).position, last.position)
+	last := second.sources.byName["actors"].partitions[0].offsetToCommit(unknown)
+	if text := last.metadata(); len(text) > 4096 || decodeCommittedOffset(last.Next, text).position != last.position {
+		t.Errorf("metadata of %d bytes gives %+v, want %+v", len(text), decodeCommittedOffset(last.Next, text).position, last.position)
 	}
 }
 
@@ -180,13 +180,13 @@ func TestAGroupServesOneTopic(t *testing.T) {
 	newServer(t, plainTable).start(source).awaitState(retrying, "in use for another topic")
 }
 
-func TestDealingIsEvenAndMovesTheFewestPartitions(t *testing.T) {
+func TestAssignmentIsEvenAndMovesTheFewestPartitions(t *testing.T) {
 	for seed := range uint64(500) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		count, size := random.IntN(20), 1+random.IntN(6)
-		members, owner, owned := map[string]claims{}, map[int32]string{}, make([]int, size)
+		members, owner, owned := map[string]storedOffsets{}, map[int32]string{}, make([]int, size)
 		for i := range size {
-			members[strconv.Itoa(i)] = claims{}
+			members[strconv.Itoa(i)] = storedOffsets{}
 		}
 		for partition := range int32(count) {
 			if random.IntN(5) > 0 {
@@ -197,7 +197,7 @@ func TestDealingIsEvenAndMovesTheFewestPartitions(t *testing.T) {
 			}
 		}
 		for id, c := range members {
-			members[id] = decodeClaims(c.encode())
+			members[id] = decodeStoredOffsets(c.encode())
 		}
 		most, spare := 0, count%size
 		for _, n := range owned {
@@ -205,19 +205,19 @@ func TestDealingIsEvenAndMovesTheFewestPartitions(t *testing.T) {
 				most, spare = most+1, spare-1
 			}
 		}
-		var dealt []int64
-		kept, shares := 0, deal(int32(count), members)
+		var assigned []int64
+		kept, shares := 0, assignPartitions(int32(count), members)
 		for id, share := range shares {
 			if len(share) < count/size || len(share) > count/size+1 {
 				t.Fatalf("seed %d: uneven shares %v", seed, shares)
 			}
 			for _, partition := range share {
-				if dealt = append(dealt, int64(partition)); owner[partition] == id {
+				if assigned = append(assigned, int64(partition)); owner[partition] == id {
 					kept++
 				}
 			}
 		}
-		if kept != most || len(shares) != size || !slices.Equal(sorted(dealt), span(0, int64(count))) {
+		if kept != most || len(shares) != size || !slices.Equal(sorted(assigned), span(0, int64(count))) {
 			t.Fatalf("seed %d: shares %v of %d partitions leave %d in place, want %d", seed, shares, count, kept, most)
 		}
 	}

@@ -4,44 +4,47 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"github.com/replayring/replayring/internal/elem"
 )
 
-// claims are a member's stored offsets, by partition.
-type claims map[int32]int64
+// storedOffsets are a server's positions, by partition. It sends them to the Kafka group's leader when it joins.
+type storedOffsets map[int32]int64
 
-func (s *source) claims() claims {
+func (s *source) storedOffsets() storedOffsets {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := claims{}
+	offsets := storedOffsets{}
 	for id, p := range s.partitions {
 		p.mu.Lock()
 		if p.at.Next != unknown {
-			c[id] = p.at.Next
+			offsets[id] = p.at.Next
 		}
 		p.mu.Unlock()
 	}
-	return c
+	return offsets
 }
 
-func (c claims) encode() []byte {
+func (offsets storedOffsets) encode() []byte {
 	var numbers []int64
-	for _, id := range slices.Sorted(maps.Keys(c)) {
-		numbers = append(numbers, int64(id), c[id])
+	for _, id := range slices.Sorted(maps.Keys(offsets)) {
+		numbers = append(numbers, int64(id), offsets[id])
 	}
-	return pack(numbers)
+	return elem.Bytes(numbers)
 }
 
-func decodeClaims(data []byte) claims {
-	c := claims{}
+func decodeStoredOffsets(data []byte) storedOffsets {
+	offsets := storedOffsets{}
 	for numbers := unpack(data); len(numbers) >= 2; numbers = numbers[2:] {
-		c[int32(numbers[0])] = numbers[1]
+		offsets[int32(numbers[0])] = numbers[1]
 	}
-	return c
+	return offsets
 }
 
-// deal shares partitions evenly. As far as that allows, each stays with the member that has read furthest
-// in it, whose streams then have no gap and whose uncommitted records are not taken twice.
-func deal(count int32, members map[string]claims) map[string][]int32 {
+// assignPartitions divides count partitions evenly among the members. As far as that allows, each goes to the member
+// that has read furthest in it. Its streams then get no gap, and records that the member took but did not commit to
+// the Kafka group are not taken a second time.
+func assignPartitions(count int32, members map[string]storedOffsets) map[string][]int32 {
 	ids := slices.Sorted(maps.Keys(members))
 	shares := map[string][]int32{}
 	for _, id := range ids {
@@ -60,7 +63,7 @@ func deal(count int32, members map[string]claims) map[string][]int32 {
 			unplaced = append(unplaced, partition)
 			continue
 		} else if held == even {
-			spare--
+			spare-- // only that many members may have one more than the even share
 		}
 		shares[id] = append(shares[id], partition)
 	}
@@ -71,7 +74,8 @@ func deal(count int32, members map[string]claims) map[string][]int32 {
 	return shares
 }
 
-func furthest(partition int32, ids []string, members map[string]claims) (holders []string) {
+// furthest returns the members that have the highest stored offset in the partition, if any has one.
+func furthest(partition int32, ids []string, members map[string]storedOffsets) (holders []string) {
 	best := int64(unknown)
 	for _, id := range ids {
 		switch offset, claimed := members[id][partition]; {

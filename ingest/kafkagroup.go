@@ -1,0 +1,191 @@
+package ingest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+)
+
+// timing holds a source's intervals and timeouts, which tests shorten.
+type timing struct {
+	watch     time.Duration // between checks for new partitions
+	heartbeat time.Duration // between heartbeats
+	commit    time.Duration // between commits of offsets
+	session   time.Duration // without a heartbeat, before the coordinator drops a member
+	handoff   time.Duration // for the last commit before partitions are given up
+}
+
+var defaultTiming = timing{
+	watch: time.Second, heartbeat: time.Second, commit: time.Second, session: 30 * time.Second, handoff: 10 * time.Second,
+}
+
+// rebalanceTimeout is how long the coordinator waits for members to hand their partitions back and join again.
+const rebalanceTimeout = time.Minute
+
+// kafkaMember is a source's membership of a Kafka consumer group.
+//
+// The group goes through generations, each with a fixed assignment of partitions. When a server joins or leaves, the
+// coordinator answers heartbeats with RebalanceInProgress, and starts the next generation once every member has joined
+// again. Before joining, a member stops reading, syncs its journal and commits its offsets. That handoff lets each
+// partition's next owner start exactly where the last one stopped. If it fails, the next owner starts at the last
+// periodic commit, and the records since then are on both servers.
+//
+// The member makes the requests itself, because kafka-go's ConsumerGroup stops its heartbeats during a handoff,
+// cannot be cancelled while joining, and commits no metadata.
+type kafkaMember struct {
+	*source
+	id            string
+	generation    int32
+	assignedCount int32           // how many partitions it assigned as the leader, or 0
+	committed     map[int32]int64 // the Kafka group's offsets for this member's partitions
+}
+
+// participate joins and serves one generation after another until ctx ends, and then leaves.
+func (m *kafkaMember) participate(ctx context.Context) {
+	defer m.leave()
+	for retry := (backoff{}); ctx.Err() == nil; {
+		if _, ok := m.awaitTopic(ctx); !ok {
+			return
+		}
+		own, err := m.join(ctx)
+		var offsets map[int32]*committedOffset
+		if err == nil {
+			offsets, err = m.fetchOffsets(ctx, own)
+		} else if errors.Is(err, kafka.UnknownMemberId) {
+			m.id = ""
+		}
+		switch {
+		case ctx.Err() != nil:
+		case err == nil:
+			retry = backoff{}
+			m.serve(ctx, offsets)
+		case errors.Is(err, kafka.MemberIDRequired): // the coordinator has issued an id to join with
+		case fenced(err) || errors.Is(err, kafka.RebalanceInProgress):
+			retry.wait(ctx)
+		default:
+			m.report(fmt.Errorf("joining group %q: %w", m.config.Group, err))
+			m.setState(retrying)
+			retry.wait(ctx)
+		}
+	}
+}
+
+// fenced reports whether the Kafka group has started a generation without this member.
+func fenced(err error) bool {
+	return errors.Is(err, kafka.UnknownMemberId) || errors.Is(err, kafka.IllegalGeneration)
+}
+
+// serve reads the assigned partitions until the generation ends, and then hands them off.
+// Heartbeats go on through the handoff, even after ctx has ended, so that a slow sync does not get the member dropped.
+func (m *kafkaMember) serve(ctx context.Context, offsets map[int32]*committedOffset) {
+	generation, end := context.WithCancel(ctx)
+	defer end()
+	beating, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
+	var heartbeats, readers sync.WaitGroup
+	heartbeats.Go(func() { m.sendHeartbeats(beating, end) })
+
+	var own []*partition
+	m.committed = map[int32]int64{}
+	for id, offset := range offsets {
+		m.committed[id] = unknown
+		if offset != nil {
+			m.committed[id] = offset.Next
+		}
+		own = append(own, m.startPartition(generation, &readers, id, offset))
+	}
+	m.setState(running)
+	m.log.Info("joined the group", "group", m.config.Group, "generation", m.generation, "partitions", len(own))
+	for sleep(generation, m.options.timing.commit) && !m.topicResized(generation) {
+		if err := m.commit(generation, own); err != nil && generation.Err() == nil && !errors.Is(err, kafka.RebalanceInProgress) {
+			m.report(fmt.Errorf("committing to group %q: %w", m.config.Group, err))
+		}
+	}
+	end()
+	m.setState(starting)
+	readers.Wait()
+	m.handOff(own)
+	stopBeating()
+	heartbeats.Wait()
+}
+
+// topicResized reports whether this member is the leader and the partition count has changed since it assigned them.
+// The coordinator does not watch for that, so the leader starts the rebalance by joining again.
+func (m *kafkaMember) topicResized(ctx context.Context) bool {
+	count, err := m.client.partitionCount(ctx, m.config.Topic)
+	return err == nil && m.assignedCount > 0 && count != m.assignedCount
+}
+
+// sendHeartbeats runs until ctx ends. It calls end when the partitions must be given up: when the coordinator says so,
+// or after half a session with no answer, which is well before the coordinator could give them to another member.
+func (m *kafkaMember) sendHeartbeats(ctx context.Context, end func()) {
+	timeout := m.options.timing.session / 2
+	timer := time.AfterFunc(timeout, end)
+	defer timer.Stop()
+	for sleep(ctx, m.options.timing.heartbeat) {
+		sent := time.Now()
+		switch err := m.heartbeat(ctx); {
+		case err == nil:
+			timer.Reset(timeout - time.Since(sent))
+		case fenced(err) || errors.Is(err, kafka.RebalanceInProgress):
+			end()
+		case ctx.Err() == nil:
+			m.report(fmt.Errorf("heartbeat to group %q: %w", m.config.Group, err))
+		}
+	}
+}
+
+// handOff commits the final offsets of partitions that are no longer being read.
+func (m *kafkaMember) handOff(own []*partition) {
+	if m.status().State == failed { // its offsets are for a log that is gone
+		return
+	}
+	m.handoffErr = m.commitWithRetries(own)
+	if m.handoffErr != nil {
+		m.handoffErr = fmt.Errorf("the handoff in group %q failed, so another server may take some records again: %w", m.config.Group, m.handoffErr)
+		m.report(m.handoffErr)
+	}
+	for _, p := range own {
+		p.setHealth(func(h *health) { h.owned = false })
+	}
+}
+
+func (m *kafkaMember) commitWithRetries(own []*partition) error {
+	if err := m.engine.Sync(); err != nil { // before the timeout starts, so that a slow disk does not fail the handoff
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), m.options.timing.handoff)
+	defer cancel()
+	for retry := new(backoff); ; {
+		if err := m.commit(ctx, own); err == nil || fenced(err) || !retry.wait(ctx) {
+			return err
+		}
+	}
+}
+
+// commit sends the Kafka group the positions that have moved. It reads them first and then syncs the journal,
+// so a committed offset never covers rows that a crash could still lose here.
+func (m *kafkaMember) commit(ctx context.Context, own []*partition) error {
+	moved := map[int32]*committedOffset{}
+	for _, p := range own {
+		if offset := p.offsetToCommit(m.committed[p.id]); offset != nil {
+			moved[p.id] = offset
+		}
+	}
+	if len(moved) == 0 {
+		return nil
+	}
+	if err := m.engine.Sync(); err != nil {
+		return err
+	}
+	if err := m.commitOffsets(ctx, moved); err != nil {
+		return err
+	}
+	for id, offset := range moved {
+		m.committed[id] = offset.Next
+	}
+	return nil
+}
