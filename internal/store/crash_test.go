@@ -28,7 +28,7 @@ func newHistory(r *rig) *history {
 // play runs until the workload ends or the log fails. watch sees each file operation first, and may fail it.
 func (h *history) play(watch func(op, name string) error) {
 	h.disk.intercept(func(op, name string) error {
-		if op == "write" && name == snapshotName+draftSuffix && h.acked%8 != 7 && h.server.store.log.err() == nil {
+		if op == "write" && name == snapshotName+tempSuffix && h.acked%8 != 7 && h.server.store.log.err() == nil {
 			h.commit() // traffic between the chunks of a snapshot
 		}
 		return watch(op, name)

@@ -261,7 +261,7 @@ func TestAStartUpThatCannotFinishLeavesATornTailAlone(t *testing.T) {
 	h := finished(t)
 	files, last := h.disk.contents(), h.disk.segments()[1]
 	files[last] = append(files[last], "torn"...)
-	files[snapshotName+draftSuffix] = []byte("half")
+	files[snapshotName+tempSuffix] = []byte("half")
 	d := diskWith(files).killed()
 
 	small := graph.New(graph.Config{Host: host.New(64)})

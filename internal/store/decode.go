@@ -9,7 +9,7 @@ import (
 	"github.com/replayring/replayring/internal/elem"
 )
 
-// decoder reads a payload. Once it is bad, every read gives a zero value.
+// decoder reads a payload. After the first error it sets bad, and every later read gives a zero value.
 type decoder struct {
 	payload []byte
 	offset  int

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -16,7 +17,7 @@ const (
 	lockName     = "lock.rr"
 	markerName   = "synced.rr"
 	snapshotName = "snapshot.rr"
-	draftSuffix  = ".tmp"
+	tempSuffix   = ".tmp"
 )
 
 func segmentName(number int64) string { return fmt.Sprintf("log-%010d.rr", number) }
@@ -26,13 +27,13 @@ func segmentNumber(name string) (int64, bool) {
 	return number, err == nil && number > 0 && name == segmentName(number)
 }
 
-func isDraft(name string) bool {
-	final, found := strings.CutSuffix(name, draftSuffix)
+func isTemp(name string) bool {
+	final, found := strings.CutSuffix(name, tempSuffix)
 	_, isSegment := segmentNumber(final)
 	return found && (isSegment || final == markerName || final == snapshotName)
 }
 
-// directory is all that the store needs of a file system.
+// directory is all that the store needs of a file system. Tests replace it with one that can lose power.
 type directory interface {
 	// Lock makes the directory if need be, and keeps others out until the closer is called or the process ends.
 	Lock() (io.Closer, error)
@@ -64,27 +65,24 @@ func withFile(dir directory, name string, flag int, use func(file) error) error 
 		return err
 	}
 	err = use(f)
-	if closeErr := f.Close(); err == nil {
-		return closeErr
-	}
-	return err
+	return cmp.Or(err, f.Close())
 }
 
-// place gives name the contents that fill writes, whole or not at all. The name is durable
-// once the caller has synced the directory.
-func place(dir directory, name string, fill func(file) error) error {
-	draft := name + draftSuffix
-	err := withFile(dir, draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, func(f file) error {
+// writeAtomically has fill write a temporary file, which it syncs and renames to name. So name gets the whole
+// contents or stays as it was. The rename is durable only once the caller has synced the directory.
+func writeAtomically(dir directory, name string, fill func(file) error) error {
+	temp := name + tempSuffix
+	err := withFile(dir, temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, func(f file) error {
 		if err := fill(f); err != nil {
 			return err
 		}
 		return f.Sync()
 	})
 	if err == nil {
-		err = dir.Rename(draft, name)
+		err = dir.Rename(temp, name)
 	}
 	if err != nil {
-		_ = dir.Remove(draft) // if it stays, the next attempt or start-up deals with it
+		_ = dir.Remove(temp) // if it stays, the next attempt or start-up deals with it
 	}
 	return err
 }
@@ -103,7 +101,7 @@ func removeWhere(dir directory, match func(name string) bool) error {
 	return err
 }
 
-// diskFault says what was being done, and makes sure of a code: fault.OutOfSpace for a full disk.
+// diskFault adds what was being done to err. For a full disk, it sets the code to fault.OutOfSpace.
 func diskFault(doing string, err error) error {
 	code := fault.CodeOf(err)
 	if isFull(err) {

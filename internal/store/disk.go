@@ -10,7 +10,7 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// disk is a directory of the operating system's.
+// disk implements directory on the real file system. Its value is the path.
 type disk string
 
 func (d disk) Path(name string) string { return filepath.Join(string(d), name) }

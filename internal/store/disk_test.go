@@ -78,7 +78,7 @@ func TestForeignFilesAreLeftAlone(t *testing.T) {
 	check(t, s.snapshot())
 	want := s.state()
 	check(t, s.stop())
-	check(t, os.WriteFile(dir.Path(snapshotDraft), []byte("ours, and stale"), 0o600))
+	check(t, os.WriteFile(dir.Path(snapshotTemp), []byte("ours, and stale"), 0o600))
 	sameState(t, r.restored(dir), want)
 
 	names := slices.Concat(foreign, []string{"lost+found", lockName, markerName, snapshotName, segmentName(2)})
@@ -93,7 +93,7 @@ func TestAWriteTakesAnyNumberOfParts(t *testing.T) {
 	for i := range 3000 {
 		parts = append(parts, bytes.Repeat([]byte{byte(i)}, i%5))
 	}
-	check(t, place(dir, "parts", func(f file) error { return f.Write(3, parts...) }))
+	check(t, writeAtomically(dir, "parts", func(f file) error { return f.Write(3, parts...) }))
 	if got := must(os.ReadFile(dir.Path("parts"))); !bytes.Equal(got[3:], slices.Concat(parts...)) {
 		t.Errorf("the file's %d bytes are not the parts", len(got))
 	}
@@ -110,7 +110,7 @@ var helperDir = disk(os.Getenv("REPLAYRING_TEST_DIR"))
 
 // count runs the graph "both" on the values of the variable "count", and prints each once it is acknowledged.
 func count(t *testing.T, r *rig) {
-	r.tuning = tuning{mostLag: 20 * time.Millisecond, syncBytes: 4 << 10, segmentBytes: 8 << 10, slack: 8 << 10}
+	r.tuning = tuning{maxLag: 20 * time.Millisecond, syncBytes: 4 << 10, segmentBytes: 8 << 10, slack: 8 << 10}
 	s := r.start(helperDir)
 	for x := s.counted() + 1; ; x++ {
 		s.run(t, post("graph/both/run", fmt.Sprintf(`{"x": %d}`, x)))

@@ -11,12 +11,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const mostParts = 1024 // IOV_MAX
+const maxParts = 1024 // IOV_MAX
 
 func (f diskFile) Write(offset int64, parts ...[]byte) error {
 	defer runtime.KeepAlive(f.File)
 	for len(parts) > 0 {
-		n, err := unix.Pwritev(int(f.Fd()), parts[:min(len(parts), mostParts)], offset)
+		n, err := unix.Pwritev(int(f.Fd()), parts[:min(len(parts), maxParts)], offset)
 		if errors.Is(err, unix.EINTR) {
 			continue
 		}

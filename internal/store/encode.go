@@ -12,16 +12,16 @@ import (
 
 const (
 	blobAlignment = 8
-	largestCopied = 2 << 10 // a larger blob is written from its owner's memory
-	largestPooled = 1 << 20
+	largestCopied = 2 << 10 // a larger blob is not copied, but written from where it lies
+	largestPooled = 1 << 20 // a record with a larger buffer is not reused
 )
 
 // record is a set in its stored form. It shares the memory of the set's large blobs.
 type record struct {
 	copied  []byte // the record's header, then all of the payload but the large blobs
 	splices []splice
-	parts   [][]byte
-	size    int64
+	parts   [][]byte // copied and the large blobs, in the order in which they are written
+	size    int64    // of the whole record; while encoding, of the large blobs so far
 }
 
 // splice is a large blob, and the place in the copied bytes where it belongs.
@@ -32,7 +32,8 @@ type splice struct {
 
 var records = sync.Pool{New: func() any { return new(record) }}
 
-// encode returns set's record with its payload checksummed. The caller releases it.
+// encode returns set's record, which the caller must release. The payload's checksum is computed here, before the
+// log is locked. Only the position and the header's checksum are left for at.
 func encode(set *effect.Set) *record {
 	r := records.Get().(*record)
 	r.copied = append(r.copied[:0], make([]byte, recordHeaderSize)...)
@@ -108,9 +109,9 @@ func (r *record) change(c effect.Change) {
 	}
 }
 
-// slots stores a stretch of a ring, which may wrap, as one or two ranges, and anything else as a list.
+// slots stores consecutive slots of a ring as one range, or two if they wrap, and any others as a list.
 func (r *record) slots(w effect.Write) {
-	// Ranges need a byte of data for each slot, so that a reader can bound their lengths.
+	// The decoder bounds a range's length by the bytes that follow it, so a range needs a byte of data for each slot.
 	backed := slices.ContainsFunc(w.Columns, func(c effect.Column) bool { return len(c.Data) >= len(w.Slots) })
 	first := consecutive(w.Slots)
 	second := consecutive(w.Slots[len(first):])

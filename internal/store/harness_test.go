@@ -28,7 +28,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // quiet is a tuning under which nothing happens unless the test asks for it.
-var quiet = tuning{mostLag: time.Hour, syncBytes: 1 << 40, segmentBytes: 1 << 40, slack: 1 << 40}
+var quiet = tuning{maxLag: time.Hour, syncBytes: 1 << 40, segmentBytes: 1 << 40, slack: 1 << 40}
 
 func must[T any](value T, err error) T {
 	if err != nil {

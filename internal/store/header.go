@@ -26,15 +26,15 @@ func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
 // header starts every file. A position counts the bytes of all records ever logged in the directory.
 type header struct {
-	directory int64 // random; tells one directory's files from another's
-	segment   int64 // a segment's own number, a snapshot's first, or the marker's newest
-	synced    int64 // snapshot and marker: the log is on disk up to this position
-	start     int64 // snapshot: the position at which its first segment starts
-	size      int64 // snapshot: the bytes in its file
+	dirID   int64 // random; tells one directory's files from another's
+	segment int64 // segment: its own number; snapshot: the first to replay; marker: the newest
+	synced  int64 // the position up to which the marker knows the log is on disk, or the snapshot needs it
+	start   int64 // snapshot: the position at which its first segment starts
+	size    int64 // snapshot: the bytes in its file
 }
 
 func (h *header) fields() []*int64 {
-	return []*int64{&h.directory, &h.segment, &h.synced, &h.start, &h.size}
+	return []*int64{&h.dirID, &h.segment, &h.synced, &h.start, &h.size}
 }
 
 func (h header) encode(magic string) []byte {
@@ -48,15 +48,16 @@ func (h header) encode(magic string) []byte {
 	return data
 }
 
-// flaw is the error for bytes that are not as they were written, as opposed to bytes that can't be read.
-type flaw string
+// corruption is the error for bytes that were read and are wrong, as opposed to a failure to read them.
+// It is a torn tail or damage, depending on where it lies: see checkLogEnd.
+type corruption string
 
-func (f flaw) Error() string { return string(f) }
+func (c corruption) Error() string { return string(c) }
 
-func flawf(format string, args ...any) error { return flaw(fmt.Sprintf(format, args...)) }
+func corruptf(format string, args ...any) error { return corruption(fmt.Sprintf(format, args...)) }
 
-func isFlaw(err error) bool {
-	_, ok := errors.AsType[flaw](err)
+func isCorrupt(err error) bool {
+	_, ok := errors.AsType[corruption](err)
 	return ok
 }
 
@@ -64,16 +65,16 @@ func readHeader(f file, offset int64, magic string) (header, error) {
 	var h header
 	data := make([]byte, headerSize)
 	if n, err := f.ReadAt(data, offset); errors.Is(err, io.EOF) && n < headerSize {
-		return h, flawf("the header has %d of its %d bytes", n, headerSize)
+		return h, corruptf("the header has %d of its %d bytes", n, headerSize)
 	} else if n < headerSize {
 		return h, err
 	}
 	version := binary.LittleEndian.Uint32(data[8:])
 	switch {
 	case string(data[:8]) != magic:
-		return h, flawf("the header starts with %q, want %q", data[:8], magic)
+		return h, corruptf("the header starts with %q, want %q", data[:8], magic)
 	case binary.LittleEndian.Uint32(data[60:]) != checksum(data[:60]):
-		return h, flawf("the header, of format version %d, fails its checksum", version)
+		return h, corruptf("the header, of format version %d, fails its checksum", version)
 	case version != formatVersion:
 		return h, fault.Conflict.Errorf("the format version is %d, and this release reads version %d; "+
 			"start the release that wrote the directory, or a later one", version, formatVersion)

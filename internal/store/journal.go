@@ -1,23 +1,20 @@
 package store
 
 import (
-	"time"
-
 	"github.com/replayring/replayring/internal/effect"
 )
 
-// journal is the store as the engine sees it.
+// journal implements graph.Journal on the log.
 type journal struct {
 	log        *changeLog
 	budget     *budget
 	syncAlways bool
-	mostLag    time.Duration
-	syncBytes  int64
-	backlog    chan struct{} // nudged after each syncBytes of records
+	tuning
+	backlog chan struct{} // notified after each syncBytes of records, to have them synced early
 }
 
 func (j *journal) Record(set *effect.Set) (int64, error) {
-	// Definitions pass, since deleting a table is one way to make a snapshot fit.
+	// Definitions are exempt from the budget, since deleting a table is one way to make a snapshot fit.
 	if len(set.Definitions) == 0 {
 		if err := j.budget.admit(j.end); err != nil {
 			return 0, err
@@ -25,15 +22,15 @@ func (j *journal) Record(set *effect.Set) (int64, error) {
 	}
 	from, to, err := j.log.append(set)
 	if from/j.syncBytes != to/j.syncBytes {
-		nudge(j.backlog)
+		notify(j.backlog)
 	}
 	return to, err
 }
 
 func (j *journal) Settle(position int64) error {
 	j.budget.await(position)
-	// A disk that falls behind holds writers back, which is what bounds the loss under "interval".
-	if j.syncAlways || j.log.lag() > j.mostLag {
+	// Once the disk is more than maxLag behind, replies wait for it. That bounds what power loss can cost.
+	if j.syncAlways || j.log.lag() > j.maxLag {
 		return j.log.syncTo(position)
 	}
 	return j.log.err()
@@ -46,7 +43,8 @@ func (j *journal) Sync() error {
 	return j.log.syncTo(j.end())
 }
 
+// end returns the position after the last record.
 func (j *journal) end() int64 {
-	_, end := j.log.tip()
+	_, end := j.log.tail()
 	return end
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"os"
 	"sync"
@@ -19,38 +20,40 @@ type segment struct {
 	size   int64
 }
 
-// changeLog appends records to numbered segments. No sync is ever made under mu.
+// changeLog appends records to numbered segments. Syncs happen outside mu, so a slow disk never blocks an append.
 type changeLog struct {
-	dir       directory
-	directory int64
-	marker    marker
+	dir    directory
+	dirID  int64
+	marker syncMarker
 
-	switching sync.Mutex // held from making a segment until it is current
+	switching sync.Mutex // held from creating a segment until it is current or abandoned
 
 	mu      sync.Mutex
 	open    bool
 	current segment
-	retired []file // earlier segments, until their last sync
-	end     int64
+	retired []file // earlier segments that await their last sync
+	end     int64  // the position after the last record
 
-	syncs  syncState
-	failed chan struct{} // closed once failure is set
+	syncs     syncState
+	failed    context.Context // ends when the log fails, with the failure as its cause
+	setFailed context.CancelCauseFunc
 }
 
 func newLog(dir directory) *changeLog {
-	l := &changeLog{dir: dir, failed: make(chan struct{})}
+	l := &changeLog{dir: dir}
+	l.failed, l.setFailed = context.WithCancelCause(context.Background())
 	l.syncs.done.L = &l.syncs.mu
 	return l
 }
 
 // begin opens the log for records. All that comes before end must be on disk.
-func (l *changeLog) begin(directory int64, current segment, end int64) {
+func (l *changeLog) begin(dirID int64, current segment, end int64) {
 	l.syncs.mu.Lock()
 	l.syncs.position, l.syncs.asOf = end, time.Now()
 	l.syncs.mu.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.directory, l.current, l.end, l.open = directory, current, end, true
+	l.dirID, l.current, l.end, l.open = dirID, current, end, true
 }
 
 // append writes set, and returns the positions before and after it. A failure leaves no record.
@@ -59,7 +62,10 @@ func (l *changeLog) append(set *effect.Set) (from, to int64, err error) {
 	defer r.release()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := l.usable(); err != nil {
+	if !l.open {
+		return 0, 0, errClosed
+	}
+	if err := l.err(); err != nil {
 		return 0, 0, err
 	}
 	if err := l.current.file.Write(l.current.size, r.at(l.end)...); err != nil {
@@ -73,32 +79,36 @@ func (l *changeLog) append(set *effect.Set) (from, to int64, err error) {
 	return l.end - r.size, l.end, nil
 }
 
-// usable needs mu.
-func (l *changeLog) usable() error {
-	if !l.open {
-		return errClosed
-	}
-	return l.err()
-}
-
-// tip returns the current segment and the position after the last record.
-func (l *changeLog) tip() (segment, int64) {
+// tail returns the current segment and the position after the last record.
+func (l *changeLog) tail() (segment, int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.current, l.end
 }
 
-// rotation is a segment that is ready to become the current one. There is one at a time.
+// rotation is a segment that is ready to become the current one. There is at most one at a time.
+// Creating it needs syncs and switching to it does not, so a snapshot can switch while it has all runs paused.
 type rotation struct {
 	log   *changeLog
 	next  segment
 	ended bool
 }
 
-// prepare does the slow part of a switch of segments, while records go on. The caller must commit or abandon.
+// prepare creates the next segment while appends go on. The caller must commit or abandon the rotation.
 func (l *changeLog) prepare() (*rotation, error) {
 	l.switching.Lock()
-	next, err := l.makeNext()
+	current, _ := l.tail()
+	next := segment{number: current.number + 1, size: headerSize}
+	err := l.err()
+	if err == nil {
+		err = createSegment(l.dir, l.dirID, next.number)
+	}
+	if err == nil {
+		err = l.syncDirectory()
+	}
+	if err == nil {
+		next.file, err = l.dir.Open(segmentName(next.number), os.O_WRONLY)
+	}
 	if err != nil {
 		l.switching.Unlock()
 		return nil, err
@@ -106,29 +116,13 @@ func (l *changeLog) prepare() (*rotation, error) {
 	return &rotation{log: l, next: next}, nil
 }
 
-func (l *changeLog) makeNext() (segment, error) {
-	if err := l.err(); err != nil {
-		return segment{}, err
-	}
-	current, _ := l.tip()
-	next := segment{number: current.number + 1, size: headerSize}
-	err := placeSegment(l.dir, l.directory, next.number)
-	if err == nil {
-		err = l.syncDirectory()
-	}
-	if err == nil {
-		next.file, err = l.dir.Open(segmentName(next.number), os.O_WRONLY)
-	}
-	return next, err
-}
-
-func placeSegment(dir directory, directory, number int64) error {
-	return place(dir, segmentName(number), func(f file) error {
-		return f.Write(0, header{directory: directory, segment: number}.encode(segmentMagic))
+func createSegment(dir directory, dirID, number int64) error {
+	return writeAtomically(dir, segmentName(number), func(f file) error {
+		return f.Write(0, header{dirID: dirID, segment: number}.encode(segmentMagic))
 	})
 }
 
-// commit makes the switch, and returns the position at which the new segment starts.
+// commit switches to the new segment, and returns the position at which it starts.
 func (r *rotation) commit() int64 {
 	l := r.log
 	defer l.switching.Unlock()

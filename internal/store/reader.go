@@ -12,8 +12,8 @@ import (
 // reader reads the records of one file after another, reusing its memory.
 type reader struct {
 	source  *bufio.Reader
-	left    int64
-	payload []uint64 // words, for their alignment
+	left    int64    // unread bytes of the file
+	payload []uint64 // not []byte, so that it is aligned for decode
 }
 
 func newReader() *reader { return &reader{source: bufio.NewReaderSize(nil, 256<<10)} }
@@ -33,11 +33,11 @@ func (r *reader) next(position int64) (*effect.Set, int64, error) {
 	found, length := int64(binary.LittleEndian.Uint64(head[:])), binary.LittleEndian.Uint64(head[8:])
 	switch {
 	case binary.LittleEndian.Uint32(head[20:]) != checksum(head[:20]):
-		return nil, 0, flaw("a record's header fails its checksum")
+		return nil, 0, corruption("a record's header fails its checksum")
 	case found != position:
-		return nil, 0, gap{found: found, want: position}
+		return nil, 0, wrongPosition{found: found, want: position}
 	case length > uint64(r.left):
-		return nil, 0, flawf("a record has %d of its %d bytes", recordHeaderSize+r.left, recordHeaderSize+length)
+		return nil, 0, corruptf("a record has %d of its %d bytes", recordHeaderSize+r.left, recordHeaderSize+length)
 	}
 	if words := int(length+7) / 8; words > len(r.payload) {
 		r.payload = make([]uint64, words)
@@ -47,29 +47,29 @@ func (r *reader) next(position int64) (*effect.Set, int64, error) {
 		return nil, 0, err
 	}
 	if binary.LittleEndian.Uint32(head[16:]) != checksum(payload) {
-		return nil, 0, flaw("a record fails its checksum")
+		return nil, 0, corruption("a record fails its checksum")
 	}
 	set, ok := decode(payload)
 	if !ok {
-		return nil, 0, flaw("a record does not hold a set of effects")
+		return nil, 0, corruption("a record does not hold a set of effects")
 	}
 	return set, recordHeaderSize + int64(length), nil
 }
 
 func (r *reader) read(into []byte) error {
 	if int64(len(into)) > r.left {
-		return flaw("the file ends inside a record")
+		return corruption("the file ends inside a record")
 	}
 	r.left -= int64(len(into))
 	_, err := io.ReadFull(r.source, into)
 	return err
 }
 
-// gap is the flaw of a sound record that does not follow from the one before it.
-type gap struct{ found, want int64 }
+// wrongPosition is the corruption of a record that passes its checksum but does not follow the one before it.
+type wrongPosition struct{ found, want int64 }
 
-func (g gap) Error() string { return g.Unwrap().Error() }
+func (w wrongPosition) Error() string { return w.Unwrap().Error() }
 
-func (g gap) Unwrap() error {
-	return flawf("the next record is at position %d, want %d", g.found, g.want)
+func (w wrongPosition) Unwrap() error {
+	return corruptf("the next record is at position %d, want %d", w.found, w.want)
 }

@@ -7,22 +7,26 @@ import (
 	"os"
 )
 
-// reopen makes the directory hold just what was replayed, all of it on disk, and opens log at its end.
-// A crash at any step leaves a directory that restores again. Only a new directory needs free space.
+// reopen makes the directory hold exactly what was replayed, all of it on disk, and opens log at its end.
+//
+// It removes leftovers, cuts off a torn tail, syncs the segments, and only then moves the marker. In that order,
+// a crash at any step leaves a directory that restores again. An existing directory needs no free space for any of
+// this, so a server can start on a full disk.
 func (r *restorer) reopen(log *changeLog, logger *slog.Logger) error {
-	if r.directory == 0 {
-		r.directory = 1 + rand.Int64N(math.MaxInt64)
+	if r.dirID == 0 {
+		r.dirID = 1 + rand.Int64N(math.MaxInt64)
 	}
 	r.warn(logger)
-	// The snapshot that was replayed must keep its name through power loss before the log behind it goes.
+	// The last process may have died between renaming the snapshot and syncing the directory. Sync it now,
+	// before deleting the segments that the snapshot replaced.
 	if err := r.dir.Sync(); err != nil {
 		return err
 	}
-	if err := r.dropTail(); err != nil {
+	if err := r.removeLeftovers(); err != nil {
 		return err
 	}
-	for _, e := range r.kept {
-		if err := r.harden(e); err != nil {
+	for _, e := range r.valid {
+		if err := r.truncateAndSync(e); err != nil {
 			return err
 		}
 	}
@@ -30,7 +34,7 @@ func (r *restorer) reopen(log *changeLog, logger *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	known := header{directory: r.directory, segment: last.number, synced: r.end}
+	known := header{dirID: r.dirID, segment: last.number, synced: r.end}
 	if err := r.openMarker(&log.marker, known); err != nil {
 		return err
 	}
@@ -38,48 +42,51 @@ func (r *restorer) reopen(log *changeLog, logger *slog.Logger) error {
 		log.marker.file.Close()
 		return err
 	}
-	log.begin(r.directory, last, r.end)
+	log.begin(r.dirID, last, r.end)
 	return nil
 }
 
+// warn logs what the user should know before the directory is changed.
 func (r *restorer) warn(logger *slog.Logger) {
 	if r.marker == nil && len(r.sizes) > 0 {
 		logger.Warn("the marker is missing, so the log is trusted up to its first flaw", "file", r.dir.Path(markerName))
 	}
-	if r.torn == nil {
+	if r.logErr == nil {
 		return
 	}
-	cut := -r.torn.offset
-	first, _ := segmentNumber(r.torn.name)
+	cut := -r.logErr.offset
+	first, _ := segmentNumber(r.logErr.name)
 	for name, size := range r.sizes {
 		if number, isSegment := segmentNumber(name); isSegment && number >= first {
 			cut += size
 		}
 	}
 	logger.Warn("cutting off the log's torn tail",
-		"file", r.dir.Path(r.torn.name), "offset", r.torn.offset, "bytes", cut, "reason", r.torn.err)
+		"file", r.dir.Path(r.logErr.name), "offset", r.logErr.offset, "bytes", cut, "reason", r.logErr.err)
 }
 
-// dropTail removes drafts, segments that the snapshot replaced, and segments after the sound part of the log.
-func (r *restorer) dropTail() error {
-	next := r.snapshot.segment + int64(len(r.kept))
+// removeLeftovers deletes temporary files and the segments that the snapshot replaced. If there is no marker,
+// it also deletes the segments that follow the valid part of the log.
+func (r *restorer) removeLeftovers() error {
+	next := r.snapshot.segment + int64(len(r.valid))
 	err := removeWhere(r.dir, func(name string) bool {
 		number, isSegment := segmentNumber(name)
-		return isDraft(name) || isSegment && (number < r.snapshot.segment || number >= next && r.marker == nil)
+		return isTemp(name) || isSegment && (number < r.snapshot.segment || number >= next && r.marker == nil)
 	})
 	if err != nil || r.marker == nil {
 		return err
 	}
-	// The marker may name any of these, and a gap in the numbers would be damage, so they are only emptied.
+	// The marker may name any of the later segments, and the next start-up would take a missing one for damage.
+	// So they are kept, and truncateAndSync empties them.
 	for number := next; number <= r.newest; number++ {
-		r.kept = append(r.kept, extent{number: number, size: headerSize, unsynced: headerSize})
+		r.valid = append(r.valid, validSegment{number: number, size: headerSize, unsynced: headerSize})
 	}
 	return nil
 }
 
-// harden cuts a segment to its sound part, and puts that on disk. What was not known to be there is written
-// again, since after a failed sync the system may serve it from memory and consider it saved.
-func (r *restorer) harden(e extent) error {
+// truncateAndSync cuts a segment to its valid part, and puts that on disk. It first rewrites what was not known to
+// be there. After a failed sync, Linux may keep those pages in memory as if saved, and a new sync would skip them.
+func (r *restorer) truncateAndSync(e validSegment) error {
 	name := segmentName(e.number)
 	return withFile(r.dir, name, os.O_RDWR, func(f file) error {
 		if r.sizes[name] > e.size {
@@ -101,22 +108,22 @@ func (r *restorer) harden(e extent) error {
 	})
 }
 
-// lastSegment returns the segment that takes the next record, with the directory's entries on disk.
+// lastSegment returns the segment that takes the next record, creating it if there is none, and syncs the directory.
 func (r *restorer) lastSegment() (segment, error) {
 	last := segment{number: r.snapshot.segment, size: headerSize}
-	if len(r.kept) > 0 {
-		e := r.kept[len(r.kept)-1]
+	if len(r.valid) > 0 {
+		e := r.valid[len(r.valid)-1]
 		last = segment{number: e.number, size: e.size}
-	} else if err := placeSegment(r.dir, r.directory, last.number); err != nil {
+	} else if err := createSegment(r.dir, r.dirID, last.number); err != nil {
 		return last, err
 	}
 	return last, r.dir.Sync()
 }
 
-// openMarker opens the marker, making it if need be, and records known in it.
-func (r *restorer) openMarker(m *marker, known header) (err error) {
+// openMarker opens the marker, creating it if need be, and stores known in it durably.
+func (r *restorer) openMarker(m *syncMarker, known header) (err error) {
 	if r.marker == nil {
-		if err := placeMarker(r.dir, known); err != nil {
+		if err := createMarker(r.dir, known); err != nil {
 			return err
 		}
 		if err := r.dir.Sync(); err != nil {
@@ -126,7 +133,7 @@ func (r *restorer) openMarker(m *marker, known header) (err error) {
 	if m.file, err = r.dir.Open(markerName, os.O_WRONLY); err != nil {
 		return err
 	}
-	// The copy that was read may itself be unsynced, so it is synced before the other is written.
+	// The copy that was read may itself be unsynced, so sync it before overwriting the other.
 	m.spare, m.dirty = r.markerCopy, true
 	if err = m.sync(); err == nil {
 		err = m.write(known)

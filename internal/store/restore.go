@@ -12,60 +12,62 @@ import (
 
 // restorer replays a directory into an engine. It only reads.
 type restorer struct {
-	dir    directory
-	engine *graph.Engine
-	reader *reader
-	meter  meter
+	dir      directory
+	engine   *graph.Engine
+	reader   *reader
+	progress progress
 
-	sizes     map[string]int64 // of the snapshot and the segments
-	newest    int64            // the highest segment number, or 0
-	directory int64            // 0 until a file has given it
+	sizes  map[string]int64 // of the snapshot and the segments
+	newest int64            // the highest segment number, or 0
+	dirID  int64            // 0 until a file has given it
 
 	marker             *header // nil if there is no marker
-	markerCopy         int64
-	snapshot           header
+	markerCopy         int64   // which of its copies was read
+	snapshot           header  // its size is 0 if there is no snapshot
 	snapshotTableBytes int64
 
-	end  int64    // the position after the last record replayed
-	kept []extent // the sound part of the log
-	torn *spot    // the first flaw in the log, if any
+	end    int64          // the position after the last record replayed
+	valid  []validSegment // the part of the log that was replayed
+	logErr *fileError     // what stopped the replay before the end of the log, or nil
 }
 
-// extent is the sound part of a segment.
-type extent struct {
+// validSegment is the leading part of a segment that holds valid records.
+type validSegment struct {
 	number   int64
 	size     int64
 	unsynced int64 // the offset from which it is not known to be on disk
 }
 
-// spot is an error at a place in a file.
-type spot struct {
+// fileError is an offset in a file, with the error that was met there, if any.
+type fileError struct {
 	name   string
 	offset int64
 	err    error
 }
 
+// restore replays the snapshot and then the log, up to its first corruption. It fails unless what it replayed
+// includes every change that had reached the disk.
 func restore(ctx context.Context, dir directory, engine *graph.Engine, logger *slog.Logger) (*restorer, error) {
 	r := &restorer{dir: dir, engine: engine, reader: newReader(), snapshot: header{segment: 1}}
-	r.meter = meter{logger: logger, last: time.Now()}
-	if err := r.survey(); err != nil {
+	r.progress = progress{logger: logger, last: time.Now()}
+	if err := r.findFiles(); err != nil {
 		return nil, err
 	}
-	if r.meter.total > 0 {
-		logger.Info("restoring", "dir", dir.Path(""), "total_bytes", r.meter.total)
+	if r.progress.total > 0 {
+		logger.Info("restoring", "dir", dir.Path(""), "total_bytes", r.progress.total)
 	}
 	if _, found := r.sizes[snapshotName]; found {
-		if at := r.replaySnapshot(ctx); at != nil {
-			return nil, r.refusal(at, false)
+		if at := r.replaySnapshot(ctx); at.err != nil {
+			return nil, r.startupError(at, false)
 		}
 		r.snapshotTableBytes = engine.Bytes()
 	}
-	r.torn = r.replayLog(ctx)
-	return r, r.judge()
+	r.logErr = r.replayLog(ctx)
+	return r, r.checkLogEnd()
 }
 
-// survey finds the files and reads the marker.
-func (r *restorer) survey() error {
+// findFiles gets the sizes of the snapshot and the segments, and reads the marker.
+func (r *restorer) findFiles() error {
 	names, err := r.dir.List()
 	if err != nil {
 		return err
@@ -75,54 +77,48 @@ func (r *restorer) survey() error {
 		number, isSegment := segmentNumber(name)
 		switch {
 		case name == markerName:
-			err = withFile(r.dir, name, os.O_RDONLY, r.readMarker)
+			err = withFile(r.dir, name, os.O_RDONLY, func(f file) (err error) {
+				r.marker = new(header)
+				*r.marker, r.markerCopy, err = readMarker(f)
+				return err
+			})
 		case isSegment || name == snapshotName:
 			err = withFile(r.dir, name, os.O_RDONLY, func(f file) (err error) {
 				r.sizes[name], err = f.Size()
+				r.progress.total += r.sizes[name]
 				return err
 			})
 		}
 		if err != nil {
-			return r.refusal(&spot{name, 0, err}, true)
+			return r.startupError(&fileError{name, 0, err}, true)
 		}
 		if isSegment {
 			r.newest = max(r.newest, number)
 		}
 	}
-	for _, size := range r.sizes {
-		r.meter.total += size
-	}
 	return nil
 }
 
-func (r *restorer) readMarker(f file) error {
-	h, which, err := readMarker(f)
-	r.marker, r.markerCopy = &h, which
-	return err
-}
-
-func (r *restorer) replaySnapshot(ctx context.Context) *spot {
-	at := &spot{name: snapshotName}
+func (r *restorer) replaySnapshot(ctx context.Context) *fileError {
+	at := &fileError{name: snapshotName}
 	at.err = withFile(r.dir, snapshotName, os.O_RDONLY, func(f file) (err error) {
 		if r.snapshot, err = readHeader(f, 0, snapshotMagic); err != nil {
 			return err
 		}
-		r.directory = r.snapshot.directory
+		r.dirID = r.snapshot.dirID
 		if size := r.sizes[snapshotName]; size != r.snapshot.size {
 			at.offset = min(size, r.snapshot.size)
-			return flawf("the file has %d bytes, want %d", size, r.snapshot.size)
+			return corruptf("the file has %d bytes, want %d", size, r.snapshot.size)
 		}
 		return r.replayRecords(ctx, f, at, 0)
 	})
-	if at.err != nil {
-		return at
-	}
-	return nil
+	return at
 }
 
-// replayLog replays segments up to the first that is not sound, and returns the trouble with that one.
-func (r *restorer) replayLog(ctx context.Context) *spot {
+// replayLog replays the segments in order. It stops at the first error and returns it, or else returns nil.
+func (r *restorer) replayLog(ctx context.Context) *fileError {
 	r.end = r.snapshot.start
+	// The marker and the snapshot each name a segment that must exist, even if it is not among the files.
 	last := r.newest
 	if r.marker != nil {
 		last = max(last, r.marker.segment)
@@ -138,12 +134,12 @@ func (r *restorer) replayLog(ctx context.Context) *spot {
 	return nil
 }
 
-func (r *restorer) replaySegment(ctx context.Context, number int64) *spot {
-	at := &spot{name: segmentName(number)}
+func (r *restorer) replaySegment(ctx context.Context, number int64) *fileError {
+	at := &fileError{name: segmentName(number)}
 	if _, found := r.sizes[at.name]; !found {
-		at.err = flaw("the file is missing")
+		at.err = corruption("the file is missing")
 		if number == 1 && r.snapshot.size == 0 {
-			at.err = flawf("the file is missing, and there is no %s to take its place", snapshotName)
+			at.err = corruptf("the file is missing, and there is no %s to take its place", snapshotName)
 		}
 		return at
 	}
@@ -155,7 +151,7 @@ func (r *restorer) replaySegment(ctx context.Context, number int64) *spot {
 		err := r.replayRecords(ctx, f, at, start)
 		r.end += at.offset - headerSize
 		unsynced := min(headerSize+max(0, r.synced()-start), at.offset)
-		r.kept = append(r.kept, extent{number: number, size: at.offset, unsynced: unsynced})
+		r.valid = append(r.valid, validSegment{number: number, size: at.offset, unsynced: unsynced})
 		return err
 	})
 	return at
@@ -166,18 +162,18 @@ func (r *restorer) checkSegment(f file, number int64) error {
 	switch {
 	case err != nil:
 		return err
-	case r.directory != 0 && h.directory != r.directory:
-		return flaw("the file is from another data directory")
+	case r.dirID != 0 && h.dirID != r.dirID:
+		return corruption("the file is from another data directory")
 	case h.segment != number:
-		return flawf("the file holds segment %d", h.segment)
+		return corruptf("the file holds segment %d", h.segment)
 	}
-	r.directory = h.directory
+	r.dirID = h.dirID
 	return nil
 }
 
-// replayRecords replays the file that at names, whose first record is at position.
-// It leaves at's offset after the last record replayed.
-func (r *restorer) replayRecords(ctx context.Context, f file, at *spot, position int64) error {
+// replayRecords replays f, the file that at names, whose first record must be at position.
+// It moves at.offset past each record that it replays.
+func (r *restorer) replayRecords(ctx context.Context, f file, at *fileError, position int64) error {
 	size := r.sizes[at.name]
 	r.reader.open(f, size)
 	for at.offset = headerSize; at.offset < size; {
@@ -192,7 +188,7 @@ func (r *restorer) replayRecords(ctx context.Context, f file, at *spot, position
 			return err
 		}
 		at.offset += length
-		r.meter.add(length)
+		r.progress.add(length)
 	}
 	return nil
 }
@@ -205,17 +201,17 @@ func (r *restorer) synced() int64 {
 	return max(r.snapshot.synced, r.marker.synced)
 }
 
-// meter logs the progress of a restore.
-type meter struct {
+// progress logs how far a restore has come, once a second.
+type progress struct {
 	logger      *slog.Logger
 	done, total int64
 	last        time.Time
 }
 
-func (m *meter) add(bytes int64) {
-	m.done += bytes
-	if time.Since(m.last) >= time.Second {
-		m.last = time.Now()
-		m.logger.Info("restoring", "percent", 100*m.done/m.total, "bytes", m.done, "total_bytes", m.total)
+func (p *progress) add(bytes int64) {
+	p.done += bytes
+	if time.Since(p.last) >= time.Second {
+		p.last = time.Now()
+		p.logger.Info("restoring", "percent", 100*p.done/p.total, "bytes", p.done, "total_bytes", p.total)
 	}
 }

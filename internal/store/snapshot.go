@@ -8,58 +8,55 @@ import (
 	"github.com/replayring/replayring/internal/effect"
 )
 
-// A snapshot gives its core to requests for snapshotRest after each snapshotBurst bytes. Yielding alone does not
-// shorten their wait: only an idle core polls the network.
+// A snapshot sleeps for snapshotRest after each snapshotBurst bytes, so that requests get its core. Yielding is not
+// enough, because Go's scheduler polls the network promptly only on an idle core.
 const (
 	snapshotBurst = 1 << 20
 	snapshotRest  = 200 * time.Microsecond
 )
 
-// snapshotReport is the reply to a request for a snapshot.
-type snapshotReport struct {
+// snapshotResult marshals to the reply to a request for a snapshot.
+type snapshotResult struct {
 	Bytes   int64   `json:"bytes"`
 	Seconds float64 `json:"seconds"`
+	err     error
 }
 
-type snapshotOutcome struct {
-	report snapshotReport
-	err    error
-}
-
-// compact takes every snapshot, one at a time, until ctx ends.
-func (s *Store) compact(ctx context.Context) {
+// snapshotLoop takes every snapshot, one at a time, until ctx ends.
+func (s *Store) snapshotLoop(ctx context.Context) {
 	defer s.budget.release()
-	ticker := time.NewTicker(s.tuning.mostLag)
+	ticker := time.NewTicker(s.tuning.maxLag)
 	defer ticker.Stop()
-	var failed bool
-	var retryAt time.Time
+	var retryAt time.Time // no automatic snapshot starts before this
 	for {
-		var waiting []chan<- snapshotOutcome
+		var waiting []chan<- snapshotResult
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		case <-s.budget.due:
 		case first := <-s.requests:
-			waiting = s.gather(first)
+			waiting = s.takeRequests(first)
 		}
-		due := s.snapshotDue() && (!failed || time.Now().After(retryAt))
+		due := s.snapshotDue() && time.Now().After(retryAt)
 		if !due && waiting == nil {
 			continue
 		}
 		began := time.Now()
-		outcome := s.attempt(ctx)
-		// Failing attempts get at most half of the disk's time.
-		failed, retryAt = outcome.err != nil, time.Now().Add(time.Since(began)+s.tuning.mostLag)
+		result := s.attemptSnapshot(ctx)
+		if retryAt = (time.Time{}); result.err != nil {
+			// Rest for as long as the attempt took, so that failing attempts get at most half of the disk's time.
+			retryAt = time.Now().Add(time.Since(began) + s.tuning.maxLag)
+		}
 		for _, reply := range waiting {
-			reply <- outcome
+			reply <- result
 		}
 	}
 }
 
-// gather returns first and the other requests that are waiting, which one snapshot serves.
-func (s *Store) gather(first chan<- snapshotOutcome) []chan<- snapshotOutcome {
-	waiting := []chan<- snapshotOutcome{first}
+// takeRequests returns first and the other requests that are waiting, which one snapshot serves.
+func (s *Store) takeRequests(first chan<- snapshotResult) []chan<- snapshotResult {
+	waiting := []chan<- snapshotResult{first}
 	for {
 		select {
 		case next := <-s.requests:
@@ -70,46 +67,59 @@ func (s *Store) gather(first chan<- snapshotOutcome) []chan<- snapshotOutcome {
 	}
 }
 
-// snapshotDue brings the budget up to date with the tables' size, and says whether the directory has outgrown it.
+// snapshotDue updates the budget for the tables' present size, and reports whether the directory has outgrown it.
 func (s *Store) snapshotDue() bool {
 	tableBytes := s.engine.Bytes()
-	trigger := s.budget.plan(s.snapshot.start, tableBytes)
+	trigger := s.budget.setLimits(s.snapshot.start, tableBytes)
 	end := s.journal.end()
 	if tableBytes < s.snapshotTableBytes {
-		end += max(0, s.snapshot.size-tableBytes) // it holds tables that have been deleted
+		end += max(0, s.snapshot.size-tableBytes) // the last snapshot holds deleted tables, which count as log
 	}
 	return end > trigger
 }
 
-func (s *Store) attempt(ctx context.Context) snapshotOutcome {
+// attemptSnapshot takes a snapshot, and passes the outcome to the statistics, the budget and the logger.
+func (s *Store) attemptSnapshot(ctx context.Context) snapshotResult {
 	began := time.Now()
 	err := s.takeSnapshot(ctx)
-	s.tally.count(s.snapshot, time.Since(began), err)
+	took := time.Since(began)
+	s.mu.Lock()
+	if err == nil {
+		s.stats.Snapshots, s.stats.SnapshotTook = s.stats.Snapshots+1, took
+	} else {
+		s.stats.Failed++
+	}
+	s.mu.Unlock()
 	switch {
 	case err == nil:
-		s.budget.plan(s.snapshot.start, s.engine.Bytes())
+		s.budget.setLimits(s.snapshot.start, s.engine.Bytes())
 		s.budget.finish(nil)
-		report := snapshotReport{Bytes: s.snapshot.size, Seconds: time.Since(began).Seconds()}
-		s.logger.Info("took a snapshot", "bytes", report.Bytes, "seconds", report.Seconds)
-		return snapshotOutcome{report: report}
+		s.logger.Info("took a snapshot", "bytes", s.snapshot.size, "seconds", took.Seconds())
+		return snapshotResult{Bytes: s.snapshot.size, Seconds: took.Seconds()}
 	case ctx.Err() != nil:
-		return snapshotOutcome{err: errClosed}
+		return snapshotResult{err: errClosed}
 	default:
 		err = diskFault("the snapshot failed", err)
 		s.budget.finish(err)
 		s.logger.Error("a snapshot failed, so the log is kept", "error", err)
-		return snapshotOutcome{err: err}
+		return snapshotResult{err: err}
 	}
 }
 
+// takeSnapshot writes a snapshot while traffic goes on, and deletes the segments that it replaces.
+//
+// The engine is copied a chunk at a time, so the copy mixes older and newer states. The log makes it consistent.
+// A new segment starts just before the copy, and a restore replays the log from there on top of the snapshot.
+// Effects hold values and not operations, so replaying one that the copy already has does no harm, and whatever
+// changed during the copy ends with its last value. That works only if the replay reaches the position at which
+// the copy ended. So the header records that position, and the log is synced before the snapshot gets its name.
 func (s *Store) takeSnapshot(ctx context.Context) error {
 	var taken header
 	tableBytes := s.engine.Bytes()
-	err := place(s.dir, snapshotName, func(f file) (err error) {
+	err := writeAtomically(s.dir, snapshotName, func(f file) (err error) {
 		if taken, err = s.dump(ctx, f); err != nil {
 			return err
 		}
-		// The copy was made while the tables changed. Only the log up to here makes it consistent.
 		taken.synced = s.journal.end()
 		if err := s.log.flush(); err != nil {
 			return err
@@ -119,6 +129,7 @@ func (s *Store) takeSnapshot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// The new name must survive power loss before the segments go.
 	if err := s.log.syncDirectory(); err != nil {
 		return err
 	}
@@ -127,24 +138,27 @@ func (s *Store) takeSnapshot(ctx context.Context) error {
 		return isSegment && number < taken.segment
 	})
 	if err == nil {
-		s.snapshot, s.snapshotTableBytes = taken, max(tableBytes, s.engine.Bytes())
+		tableBytes = max(tableBytes, s.engine.Bytes())
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.snapshot, s.snapshotTableBytes = taken, tableBytes
 	}
 	return err
 }
 
-// dump writes the engine's state to f, after the place for a header.
+// dump starts a new segment, writes the engine's state to f, and returns the header for which it left room.
 func (s *Store) dump(ctx context.Context, f file) (header, error) {
 	rotation, err := s.log.prepare()
 	if err != nil {
 		return header{}, err
 	}
 	defer rotation.abandon()
-	h := header{directory: s.log.directory, segment: rotation.next.number, size: headerSize}
-	cut := func() error {
+	h := header{dirID: s.log.dirID, segment: rotation.next.number, size: headerSize}
+	cut := func() error { // called while no run is being logged
 		h.start = rotation.commit()
 		return nil
 	}
-	var rested, synced int64
+	var rested, synced int64 // h.size at the last sleep and the last sync
 	err = s.engine.Dump(ctx, cut, func(set *effect.Set) error {
 		r := encode(set)
 		defer r.release()
@@ -168,5 +182,5 @@ func (s *Store) dump(ctx context.Context, f file) (header, error) {
 	if err != nil {
 		return h, err
 	}
-	return h, s.engine.Err() // a device that has faulted may have handed over anything
+	return h, s.engine.Err() // after a fault of the device, the copied bytes cannot be trusted
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-const snapshotDraft = snapshotName + draftSuffix
+const snapshotTemp = snapshotName + tempSuffix
 
 func TestARestartAfterAnyStepChangesNothingLater(t *testing.T) {
 	r := newRig(t)
@@ -47,7 +47,7 @@ func TestAnyTrafficDuringASnapshotRestoresExactly(t *testing.T) {
 		s.run(t, workload[:next]...)
 		burst := 1 + random.IntN(20)
 		d.intercept(func(op, name string) error {
-			for n := random.IntN(burst + 1); op == "write" && name == snapshotDraft && n > 0 && next < len(workload); n-- {
+			for n := random.IntN(burst + 1); op == "write" && name == snapshotTemp && n > 0 && next < len(workload); n-- {
 				if err := workload[next](s.Engine); err != nil {
 					return err
 				}
@@ -91,7 +91,7 @@ func churn(random *rand.Rand) step {
 
 func TestConcurrentWritersAndSnapshotsRestoreExactly(t *testing.T) {
 	eachPolicy(t, func(t *testing.T, r *rig) {
-		r.tuning = tuning{mostLag: 4 * time.Millisecond, syncBytes: 2 << 10, segmentBytes: 4 << 10, slack: 4 << 10}
+		r.tuning = tuning{maxLag: 4 * time.Millisecond, syncBytes: 2 << 10, segmentBytes: 4 << 10, slack: 4 << 10}
 		d := newFakeDisk()
 		s := r.start(d)
 		s.run(t, workload...)
@@ -159,7 +159,7 @@ func TestCloseAbandonsASnapshotAndLosesNothing(t *testing.T) {
 		s := r.start(d)
 		s.run(t, workload...)
 		want := s.state()
-		opened, _ := d.gate("write", snapshotDraft)
+		opened, _ := d.gate("write", snapshotTemp)
 		requests, closed := make(chan error, 2), make(chan error)
 		for range 2 {
 			go func() { requests <- s.snapshot() }()
@@ -174,7 +174,7 @@ func TestCloseAbandonsASnapshotAndLosesNothing(t *testing.T) {
 				t.Errorf("a request gave %v", err)
 			}
 		}
-		if _, _, handles := d.usage(); handles != 0 || slices.Contains(must(d.List()), snapshotDraft) {
+		if _, _, handles := d.usage(); handles != 0 || slices.Contains(must(d.List()), snapshotTemp) {
 			t.Errorf("%d open files among %v", handles, must(d.List()))
 		}
 		sameState(t, r.restored(d), want)
@@ -192,7 +192,7 @@ func TestTheDirectoryStaysWithinItsBoundWhenWritersOutrunSnapshots(t *testing.T)
 			defer s.mustStop(t)
 			s.run(t, definePlain)
 			d.intercept(func(op, name string) error {
-				if op == "write" && name == snapshotDraft {
+				if op == "write" && name == snapshotTemp {
 					time.Sleep(time.Second)
 				}
 				return nil
@@ -238,7 +238,7 @@ func TestWhileSnapshotsFailTheLogStopsAtItsBoundAndThenResumes(t *testing.T) {
 		s.run(t, definePlain, workload[2])
 		var attempts atomic.Int64
 		d.intercept(func(op, name string) error {
-			if op == "sync" && name == snapshotDraft {
+			if op == "sync" && name == snapshotTemp {
 				attempts.Add(1)
 				return errDiskFull
 			}

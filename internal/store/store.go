@@ -1,4 +1,9 @@
 // Package store keeps an engine's state in a directory, as a snapshot and a log of the effects since.
+//
+// Each committed run appends one record to the log, and a goroutine syncs the log twice a second or on demand.
+// Another takes snapshots, which let it delete the log's older segments. A third file, the marker, says how much
+// of the log has reached the disk, so that start-up can tell a crash's torn tail from damage.
+//
 // docs/operate/durability.md gives the guarantees, and docs/reference/formats.md the bytes.
 package store
 
@@ -12,6 +17,7 @@ import (
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/inspect"
 )
 
 const (
@@ -30,15 +36,15 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// tuning holds the figures that tests scale.
+// tuning holds the intervals and sizes that tests scale down.
 type tuning struct {
-	mostLag      time.Duration // of the disk behind acknowledged changes; the log is synced twice as often
-	syncBytes    int64         // written to a file before it is synced ahead of time
-	segmentBytes int64
-	slack        int64 // see budget
+	maxLag       time.Duration // how far the disk may be behind acknowledged changes; the log is synced twice as often
+	syncBytes    int64         // a file is synced early once this much has been written to it
+	segmentBytes int64         // a new segment is started once the current one has this much
+	slack        int64         // see budget
 }
 
-var defaultTuning = tuning{mostLag: time.Second, syncBytes: 32 << 20, segmentBytes: 256 << 20, slack: 128 << 20}
+var defaultTuning = tuning{maxLag: time.Second, syncBytes: 32 << 20, segmentBytes: 256 << 20, slack: 128 << 20}
 
 // Store is an open data directory.
 type Store struct {
@@ -50,15 +56,16 @@ type Store struct {
 	log     *changeLog
 	budget  *budget
 	journal *journal
-	tally   tally
 
-	requests chan chan<- snapshotOutcome
+	requests chan chan<- snapshotResult // to snapshotLoop
 	closing  <-chan struct{}
 	close    func() error
 
-	// Only compact uses these.
-	snapshot           header
-	snapshotTableBytes int64
+	// After Open, only snapshotLoop changes these. It holds mu to change the first two, which Inspect reads.
+	mu                 sync.Mutex
+	snapshot           header // of the newest snapshot
+	stats              inspect.Store
+	snapshotTableBytes int64 // the engine's size when that snapshot was taken
 }
 
 // Open locks the directory, making it if need be, restores its state into engine, which must be new and get
@@ -78,15 +85,15 @@ func open(ctx context.Context, engine *graph.Engine, dir directory, options Opti
 		dir: dir, engine: engine, tuning: tuning, log: newLog(dir),
 		logger:   cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		budget:   newBudget(int64(cmp.Or(options.LogFactor, defaultLogFactor)), tuning.slack),
-		requests: make(chan chan<- snapshotOutcome),
+		requests: make(chan chan<- snapshotResult),
 	}
 	s.journal = &journal{
 		log: s.log, budget: s.budget, syncAlways: options.SyncAlways,
-		mostLag: tuning.mostLag, syncBytes: tuning.syncBytes, backlog: make(chan struct{}, 1),
+		tuning: tuning, backlog: make(chan struct{}, 1),
 	}
 	var err error
 	if s.lock, err = dir.Lock(); err == nil {
-		if err = s.recover(ctx); err != nil {
+		if err = s.load(ctx); err != nil {
 			s.lock.Close()
 		}
 	}
@@ -97,8 +104,9 @@ func open(ctx context.Context, engine *graph.Engine, dir directory, options Opti
 	return s, nil
 }
 
-// recover changes no file until the engine has accepted all that was replayed.
-func (s *Store) recover(ctx context.Context) error {
+// load replays the directory into the engine, and then repairs it and opens the log. It changes no file until the
+// engine has accepted all that was replayed, so a refused or interrupted start-up leaves the directory as it was.
+func (s *Store) load(ctx context.Context) error {
 	began := time.Now()
 	r, err := restore(ctx, s.dir, s.engine, s.logger)
 	if err != nil {
@@ -111,10 +119,9 @@ func (s *Store) recover(ctx context.Context) error {
 		return err
 	}
 	s.snapshot, s.snapshotTableBytes = r.snapshot, r.snapshotTableBytes
-	s.tally.replace(s.snapshot)
-	s.budget.plan(s.snapshot.start, s.engine.Bytes())
-	if r.meter.total > 0 {
-		s.logger.Info("restored", "bytes", r.meter.done, "seconds", time.Since(began).Seconds())
+	s.budget.setLimits(s.snapshot.start, s.engine.Bytes())
+	if r.progress.total > 0 {
+		s.logger.Info("restored", "bytes", r.progress.done, "seconds", time.Since(began).Seconds())
 	}
 	return nil
 }
@@ -122,8 +129,8 @@ func (s *Store) recover(ctx context.Context) error {
 func (s *Store) start() {
 	ctx, stop := context.WithCancel(context.Background())
 	var workers sync.WaitGroup
-	workers.Go(func() { s.keepSynced(ctx) })
-	workers.Go(func() { s.compact(ctx) })
+	workers.Go(func() { s.syncLoop(ctx) })
+	workers.Go(func() { s.snapshotLoop(ctx) })
 	s.closing = ctx.Done()
 	s.close = sync.OnceValue(func() error {
 		stop()
@@ -133,9 +140,9 @@ func (s *Store) start() {
 	})
 }
 
-// keepSynced syncs the log, starts new segments, and stops the engine if the log fails.
-func (s *Store) keepSynced(ctx context.Context) {
-	ticker := time.NewTicker(s.tuning.mostLag / 2)
+// syncLoop syncs the log, starts new segments, and stops the engine if the log fails.
+func (s *Store) syncLoop(ctx context.Context) {
+	ticker := time.NewTicker(s.tuning.maxLag / 2)
 	defer ticker.Stop()
 	var rotatedAt int64
 	for {
@@ -143,7 +150,7 @@ func (s *Store) keepSynced(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-s.log.failed:
+		case <-s.log.failed.Done():
 			err = s.log.err()
 		case <-ticker.C:
 			err = s.log.flush()
@@ -154,7 +161,8 @@ func (s *Store) keepSynced(ctx context.Context) {
 			s.engine.Stop(err)
 			return
 		}
-		if current, end := s.log.tip(); current.size >= s.tuning.segmentBytes && end > rotatedAt {
+		// After a failed rotation, try again only once more has been logged.
+		if current, end := s.log.tail(); current.size >= s.tuning.segmentBytes && end > rotatedAt {
 			rotatedAt = end
 			if err := s.log.rotate(); err != nil {
 				s.logger.Warn("cannot start a new log segment, so the current one grows", "error", err)
@@ -166,7 +174,7 @@ func (s *Store) keepSynced(ctx context.Context) {
 // Snapshot returns once a snapshot that began after the call has replaced the log. Calls that wait together
 // share one. If ctx ends first, a snapshot that has begun goes on. The result marshals to JSON.
 func (s *Store) Snapshot(ctx context.Context) (any, error) {
-	reply := make(chan snapshotOutcome, 1)
+	reply := make(chan snapshotResult, 1)
 	select {
 	case s.requests <- reply:
 	case <-s.closing:
@@ -175,14 +183,20 @@ func (s *Store) Snapshot(ctx context.Context) (any, error) {
 		return nil, fault.Unavailable.Errorf("gave up waiting for a snapshot: %w", ctx.Err())
 	}
 	select {
-	case outcome := <-reply:
-		if outcome.err != nil {
-			return nil, outcome.err
-		}
-		return outcome.report, nil
+	case result := <-reply:
+		return result, result.err
 	case <-ctx.Done():
 		return nil, fault.Unavailable.Errorf("gave up waiting for a snapshot: %w", ctx.Err())
 	}
+}
+
+// Inspect returns the store's statistics.
+func (s *Store) Inspect() inspect.Store {
+	s.mu.Lock()
+	stats, snapshot := s.stats, s.snapshot
+	s.mu.Unlock()
+	stats.SnapshotBytes, stats.LogBytes, stats.Unsynced = snapshot.size, s.journal.end()-snapshot.start, s.log.lag()
+	return stats
 }
 
 // Close abandons any snapshot under way, syncs the log and unlocks the directory. Changes are refused from

@@ -1,46 +1,36 @@
 package store
 
 import (
+	"context"
 	"sync"
 	"time"
 
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// syncState lets callers share syncs: one runs at a time, and covers all that was logged when it began.
+// syncState implements group commit. One sync runs at a time, and covers all that was logged when it began.
+// Callers that arrive meanwhile wait for it, and if it did not cover them, one of them runs the next for all.
 type syncState struct {
 	mu       sync.Mutex
 	done     sync.Cond
 	running  bool
 	rounds   int       // syncs that have succeeded
 	position int64     // the log is on disk up to here
-	asOf     time.Time // and so is every record from before this time
-
-	once    sync.Once
-	failure error
+	asOf     time.Time // every record appended before this time is on disk
 }
 
-// err is nil until the log has failed, which is for good: after a failed sync the system may have dropped
-// the data, and a second sync would report success.
-func (l *changeLog) err() error {
-	select {
-	case <-l.failed:
-		return l.syncs.failure
-	default:
-		return nil
-	}
-}
+// err is nil until the log fails, which is permanent: after a failed sync the system may have dropped the data,
+// and a second sync would still report success.
+func (l *changeLog) err() error { return context.Cause(l.failed) }
 
+// fail returns the log's first failure, which is this one unless there was an earlier.
 func (l *changeLog) fail(doing string, err error) error {
-	l.syncs.once.Do(func() {
-		l.syncs.failure = fault.Unavailable.Errorf("%s failed, so the data directory takes no more changes; "+
-			"check the disk, then restart the server: %w", doing, err)
-		close(l.failed)
-	})
-	return l.syncs.failure
+	l.setFailed(fault.Unavailable.Errorf("%s failed, so the data directory takes no more changes; "+
+		"check the disk, then restart the server: %w", doing, err))
+	return l.err()
 }
 
-// lag returns how old the oldest record that is not on disk may be.
+// lag returns an upper bound on the age of the oldest record that is not on disk.
 func (l *changeLog) lag() time.Duration {
 	l.syncs.mu.Lock()
 	defer l.syncs.mu.Unlock()
@@ -58,12 +48,12 @@ func (l *changeLog) syncTo(position int64) error {
 	if s.position >= position {
 		return nil
 	}
-	return l.lead()
+	return l.runSync()
 }
 
 // flush puts all records on disk, closes the retired segments, and syncs the marker.
 func (l *changeLog) flush() error {
-	if err := l.syncAfresh(); err != nil {
+	if err := l.syncNow(); err != nil {
 		return err
 	}
 	if err := l.marker.sync(); err != nil {
@@ -72,14 +62,15 @@ func (l *changeLog) flush() error {
 	return nil
 }
 
-// syncAfresh returns after a sync that began after the call.
-func (l *changeLog) syncAfresh() error {
+// syncNow returns after a sync that began after the call. Unlike syncTo, it runs one even if nothing new was logged,
+// which closes the retired segments and resets the lag.
+func (l *changeLog) syncNow() error {
 	s := &l.syncs
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	want := s.rounds + 1
 	if s.running {
-		want++
+		want++ // the running sync may have begun before the call
 	}
 	for s.running && s.rounds < want {
 		s.done.Wait()
@@ -87,9 +78,10 @@ func (l *changeLog) syncAfresh() error {
 	if s.rounds >= want {
 		return l.err()
 	}
-	return l.lead()
+	return l.runSync()
 }
 
+// awaitSync returns once no sync is running.
 func (l *changeLog) awaitSync() {
 	l.syncs.mu.Lock()
 	defer l.syncs.mu.Unlock()
@@ -98,8 +90,8 @@ func (l *changeLog) awaitSync() {
 	}
 }
 
-// lead runs one sync. It needs syncs.mu, which it lets go of meanwhile, and no other sync running.
-func (l *changeLog) lead() error {
+// runSync runs one sync. The caller holds syncs.mu, which is released meanwhile, and no other sync may be running.
+func (l *changeLog) runSync() error {
 	if err := l.err(); err != nil {
 		return err
 	}
@@ -119,6 +111,8 @@ func (l *changeLog) lead() error {
 	return nil
 }
 
+// syncFrom syncs the segments, which are already on disk up to synced, and returns the position now on disk.
+// It then writes that position to the marker, but leaves the marker's own sync to flush.
 func (l *changeLog) syncFrom(synced int64) (int64, error) {
 	l.mu.Lock()
 	retired, current, end := l.retired, l.current, l.end
@@ -140,7 +134,7 @@ func (l *changeLog) syncFrom(synced int64) (int64, error) {
 	for _, f := range retired {
 		f.Close() // synced, so there is nothing left to report
 	}
-	return end, l.marker.write(header{directory: l.directory, segment: current.number, synced: end})
+	return end, l.marker.write(header{dirID: l.dirID, segment: current.number, synced: end})
 }
 
 func (l *changeLog) syncDirectory() error {
