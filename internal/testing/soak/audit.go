@@ -22,11 +22,11 @@ func (t *table) verify(batch client.Batch, check func(client.Batch) ([]row, erro
 	if err != nil {
 		return nil, err
 	}
-	return rows, t.confirm(rows)
+	return rows, t.checkIDs(rows)
 }
 
 func (s *soak) scan(ctx context.Context, t *table, from int64) ([]row, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, hangTimeout)
 	defer cancel()
 	batch, err := s.client.Scan(ctx, t.name, client.Param("from", from), client.Param("n", scanRows))
 	if err != nil {
@@ -35,18 +35,18 @@ func (s *soak) scan(ctx context.Context, t *table, from int64) ([]row, error) {
 	return t.verify(batch, checkRows)
 }
 
-// audit enters each row of a ring in its ledger as it arrives, and reads the whole ring again after a restart.
-// It ends when every row that was sent has come.
+// audit scans a table's new rows into its ledger as they arrive, and scans the whole table again after each restart.
+// It returns once every row that was sent has been read.
 func (s *soak) audit(ctx context.Context, t *table) error {
 	starts, lastRow := s.server.starts.Load(), time.Now()
 	for {
 		finished := s.written.Load()
 		rows, err := s.scan(ctx, t, t.totals().read)
 		if err == nil {
-			err = t.enter(rows)
+			err = t.addRead(rows)
 		}
 		if now := s.server.starts.Load(); err == nil && now != starts {
-			starts, err = now, s.sweep(ctx, t)
+			starts, err = now, s.rescan(ctx, t)
 		}
 		if err != nil {
 			return fmt.Errorf("scanning %s: %w", t.name, err)
@@ -57,8 +57,8 @@ func (s *soak) audit(ctx context.Context, t *table) error {
 			return nil
 		case now.read == now.sent || len(rows) > 0:
 			lastRow = time.Now()
-		case time.Since(lastRow) > patience:
-			return fmt.Errorf("%d rows sent to %s are lost: none has come in %v", now.sent-now.read, t.name, patience)
+		case time.Since(lastRow) > hangTimeout:
+			return fmt.Errorf("%d rows sent to %s are lost: none has come in %v", now.sent-now.read, t.name, hangTimeout)
 		}
 		if len(rows) < scanRows {
 			sleep(ctx, 200*time.Millisecond)
@@ -66,8 +66,8 @@ func (s *soak) audit(ctx context.Context, t *table) error {
 	}
 }
 
-// sweep checks that a ring still holds each entered row that it has had no cause to overwrite.
-func (s *soak) sweep(ctx context.Context, t *table) error {
+// rescan checks that a table still holds every row that was read from it, except those that may have been overwritten.
+func (s *soak) rescan(ctx context.Context, t *table) error {
 	end, capacity := t.totals().read, int64(len(t.recent))
 	for next := max(0, end-capacity); next < end; {
 		rows, err := s.scan(ctx, t, next)
@@ -78,15 +78,15 @@ func (s *soak) sweep(ctx context.Context, t *table) error {
 			return fmt.Errorf("rows from id %d on are lost in a restart", next)
 		}
 		next = rows[len(rows)-1].id + 1
-		s.work.swept.Add(int64(len(rows)))
+		s.work.rescanned.Add(int64(len(rows)))
 	}
 	return nil
 }
 
-// settle checks the final state, which a clean shutdown and a restart must keep.
-func (s *soak) settle(ctx context.Context) error {
-	for _, t := range s.tables() {
-		if err := t.balance(); err != nil {
+// checkFinalState checks the final state, which a clean shutdown and a restart must keep.
+func (s *soak) checkFinalState(ctx context.Context) error {
+	for _, t := range []*table{s.replay, s.windows, s.queue} {
+		if err := t.checkTotals(); err != nil {
 			return fmt.Errorf("%s: %w", t.name, err)
 		}
 		got, err := s.client.Describe(ctx, client.Table, t.name)
@@ -96,7 +96,7 @@ func (s *soak) settle(ctx context.Context) error {
 		sent, size := t.totals().sent, int64(0)
 		if t != s.queue {
 			size = min(sent, got.Capacity)
-			if err := s.sweep(ctx, t); err != nil {
+			if err := s.rescan(ctx, t); err != nil {
 				return fmt.Errorf("scanning %s: %w", t.name, err)
 			}
 		}

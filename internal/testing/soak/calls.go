@@ -10,10 +10,10 @@ import (
 	"github.com/replayring/replayring/client"
 )
 
-// patience is how long anything may take before it counts as a hang.
-const patience = 2 * time.Minute
+// hangTimeout is how long anything may take before it counts as a hang.
+const hangTimeout = 2 * time.Minute
 
-// errReplyLost is a change that was applied by a server that was killed before its reply arrived.
+// errReplyLost means that a change was applied, but the server was killed before its reply arrived.
 var errReplyLost = errors.New("the reply was lost in a kill")
 
 // caller makes one call at a time under a writer's name.
@@ -23,14 +23,18 @@ type caller struct {
 	seq    int
 }
 
-// call repeats a request, under one seq, until its table is ready. The client repeats it after a lost connection.
-func (c *caller) call(ctx context.Context, request func(context.Context, ...client.Option) (client.Batch, error)) (client.Batch, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// clientMethod is the form of the client's Append, Sample, Update and Run.
+type clientMethod[Input any] func(ctx context.Context, name string, input Input, options ...client.Option) (client.Batch, error)
+
+// call makes c's next request. It repeats it under the same seq while its table is not ready, and the client itself
+// repeats it after a lost connection.
+func call[Input any](ctx context.Context, c *caller, method clientMethod[Input], name string, input Input) (client.Batch, error) {
+	ctx, cancel := context.WithTimeout(ctx, hangTimeout)
 	defer cancel()
 	c.seq++
 	starts := c.server.starts.Load()
 	for {
-		batch, err := request(ctx, client.Param("writer", c.name), client.Param("seq", c.seq), client.Param("timeout", time.Second))
+		batch, err := method(ctx, name, input, client.Param("writer", c.name), client.Param("seq", c.seq), client.Param("timeout", time.Second))
 		switch {
 		case err == nil:
 			return batch, nil
@@ -51,8 +55,8 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// upTo returns an evenly drawn duration.
-func upTo(random *rand.Rand, most time.Duration) time.Duration {
+// randomDuration returns an evenly drawn duration.
+func randomDuration(random *rand.Rand, most time.Duration) time.Duration {
 	return time.Duration(random.Float64() * float64(most))
 }
 
@@ -62,7 +66,7 @@ func await(ctx context.Context, event <-chan struct{}, what string) error {
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-time.After(patience):
-		return fmt.Errorf("waited %v for %s", patience, what)
+	case <-time.After(hangTimeout):
+		return fmt.Errorf("waited %v for %s", hangTimeout, what)
 	}
 }

@@ -61,9 +61,9 @@ func TestLedgerFindsLostAndRepeatedRows(t *testing.T) {
 		l.send(1, 3)
 		l.send(2, 1)
 		l.acknowledge(1, []int64{0, 1, 3})
-		err := l.enter(c.stored)
+		err := l.addRead(c.stored)
 		if err == nil {
-			err = l.balance()
+			err = l.checkTotals()
 		}
 		wantFault(t, name, err, c.fault)
 	}
@@ -72,17 +72,17 @@ func TestLedgerFindsLostAndRepeatedRows(t *testing.T) {
 func TestALostReplyExcusesOnlyItsOwnRows(t *testing.T) {
 	l := newLedger(8)
 	keys := l.send(1, 6)
-	l.skip(2)
-	wantFault(t, "the row after the reply", l.enter(numbered(2, keys[2])), "")
-	wantFault(t, "one more gap", l.enter(numbered(3, keys[4])), "lost")
+	l.addUnseen(2)
+	wantFault(t, "the row after the reply", l.addRead(numbered(2, keys[2])), "")
+	wantFault(t, "one more gap", l.addRead(numbered(3, keys[4])), "lost")
 }
 
 func TestAnIdKeepsItsRow(t *testing.T) {
 	l := newLedger(2)
 	rows := numbered(0, l.send(1, 3)...)
-	wantFault(t, "entering", l.enter(rows), "")
-	wantFault(t, "the same rows", l.confirm(rows), "")
-	wantFault(t, "another row", l.confirm(numbered(1, rows[2].key)), "id 1 is stream 1 step 2, and was stream 1 step 1")
+	wantFault(t, "entering", l.addRead(rows), "")
+	wantFault(t, "the same rows", l.checkIDs(rows), "")
+	wantFault(t, "another row", l.checkIDs(numbered(1, rows[2].key)), "id 1 is stream 1 step 2, and was stream 1 step 1")
 }
 
 func TestAnyWrongByteOfARowIsFound(t *testing.T) {
@@ -150,7 +150,7 @@ func TestOnlyLastingGrowthFails(t *testing.T) {
 		for i := range c.readings {
 			g.add(4*i/c.readings, reading{descriptors: float64(c.series(i))})
 		}
-		wantFault(t, name, g.judge(), c.fault)
+		wantFault(t, name, g.check(), c.fault)
 	}
 }
 
@@ -164,15 +164,15 @@ func TestRequestsInFlightAreNoLeak(t *testing.T) {
 		"busier, and a leak":      {reading{goroutines: 25}, reading{goroutines: 75, inFlight: 40}, "grew from 25.0 to 35.0"},
 	} {
 		g := gauge{slack: 8, perRequest: 1, read: func(r reading) float64 { return r.goroutines }}
-		for range leastReadings {
+		for range minReadings {
 			g.add(1, c.early)
 			g.add(3, c.late)
 		}
-		wantFault(t, name, g.judge(), c.fault)
+		wantFault(t, name, g.check(), c.fault)
 	}
 }
 
 func TestTooLittleWorkFails(t *testing.T) {
-	wantFault(t, "enough", figure{"SIGKILLs", 3, 3}.judge(), "")
-	wantFault(t, "too few", figure{"SIGKILLs", 2, 3}.judge(), "too little work: SIGKILLs: 2, want 3 or more")
+	wantFault(t, "enough", workCount{"SIGKILLs", 3, 3}.check(), "")
+	wantFault(t, "too few", workCount{"SIGKILLs", 2, 3}.check(), "too little work: SIGKILLs: 2, want 3 or more")
 }

@@ -7,23 +7,25 @@ import (
 	"time"
 )
 
-// The run has kills, then a calm stretch in one process, where a leak can show, then kills again.
-// These are the calm's bounds, as shares of the run.
-const calmFrom, calmTo = 0.3, 0.9
+// The soak has kills, then a steady phase in which one process runs long enough for a leak to show, then kills again.
+// These are the bounds of the steady phase, as fractions of the duration.
+const steadyFrom, steadyTo = 0.3, 0.9
 
 func (s *soak) progress() float64 { return float64(time.Since(s.began)) / float64(s.duration) }
 
-// calmQuarter is the present quarter of the calm, 0 to 3, or a number outside those.
-func (s *soak) calmQuarter() float64 { return 4 * (s.progress() - calmFrom) / (calmTo - calmFrom) }
+// steadyQuarter goes from 0 to 4 through the steady phase. It is negative before it, and above 4 after it.
+func (s *soak) steadyQuarter() float64 {
+	return 4 * (s.progress() - steadyFrom) / (steadyTo - steadyFrom)
+}
 
-// disturb kills the server, or measures it during the calm, until the load stops.
-func (s *soak) disturb(ctx context.Context, random *rand.Rand) error {
+// killOrMeasure kills the server now and then until the load stops. In the steady phase it takes readings instead.
+func (s *soak) killOrMeasure(ctx context.Context, random *rand.Rand) error {
 	for s.loading.Err() == nil {
 		var err error
-		if quarter := s.calmQuarter(); quarter >= 0 && quarter < 4 {
+		if quarter := s.steadyQuarter(); quarter >= 0 && quarter < 4 {
 			err = s.measure(ctx, int(quarter))
 			sleep(s.loading, min(time.Second, s.duration/200))
-		} else if sleep(s.loading, upTo(random, min(12*time.Second, s.duration/10))) {
+		} else if sleep(s.loading, randomDuration(random, min(12*time.Second, s.duration/10))) {
 			err = s.kill(ctx, random)
 		}
 		if err != nil {
@@ -38,7 +40,7 @@ func (s *soak) kill(ctx context.Context, random *rand.Rand) error {
 	if random.IntN(3) == 0 {
 		select {
 		case s.snapshotNow <- struct{}{}:
-			sleep(ctx, upTo(random, 100*time.Millisecond))
+			sleep(ctx, randomDuration(random, 100*time.Millisecond))
 		default: // one is under way
 		}
 	}
@@ -50,7 +52,7 @@ func (s *soak) kill(ctx context.Context, random *rand.Rand) error {
 		if random.IntN(5) > 0 {
 			return s.server.awaitReady(ctx)
 		}
-		sleep(ctx, upTo(random, 300*time.Millisecond))
+		sleep(ctx, randomDuration(random, 300*time.Millisecond))
 	}
 }
 
@@ -61,17 +63,17 @@ func (s *soak) restart(ctx context.Context, signal os.Signal) error {
 	return s.server.start()
 }
 
-// snapshot asks for snapshots, except in the calm's third quarter, which is left to the automatic ones.
+// snapshot requests snapshots, except in the steady phase's third quarter, which tests the automatic ones.
 func (s *soak) snapshot(ctx context.Context, random *rand.Rand) error {
 	for {
 		select {
 		case <-s.loading.Done():
 			return nil
 		case <-s.snapshotNow:
-		case <-time.After(upTo(random, min(20*time.Second, s.duration/15))):
+		case <-time.After(randomDuration(random, min(20*time.Second, s.duration/15))):
 		}
 		s.broker.cluster.ApplyRetention()
-		if int(s.calmQuarter()) == 2 {
+		if int(s.steadyQuarter()) == 2 {
 			continue
 		}
 		if _, err := s.client.Snapshot(ctx); err != nil {

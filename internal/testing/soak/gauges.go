@@ -5,21 +5,22 @@ import (
 	"slices"
 )
 
-const leastReadings = 8 // in each quarter that is judged
+const minReadings = 8 // in each quarter that is judged
 
-// gauge is something that must stay flat through the calm.
+// gauge is a resource of the server that must not grow during the steady phase.
 type gauge struct {
 	name  string
-	slack float64 // the rise that is put down to chance
+	slack float64 // the rise that is allowed as noise
 	read  func(reading) float64
-	// perRequest is the most that a request in flight may rightly hold. One that is still in a socket holds nothing.
+	// perRequest is the most that one request in flight may add. It may also add nothing, while it is still in a socket.
+	// So it is subtracted from the late readings and not from the early ones, and load is never taken for a leak.
 	perRequest  float64
-	quarters    [4][]float64
-	lastAtLeast []float64 // the last quarter, less all that its requests may hold
+	quarters    [4][]float64 // the readings in each quarter of the steady phase
+	lastAtLeast []float64    // those of the last quarter, minus perRequest for each request in flight
 }
 
-// newGauges allows the most to memory, whose pools follow the number of requests in flight.
-// A small leak in each request shows in the objects.
+// newGauges gives memory the most slack, because its pools grow with the number of requests in flight.
+// A small leak in each request still shows in the count of objects.
 func newGauges() []*gauge {
 	return []*gauge{
 		{name: "resident memory, MiB", slack: 32, read: func(r reading) float64 { return r.resident }},
@@ -40,17 +41,17 @@ func (g *gauge) add(quarter int, r reading) {
 	}
 }
 
-// floor is the lower quartile. A leak raises it, and bursts and the sawtooth of a collector or a log do not.
-func floor(values []float64) float64 {
+// lowerQuartile rises with a leak, but not with bursts or with the sawtooth of the garbage collector or the log.
+func lowerQuartile(values []float64) float64 {
 	return slices.Sorted(slices.Values(values))[len(values)/4]
 }
 
-// judge compares the last quarter with the second. The first is for warming up.
-func (g *gauge) judge() error {
-	if n := min(len(g.quarters[1]), len(g.quarters[3])); n < leastReadings {
-		return fmt.Errorf("too little work: %d readings of %s in a quarter of the calm, want %d", n, g.name, leastReadings)
+// check compares the last quarter with the second. The first is left for warming up.
+func (g *gauge) check() error {
+	if n := min(len(g.quarters[1]), len(g.quarters[3])); n < minReadings {
+		return fmt.Errorf("too little work: %d readings of %s in a quarter of the steady phase, want %d", n, g.name, minReadings)
 	}
-	if early, late := floor(g.quarters[1]), floor(g.lastAtLeast); late > early+g.slack {
+	if early, late := lowerQuartile(g.quarters[1]), lowerQuartile(g.lastAtLeast); late > early+g.slack {
 		return fmt.Errorf("%s grew from %.1f to %.1f, and %.0f more is the most allowed", g.name, early, late, g.slack)
 	}
 	return nil

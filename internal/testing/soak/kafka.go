@@ -23,13 +23,13 @@ type broker struct {
 	rows, repeats atomic.Int64
 }
 
-// behind is a listener that advertises its proxy's address.
-type behind struct {
+// proxiedListener is a listener that advertises its proxy's address.
+type proxiedListener struct {
 	net.Listener
 	proxy *proxy
 }
 
-func (b behind) Addr() net.Addr { return b.proxy.Addr() }
+func (l proxiedListener) Addr() net.Addr { return l.proxy.Addr() }
 
 func newBroker(p *proxy) (*broker, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -39,10 +39,10 @@ func newBroker(p *proxy) (*broker, error) {
 	direct := listener.Addr().String()
 	p.target.Store(&direct)
 	b := &broker{proxy: p}
-	// Retention bounds this process, and keeps far more than the writers let the server fall behind.
+	// Retention bounds this process's memory. It keeps far more than the server can lag by, since writers pause for it.
 	b.cluster, err = kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(4, topic),
 		kfake.BrokerConfigs(map[string]string{"log.retention.bytes": fmt.Sprint(32 << 20)}),
-		kfake.ListenFn(func(string, string) (net.Listener, error) { return behind{listener, p}, nil }))
+		kfake.ListenFn(func(string, string) (net.Listener, error) { return proxiedListener{listener, p}, nil }))
 	if err != nil {
 		return nil, err
 	}

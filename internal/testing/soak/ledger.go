@@ -5,38 +5,39 @@ import (
 	"sync"
 )
 
-// ledger accounts for the rows of one table. Each stream sends its steps in order, so the table has each row
-// exactly once if, read in id order, every stream counts up from 0 with no gap and ends where its sender did.
+// ledger checks that one table gets each row exactly once. Each stream sends its steps in order. So when the table is
+// read in id order, every stream must count up from 0, skip nothing, and end at the last step that was sent.
 type ledger struct {
 	mu      sync.Mutex
-	streams map[int64]*account
-	recent  []key // of the last rows read, by id modulo the length
-	tally
-	missing int64 // of the unseen rows, those not yet found as a gap in a stream
+	streams map[int64]*streamCounts
+	recent  []key // the keys of the last rows read, indexed by id modulo the table's capacity
+	rowCounts
+	missing int64 // unseen rows that have not yet shown up as skipped steps of some stream
 }
 
-type tally struct {
+type rowCounts struct {
 	sent   int64
 	read   int64 // also the next id
-	unseen int64 // among those read: rows that a queue gave up in a reply which a kill destroyed
+	unseen int64 // of those read, the rows that left the queue in a reply that was lost in a kill
 }
 
-type account struct {
+type streamCounts struct {
 	sent, read int64
-	// idBalance is the acknowledged ids' sum less the stored ids' sum.
+	// idBalance is the sum of the acknowledged ids minus the sum of the ids read. It ends at 0 if they are the same ids.
 	idBalance int64
-	// idsKnown counts the rows whose acknowledgement gave an id, less those that went unseen.
+	// idsKnown counts the rows that were acknowledged with an id, minus the unseen ones. idBalance means
+	// something only if that is every row.
 	idsKnown int64
 }
 
 func newLedger(capacity int) *ledger {
-	return &ledger{streams: map[int64]*account{}, recent: make([]key, capacity)}
+	return &ledger{streams: map[int64]*streamCounts{}, recent: make([]key, capacity)}
 }
 
-func (l *ledger) totals() tally {
+func (l *ledger) totals() rowCounts {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.tally
+	return l.rowCounts
 }
 
 // send returns a stream's next n rows, which the caller must send until they are acknowledged.
@@ -44,7 +45,7 @@ func (l *ledger) send(stream int64, n int) []key {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.streams[stream] == nil {
-		l.streams[stream] = &account{}
+		l.streams[stream] = &streamCounts{}
 	}
 	a := l.streams[stream]
 	keys := consecutive(key{stream, a.sent}, n)
@@ -63,8 +64,8 @@ func (l *ledger) acknowledge(stream int64, ids []int64) {
 	}
 }
 
-// enter takes the table's next rows.
-func (l *ledger) enter(rows []row) error {
+// addRead checks and counts the table's next rows, in id order.
+func (l *ledger) addRead(rows []row) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, r := range rows {
@@ -89,15 +90,15 @@ func (l *ledger) enter(rows []row) error {
 	return nil
 }
 
-// skip takes the table's next n rows unseen.
-func (l *ledger) skip(n int64) {
+// addUnseen counts the table's next n rows as read, although their reply was lost. That many skipped steps are excused.
+func (l *ledger) addUnseen(n int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.read, l.unseen, l.missing = l.read+n, l.unseen+n, l.missing+n
 }
 
-// confirm checks that ids still name the rows that they did when they were entered.
-func (l *ledger) confirm(rows []row) error {
+// checkIDs checks that ids still name the rows that they did when they were first read.
+func (l *ledger) checkIDs(rows []row) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	size := int64(len(l.recent))
@@ -109,8 +110,8 @@ func (l *ledger) confirm(rows []row) error {
 	return nil
 }
 
-// balance checks the totals, once every row is acknowledged and the table has been read to its end.
-func (l *ledger) balance() error {
+// checkTotals is for the end, when every row has been acknowledged and the table has been read through.
+func (l *ledger) checkTotals() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.read != l.sent {

@@ -28,14 +28,14 @@ func main() {
 	flag.IntVar(&s.rate, "rate", 5000, "rows a second, of all writers together")
 	flag.Uint64Var(&s.seed, "seed", 0, "decides the rows and the faults, but not how they interleave")
 	flag.Parse()
-	if err := s.runInTemporaryDirectory(); err != nil {
+	if err := s.soakInTemporaryDirectory(); err != nil {
 		fmt.Printf("\nFAIL with seed %d: %v\n", s.seed, err)
 		os.Exit(1)
 	}
 	fmt.Println("\nPASS: every row was whole and came exactly once, and nothing grew")
 }
 
-func (s settings) runInTemporaryDirectory() (err error) {
+func (s settings) soakInTemporaryDirectory() (err error) {
 	if s.duration <= 0 || s.rate <= 0 || flag.NArg() > 0 {
 		return errors.New("want a positive -duration and -rate, and no other arguments")
 	}
@@ -48,7 +48,7 @@ func (s settings) runInTemporaryDirectory() (err error) {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := run(ctx, s, dir); err != nil {
+	if err := soakIn(ctx, s, dir); err != nil {
 		return fmt.Errorf("%w\nThe server's log and data are kept in %s", err, dir)
 	}
 	return os.RemoveAll(dir)

@@ -25,13 +25,13 @@ type reading struct {
 
 // measure adds a reading to the gauges, and checks the data directory against the bound in docs/operate/durability.md.
 func (s *soak) measure(ctx context.Context, quarter int) error {
-	// Each connection rightly has a descriptor and a goroutine.
-	open, asking := float64(s.server.proxy.open.Load()), float64(s.server.proxy.asking.Load())
-	metrics, err := scrape(ctx, s.server.life.address)
+	// Each connection has a descriptor and a goroutine, which are no leak.
+	open, awaitingReply := float64(s.server.proxy.open.Load()), float64(s.server.proxy.awaitingReply.Load())
+	metrics, err := scrape(ctx, s.server.instance.address)
 	if err != nil {
 		return err
 	}
-	driver, driverResident, err := simulatedDriverMemory(s.server.life.process.Pid)
+	driver, driverResident, err := simulatedDriverMemory(s.server.instance.process.Pid)
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func (s *soak) measure(ctx context.Context, quarter int) error {
 		driver:      driver / mebibyte,
 		directory:   directory / mebibyte,
 		goroutines:  metric("go_goroutines") - open,
-		inFlight:    asking,
+		inFlight:    awaitingReply,
 		objects:     metric("go_memstats_heap_objects"),
 		threads:     metric("go_threads"),
 		descriptors: metric("process_open_fds") - open,
@@ -67,7 +67,7 @@ func (s *soak) measure(ctx context.Context, quarter int) error {
 
 // scrape returns the server's gauges, and fails if it has counted an internal error.
 func scrape(ctx context.Context, address string) (map[string]float64, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, hangTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/metrics", nil)
 	if err != nil {

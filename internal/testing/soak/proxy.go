@@ -11,9 +11,9 @@ import (
 type proxy struct {
 	net.Listener
 	target                  atomic.Pointer[string] // nil while there is no server
-	oneIn                   int                    // reads, of which one is cut
+	oneIn                   int                    // one read in this many cuts its connection
 	cutRequests, cutReplies atomic.Int64
-	open, asking            atomic.Int64 // connections to the target; those that await a reply
+	open, awaitingReply     atomic.Int64 // connections to the target; those that await a reply
 }
 
 // newProxy serves until it is closed.
@@ -29,7 +29,7 @@ func newProxy(oneIn int, random *rand.Rand) (*proxy, error) {
 			if err != nil {
 				return
 			}
-			go p.join(conn.(*net.TCPConn), split(random))
+			go p.join(conn.(*net.TCPConn), forkRandom(random))
 		}
 	}()
 	return p, nil
@@ -49,16 +49,16 @@ func (p *proxy) join(front *net.TCPConn, random *rand.Rand) {
 	defer p.open.Add(-1)
 	back := conn.(*net.TCPConn)
 	if random.IntN(2) == 0 {
-		_ = back.SetLinger(0) // the server then sees a reset in place of an end
+		_ = back.SetLinger(0) // the server then sees a reset instead of EOF
 	}
-	var asking atomic.Int64
-	setAsking := func(now int64) { p.asking.Add(now - asking.Swap(now)) }
+	var awaitingReply atomic.Int64
+	setAwaiting := func(now int64) { p.awaitingReply.Add(now - awaitingReply.Swap(now)) }
 	var requests sync.WaitGroup
-	own := split(random)
-	requests.Go(func() { p.forward(front, back, &p.cutRequests, own, func() { setAsking(1) }) })
-	p.forward(back, front, &p.cutReplies, random, func() { setAsking(0) })
+	own := forkRandom(random)
+	requests.Go(func() { p.forward(front, back, &p.cutRequests, own, func() { setAwaiting(1) }) })
+	p.forward(back, front, &p.cutReplies, random, func() { setAwaiting(0) })
 	requests.Wait()
-	setAsking(0)
+	setAwaiting(0)
 }
 
 func (p *proxy) forward(from, to *net.TCPConn, cuts *atomic.Int64, random *rand.Rand, onRead func()) {
@@ -83,6 +83,6 @@ func (p *proxy) forward(from, to *net.TCPConn, cuts *atomic.Int64, random *rand.
 }
 
 // split returns a generator for another goroutine.
-func split(random *rand.Rand) *rand.Rand {
+func forkRandom(random *rand.Rand) *rand.Rand {
 	return rand.New(rand.NewPCG(random.Uint64(), random.Uint64()))
 }

@@ -12,32 +12,32 @@ import (
 
 // work counts what the ledgers, the proxies and the server's log do not.
 type work struct {
-	sampled, updated, windows, transitions, swept, kills atomic.Int64
+	sampled, updated, windows, transitions, rescanned, kills atomic.Int64
 }
 
-// figure is an amount of work, and the least that makes a run count.
-type figure struct {
+// workCount is how often something happened, and the least for which the soak has tested it enough.
+type workCount struct {
 	name         string
 	count, least int64
 }
 
-func (f figure) judge() error {
+func (f workCount) check() error {
 	if f.count < f.least {
 		return fmt.Errorf("too little work: %s: %d, want %d or more", f.name, f.count, f.least)
 	}
 	return nil
 }
 
-func (s *soak) figures() []figure {
+func (s *soak) workCounts() []workCount {
 	share := int64(float64(s.rate)*s.duration.Seconds()) / 50 // each kind of work is planned at 5 times this or more
 	queue := s.queue.totals()
-	return []figure{
+	return []workCount{
 		{"rows through the prioritized ring", s.replay.totals().read, max(10*share, replayCapacity+1)},
 		{"  of those, from Kafka", s.broker.rows.Load(), share},
 		{"rows through a graph and the ring of windows", s.windows.totals().read, max(share, windowsCapacity+1)},
 		{"rows through the queue", queue.read, share},
 		{"  of those, in a reply lost in a kill", queue.unseen, 0},
-		{"rows read again after a restart", s.work.swept.Load(), replayCapacity},
+		{"rows read again after a restart", s.work.rescanned.Load(), replayCapacity},
 		{"rows sampled", s.work.sampled.Load(), share / 4},
 		{"priorities updated", s.work.updated.Load(), share / 4},
 		{"windows sampled", s.work.windows.Load(), share / windowLength},
@@ -59,24 +59,24 @@ func (s *soak) printProgress() {
 	}
 }
 
-// summarize prints the figures, and returns what is wrong with them.
+// summarize prints the counts and the gauges, and returns those that fail their checks.
 func (s *soak) summarize() error {
 	var faults []error
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer out.Flush()
 	fmt.Fprintf(out, "\n%v on %s, seed %d: %d HTTP writers and %d Kafka producers at %d rows/s in all, 4 trainers\n\n",
-		s.duration, s.server.life.device, s.seed, httpWriters, kafkaWriters, s.rate)
-	for _, f := range s.figures() {
+		s.duration, s.server.instance.device, s.seed, httpWriters, kafkaWriters, s.rate)
+	for _, f := range s.workCounts() {
 		fmt.Fprintf(out, "%s\t%d\n", f.name, f.count)
-		faults = append(faults, f.judge())
+		faults = append(faults, f.check())
 	}
-	calm := time.Duration((calmTo - calmFrom) * float64(s.duration))
-	fmt.Fprintf(out, "\n%v with no kill, lower quartiles\tquarter 1\t2\t3\t4\tpeak\tallowed rise, 2 to 4\n", calm.Round(time.Second))
+	steady := time.Duration((steadyTo - steadyFrom) * float64(s.duration))
+	fmt.Fprintf(out, "\n%v with no kill, lower quartiles\tquarter 1\t2\t3\t4\tpeak\tallowed rise, 2 to 4\n", steady.Round(time.Second))
 	for _, g := range s.gauges {
-		faults = append(faults, g.judge())
+		faults = append(faults, g.check())
 		if !slices.ContainsFunc(g.quarters[:], func(readings []float64) bool { return len(readings) == 0 }) {
 			fmt.Fprintf(out, "%s\t%.4g\t%.4g\t%.4g\t%.4g\t%.4g\t%.4g\n", g.name,
-				floor(g.quarters[0]), floor(g.quarters[1]), floor(g.quarters[2]), floor(g.quarters[3]), slices.Max(slices.Concat(g.quarters[:]...)), g.slack)
+				lowerQuartile(g.quarters[0]), lowerQuartile(g.quarters[1]), lowerQuartile(g.quarters[2]), lowerQuartile(g.quarters[3]), slices.Max(slices.Concat(g.quarters[:]...)), g.slack)
 		}
 	}
 	return errors.Join(faults...)

@@ -30,7 +30,7 @@ func (k key) String() string { return fmt.Sprintf("stream %d step %d", k.stream,
 
 func (k key) after(steps int) key { return key{k.stream, k.step + int64(steps)} }
 
-// noise is independent for each key and purpose.
+// noise returns a generator that is independent for each key and purpose.
 func (k key) noise(purpose uint64) (source rand.PCG) {
 	source.Seed(uint64(k.stream)*0x9e3779b97f4a7c15+purpose, uint64(k.step)*0xbf58476d1ce4e5b9+purpose)
 	return source

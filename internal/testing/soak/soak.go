@@ -13,7 +13,7 @@ import (
 	"github.com/replayring/replayring/client"
 )
 
-// soak is one run.
+// soak is the state that the writers, the trainers and the faults share.
 type soak struct {
 	settings
 	server                 *server
@@ -29,10 +29,8 @@ type soak struct {
 	written atomic.Bool     // set once every row that was sent has been acknowledged
 }
 
-func (s *soak) tables() []*table { return []*table{s.replay, s.windows, s.queue} }
-
-// run keeps the server's files in dir, and returns the first fault.
-func run(ctx context.Context, options settings, dir string) error {
+// soakIn does the whole soak with the server's files in dir, and returns the first failure.
+func soakIn(ctx context.Context, options settings, dir string) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	random := rand.New(rand.NewPCG(options.seed, 0))
@@ -42,12 +40,12 @@ func run(ctx context.Context, options settings, dir string) error {
 		windows: &table{"windows", newLedger(windowsCapacity)},
 		queue:   &table{"queue", newLedger(queueCapacity)},
 	}
-	httpProxy, err := newProxy(200, split(random))
+	httpProxy, err := newProxy(200, forkRandom(random))
 	if err != nil {
 		return err
 	}
 	defer httpProxy.Close()
-	kafkaProxy, err := newProxy(300, split(random))
+	kafkaProxy, err := newProxy(300, forkRandom(random))
 	if err != nil {
 		return err
 	}
@@ -56,7 +54,7 @@ func run(ctx context.Context, options settings, dir string) error {
 		return err
 	}
 	defer s.broker.close()
-	if s.client, err = client.New("http://"+httpProxy.Addr().String(), client.Options{Retry: patience}); err != nil {
+	if s.client, err = client.New("http://"+httpProxy.Addr().String(), client.Options{Retry: hangTimeout}); err != nil {
 		return err
 	}
 	config, err := configuration(s.broker.cluster.ListenAddrs())
@@ -92,7 +90,7 @@ func (s *soak) exercise(ctx context.Context, random *rand.Rand) error {
 	if err := s.restart(ctx, syscall.SIGTERM); err != nil {
 		return err
 	}
-	if err := s.settle(ctx); err != nil {
+	if err := s.checkFinalState(ctx); err != nil {
 		return err
 	}
 	if err := s.server.stop(ctx, syscall.SIGTERM); err != nil {
@@ -101,7 +99,7 @@ func (s *soak) exercise(ctx context.Context, random *rand.Rand) error {
 	return s.summarize()
 }
 
-// load runs every actor to its end. The first to fail ends ctx.
+// load starts the writers, the trainers, the audits and the faults, and waits for them all. The first to fail ends ctx.
 func (s *soak) load(ctx context.Context, random *rand.Rand) {
 	var stopLoading context.CancelFunc
 	s.began = time.Now()
@@ -109,10 +107,10 @@ func (s *soak) load(ctx context.Context, random *rand.Rand) {
 	defer stopLoading()
 
 	var writers, others sync.WaitGroup
-	start := func(group *sync.WaitGroup, actor func(context.Context, *rand.Rand) error) {
-		own := split(random)
+	start := func(group *sync.WaitGroup, task func(context.Context, *rand.Rand) error) {
+		own := forkRandom(random)
 		group.Go(func() {
-			if err := actor(ctx, own); err != nil {
+			if err := task(ctx, own); err != nil {
 				s.server.fail(err)
 			}
 		})
@@ -126,19 +124,19 @@ func (s *soak) load(ctx context.Context, random *rand.Rand) {
 	write(httpWriters/4, s.windows, s.observe)
 	write(httpWriters/4, s.queue, s.appendTo(s.queue, rowsOf))
 	for range kafkaWriters {
-		write(1, s.replay, s.broker.produce(split(random)))
+		write(1, s.replay, s.broker.produce(forkRandom(random)))
 	}
 	train := func(name string, step func(context.Context, *caller) error) {
 		start(&others, func(ctx context.Context, random *rand.Rand) error { return s.train(ctx, random, name, step) })
 	}
-	train("priorities", (&priorities{soak: s, random: split(random)}).step)
+	train("priorities", (&priorities{soak: s, random: forkRandom(random)}).step)
 	train("windows", s.sampleWindows)
 	train("learner", s.learn)
-	start(&others, s.consume)
+	start(&others, s.drainQueue)
 	for _, ring := range []*table{s.replay, s.windows} {
 		start(&others, func(ctx context.Context, _ *rand.Rand) error { return s.audit(ctx, ring) })
 	}
-	start(&others, s.disturb)
+	start(&others, s.killOrMeasure)
 	start(&others, s.snapshot)
 	others.Go(s.printProgress)
 

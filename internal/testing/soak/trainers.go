@@ -14,7 +14,7 @@ import (
 // train repeats a step until the load stops. It draws about as many rows as the writers send.
 func (s *soak) train(ctx context.Context, random *rand.Rand, name string, step func(context.Context, *caller) error) error {
 	c := &caller{server: s.server, name: name}
-	for sleep(s.loading, upTo(random, 2*batchSize*3*time.Second/time.Duration(s.rate))) {
+	for sleep(s.loading, randomDuration(random, 2*batchSize*3*time.Second/time.Duration(s.rate))) {
 		if err := step(ctx, c); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
@@ -24,9 +24,7 @@ func (s *soak) train(ctx context.Context, random *rand.Rand, name string, step f
 
 // sample draws a batch and checks it.
 func (s *soak) sample(ctx context.Context, c *caller, t *table, n int, check func(client.Batch) ([]row, error)) ([]row, error) {
-	batch, err := c.call(ctx, func(ctx context.Context, options ...client.Option) (client.Batch, error) {
-		return s.client.Sample(ctx, t.name, n, options...)
-	})
+	batch, err := call(ctx, c, s.client.Sample, t.name, n)
 	if err != nil {
 		return nil, err
 	}
@@ -60,10 +58,8 @@ func (p *priorities) step(ctx context.Context, c *caller) error {
 			before[i] = last.priority
 		}
 	}
-	reply, err := c.call(ctx, func(ctx context.Context, options ...client.Option) (client.Batch, error) {
-		update := []tensor.Tensor{client.Tensor("_id", ids, len(ids)), client.Tensor("_priority", values, len(ids))}
-		return p.client.Update(ctx, p.replay.name, update, options...)
-	})
+	update := []tensor.Tensor{client.Tensor("_id", ids, len(ids)), client.Tensor("_priority", values, len(ids))}
+	reply, err := call(ctx, c, p.client.Update, p.replay.name, update)
 	if err == nil {
 		err = p.checkUpdate(reply, rows, before)
 	}
@@ -104,11 +100,9 @@ func (s *soak) sampleWindows(ctx context.Context, c *caller) error {
 	return err
 }
 
-// learn runs the graph of that name, which must have counted each run once.
+// learn runs the graph "learn", and checks that its counter has counted each run exactly once.
 func (s *soak) learn(ctx context.Context, c *caller) error {
-	reply, err := c.call(ctx, func(ctx context.Context, options ...client.Option) (client.Batch, error) {
-		return s.client.Run(ctx, "learn", nil, options...)
-	})
+	reply, err := call(ctx, c, s.client.Run, "learn", nil)
 	if errors.Is(err, errReplyLost) {
 		return nil
 	} else if err != nil {
@@ -121,8 +115,8 @@ func (s *soak) learn(ctx context.Context, c *caller) error {
 	return expect(reply, "runs", int64(c.seq))
 }
 
-// consume takes every row from the queue. It rests now and then, so that the queue fills and its writers wait.
-func (s *soak) consume(ctx context.Context, random *rand.Rand) error {
+// drainQueue takes every row from the queue. It rests now and then, so that the queue fills and its writers wait.
+func (s *soak) drainQueue(ctx context.Context, random *rand.Rand) error {
 	c := &caller{server: s.server, name: "consumer"}
 	for sleep(ctx, 20*time.Millisecond) {
 		finished := s.written.Load()
@@ -135,16 +129,16 @@ func (s *soak) consume(ctx context.Context, random *rand.Rand) error {
 		}
 		rows, err := s.sample(ctx, c, s.queue, int(n), checkRows)
 		if errors.Is(err, errReplyLost) {
-			s.queue.skip(n)
+			s.queue.addUnseen(n)
 			continue
 		} else if err == nil {
-			err = s.queue.enter(rows)
+			err = s.queue.addRead(rows)
 		}
 		if err != nil {
 			return fmt.Errorf("taking from the queue: %w", err)
 		}
 		if random.IntN(200) == 0 {
-			sleep(s.loading, upTo(random, 2*time.Second))
+			sleep(s.loading, randomDuration(random, 2*time.Second))
 		}
 	}
 	return ctx.Err()

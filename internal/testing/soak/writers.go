@@ -14,24 +14,24 @@ import (
 const (
 	httpWriters, kafkaWriters = 64, 16
 	largestAppend             = 32
-	longestLife               = 100 // appends
+	maxAppendsPerStream       = 100
 )
 
 // delivery sends rows of one stream until they are acknowledged.
 type delivery func(ctx context.Context, c *caller, keys []key) error
 
-// write is an actor that feeds a table until the load stops. Now and then it takes a new stream and name, as after a restart.
+// write feeds a table until the load stops. Now and then it takes a new stream and name, as a restarted actor does.
 func (s *soak) write(ctx context.Context, random *rand.Rand, t *table, deliver delivery) error {
 	perRow := float64(time.Second) * (httpWriters + kafkaWriters) / float64(s.rate)
 	for s.loading.Err() == nil {
 		stream := random.Int64()
 		c := &caller{server: s.server, name: fmt.Sprint("actor-", stream)}
-		for range 1 + random.IntN(longestLife) {
+		for range 1 + random.IntN(maxAppendsPerStream) {
 			n := 1 + random.IntN(largestAppend)
-			if !sleep(s.loading, upTo(random, time.Duration(2*float64(n)*perRow))) {
+			if !sleep(s.loading, randomDuration(random, time.Duration(2*float64(n)*perRow))) {
 				break
 			}
-			// Rows must be read before the ring overwrites them.
+			// Pause while the audit is far behind, or the ring would overwrite rows before they are checked.
 			if now := t.totals(); now.sent-now.read > windowsCapacity/2 {
 				continue
 			}
@@ -43,17 +43,15 @@ func (s *soak) write(ctx context.Context, random *rand.Rand, t *table, deliver d
 	return nil
 }
 
-// replayRows adds what the table replay takes beside the fields.
+// replayRows returns the fields, with the priorities and streams that the table "replay" also takes.
 func replayRows(keys []key) []tensor.Tensor {
 	return append(rowsOf(keys), column("_priority", keys, key.priority), column("_stream", keys, func(k key) int64 { return k.stream }))
 }
 
-// appendTo delivers by a table's own route, whose reply outlasts a restart.
+// appendTo delivers by the table's append route. A repeated append gets its ids even after a restart.
 func (s *soak) appendTo(t *table, columns func([]key) []tensor.Tensor) delivery {
 	return func(ctx context.Context, c *caller, keys []key) error {
-		reply, err := c.call(ctx, func(ctx context.Context, options ...client.Option) (client.Batch, error) {
-			return s.client.Append(ctx, t.name, columns(keys), options...)
-		})
+		reply, err := call(ctx, c, s.client.Append, t.name, columns(keys))
 		if err == nil {
 			_, err = t.acknowledgeReply(reply, keys)
 		}
@@ -61,11 +59,9 @@ func (s *soak) appendTo(t *table, columns func([]key) []tensor.Tensor) delivery 
 	}
 }
 
-// observe delivers by the graph of that name, whose table and variable must never be out of step.
+// observe delivers by the graph "observe", and checks that its counter matches the ids that its table gives.
 func (s *soak) observe(ctx context.Context, c *caller, keys []key) error {
-	reply, err := c.call(ctx, func(ctx context.Context, options ...client.Option) (client.Batch, error) {
-		return s.client.Run(ctx, "observe", rowsOf(keys), options...)
-	})
+	reply, err := call(ctx, c, s.client.Run, "observe", rowsOf(keys))
 	if errors.Is(err, errReplyLost) {
 		return nil
 	} else if err != nil {
