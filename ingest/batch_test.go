@@ -120,6 +120,7 @@ func TestWhatABatchClaimsIsNotAllocated(t *testing.T) {
 		"no records":     {kmsg.RecordBatch{NumRecords: -1, Records: one}, "2:1×malformed"},
 		"headers":        {kmsg.RecordBatch{NumRecords: 1, Records: append([]byte{byte(2 * len(manyHeaders))}, manyHeaders...)}, "0:too_large"},
 		"a header":       {kmsg.RecordBatch{NumRecords: 1, Records: []byte{16, 0, 0, 0, 1, 1, 2, 0xfe, 0x7f}}, "0:malformed"},
+		"a key's size":   {kmsg.RecordBatch{NumRecords: 1, Records: []byte{12, 0, 0, 0, 3, 1, 0}}, "2:1×malformed"},
 		"another offset": {kmsg.RecordBatch{NumRecords: 1, Records: packed(kmsg.Record{OffsetDelta: 3})}, "2:1×malformed"},
 		"snappy's size":  {kmsg.RecordBatch{NumRecords: 3, Attributes: 2, Records: []byte("\xff\xff\xff\xff\x07")}, "2:3×too_large"},
 		"zstd's window":  {kmsg.RecordBatch{NumRecords: 3, Attributes: 4, Records: []byte("\x28\xb5\x2f\xfd\x00\x90")}, "2:3×too_large"},

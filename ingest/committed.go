@@ -43,12 +43,9 @@ func (c *committedOffset) metadata() string {
 	return metadataPrefix + base64.StdEncoding.EncodeToString(elem.Bytes(numbers))
 }
 
-// decodeCommittedOffset returns nil if the Kafka group has no offset. It ignores metadata that another program wrote.
+// decodeCommittedOffset ignores metadata that another program wrote. Next is unknown if the Kafka group has no offset.
 func decodeCommittedOffset(offset int64, metadata string) *committedOffset {
-	if offset < 0 {
-		return nil
-	}
-	c := &committedOffset{position: position{Next: offset, Last: noFingerprint}, writers: writers{}}
+	c := &committedOffset{position: position{Next: max(offset, unknown), Last: noFingerprint}, writers: writers{}}
 	text, ours := strings.CutPrefix(metadata, metadataPrefix)
 	data, err := base64.StdEncoding.DecodeString(text)
 	numbers := unpack(data)

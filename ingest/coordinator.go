@@ -142,7 +142,7 @@ func (m *kafkaMember) leave() {
 	}
 }
 
-// fetchOffsets returns an item for each of the partitions, which is nil if the Kafka group has no offset for it.
+// fetchOffsets returns an item for each of the partitions, even one for which the Kafka group has no offset.
 func (m *kafkaMember) fetchOffsets(ctx context.Context, own []int32) (map[int32]*committedOffset, error) {
 	offsets := map[int32]*committedOffset{}
 	if len(own) == 0 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -40,8 +41,8 @@ type kafkaMember struct {
 	*source
 	id            string
 	generation    int32
-	assignedCount int32           // how many partitions it assigned as the leader, or 0
-	committed     map[int32]int64 // the Kafka group's offsets for this member's partitions
+	assignedCount int32                      // how many partitions it assigned as the leader, or 0
+	committed     map[int32]*committedOffset // this member's partitions, with the Kafka group's offset for each
 }
 
 // participate joins and serves one generation after another until ctx ends, and then leaves.
@@ -52,9 +53,8 @@ func (m *kafkaMember) participate(ctx context.Context) {
 			return
 		}
 		own, err := m.join(ctx)
-		var offsets map[int32]*committedOffset
 		if err == nil {
-			offsets, err = m.fetchOffsets(ctx, own)
+			m.committed, err = m.fetchOffsets(ctx, own)
 		} else if errors.Is(err, kafka.UnknownMemberId) {
 			m.id = ""
 		}
@@ -62,7 +62,7 @@ func (m *kafkaMember) participate(ctx context.Context) {
 		case ctx.Err() != nil:
 		case err == nil:
 			retry = backoff{}
-			m.serve(ctx, offsets)
+			m.serve(ctx)
 		case errors.Is(err, kafka.MemberIDRequired): // the coordinator has issued an id to join with
 		case fenced(err) || errors.Is(err, kafka.RebalanceInProgress):
 			retry.wait(ctx)
@@ -81,33 +81,27 @@ func fenced(err error) bool {
 
 // serve reads the assigned partitions until the generation ends, and then hands them off.
 // Heartbeats go on through the handoff, even after ctx has ended, so that a slow sync does not get the member dropped.
-func (m *kafkaMember) serve(ctx context.Context, offsets map[int32]*committedOffset) {
+func (m *kafkaMember) serve(ctx context.Context) {
 	generation, end := context.WithCancel(ctx)
 	defer end()
 	beating, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
 	var heartbeats, readers sync.WaitGroup
 	heartbeats.Go(func() { m.sendHeartbeats(beating, end) })
 
-	var own []*partition
-	m.committed = map[int32]int64{}
-	for id, offset := range offsets {
-		m.committed[id] = unknown
-		if offset != nil {
-			m.committed[id] = offset.Next
-		}
-		own = append(own, m.startPartition(generation, &readers, id, offset))
+	for id, offset := range m.committed {
+		m.startPartition(generation, &readers, id, offset)
 	}
 	m.setState(running)
-	m.log.Info("joined the group", "group", m.config.Group, "generation", m.generation, "partitions", len(own))
+	m.log.Info("joined the group", "group", m.config.Group, "generation", m.generation, "partitions", len(m.committed))
 	for sleep(generation, m.options.timing.commit) && !m.topicResized(generation) {
-		if err := m.commit(generation, own); err != nil && generation.Err() == nil && !errors.Is(err, kafka.RebalanceInProgress) {
+		if err := m.commit(generation); err != nil && generation.Err() == nil && !errors.Is(err, kafka.RebalanceInProgress) {
 			m.report(fmt.Errorf("committing to group %q: %w", m.config.Group, err))
 		}
 	}
 	end()
 	m.setState(starting)
 	readers.Wait()
-	m.handOff(own)
+	m.handOff()
 	stopBeating()
 	heartbeats.Wait()
 }
@@ -139,28 +133,28 @@ func (m *kafkaMember) sendHeartbeats(ctx context.Context, end func()) {
 }
 
 // handOff commits the final offsets of partitions that are no longer being read.
-func (m *kafkaMember) handOff(own []*partition) {
+func (m *kafkaMember) handOff() {
 	if m.status().State == failed { // its offsets are for a log that is gone
 		return
 	}
-	m.handoffErr = m.commitWithRetries(own)
+	m.handoffErr = m.commitWithRetries()
 	if m.handoffErr != nil {
 		m.handoffErr = fmt.Errorf("the handoff in group %q failed, so another server may take some records again: %w", m.config.Group, m.handoffErr)
 		m.report(m.handoffErr)
 	}
-	for _, p := range own {
-		p.setHealth(func(h *health) { h.owned = false })
+	for id := range m.committed {
+		m.partition(id).setHealth(func(h *health) { h.owned = false })
 	}
 }
 
-func (m *kafkaMember) commitWithRetries(own []*partition) error {
+func (m *kafkaMember) commitWithRetries() error {
 	if err := m.engine.Sync(); err != nil { // before the timeout starts, so that a slow disk does not fail the handoff
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), m.options.timing.handoff)
 	defer cancel()
 	for retry := new(backoff); ; {
-		if err := m.commit(ctx, own); err == nil || fenced(err) || !retry.wait(ctx) {
+		if err := m.commit(ctx); err == nil || fenced(err) || !retry.wait(ctx) {
 			return err
 		}
 	}
@@ -168,11 +162,11 @@ func (m *kafkaMember) commitWithRetries(own []*partition) error {
 
 // commit sends the Kafka group the positions that have moved. It reads them first and then syncs the journal,
 // so a committed offset never covers rows that a crash could still lose here.
-func (m *kafkaMember) commit(ctx context.Context, own []*partition) error {
+func (m *kafkaMember) commit(ctx context.Context) error {
 	moved := map[int32]*committedOffset{}
-	for _, p := range own {
-		if offset := p.offsetToCommit(m.committed[p.id]); offset != nil {
-			moved[p.id] = offset
+	for id, committed := range m.committed {
+		if offset := m.partition(id).offsetToCommit(committed.Next); offset != nil {
+			moved[id] = offset
 		}
 	}
 	if len(moved) == 0 {
@@ -184,8 +178,6 @@ func (m *kafkaMember) commit(ctx context.Context, own []*partition) error {
 	if err := m.commitOffsets(ctx, moved); err != nil {
 		return err
 	}
-	for id, offset := range moved {
-		m.committed[id] = offset.Next
-	}
+	maps.Copy(m.committed, moved)
 	return nil
 }

@@ -35,7 +35,7 @@ type partition struct {
 	health  health
 }
 
-// read feeds the partition to the target until ctx ends. committed is the Kafka group's offset, or nil.
+// read feeds the partition to the target until ctx ends. committed is the Kafka group's offset, or nil without a group.
 // One goroutine fetches while this one feeds, so at most two fetch results are in memory.
 func (p *partition) read(ctx context.Context, committed *committedOffset) {
 	p.seek(ctx, committed)

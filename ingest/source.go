@@ -112,11 +112,10 @@ func (s *source) readAlone(ctx context.Context) {
 	}
 }
 
-func (s *source) startPartition(ctx context.Context, readers *sync.WaitGroup, id int32, committed *committedOffset) *partition {
+func (s *source) startPartition(ctx context.Context, readers *sync.WaitGroup, id int32, committed *committedOffset) {
 	p := s.partition(id)
 	p.setHealth(func(h *health) { *h = health{owned: true} })
 	readers.Go(func() { p.read(ctx, committed) })
-	return p
 }
 
 // awaitTopic returns the number of partitions once the topic exists, or false if ctx ended first.
