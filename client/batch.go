@@ -1,6 +1,7 @@
 package client
 
 import (
+	"reflect"
 	"unsafe"
 
 	"github.com/replayring/replayring/tensor"
@@ -9,8 +10,8 @@ import (
 // Batch is the named tensors of a reply. Their memory is the caller's.
 type Batch struct {
 	Tensors []tensor.Tensor
-	// Epoch is that of the table or variable. Send it back as the parameter epoch with ids or versions,
-	// and they touch nothing if it has been made again since.
+	// Epoch changes whenever the table or variable is made again, which restarts its ids or versions.
+	// Pass it as the parameter epoch with those, and a call that comes too late is refused with Conflict.
 	Epoch string
 }
 
@@ -46,30 +47,10 @@ func Values[T Element](batch Batch, name string) ([]T, error) {
 	return nil, NotFound.errorf("no tensor %q among %q", name, others)
 }
 
-func dtypeOf[T Element]() tensor.DType {
-	var zero T
-	switch any(zero).(type) {
-	case bool:
-		return tensor.Bool
-	case uint8:
-		return tensor.Uint8
-	case int8:
-		return tensor.Int8
-	case uint16:
-		return tensor.Uint16
-	case int16:
-		return tensor.Int16
-	case uint32:
-		return tensor.Uint32
-	case int32:
-		return tensor.Int32
-	case uint64:
-		return tensor.Uint64
-	case int64:
-		return tensor.Int64
-	case float32:
-		return tensor.Float32
-	default:
-		return tensor.Float64
-	}
+var dtypes = [...]tensor.DType{
+	reflect.Bool: tensor.Bool, reflect.Float32: tensor.Float32, reflect.Float64: tensor.Float64,
+	reflect.Uint8: tensor.Uint8, reflect.Uint16: tensor.Uint16, reflect.Uint32: tensor.Uint32, reflect.Uint64: tensor.Uint64,
+	reflect.Int8: tensor.Int8, reflect.Int16: tensor.Int16, reflect.Int32: tensor.Int32, reflect.Int64: tensor.Int64,
 }
+
+func dtypeOf[T Element]() tensor.DType { return dtypes[reflect.TypeFor[T]().Kind()] }

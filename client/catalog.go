@@ -10,7 +10,7 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-// Kind is a kind of thing that a server holds by name.
+// Kind is what a name on the server refers to.
 type Kind string
 
 // The kinds. Sources can only be described and listed.
@@ -34,9 +34,9 @@ type Description struct {
 	Appended int64                  `json:"appended"`
 	Sampled  int64                  `json:"sampled"`
 
-	// JSON is all that the server said, which is more than the fields above.
+	// JSON is the server's whole description, which has more than the fields above.
 	JSON json.RawMessage `json:"-"`
-	// Created is set by Define if the thing is new. After a retry it may be false all the same.
+	// Created is set by Define if the thing is new. It may be false if an attempt made the thing and its reply was lost.
 	Created bool `json:"-"`
 }
 
@@ -47,13 +47,16 @@ func (c *Client) Define(ctx context.Context, kind Kind, name string, definition 
 	if err != nil {
 		return Description{}, Invalid.errorf("the definition of %s %q: %w", kind, name, err)
 	}
-	answer, err := c.manage(ctx, http.MethodPut, kind, name, text)
+	return c.describe(ctx, http.MethodPut, kind, name, text)
+}
+
+// Tune changes a table's min_size or rate_limit. The patch takes the same forms as Define's definition.
+func (c *Client) Tune(ctx context.Context, table string, patch any) (Description, error) {
+	text, err := definitionText(patch)
 	if err != nil {
-		return Description{}, err
+		return Description{}, Invalid.errorf("the patch of table %q: %w", table, err)
 	}
-	description, err := c.description(answer.body)
-	description.Created = answer.status == http.StatusCreated
-	return description, err
+	return c.describe(ctx, http.MethodPatch, Table, table, text)
 }
 
 func definitionText(definition any) ([]byte, error) {
@@ -68,17 +71,10 @@ func definitionText(definition any) ([]byte, error) {
 
 // Describe returns the description of a thing.
 func (c *Client) Describe(ctx context.Context, kind Kind, name string) (Description, error) {
-	if kind == Variable { // its own route gives the value
-		return c.findInList(ctx, kind, name)
+	if kind != Variable {
+		return c.describe(ctx, http.MethodGet, kind, name, nil)
 	}
-	answer, err := c.manage(ctx, http.MethodGet, kind, name, nil)
-	if err != nil {
-		return Description{}, err
-	}
-	return c.description(answer.body)
-}
-
-func (c *Client) findInList(ctx context.Context, kind Kind, name string) (Description, error) {
+	// A GET of a variable gives its value, so its description has to come from the list.
 	all, err := c.List(ctx, kind)
 	if err != nil {
 		return Description{}, err
@@ -103,7 +99,7 @@ func (c *Client) List(ctx context.Context, kind Kind) ([]Description, error) {
 	}
 	all := make([]Description, len(lists[kind.plural()]))
 	for i, text := range lists[kind.plural()] {
-		if all[i], err = c.description(text); err != nil {
+		if all[i], err = c.parseDescription(text); err != nil {
 			return nil, err
 		}
 	}
@@ -136,7 +132,18 @@ func (c *Client) manage(ctx context.Context, method string, kind Kind, name stri
 	return c.send(ctx, request{method: method, path: path, mediaType: jsonType, body: body})
 }
 
-func (c *Client) description(text []byte) (Description, error) {
+// describe sends a request whose reply is a description.
+func (c *Client) describe(ctx context.Context, method string, kind Kind, name string, body []byte) (Description, error) {
+	answer, err := c.manage(ctx, method, kind, name, body)
+	if err != nil {
+		return Description{}, err
+	}
+	description, err := c.parseDescription(answer.body)
+	description.Created = answer.status == http.StatusCreated
+	return description, err
+}
+
+func (c *Client) parseDescription(text []byte) (Description, error) {
 	description := Description{JSON: text}
 	if err := json.Unmarshal(text, &description); err != nil {
 		return Description{}, c.unreadable(err)

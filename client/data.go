@@ -36,7 +36,7 @@ func (c *Client) Sample(ctx context.Context, table string, n int, options ...Opt
 	return c.UpdateAndSample(ctx, table, nil, n, options...)
 }
 
-// UpdateAndSample applies the tensors _id and _priority and then samples, in one run and one round trip.
+// UpdateAndSample applies the tensors _id and _priority and then samples, atomically and in one round trip.
 func (c *Client) UpdateAndSample(ctx context.Context, table string, priorities []tensor.Tensor, n int, options ...Option) (Batch, error) {
 	return c.call(ctx, Table, table, "/sample", priorities, append([]Option{Param("n", n)}, options...))
 }
@@ -56,7 +56,7 @@ func (c *Client) Scan(ctx context.Context, table string, options ...Option) (Bat
 	return c.call(ctx, Table, table, "/scan", nil, options)
 }
 
-// Clear empties a table. Its ids go on.
+// Clear empties a table. Ids do not restart.
 func (c *Client) Clear(ctx context.Context, table string, options ...Option) error {
 	_, err := c.call(ctx, Table, table, "/clear", nil, options)
 	return err
@@ -79,10 +79,11 @@ func (c *Client) Run(ctx context.Context, graph string, inputs []tensor.Tensor, 
 	return c.call(ctx, Graph, graph, "/run", inputs, options)
 }
 
-// replies leaves the limits to the server, where they can be raised.
+// replies decodes with no limits: the server has applied its own, which the user can raise.
 var replies = tensor.Decoder{Limits: tensor.Limits{Rank: math.MaxInt32, Tensors: math.MaxInt32, HeaderBytes: math.MaxInt32}}
 
-// call is every data route. It names a writer even for a sample, since a queue's is a change.
+// call sends a request to any data route. It adds a writer and a seq, so that a retry applies once.
+// Even a sample needs them, since sampling a queue removes rows.
 func (c *Client) call(ctx context.Context, kind Kind, name, verb string, inputs []tensor.Tensor, options []Option) (Batch, error) {
 	path, err := kind.path(name)
 	if err != nil {

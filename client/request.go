@@ -22,11 +22,11 @@ const (
 
 	firstPause   = 10 * time.Millisecond
 	longestPause = time.Second
-	// A server counts as gone after this much more than a request's wait and its bytes need.
+	// An attempt is given up after the request's own wait, plus silence, plus timePerByte for each byte sent or received.
 	silence     = 30 * time.Second
 	timePerByte = time.Microsecond
 	untimed     = math.MaxInt64 / 2
-	// trustedLength is the most that is allocated on the word of a Content-Length.
+	// trustedLength caps what is allocated ahead for a Content-Length. A longer body grows its buffer as it arrives.
 	trustedLength = 256 << 20
 )
 
@@ -35,7 +35,7 @@ type request struct {
 	mediaType    string // of the body, and wanted for the reply
 	body         []byte
 	wait         time.Duration // how long the server may hold it
-	needsReady   bool          // otherwise not_ready can only mean overload
+	needsReady   bool          // whether the route can wait for its table. If not, not_ready means that the server is overloaded
 }
 
 var errSilent = errors.New("it went silent")
@@ -47,7 +47,10 @@ type reply struct {
 	retried bool
 }
 
-// send repeats a request until the server answers it, its time for an outage or an overload is spent, or ctx ends.
+// send repeats a request, with growing pauses, until it has an answer, runs out of time, or ctx ends.
+//
+// There are two clocks. An unreachable server gets c.retry from the first failure. After not_ready, a route that can wait
+// is retried until its own timeout, and any other for c.retry.
 func (c *Client) send(ctx context.Context, r request) (reply, error) {
 	var outageEnds time.Time
 	waitUntil := time.Now().Add(c.retry)
@@ -115,7 +118,7 @@ func (c *Client) attempt(ctx context.Context, r request) (reply, error) {
 	return answer, nil
 }
 
-// refusal reads the server's problem, or describes what came in its place, as from a proxy.
+// refusal returns the server's problem+json as an error. Any other body, such as a proxy's, is quoted.
 func (c *Client) refusal(answer reply) *Error {
 	var problem Error
 	if json.Unmarshal(answer.body, &problem) == nil && problem.Code != "" {
@@ -130,13 +133,14 @@ func (c *Client) refusal(answer reply) *Error {
 	return foreign
 }
 
-// writer is a name under which one request at a time is in flight.
+// writer is a name and a sequence number, by which the server recognises a repeated request.
+// It remembers only a writer's latest seq, so a writer has one request in flight at a time.
 type writer struct {
 	name string
 	seq  int64
 }
 
-// writerPool lends each call a writer, so there are as many as there have been calls at once.
+// writerPool lends each call a writer. It grows to the largest number of calls that ran at once.
 type writerPool struct {
 	mu   sync.Mutex
 	idle []writer
