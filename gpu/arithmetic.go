@@ -18,30 +18,22 @@ const (
 	longReduction = 256
 	reduceThreads = 1 << 16
 
-	// These bound one launch of a matrix product: in all, for each multiprocessor, and for one thread.
+	// A matrix product is split into launches of at most this many multiply-adds, for each multiprocessor and for each thread.
 	termsPerMultiprocessor = 1 << 20
 	termsPerThread         = 1 << 12
 )
 
-func elements(a device.Array) int {
-	n := 1
-	for _, size := range a.Shape {
-		n *= size
-	}
-	return n
-}
-
 func (s *stream) checkArrays(out device.Array, in ...device.Array) error {
 	for _, a := range in {
-		if err := s.check(a.Span, elements(a)*a.DType.Size()); err != nil {
+		if err := s.check(a.Span, a.Len()*a.DType.Size()); err != nil {
 			return err
 		}
 	}
-	return s.check(out.Span, elements(out)*out.DType.Size())
+	return s.check(out.Span, out.Len()*out.DType.Size())
 }
 
 func (s *stream) Map(op device.Op, out device.Array, in ...device.Array) error {
-	count := elements(out)
+	count := out.Len()
 	if err := s.checkArrays(out, in...); err != nil || count == 0 {
 		return err
 	}
@@ -56,7 +48,7 @@ func (s *stream) Map(op device.Op, out device.Array, in ...device.Array) error {
 	}
 	return s.launch(s.card.kernels.elementwise, count,
 		uint64(op), uint64(in[0].DType), uint64(out.DType), uint64(count), out.Address, inputs[0], inputs[1], inputs[2],
-		s.table.address, w.innerAxes, w.outer[0], w.outer[1], w.outer[2])
+		s.descriptors.address, w.innerAxes, w.outer[0], w.outer[1], w.outer[2])
 }
 
 // pass is one launch of a reduction, from [outer, length, inner] to [outer, parts, inner].
@@ -65,10 +57,12 @@ type pass struct {
 	inDType, outDType    tensor.DType
 	in, out              uint64
 	outer, length, inner int
-	parts, run           int // each part folds a run of elements
+	parts, partLength    int // each part folds this many consecutive elements
 	divisor              int
 }
 
+// Reduce gives each output element one thread. With few outputs that would leave most of the GPU idle, so a long axis is
+// cut into about √length parts: one launch folds the parts into s.partials, and a second folds those.
 func (s *stream) Reduce(op device.Op, out, in device.Array) error {
 	outer, length, inner := in.Shape[0], in.Shape[1], in.Shape[2]
 	if err := s.checkArrays(out, in); err != nil || outer*inner == 0 {
@@ -76,7 +70,7 @@ func (s *stream) Reduce(op device.Op, out, in device.Array) error {
 	}
 	last := pass{
 		op: op, inDType: in.DType, outDType: out.DType, in: in.Address, out: out.Address,
-		outer: outer, length: length, inner: inner, parts: 1, run: length, divisor: length,
+		outer: outer, length: length, inner: inner, parts: 1, partLength: length, divisor: length,
 	}
 	parts := min(int(math.Sqrt(float64(length))), reduceThreads/(outer*inner))
 	if length < longReduction || parts < 2 {
@@ -86,16 +80,16 @@ func (s *stream) Reduce(op device.Op, out, in device.Array) error {
 		return err
 	}
 	first := last
-	first.out, first.outDType = s.partials.address, widest(in.DType)
-	first.run = divideUp(length, parts)
-	first.parts = divideUp(length, first.run)
+	first.out, first.outDType = s.partials.address, device.Accumulator(in.DType)
+	first.partLength = divideUp(length, parts)
+	first.parts = divideUp(length, first.partLength)
 	if op == device.Mean {
 		first.op = device.Add
 	}
 	if err := s.fold(first); err != nil {
 		return err
 	}
-	last.in, last.inDType, last.length, last.run = first.out, first.outDType, first.parts, first.parts
+	last.in, last.inDType, last.length, last.partLength = first.out, first.outDType, first.parts, first.parts
 	return s.fold(last)
 }
 
@@ -103,39 +97,28 @@ func (s *stream) fold(p pass) error {
 	count := p.outer * p.parts * p.inner
 	return s.launch(s.card.kernels.reduce, count,
 		uint64(p.op), uint64(p.inDType), uint64(p.outDType), uint64(count), p.out, p.in,
-		uint64(p.length), uint64(p.inner), uint64(p.parts), uint64(p.run), uint64(p.divisor))
-}
-
-// widest returns a 64-bit dtype that holds every value of dtype.
-func widest(dtype tensor.DType) tensor.DType {
-	switch {
-	case dtype.IsFloat():
-		return tensor.Float64
-	case dtype == tensor.Uint64:
-		return tensor.Uint64
-	default:
-		return tensor.Int64
-	}
+		uint64(p.length), uint64(p.inner), uint64(p.parts), uint64(p.partLength), uint64(p.divisor))
 }
 
 func (s *stream) Discount(out, in device.Array, ends []int, gamma float64) error {
-	count := elements(out)
+	count := out.Len()
 	if err := s.checkArrays(out, in); err != nil || count == 0 {
 		return err
 	}
 	if len(ends) != out.Shape[0] || slices.Min(ends) < 0 || slices.Max(ends) > in.Shape[0] {
 		return fault.Internal.Errorf("%s was given %d ends for %d sums, or one outside %d rows", s.card.name, len(ends), out.Shape[0], in.Shape[0])
 	}
-	if err := s.setTable(elem.Bytes(ends)); err != nil {
+	if err := s.setDescriptors(elem.Bytes(ends)); err != nil {
 		return err
 	}
 	return s.launch(s.card.kernels.discount, count,
-		uint64(in.DType), uint64(count), uint64(out.Shape[1]), out.Address, in.Address, s.table.address, math.Float64bits(gamma))
+		uint64(in.DType), uint64(count), uint64(out.Shape[1]), out.Address, in.Address, s.descriptors.address, math.Float64bits(gamma))
 }
 
-// MatMul waits between its launches, since nothing can stop a kernel that has started.
+// MatMul works in short launches and waits between them, so that it can keep a deadline: nothing can stop a kernel
+// that has started. A launch adds a range of terms to a range of outputs, and leaves unfinished sums in s.partials.
 func (s *stream) MatMul(out, a, b device.Array, deadline time.Time) error {
-	count := elements(out)
+	count := out.Len()
 	if err := s.checkArrays(out, a, b); err != nil || count == 0 {
 		return err
 	}
@@ -161,11 +144,11 @@ func (s *stream) MatMul(out, a, b device.Array, deadline time.Time) error {
 		part := min(outputs, count-first)
 		return s.launch(s.card.kernels.matmul, part,
 			uint64(out.DType), uint64(first), uint64(part), uint64(from), uint64(min(from+terms, k)), uint64(k), uint64(n),
-			out.Address, a.Address, b.Address, s.partials.address, s.table.address, w.innerAxes, w.outer[0], w.outer[1])
+			out.Address, a.Address, b.Address, s.partials.address, s.descriptors.address, w.innerAxes, w.outer[0], w.outer[1])
 	})
 }
 
-// stepUntil queues the steps, each once the last has run and only if the deadline has not passed.
+// stepUntil queues the steps, each once the one before is done and only if the deadline has not passed.
 func (s *stream) stepUntil(deadline time.Time, steps int, queue func(step int) error) error {
 	for step := range steps {
 		if step > 0 {

@@ -14,15 +14,15 @@ type axis struct {
 	stride [3]uint64
 }
 
-// walk tells a kernel where its inputs are: the inner axes are in the stream's table,
-// and the outermost one goes in the arguments.
-type walk struct {
+// axisArguments is the part of a list of axes that a kernel takes as arguments: the number of inner axes, which are in
+// s.descriptors, and the outermost axis's strides. So a launch with one axis uploads nothing.
+type axisArguments struct {
 	innerAxes uint64
 	outer     [3]uint64
 }
 
-// addAxis adds an axis outside those in s.axes. One that only continues the last is merged with it,
-// which spares every thread a division.
+// addAxis adds an axis outside those in s.axes. If it is contiguous with the last one in every input,
+// the two are merged, which spares every thread a division.
 func (s *stream) addAxis(size int, stride [3]uint64) {
 	if size == 1 {
 		return
@@ -54,13 +54,13 @@ func (s *stream) addBroadcastAxes(shape []int, skip int, in ...device.Array) {
 	}
 }
 
-// sendAxes hands the added axes to the next launches, and starts a new list.
-func (s *stream) sendAxes() (walk, error) {
+// sendAxes uploads the added axes for the next launches, and starts a new list.
+func (s *stream) sendAxes() (axisArguments, error) {
 	axes := s.axes
 	s.axes = s.axes[:0]
 	if len(axes) == 0 {
-		return walk{}, nil
+		return axisArguments{}, nil
 	}
 	inner := len(axes) - 1
-	return walk{uint64(inner), axes[inner].stride}, s.setTable(elem.Bytes(axes[:inner]))
+	return axisArguments{uint64(inner), axes[inner].stride}, s.setDescriptors(elem.Bytes(axes[:inner]))
 }

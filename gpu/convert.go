@@ -14,20 +14,20 @@ type conversion struct {
 }
 
 func (s *stream) Convert(conversions []device.Conversion, misfit device.Span) error {
-	table, longest := make([]conversion, len(conversions)), 0
+	descriptors, longest := make([]conversion, len(conversions)), 0
 	for i, c := range conversions {
 		c.Out.Shape = c.In.Shape
 		if err := s.checkArrays(c.Out, c.In); err != nil {
 			return err
 		}
-		count := elements(c.In)
-		table[i] = conversion{c.Out.Address, c.In.Address, uint64(count), uint32(c.Out.DType), uint32(c.In.DType)}
+		count := c.In.Len()
+		descriptors[i] = conversion{c.Out.Address, c.In.Address, uint64(count), uint32(c.Out.DType), uint32(c.In.DType)}
 		longest = max(longest, count)
 	}
 	if err := s.check(misfit, misfit.Size); err != nil {
 		return err
 	}
-	if err := s.setTable(elem.Bytes(table)); err != nil {
+	if err := s.setDescriptors(elem.Bytes(descriptors)); err != nil {
 		return err
 	}
 	var flag uint64
@@ -40,5 +40,5 @@ func (s *stream) Convert(conversions []device.Conversion, misfit device.Span) er
 	if longest == 0 {
 		return nil
 	}
-	return s.launch(s.card.kernels.conversion, longest, s.table.address, uint64(len(table)), flag)
+	return s.launch(s.card.kernels.conversion, longest, s.descriptors.address, uint64(len(descriptors)), flag)
 }

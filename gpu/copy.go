@@ -25,12 +25,12 @@ func (s *stream) Upload(data []byte) (device.Span, error) {
 	return span, nil
 }
 
-// setTable queues a copy of the next launch's descriptors to s.table, with the parts end to end.
-func (s *stream) setTable(parts ...[]byte) error {
-	if err := s.scratch.grow(&s.table, totalSize(parts)); err != nil {
+// setDescriptors queues a copy of the next launch's descriptors to s.descriptors, with the parts end to end.
+func (s *stream) setDescriptors(parts ...[]byte) error {
+	if err := s.scratch.grow(&s.descriptors, totalSize(parts)); err != nil {
 		return err
 	}
-	return s.copyIn(s.table.address, parts...)
+	return s.copyIn(s.descriptors.address, parts...)
 }
 
 // copyIn queues a copy of the parts, end to end, to the address. The copy reads pinned memory, never the Go heap.
@@ -60,8 +60,8 @@ func (s *stream) copyIn(address uint64, parts ...[]byte) error {
 }
 
 // stage returns pinned memory for the next size bytes of an upload that has left bytes to go.
-// The staging block grows until it holds the largest upload twice, or maxStaging. When it is full,
-// stage waits for the queued copies and starts again at its front.
+// Queued copies read the staging block later, so it is filled from front to back and reused only after a wait.
+// It grows until it holds the largest upload twice, or maxStaging. When it is full, stage waits.
 func (s *stream) stage(size, left int) (block, error) {
 	if wanted := roundUp(min(2*left, maxStaging), blockSize); s.staging.size < wanted {
 		if err := s.pinned.grow(&s.staging, wanted); err != nil {

@@ -6,6 +6,7 @@
 package gpu
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -16,8 +17,6 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-const maxIdleStreams = 128
-
 // card is one GPU, used through its primary context.
 type card struct {
 	name    string
@@ -27,13 +26,13 @@ type card struct {
 	limit   int64
 	kernels kernels
 	queue   queue
-	scratch pool // device memory
-	pinned  pool // host memory
+	scratch pool      // device memory
+	pinned  pool      // host memory
+	streams sync.Pool // of closed streams, which keep only Go memory
 	failure atomic.Pointer[error]
 
 	mu       sync.Mutex
 	reserved int64
-	idle     []*stream
 	busy     int // streams that are open
 	closed   bool
 }
@@ -42,6 +41,7 @@ func newCard(ordinal int, limit int64) *card {
 	c := &card{name: fmt.Sprintf("cuda:%d", ordinal), ordinal: ordinal, limit: limit}
 	c.scratch = pool{allocate: c.allocateDevice, release: c.releaseDevice}
 	c.pinned = pool{allocate: c.allocatePinned, release: c.releasePinned}
+	c.streams.New = func() any { return &stream{card: c, scratch: arena{pool: &c.scratch}, pinned: arena{pool: &c.pinned}} }
 	c.queue.waited.L = &c.queue.mu
 	return c
 }
@@ -61,7 +61,7 @@ func (c *card) Reserve(size int) (device.Span, error) {
 		return device.Span{}, err
 	}
 	span := c.span(b.address, size)
-	if err := c.zero(span); err != nil {
+	if err := c.initialise(span, nil); err != nil {
 		c.Free(span)
 		return device.Span{}, err
 	}
@@ -97,8 +97,9 @@ func (c *card) refund(size int64) {
 	c.reserved -= size
 }
 
-// zero waits, so that a fault is found by the call that made the memory.
-func (c *card) zero(span device.Span) error {
+// initialise zeroes new memory, and writes pattern at both ends. It waits, so that a fault is reported by the call
+// that made the memory.
+func (c *card) initialise(span device.Span, pattern []byte) error {
 	s, err := c.openStream()
 	if err != nil {
 		return err
@@ -107,7 +108,7 @@ func (c *card) zero(span device.Span) error {
 	if err := s.zero(span); err != nil {
 		return err
 	}
-	return s.Wait()
+	return cmp.Or(s.copyIn(span.Address, pattern), s.copyIn(span.Address+uint64(span.Size-len(pattern)), pattern), s.Wait())
 }
 
 func (c *card) Open() (device.Stream, error) {
@@ -132,26 +133,19 @@ func (c *card) openStream() (*stream, error) {
 			return nil, err
 		}
 	}
-	if len(c.idle) == 0 {
-		c.idle = append(c.idle, newStream(c))
-	}
-	s := c.idle[len(c.idle)-1]
-	c.idle = c.idle[:len(c.idle)-1]
 	c.busy++
-	return s, nil
+	return c.streams.Get().(*stream), nil
 }
 
 func (c *card) recycle(s *stream) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.busy--
-	if len(c.idle) < maxIdleStreams {
-		c.idle = append(c.idle, s)
-	}
+	c.streams.Put(s)
 }
 
 // Close refuses while memory or a stream is in use, since releasing the context would take it away.
-// It reports a failure of its own, and not an earlier fault.
+// It returns an error only if closing itself fails, and not for an earlier fault.
 func (c *card) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -164,12 +158,13 @@ func (c *card) Close() error {
 	c.closed = true
 	earlier := c.Err()
 	if c.queue.handle != (cu.Stream{}) {
-		c.finish("destroying the stream", c.queue.handle.Destroy)
+		c.cleanUp("destroying the stream", c.queue.handle.Destroy)
 	}
-	c.idle = nil
 	c.scratch.trim(0)
 	c.pinned.trim(0)
-	c.unloadKernels()
+	if c.kernels.module != (cu.Module{}) {
+		c.cleanUp("unloading the kernels", c.kernels.module.Unload)
+	}
 	c.fail("releasing the context", c.handle.ReleasePrimaryCtx())
 	if earlier != nil {
 		return nil

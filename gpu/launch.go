@@ -54,12 +54,7 @@ func (k *kernels) load() error {
 	return nil
 }
 
-func (c *card) unloadKernels() {
-	if c.kernels.module != (cu.Module{}) {
-		c.finish("unloading the kernels", c.kernels.module.Unload)
-	}
-}
-
+// arityOf counts a kernel's parameters in the PTX.
 func arityOf(name string) int {
 	_, rest, _ := strings.Cut(ptx, ".entry "+name+"(")
 	parameters, _, _ := strings.Cut(rest, ")")
@@ -72,7 +67,7 @@ type arguments struct {
 	pointers []unsafe.Pointer
 }
 
-// launch queues k with enough threads to give each a piece of work, as far as the GPU has use for them.
+// launch queues k with a thread for each piece of work, up to a limit for this GPU. Past that, each thread loops.
 func (s *stream) launch(k kernel, pieces int, values ...uint64) error {
 	if len(values) != k.arity { // the driver would read past the list
 		panic(fmt.Sprintf("gpu: kernel %s takes %d arguments, not %d", k.name, k.arity, len(values)))

@@ -7,14 +7,14 @@ package gpu
 #include <cuda.h>
 #include <dlfcn.h>
 
-void replayring_aim_jumps(void* driver, void* (*find)(void*, const char*)); // in loader/jumps.c
+void replayring_bind_jumps(void* driver, void* (*find)(void*, const char*)); // in loader/jumps.c
 
 // Returns why the library cannot be loaded, or else null with the result of its cuInit in status.
 static const char* load(CUresult* status) {
 	void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
 	CUresult (*init)(unsigned) = driver ? dlsym(driver, "cuInit") : 0;
 	if (!init) return dlerror();
-	replayring_aim_jumps(driver, dlsym);
+	replayring_bind_jumps(driver, dlsym);
 	*status = init(0);
 	return 0;
 }
@@ -38,5 +38,5 @@ var loadDriver = sync.OnceValue(func() error {
 		return fault.Invalid.Errorf("there is no NVIDIA driver (%s): install driver %d or later, "+
 			"or in a container pass the GPU in, as with `docker run --gpus all`", C.GoString(reason), oldestDriver)
 	}
-	return refusal("starting the driver", result(status))
+	return openError("starting the driver", result(status))
 })

@@ -17,7 +17,8 @@ type frameBatch struct {
 	differs, words                         uint64
 }
 
-// Match brings back only a bit for each pair of frames, which says whether they differ.
+// Match has the kernel set a bit for each pair of frames that differ. Only those bits are downloaded,
+// and the host picks each frame's first equal candidate from them.
 func (s *stream) Match(f device.Frames, matches []int16) error {
 	perRow := f.PerRow()
 	frames, words := len(f.Previous)*perRow, divideUp(2*perRow, 32)
@@ -74,7 +75,7 @@ func (s *stream) compare(f *device.Frames, differs device.Span, words int) error
 	}
 	b.stored = b.stacks + uint64(8*len(stacks))
 	b.previous = b.stored + uint64(4*len(f.Stored))
-	if err := s.setTable(elem.Bytes([]frameBatch{b}), elem.Bytes(stacks), elem.Bytes(f.Stored), elem.Bytes(f.Previous)); err != nil {
+	if err := s.setDescriptors(elem.Bytes([]frameBatch{b}), elem.Bytes(stacks), elem.Bytes(f.Stored), elem.Bytes(f.Previous)); err != nil {
 		return err
 	}
 	if err := s.zero(differs); err != nil {
@@ -82,7 +83,7 @@ func (s *stream) compare(f *device.Frames, differs device.Span, words int) error
 	}
 	unit := unitOf(offsets)
 	units := len(f.Previous) * f.PerRow() * (f.Width / int(unit))
-	return s.launch(s.card.kernels.match, units, s.table.address, unit, uint64(units))
+	return s.launch(s.card.kernels.match, units, s.descriptors.address, unit, uint64(units))
 }
 
 func (s *stream) checkFrames(f *device.Frames) error {

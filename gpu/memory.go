@@ -2,6 +2,9 @@
 
 package gpu
 
+// #include <cuda.h>
+import "C"
+
 import (
 	"errors"
 	"unsafe"
@@ -31,7 +34,7 @@ func (c *card) allocateDevice(size int) (block, error) {
 	var address cu.DevicePtr
 	err := c.allocate(&c.scratch, func() (err error) {
 		if address, err = cu.MemAlloc(int64(size)); errors.Is(err, cu.InvalidValue) {
-			return cu.OutOfMemory // only the size can be at fault, and a user's size must not stop the device
+			return cu.OutOfMemory // the size is the only argument, and a user's absurd size must not count as a fault
 		}
 		return err
 	})
@@ -51,6 +54,19 @@ func (c *card) allocatePinned(size int) (block, error) {
 		err = fault.OutOfSpace.Errorf("%s: %d bytes of host memory cannot be pinned", c.name, size)
 	}
 	return block{host: host, size: size}, err
+}
+
+// memHostAlloc allocates page-locked host memory, which gorgonia.org/cu can free but not allocate.
+func memHostAlloc(size int) ([]byte, error) {
+	memory := new(unsafe.Pointer)
+	switch status := C.cuMemHostAlloc(memory, C.size_t(size), 0); status {
+	case C.CUDA_SUCCESS:
+		return unsafe.Slice((*byte)(*memory), size), nil
+	case C.CUDA_ERROR_INVALID_VALUE, C.CUDA_ERROR_OPERATING_SYSTEM: // the size was refused, and the device is unharmed
+		return nil, cu.OutOfMemory
+	default:
+		return nil, result(status)
+	}
 }
 
 // allocate tries a second time if memory is short and the pool had some lying idle.
@@ -75,9 +91,9 @@ func (c *card) explainShortage(size int) error {
 }
 
 func (c *card) releaseDevice(b block) {
-	c.finish("freeing memory", func() error { return cu.MemFree(cu.DevicePtr(b.address)) })
+	c.cleanUp("freeing memory", func() error { return cu.MemFree(cu.DevicePtr(b.address)) })
 }
 
 func (c *card) releasePinned(b block) {
-	c.finish("freeing pinned memory", func() error { return cu.MemFreeHost(b.pointer()) })
+	c.cleanUp("freeing pinned memory", func() error { return cu.MemFreeHost(b.pointer()) })
 }

@@ -24,13 +24,16 @@ type column struct {
 	unitSize, unitsPerRow, units uint64
 }
 
-// mover builds the table for one gather or scatter: the sources that were in host memory, the columns,
-// and each distinct list of slots. So a move is one upload and one launch.
+// mover builds the descriptors of one gather or scatter, so that it takes one upload and one launch:
+//
+//	| sources that were in host memory | a column for each field | each distinct list of slots |
+//
+// The buffer may move when it grows, so an uploaded source's address is first an offset, and is fixed up at the end.
 type mover struct {
-	parts    [][]byte // of the table
+	parts    [][]byte // of the upload
 	carried  int      // bytes of the sources in it
 	columns  []column
-	relative []int // the columns whose source's address is still an offset in the table
+	relative []int // the columns whose source's address is still an offset in the upload
 	slots    []int32
 	lists    map[listKey]slotList
 	tiles    int
@@ -74,27 +77,28 @@ func (s *stream) move(columns []device.Column, scatter bool) error {
 	if m.tiles == 0 {
 		return nil
 	}
-	descriptors := elem.Bytes(m.columns)
-	m.parts = append(m.parts, descriptors, elem.Bytes(m.slots))
-	if err := s.scratch.grow(&s.table, totalSize(m.parts)); err != nil {
+	columnBytes := elem.Bytes(m.columns) // a view, so the fix-ups below are in the upload
+	m.parts = append(m.parts, columnBytes, elem.Bytes(m.slots))
+	if err := s.scratch.grow(&s.descriptors, totalSize(m.parts)); err != nil {
 		return err
 	}
 	for i := range m.columns {
-		m.columns[i].slots += uint64(len(descriptors))
+		m.columns[i].slots += uint64(len(columnBytes))
 	}
 	for _, i := range m.relative {
-		*pickSource(&m.columns[i].ring, &m.columns[i].batch, scatter) += s.table.address
+		*pickSource(&m.columns[i].ring, &m.columns[i].batch, scatter) += s.descriptors.address
 	}
-	if err := s.copyIn(s.table.address, m.parts...); err != nil {
+	if err := s.copyIn(s.descriptors.address, m.parts...); err != nil {
 		return err
 	}
 	k := s.card.kernels.gather
 	if scatter {
 		k = s.card.kernels.scatter
 	}
-	return s.launch(k, m.tiles*blockThreads, s.table.address+uint64(m.carried), uint64(len(m.columns)), uint64(m.tiles))
+	return s.launch(k, m.tiles*blockThreads, s.descriptors.address+uint64(m.carried), uint64(len(m.columns)), uint64(m.tiles))
 }
 
+// pickSource returns the side that is read: the batch for a scatter, and the ring for a gather.
 func pickSource[T any](ring, batch *T, scatter bool) *T {
 	if scatter {
 		return batch
@@ -104,7 +108,7 @@ func pickSource[T any](ring, batch *T, scatter bool) *T {
 
 var padding [widestUnit]byte
 
-// carry adds host memory to the table, and returns its offset there.
+// carry adds host memory to the upload, and returns its offset there.
 func (m *mover) carry(data []byte) uint64 {
 	offset := m.carried
 	m.carried += roundUp(len(data), widestUnit)
@@ -124,6 +128,7 @@ func (s *stream) checkColumn(c device.Column, list slotList) error {
 	return s.check(c.Batch, len(c.Slots)*c.Width)
 }
 
+// list adds slots to the upload, unless an earlier column had the same slice.
 func (m *mover) list(slots []int32) slotList {
 	key := listKey{&slots[0], len(slots)}
 	list, known := m.lists[key]
@@ -139,7 +144,8 @@ func (m *mover) list(slots []int32) slotList {
 }
 
 func (m *mover) add(c device.Column, list slotList) {
-	// No other row has to line up with a lone one, so an odd width costs only its tail the wide units.
+	// Rows must all be aligned for the unit, so an odd width forces narrow accesses. A single row, such as a variable,
+	// can be split instead: its body moves in the widest units, and only its tail in narrow ones.
 	if body := c.Width &^ (widestUnit - 1); len(c.Slots) == 1 && 0 < body && body < c.Width {
 		m.addBytes(c, list, 0, body)
 		m.addBytes(c, list, body, c.Width)

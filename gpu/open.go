@@ -6,8 +6,6 @@ package gpu
 import "C"
 
 import (
-	"runtime"
-
 	"gorgonia.org/cu"
 
 	"github.com/replayring/replayring/internal/device"
@@ -33,7 +31,7 @@ const (
 // Open is OpenWaiting with Block.
 func Open(ordinal int, limit int64) (device.Device, error) { return OpenWaiting(ordinal, limit, Block) }
 
-// OpenWaiting returns the GPU with that ordinal, and loads the driver if it is the first. The limit caps the bytes
+// OpenWaiting returns the GPU with that ordinal, and loads the driver on first use. The limit caps the bytes
 // that may be reserved on it; with 0, only the card's memory does. The way to wait holds for the GPU's primary
 // context, which the whole process shares. An error gives the cause and the way forward, and leaves no context.
 func OpenWaiting(ordinal int, limit int64, wait Wait) (device.Device, error) {
@@ -47,9 +45,9 @@ func OpenWaiting(ordinal int, limit int64, wait Wait) (device.Device, error) {
 	if err := c.retainContext(wait); err != nil {
 		return nil, err
 	}
-	if err := c.loadKernels(); err != nil {
+	if err := c.inContext(c.kernels.load); err != nil {
 		_ = c.Close() // the first error is the cause
-		return nil, err
+		return nil, openError("loading the kernels", err)
 	}
 	return c, nil
 }
@@ -60,7 +58,7 @@ func checkDriver() error {
 	}
 	var version C.int
 	if err := result(C.cuDriverGetVersion(&version)); err != nil {
-		return refusal("reading the driver's version", err)
+		return openError("reading the driver's version", err)
 	}
 	if version < oldestCUDA {
 		return fault.Invalid.Errorf("the NVIDIA driver is too old: it supports CUDA %d.%d. Install driver %d (CUDA %d.0) or later",
@@ -72,24 +70,24 @@ func checkDriver() error {
 func (c *card) findHardware() error {
 	count, err := cu.NumDevices()
 	if err != nil {
-		return refusal("counting GPUs", err)
+		return openError("counting GPUs", err)
 	}
 	if c.ordinal < 0 || c.ordinal >= count {
 		return fault.Invalid.Errorf("there is no device %s: the driver has %d, numbered from 0", c.name, count)
 	}
 	if c.handle, err = cu.GetDevice(c.ordinal); err != nil {
-		return refusal("finding the GPU", err)
+		return openError("finding the GPU", err)
 	}
 	capability, err := c.handle.Attribute(cu.ComputeCapabilityMajor)
 	if err != nil {
-		return refusal("reading the GPU's attributes", err)
+		return openError("reading the GPU's attributes", err)
 	}
 	if capability < oldestCapability {
 		return fault.Invalid.Errorf("%s is too old: it has compute capability %d. Choose a GPU with %d (V100) or above",
 			c.name, capability, oldestCapability)
 	}
 	c.kernels.multiprocessors, err = c.handle.Attribute(cu.MultiprocessorCount)
-	return refusal("reading the GPU's attributes", err)
+	return openError("reading the GPU's attributes", err)
 }
 
 func (c *card) retainContext(wait Wait) (err error) {
@@ -97,19 +95,9 @@ func (c *card) retainContext(wait Wait) (err error) {
 		c.context, err = c.handle.RetainPrimaryCtx()
 	}
 	if err != nil {
-		return contextRefusal(c.handle, err)
+		return contextError(c.handle, err)
 	}
 	return nil
-}
-
-func (c *card) loadKernels() error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	err := cu.SetCurrentContext(c.context)
-	if err == nil {
-		err = c.kernels.load()
-	}
-	return refusal("loading the kernels", err)
 }
 
 // Hardware is what the server's log says of a GPU.
@@ -123,8 +111,8 @@ func Describe(dev device.Device) (Hardware, error) {
 	handle := dev.(*card).handle
 	var model [256]C.char
 	if err := result(C.cuDeviceGetName(&model[0], C.int(len(model)), C.CUdevice(handle))); err != nil {
-		return Hardware{}, refusal("reading the GPU's name", err)
+		return Hardware{}, openError("reading the GPU's name", err)
 	}
 	mode, err := handle.Attribute(cu.ComputeMode)
-	return Hardware{C.GoString(&model[0]), mode == C.CU_COMPUTEMODE_EXCLUSIVE_PROCESS}, refusal("reading the GPU's attributes", err)
+	return Hardware{C.GoString(&model[0]), mode == C.CU_COMPUTEMODE_EXCLUSIVE_PROCESS}, openError("reading the GPU's attributes", err)
 }

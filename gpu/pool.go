@@ -23,7 +23,7 @@ type pool struct {
 	idleBytes int
 }
 
-// take returns a block of at least size bytes.
+// take returns a block of at least size bytes. It reuses an idle one only if that wastes less than half.
 func (p *pool) take(size int) (block, error) {
 	size = roundUp(min(size, math.MaxInt-blockSize), blockSize)
 	p.mu.Lock()
@@ -74,7 +74,7 @@ type arena struct {
 	used    int // of current
 }
 
-// take returns size bytes, which is above zero.
+// take returns size bytes. The size must be above zero.
 func (a *arena) take(size int) (block, error) {
 	alignment := 16
 	if size >= 1024 {
@@ -90,7 +90,7 @@ func (a *arena) take(size int) (block, error) {
 		return block{}, err
 	}
 	a.blocks = append(a.blocks, b)
-	if b.size-size > a.current.size-a.used {
+	if b.size-size > a.current.size-a.used { // go on in whichever block has more room left
 		a.current, a.used = b, size
 	}
 	return b.slice(0, size), nil

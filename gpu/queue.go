@@ -9,16 +9,16 @@ import (
 	"gorgonia.org/cu"
 )
 
-// queue is the one CUDA stream on which a card runs everything.
+// queue is the one CUDA stream on which a card does everything.
 //
-// Processes take turns on a GPU, so beside a busy trainer each wait can cost a whole turn, however little was queued.
-// With one stream, runs need not wait before they unlock, and one wait covers all the work that was queued before it.
+// Processes share a GPU in time slices, so beside a busy trainer each wait can cost a whole slice, however little was queued.
+// With one stream, a request need not wait before it unlocks its tables, and one wait covers all the work that was queued before it.
 type queue struct {
 	handle cu.Stream
 	queued atomic.Uint64 // counts the driver calls that have queued work
 
 	mu      sync.Mutex
-	done    uint64 // how many of those are known to have run
+	done    uint64 // how many of those are known to be done
 	waiting bool   // whether a goroutine is in the driver's wait
 	waited  sync.Cond
 }
@@ -37,7 +37,7 @@ func (c *card) enqueue(doing string, work func(cu.Stream) error) (position uint6
 	return c.queue.queued.Add(1), err
 }
 
-// await returns when the work up to a position has run, or the card has a fault.
+// await returns when the work up to a position is done, or the card has a fault.
 // One goroutine at a time waits in the driver, on behalf of all that had queued their work by then.
 func (c *card) await(position uint64) {
 	q := &c.queue
@@ -52,7 +52,7 @@ func (c *card) await(position uint64) {
 	covered := q.queued.Load()
 	q.waiting = true
 	q.mu.Unlock()
-	c.finish("running queued work", q.handle.Synchronize)
+	c.cleanUp("running queued work", q.handle.Synchronize)
 	q.mu.Lock()
 	q.done, q.waiting = covered, false
 	q.waited.Broadcast()

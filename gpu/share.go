@@ -60,26 +60,23 @@ var _ device.Sharer = (*card)(nil)
 func (c *card) Sharing() (uuid string, granule int, err error) {
 	var id C.CUuuid
 	var size C.size_t
-	err = c.attempt(func() C.CUresult { return C.describe(C.int(c.ordinal), &id, &size) })
+	err = c.callToShare(func() C.CUresult { return C.describe(C.int(c.ordinal), &id, &size) })
 	return hex.EncodeToString(unsafe.Slice((*byte)(unsafe.Pointer(&id)), C.sizeof_CUuuid)), int(size), err
 }
 
-func (c *card) Share(size int, mark []byte) (device.Span, *os.File, error) {
+func (c *card) Share(size int, pattern []byte) (device.Span, *os.File, error) {
 	var address C.CUdeviceptr
 	var descriptor C.int
 	share := func() C.CUresult { return C.share(C.int(c.ordinal), C.size_t(size), &address, &descriptor) }
-	err := c.attempt(share)
+	err := c.callToShare(share)
 	if errors.Is(err, fault.OutOfSpace) && c.scratch.trim(0) {
-		err = c.attempt(share)
+		err = c.callToShare(share)
 	}
 	if err != nil {
 		return device.Span{}, nil, err
 	}
 	span, file := c.span(uint64(address), size), os.NewFile(uintptr(descriptor), "slot")
-	if err = c.zero(span); err == nil {
-		err = c.markEnds(span, mark)
-	}
-	if err != nil {
+	if err := c.initialise(span, pattern); err != nil {
 		c.Unshare(span)
 		return device.Span{}, nil, errors.Join(err, file.Close())
 	}
@@ -88,14 +85,14 @@ func (c *card) Share(size int, mark []byte) (device.Span, *os.File, error) {
 
 func (c *card) Unshare(span device.Span) {
 	address, size := C.CUdeviceptr(span.Address), C.size_t(span.Size)
-	c.finish("unmapping shared memory", func() error {
+	c.cleanUp("unmapping shared memory", func() error {
 		return result(cmp.Or(C.cuMemUnmap(address, size), C.cuMemAddressFree(address, size)))
 	})
 }
 
-// attempt takes no failure for a fault, since a GPU or a container may well forbid sharing.
-// If the context has crashed, the next call of another kind finds that out.
-func (c *card) attempt(calls func() C.CUresult) error {
+// callToShare is call, except that a failure does not count as a fault, since a GPU or a container may forbid sharing.
+// If the context has really crashed, the next ordinary call reports that.
+func (c *card) callToShare(calls func() C.CUresult) error {
 	var status C.CUresult
 	err := c.call("sharing memory", func() error {
 		status = calls()
@@ -108,13 +105,4 @@ func (c *card) attempt(calls func() C.CUresult) error {
 		return fault.OutOfSpace.Errorf("%s has too little free memory to share", c.name)
 	}
 	return fault.Conflict.Errorf("%s cannot share memory: %s", c.name, errorName(result(status)))
-}
-
-func (c *card) markEnds(span device.Span, mark []byte) error {
-	s, err := c.openStream()
-	if err != nil {
-		return err
-	}
-	defer s.Close()
-	return cmp.Or(s.copyIn(span.Address, mark), s.copyIn(span.Address+uint64(span.Size-len(mark)), mark), s.Wait())
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// stream is one run's view of its card's queue, with the memory that its work uses.
+// stream implements device.Stream. All of a card's streams put their work in its one queue. Each has its own
+// scratch memory, and remembers how far in the queue it has to wait.
 type stream struct {
 	card     *card
 	position uint64 // of its latest work in the queue
@@ -17,17 +18,14 @@ type stream struct {
 	scratch, pinned arena
 	staging         block // pinned; uploads pass through it
 	staged          int   // bytes of staging that queued copies may still read
-	// Work runs in order, so each launch can overwrite what the last one kept in these.
-	table, partials block
-	readBack        block // pinned; for a download that one call waits for and reads
+	// The GPU executes in order, so each launch can overwrite these two without waiting for the one before.
+	descriptors block // what the next launch needs besides its arguments; the kernels call it their table
+	partials    block // intermediate results
+	readBack    block // pinned; for a download that one call waits for and reads
 
 	mover     mover
 	axes      []axis
 	arguments arguments
-}
-
-func newStream(c *card) *stream {
-	return &stream{card: c, scratch: arena{pool: &c.scratch}, pinned: arena{pool: &c.pinned}}
 }
 
 func (s *stream) queue(doing string, work func(cu.Stream) error) (err error) {
@@ -52,7 +50,7 @@ func (s *stream) Alloc(size int) (device.Span, error) {
 	return s.card.span(b.address, size), nil
 }
 
-// check stops a caller's mistake that on a GPU would corrupt other memory or end the context.
+// check returns an error unless span is on this card and has size bytes. A kernel would corrupt other memory, or crash the context.
 func (s *stream) check(span device.Span, size int) error {
 	if size > 0 && span.GPU != device.Device(s.card) {
 		return fault.Internal.Errorf("%s was given another device's memory", s.card.name)
@@ -73,8 +71,8 @@ func (s *stream) Close() {
 	_ = s.Wait() // the device's Err keeps a failure
 	s.scratch.reset()
 	s.pinned.reset()
-	s.staging, s.table, s.partials, s.readBack = block{}, block{}, block{}, block{}
-	if cap(s.mover.slots) > blockSize/4 {
+	s.staging, s.descriptors, s.partials, s.readBack = block{}, block{}, block{}, block{}
+	if cap(s.mover.slots) > blockSize/4 { // do not keep the lists of one huge batch
 		s.mover = mover{}
 	}
 	s.card.recycle(s)

@@ -34,11 +34,17 @@ CUresult attempt(const char* name, const std::function<void()>& body) {
   }
 }
 
-void check_device(CUdevice device) { require(0 <= device && device < devices, CUDA_ERROR_INVALID_DEVICE, "no such device"); }
+// As call, for one that names a device.
+CUresult call_on_device(const char* name, Kind kind, CUdevice device, const std::function<void()>& body) {
+  return call(name, kind, [&] {
+    require(0 <= device && device < devices, CUDA_ERROR_INVALID_DEVICE, "no such device");
+    body();
+  });
+}
 
 CUcomputemode compute_mode() {
-  if (plays("prohibited")) return CU_COMPUTEMODE_PROHIBITED;
-  return plays("exclusive") || plays("exclusive-taken") ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : CU_COMPUTEMODE_DEFAULT;
+  if (simulates("prohibited")) return CU_COMPUTEMODE_PROHIBITED;
+  return simulates("exclusive") || simulates("exclusive-taken") ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : CU_COMPUTEMODE_DEFAULT;
 }
 
 // Go does not run exit handlers and a caller may ignore an error, so a leak ends the process here.
@@ -52,7 +58,7 @@ void check_leaks(const CUctx_st& context) {
 
 }  // namespace
 
-bool plays(const std::string& trouble) {
+bool simulates(const std::string& trouble) {
   static const char* chosen = std::getenv("CUDASIM_TROUBLE");
   return chosen && trouble == chosen;
 }
@@ -94,14 +100,14 @@ void cudasim_fail(long nth, int code) {
 EXPORT CUresult cuInit(unsigned flags) {
   std::lock_guard guard(lock);
   if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
-  if (plays("no-gpu")) return CUDA_ERROR_NO_DEVICE;
-  if (plays("mismatch")) return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
+  if (simulates("no-gpu")) return CUDA_ERROR_NO_DEVICE;
+  if (simulates("mismatch")) return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
   initialized = true;
   return CUDA_SUCCESS;
 }
 
 EXPORT CUresult cuDriverGetVersion(int* version) {
-  return call(__func__, Kind::starts, [&] { *version = plays("old-driver") ? 11040 : CUDA_VERSION; });
+  return call(__func__, Kind::starts, [&] { *version = simulates("old-driver") ? 11040 : CUDA_VERSION; });
 }
 
 EXPORT CUresult cuDeviceGetCount(int* count) {
@@ -109,33 +115,25 @@ EXPORT CUresult cuDeviceGetCount(int* count) {
 }
 
 EXPORT CUresult cuDeviceGet(CUdevice* device, int ordinal) {
-  return call(__func__, Kind::starts, [&] {
-    check_device(ordinal);
-    *device = ordinal;
-  });
+  return call_on_device(__func__, Kind::starts, ordinal, [&] { *device = ordinal; });
 }
 
 EXPORT CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
-  return call(__func__, Kind::starts, [&] {
-    check_device(device);
-    std::snprintf(name, length, "simulated driver (not a GPU)");
-  });
+  return call_on_device(__func__, Kind::starts, device, [&] { std::snprintf(name, length, "simulated driver (not a GPU)"); });
 }
 
 EXPORT CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
-  return call(__func__, Kind::starts, [&] {
-    check_device(device);
+  return call_on_device(__func__, Kind::starts, device, [&] {
     std::memset(uuid->bytes, 0xa0 + physical(device), sizeof uuid->bytes);
   });
 }
 
 EXPORT CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  return call(__func__, Kind::starts, [&] {
-    check_device(device);
+  return call_on_device(__func__, Kind::starts, device, [&] {
     switch (attribute) {
       // One multiprocessor makes grids small, so that modest tests go round the kernels' outer loops.
       case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 1; break;
-      case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = plays("old-gpu") ? 6 : 7; break;
+      case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = simulates("old-gpu") ? 6 : 7; break;
       case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE: *value = compute_mode(); break;
       default: throw Failure{CUDA_ERROR_NOT_SUPPORTED, "this attribute is not simulated"};
     }
@@ -143,8 +141,7 @@ EXPORT CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, C
 }
 
 EXPORT CUresult cuDevicePrimaryCtxSetFlags(CUdevice device, unsigned flags) {
-  return call(__func__, Kind::starts, [&] {
-    check_device(device);
+  return call_on_device(__func__, Kind::starts, device, [&] {
     require(flags == CU_CTX_SCHED_YIELD || flags == CU_CTX_SCHED_BLOCKING_SYNC, CUDA_ERROR_NOT_SUPPORTED,
             "only the flags that keep a wait from spinning are simulated");
     primary_flags[device] = flags;
@@ -152,19 +149,17 @@ EXPORT CUresult cuDevicePrimaryCtxSetFlags(CUdevice device, unsigned flags) {
 }
 
 EXPORT CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
-  return call(__func__, Kind::starts, [&] {
-    check_device(device);
+  return call_on_device(__func__, Kind::starts, device, [&] {
     *flags = primary_flags[device];
     *active = primary[device] != nullptr;
   });
 }
 
 EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  return call(__func__, Kind::starts, [&] {
-    check_device(device);
-    require(!plays("full"), CUDA_ERROR_OUT_OF_MEMORY, "");
-    require(!plays("exclusive-taken"), CUDA_ERROR_DEVICE_UNAVAILABLE, "");
-    require(!plays("prohibited"), CUDA_ERROR_UNKNOWN, "");
+  return call_on_device(__func__, Kind::starts, device, [&] {
+    require(!simulates("full"), CUDA_ERROR_OUT_OF_MEMORY, "");
+    require(!simulates("exclusive-taken"), CUDA_ERROR_DEVICE_UNAVAILABLE, "");
+    require(!simulates("prohibited"), CUDA_ERROR_UNKNOWN, "");
     if (!primary[device]) {
       primary[device] = new CUctx_st;  // never deleted: threads may still hold it as current
       primary[device]->device = device;
@@ -176,8 +171,7 @@ EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 }
 
 EXPORT CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
-  return call(__func__, Kind::finishes, [&] {
-    check_device(device);
+  return call_on_device(__func__, Kind::finishes, device, [&] {
     require(primary[device], CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
     if (--primary[device]->retains > 0) return;
     check_leaks(*primary[device]);

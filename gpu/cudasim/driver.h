@@ -1,5 +1,5 @@
 // A simulated libcuda.so.1 for tests. It runs the kernels' own source on the CPU, and refuses
-// much that a GPU lets pass. It is never a device for users.
+// many mistakes that a GPU would let pass. It is never a device for users.
 #pragma once
 #include <cuda.h>
 
@@ -75,7 +75,7 @@ inline void require(bool condition, CUresult code, const char* reason) {
 
 enum class Kind {
   starts,   // does nothing if it fails
-  finishes  // does its job even if it reports a fault or an injected error, so that leaks can still be told
+  finishes  // does its job even if it reports a fault or an injected error, so that leaks can still be detected
 };
 
 // Runs the body of a driver call under the lock, and turns a Failure into the call's result.
@@ -86,11 +86,11 @@ CUresult call_in_context(const char* name, Kind kind, const std::function<void(C
 // Which GPU has that ordinal in this process. CUDA_VISIBLE_DEVICES=1,0 swaps the two.
 int physical(CUdevice device);
 
-// Whether CUDASIM_TROUBLE names this trouble for the driver to play: old-driver, no-gpu, mismatch, old-gpu,
+// Whether CUDASIM_TROUBLE names this problem: old-driver, no-gpu, mismatch, old-gpu,
 // no-ptx-compiler, full, exclusive, exclusive-taken, prohibited, or wrong-KERNEL, as in wrong-gather.
-bool plays(const std::string& trouble);
+bool simulates(const std::string& trouble);
 
-// Puts work off until something waits for the stream.
+// Defers work until something waits for the stream.
 void enqueue(CUctx_st& context, CUstream stream, std::function<void()> work);
 
 }  // namespace sim

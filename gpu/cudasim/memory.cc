@@ -42,7 +42,7 @@ char* map_poisoned(uint64_t size) {
 
 }  // namespace
 
-// Numbers go round, so a stale address stays bad for a long time.
+// Allocation numbers are used in rotation, so an access through a freed address keeps failing for a long time.
 CUdeviceptr unused_address() {
   static uint64_t next;
   for (uint64_t tries = 0; tries < max_allocations; tries++) {

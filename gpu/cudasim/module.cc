@@ -31,7 +31,7 @@ size_t occurrences(const std::string& text, const char* word) {
 
 EXPORT CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
   return call_in_context(__func__, Kind::starts, [&](CUctx_st& context) {
-    require(!plays("no-ptx-compiler"), CUDA_ERROR_JIT_COMPILER_NOT_FOUND, "");
+    require(!simulates("no-ptx-compiler"), CUDA_ERROR_JIT_COMPILER_NOT_FOUND, "");
     auto module = std::make_unique<CUmod_st>();
     module->ptx = static_cast<const char*>(image);
     require(module->ptx.find("\n.version 8.0\n.target sm_70\n") != std::string::npos, CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
@@ -73,7 +73,7 @@ EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned gr
     const Kernel* kernel = function->kernel;
     Launch launch{grid_x, block_x, uint64_t(counters.launches + 1), {}};
     for (size_t i = 0; i < kernel->arity; i++) launch.arguments.push_back(*static_cast<unsigned long long*>(parameters[i]));
-    bool lost = plays(std::string("wrong-") + kernel->name);  // the output keeps what it held
+    bool lost = simulates(std::string("wrong-") + kernel->name);  // the output keeps what it held
     enqueue(context, stream, [kernel, lost, launch = std::move(launch)] {
       if (!lost) kernel->run(launch);
     });

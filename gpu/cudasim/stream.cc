@@ -9,7 +9,7 @@ using namespace sim;
 namespace {
 
 std::shared_ptr<CUstream_st> find_stream(CUctx_st& context, CUstream handle) {
-  // The default stream has only this name here, so that a handle left at zero is caught.
+  // Only CU_STREAM_LEGACY names the default stream here, so that an uninitialised null handle is caught.
   if (handle == CU_STREAM_LEGACY && !context.streams.count(handle)) context.streams[handle] = std::make_shared<CUstream_st>();
   auto found = context.streams.find(handle);
   require(found != context.streams.end(), CUDA_ERROR_INVALID_HANDLE, "not a stream made in the current context");
@@ -22,7 +22,7 @@ struct Unlocked {
   ~Unlocked() { lock.lock(); }
 };
 
-// Runs the stream's work, or only until enough is set. The caller holds stream.running, and not the lock.
+// Runs the stream's queued work, and stops early once *enough is true. The caller holds stream.running, and not the lock.
 void advance(CUctx_st& context, CUstream_st& stream, const std::atomic<bool>* enough) {
   running_context = &context;
   while (!enough || !*enough) {
@@ -116,7 +116,7 @@ EXPORT CUresult cuCtxSynchronize() {
   });
 }
 
-// Nothing is ever captured, so the mode is only kept.
+// Graph capture is not simulated, so the mode is stored and has no effect.
 EXPORT CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   static thread_local CUstreamCaptureMode kept = CU_STREAM_CAPTURE_MODE_GLOBAL;
   return call(__func__, Kind::starts, [&] {
@@ -151,7 +151,7 @@ EXPORT CUresult cuEventSynchronize(CUevent handle) {
   });
 }
 
-// Asking runs nothing, so an event is ready only after a wait that needed it.
+// A query runs no work, so an event is ready only after a wait that needed it.
 EXPORT CUresult cuEventQuery(CUevent handle) {
   return call_in_context(__func__, Kind::starts, [&](CUctx_st& context) {
     const CUevent_st& event = find_event(context, handle);

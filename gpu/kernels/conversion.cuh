@@ -18,8 +18,8 @@ __device__ inline bool survives(DType from, DType to, u64 x, u64 y) {
   return real(convert(to, Float64, y)) == real(x) && real(x) < power_of_two(64 - is_signed(to));
 }
 
-// An integer reaches bfloat16 by way of a double. Folding the bits that a double would lose into one
-// leaves only the last step to round.
+// An integer reaches bfloat16 by way of a double, which could round twice. The low bits that a double would lose are
+// folded into one sticky bit, so the first step is exact and the second still sees that something was there.
 __device__ inline u64 folded(DType t, u64 x) {
   bool is_large = (is_signed(t) && i64(x) < 0 ? 0 - x : x) >> 53;
   return is_large && (x & 0x7ff) ? (x & ~0x7ffULL) | 0x800 : x;

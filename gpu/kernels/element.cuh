@@ -54,7 +54,7 @@ __device__ inline u64 narrow(u64 word, int fraction, int bias) {
   int exponent = int(word >> 52 & 0x7ff) - 1023;
   if (exponent > bias) return sign | infinity;
   if (exponent < 1 - bias) exponent = 1 - bias;
-  // A normal number's steps include its leading one, which adds the missing 1 to the exponent field.
+  // steps is the significand with its leading one. Adding it puts that one into the exponent field, hence the - 1.
   u32 steps = u32(rint(x * power_of_two(fraction - exponent)));
   return sign | ((u32(exponent + bias - 1) << fraction) + steps);
 }

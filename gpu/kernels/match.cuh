@@ -1,5 +1,5 @@
-// Compares each frame of a batch with its candidates: the frames before it in its row, which have the
-// numbers from 0, and those of its previous row, which follow a whole row's. device.Frames has the rest.
+// Compares each frame of a batch with its candidates. Candidate j is frame j of the same row, if that comes earlier,
+// and candidate per_row + j is frame j of the previous row. See device.Frames.
 //
 // A thread takes one unit of one frame, and compares it with the same unit of every candidate. So neighbouring
 // threads read neighbouring bytes. Each frame has a bit for each candidate, which any thread sets if they differ.
@@ -34,7 +34,7 @@ template <class Unit> __device__ inline void compare_units(u64 table, u64 units)
     Unit own = load<Unit>(frame_address(table, b, row, frame) + offset);
     for (u32 first = 0; first < candidates; first += 32) {
       u64 word = b.differs + 4 * (index * b.words + first / 32);
-      u32 known = load<u32>(word), found = 0;  // a stale word only costs comparisons
+      u32 known = load<u32>(word), found = 0;  // skip pairs already known to differ; a stale read only skips fewer
       for (u32 c = first; c < candidates && c < first + 32; c++) {
         u32 bit = 1U << (c - first);
         if ((frame <= c && c < per_row) || (known & bit)) continue;

@@ -18,7 +18,7 @@ struct Column {
 };
 
 template <class Unit, bool to_ring> __device__ inline void move_tile(const Column& column, u64 slots, u64 first) {
-  u64 in_ring[units_per_thread];  // 0 for no place
+  u64 in_ring[units_per_thread];  // 0 for a slot of -1, or past the column's end
   Unit values[units_per_thread];
   // All the loads come before any store, so that they are in flight together.
 #pragma unroll
@@ -44,6 +44,7 @@ template <class Unit, bool to_ring> __device__ inline void move_tile(const Colum
   }
 }
 
+// Finds the column that a tile belongs to, by binary search on first_tile.
 __device__ inline Column column_of(u64 tile, u64 table, u64 columns) {
   u64 low = 0, high = columns;
   while (high - low > 1) {
@@ -73,6 +74,6 @@ template <bool to_ring> __device__ inline void move_tiles(u64 table, u64 columns
   }
 }
 
-// The table holds the columns, then their lists of slots.
+// `table` is the address of the launch's descriptors: the columns, then their lists of slots.
 extern "C" __global__ void gather(u64 table, u64 columns, u64 tiles) { move_tiles<false>(table, columns, tiles); }
 extern "C" __global__ void scatter(u64 table, u64 columns, u64 tiles) { move_tiles<true>(table, columns, tiles); }

@@ -2,7 +2,7 @@
 #include "op.cuh"
 
 // Folds in [outer, length, inner] into out [outer, parts, inner], which has `count` elements.
-// A part is a run of `run` neighbours, so Min and Max keep the first of equal values over two passes.
+// A part is `run` consecutive elements. That keeps their order, so over two passes Min and Max still give the first of equal values.
 // Mean divides by `divisor`.
 extern "C" __global__ void reduce(u64 op, u64 in_dtype, u64 out_dtype, u64 count, u64 out, u64 in, u64 length,
                                   u64 inner, u64 parts, u64 run, u64 divisor) {

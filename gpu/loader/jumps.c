@@ -1,5 +1,5 @@
 // The static libcuda.a that the server links in place of NVIDIA's library, so that it starts with no driver.
-// Each function of cuda.h is a jump through a pointer, which gpu/load.go aims when a GPU is first opened.
+// Each function of cuda.h is a jump through a pointer, which gpu/load.go sets when a GPU is first opened.
 // internal/recipe compiles this file, and writes functions.h from cuda.h.
 #include <cuda.h>
 
@@ -24,8 +24,8 @@ static CUresult not_in_driver(void) { return CUDA_ERROR_NOT_FOUND; }
 #include "functions.h"
 #undef FUNCTION
 
-// Aims every jump at the driver's function. find is dlsym: as an argument, it spares the archive a place before -ldl.
-HIDDEN void replayring_aim_jumps(void* driver, void* (*find)(void*, const char*)) {
+// Points every jump at the driver's function. find is dlsym. It is passed in so that this archive links in any order with -ldl.
+HIDDEN void replayring_bind_jumps(void* driver, void* (*find)(void*, const char*)) {
 #define FUNCTION(name) target_##name = find(driver, #name) ?: (void*)not_in_driver;
 #include "functions.h"
 }

@@ -15,27 +15,28 @@ type Device interface {
 	// Reserve returns size bytes of zeroed, resident memory outside the Go heap, aligned to 64 bytes.
 	// Past the device's limit it fails with fault.OutOfSpace, naming both sizes.
 	Reserve(size int) (Span, error)
-	// Free gives back a whole span from Reserve, once the work that is queued has run.
+	// Free gives back a whole span from Reserve, once all queued work is done.
 	Free(Span)
 	// Open returns a stream for one goroutine at a time. Streams are pooled, so it is cheap.
 	Open() (Stream, error)
-	// Err is nil until a fault leaves the device's memory in doubt, and that fault from then on.
+	// Err returns the first fault that may have corrupted the device's memory, or nil. A device never recovers.
 	Err() error
 	// Close releases the device once every stream is closed and every span is freed.
 	Close() error
 }
 
-// Stream queues one run's work, which may happen after the call that queues it has returned.
+// Stream queues device work for one run of a graph, as a CUDA stream does. It has nothing to do with a table's _stream.
+// The work may happen after the call that queues it has returned.
 //
-// A device runs the work of all its streams in the order in which it was queued. So a lock that guards
-// a ring need only be held while work is queued, and not until it has run.
+// A device executes the work of all its streams in the order in which it was queued. So a lock that guards
+// a ring need only be held while work is queued, and not until it is done.
 //
 // Every span passed to a stream is on its own device and aligned for its dtype, but the source of a
 // gather or a scatter may be host memory. That memory, and slices of slots, columns and shapes, are not
 // used after the call returns. Empty work is valid. A call that fails has queued nothing and leaves the
 // stream usable, unless the device's Err is set.
 type Stream interface {
-	// Alloc returns scratch memory with any contents, aligned to 16 bytes and valid until Close.
+	// Alloc returns uninitialised scratch memory, aligned to 16 bytes and valid until Close.
 	Alloc(size int) (Span, error)
 	// Upload returns scratch memory that holds data. The host returns data itself;
 	// a GPU has finished with data when the call returns.
@@ -54,11 +55,12 @@ type Stream interface {
 	Match(frames Frames, matches []int16) error
 
 	// Convert sets each Out to its In as [tensor.Convert] does, in one launch, but takes any byte other
-	// than 0 for a true bool. If misfit is not empty, its one byte is set to whether any value would be
-	// refused. Such a value leaves anything in its Out.
+	// than 0 for a true bool. If misfit is not empty, its one byte becomes 1 if tensor.Convert would refuse
+	// any value, and otherwise 0. The Out that holds such a value is undefined.
 	Convert(conversions []Conversion, misfit Span) error
-	// Discount sets row i of out to the sum of in's rows from ends[i-1], or 0, up to ends[i], with the
-	// kth of them multiplied by gamma k times. Both have one float dtype and two axes. Sums are made
+	// Discount computes n-step returns: out[i] is the sum of gamma^k × in[start+k] over the rows from start
+	// up to ends[i], where start is ends[i-1], or 0 for the first.
+	// Both have one float dtype and two axes. Sums are made
 	// in float64, in order, so every device gives the same bits.
 	Discount(out, in Array, ends []int, gamma float64) error
 
@@ -70,13 +72,13 @@ type Stream interface {
 	Reduce(op Op, out, in Array) error
 	// MatMul sets out [..., m, n] to a [..., m, k] times b [..., k, n]. The three have one rank and one
 	// dtype, not bool, and leading axes broadcast. Floats are accumulated in float64.
-	// It gives up with ErrDeadline soon after the deadline, if that is not zero, leaving anything in out.
+	// It gives up with ErrDeadline soon after the deadline, if that is not zero, and out is then undefined.
 	MatMul(out, a, b Array, deadline time.Time) error
 
 	// Wait blocks until the stream's work is done. If it fails, the device's Err is set.
 	// Streams that wait at one time, or one after another, share a wait where they can.
 	Wait() error
-	// Close waits, and ends the life of all the stream's scratch memory.
+	// Close waits, and frees all the stream's scratch memory.
 	Close()
 }
 
@@ -98,4 +100,13 @@ type Array struct {
 	DType tensor.DType
 	Shape []int
 	Span
+}
+
+// Len returns the number of elements.
+func (a Array) Len() int {
+	n := 1
+	for _, length := range a.Shape {
+		n *= length
+	}
+	return n
 }

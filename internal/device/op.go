@@ -1,6 +1,10 @@
 package device
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/replayring/replayring/tensor"
+)
 
 // Op is an elementwise operation or a reduction.
 //
@@ -40,6 +44,17 @@ const (
 	Cast
 	Mean // Reduce only; NaN for a length of zero
 )
+
+// Accumulator returns the 64-bit dtype in which every device sums values of dtype. It holds each of them exactly.
+func Accumulator(dtype tensor.DType) tensor.DType {
+	switch {
+	case dtype.IsFloat():
+		return tensor.Float64
+	case dtype == tensor.Uint64:
+		return tensor.Uint64
+	}
+	return tensor.Int64
+}
 
 // ErrDeadline reports work that was given up at its deadline.
 var ErrDeadline = errors.New("deadline passed")

@@ -6,8 +6,11 @@ import (
 	"sort"
 )
 
-// recycler lets a loop reuse its scratch memory, so that a run's working memory follows
-// what is alive, not how many iterations have passed.
+// recycler reuses scratch memory inside a graph's loops. A stream frees nothing until it closes, so without this
+// a run's working memory would grow with each iteration.
+//
+// Inside a loop every allocation is a block. After an iteration, the blocks that no live value points into go to
+// free lists. They can be reused at once, even with work still queued on them, because a device executes in order.
 type recycler struct {
 	depth  int
 	blocks []*block            // in use, in the order of allocation
@@ -17,7 +20,8 @@ type recycler struct {
 
 type block struct {
 	Span
-	kept, live bool
+	kept bool // by Keep, until the run ends
+	live bool // Recycle's result for this block
 }
 
 type sizeClass struct {
@@ -25,7 +29,7 @@ type sizeClass struct {
 	size int
 }
 
-// EnterLoop starts tracking scratch memory, until LeaveLoop. It returns the mark to pass to Recycle.
+// EnterLoop starts tracking scratch memory, until LeaveLoop. Pass its result to Recycle.
 func (w *Work) EnterLoop() int {
 	if w.loops.free == nil {
 		w.loops.known, w.loops.free = map[Device][]*block{}, map[sizeClass][]*block{}
@@ -48,12 +52,13 @@ func (w *Work) Keep(span Span) {
 	}
 }
 
-// rank returns how many of a place's known blocks start no later than span.
+// rank returns how many known blocks on span's device start no later than span.
 func (r *recycler) rank(span Span) int {
 	known := r.known[span.GPU]
 	return sort.Search(len(known), func(i int) bool { return known[i].Start() > span.Start() })
 }
 
+// holder returns the block that span starts in, or nil.
 func (r *recycler) holder(span Span) *block {
 	if r.depth == 0 {
 		return nil
@@ -64,10 +69,11 @@ func (r *recycler) holder(span Span) *block {
 	return nil
 }
 
-// Recycle takes back the memory allocated since mark, except what is kept or holds a live array.
-func (w *Work) Recycle(mark int, live []Array) {
+// Recycle takes back the memory allocated in the loop, except what is kept or holds a live array.
+// first is what EnterLoop returned.
+func (w *Work) Recycle(first int, live []Array) {
 	r := &w.loops
-	for _, b := range r.blocks[mark:] {
+	for _, b := range r.blocks[first:] {
 		b.live = false
 	}
 	for _, a := range live {
@@ -75,8 +81,8 @@ func (w *Work) Recycle(mark int, live []Array) {
 			b.live = true
 		}
 	}
-	tracked := r.blocks[:mark]
-	for _, b := range r.blocks[mark:] {
+	tracked := r.blocks[:first]
+	for _, b := range r.blocks[first:] {
 		switch {
 		case b.kept:
 		case b.live:
@@ -90,7 +96,7 @@ func (w *Work) Recycle(mark int, live []Array) {
 }
 
 func (w *Work) allocInLoop(gpu Device, size int) (Span, error) {
-	// Eight classes to a doubling, so that a value which grows a little finds its old memory.
+	// Round up to one of eight sizes between powers of two, so that a value which grows slowly can reuse its block.
 	step := max(16, 1<<bits.Len(uint(size))>>4)
 	class := sizeClass{gpu, (size + step - 1) / step * step}
 	r := &w.loops

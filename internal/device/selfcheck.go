@@ -62,7 +62,7 @@ var selfChecks = []struct {
 	}},
 }
 
-// SelfCheck runs a little of each kind of work on dev and on reference, and fails if the results differ.
+// SelfCheck does a little of each kind of work on dev and on reference, and fails if the results differ.
 // It reserves nothing.
 func SelfCheck(dev, reference Device) error {
 	want, err := runSelfChecks(reference)
@@ -114,7 +114,7 @@ func runSelfChecks(dev Device) ([]string, error) {
 	if err := stream.Wait(); err != nil {
 		return nil, err
 	}
-	results := make([]string, len(downloads)) // copies, since closing the stream ends the downloads
+	results := make([]string, len(downloads)) // copies, since closing the stream frees the downloads
 	for i, data := range downloads {
 		results[i] = string(data)
 	}
@@ -125,7 +125,7 @@ func runSelfChecks(dev Device) ([]string, error) {
 type probe struct {
 	Stream
 	random *rand.Rand
-	err    error // of an upload, which is the cause of any that follows
+	err    error // of a failed upload. It is reported in place of the errors that it then causes
 }
 
 func (p *probe) upload(data []byte) Span {
@@ -152,7 +152,7 @@ func (p *probe) bits(dtype tensor.DType, shape ...int) Array {
 	return Array{DType: dtype, Shape: shape, Span: p.bytes(size)}
 }
 
-// floats returns a float32 array of finite values that are not zero, since devices may differ in a NaN.
+// floats returns a float32 array of finite values that are not zero, since devices may differ in a NaN's payload.
 func (p *probe) floats(shape ...int) Array {
 	size, _ := tensor.Spec{DType: tensor.Float32, Shape: shape}.Size()
 	values := make([]float32, size/4)

@@ -10,18 +10,18 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-// Work is the streams and the scratch memory of one run. Its methods name a place as a span does:
-// by its GPU, or by nil for the host, whose stream does its work at once.
+// Work holds the streams and the scratch memory of one run of a graph, on every device that it touches.
+// As in a Span, a nil gpu means the host, whose stream finishes each call before it returns.
 type Work struct {
 	Host  Device
 	Limit int // bytes of scratch memory, on all devices together
-	// More, unless nil, is asked before the scratch memory grows to a total, and may refuse.
+	// More, if set, is called with the new total before the scratch memory grows. Its error refuses the allocation.
 	More func(total int) error
 
 	used        int
 	downloading bool // whether a download was queued since the last wait
 	streams     []openStream
-	lengths     []int
+	lengths     []int // backs the results of Shape
 	loops       recycler
 }
 
@@ -30,7 +30,7 @@ type openStream struct {
 	Stream
 }
 
-// Stream returns the run's stream at a place, opening it on first use.
+// Stream returns the run's stream on a device, opening it on first use.
 func (w *Work) Stream(gpu Device) (Stream, error) {
 	for _, open := range w.streams {
 		if open.gpu == gpu {
@@ -64,7 +64,7 @@ func (w *Work) Charge(size int) error {
 	return nil
 }
 
-// Alloc returns scratch memory with any contents.
+// Alloc returns uninitialised scratch memory.
 func (w *Work) Alloc(gpu Device, size int) (Span, error) {
 	if w.loops.depth > 0 && size > 0 && size <= w.Limit {
 		return w.allocInLoop(gpu, size)
@@ -87,7 +87,7 @@ func (w *Work) charged(gpu Device, size int) (Stream, error) {
 	return w.Stream(gpu)
 }
 
-// Array returns a scratch array with any contents. It keeps shape.
+// Array returns an uninitialised scratch array, which refers to shape and does not copy it.
 func (w *Work) Array(gpu Device, dtype tensor.DType, shape []int) (Array, error) {
 	size, ok := tensor.Spec{DType: dtype, Shape: shape}.Size()
 	if !ok {
@@ -97,7 +97,7 @@ func (w *Work) Array(gpu Device, dtype tensor.DType, shape []int) (Array, error)
 	return Array{DType: dtype, Shape: shape, Span: span}, err
 }
 
-// Scratch returns n values of host scratch memory with any contents. T must hold no pointers.
+// Scratch returns n values of uninitialised host scratch memory. T must hold no pointers.
 func Scratch[T any](w *Work, n int) ([]T, error) {
 	size := math.MaxInt
 	if n <= size/elem.Size[T]() {
@@ -139,7 +139,7 @@ func (w *Work) AwaitDownloads() error {
 	return w.Wait()
 }
 
-// Move returns src at a place, ready for use there: src itself, or a copy.
+// Move returns src itself if it is on that device, and otherwise a copy there. Leaving a GPU waits for it.
 func (w *Work) Move(src Span, gpu Device) (Span, error) {
 	if src.GPU == gpu {
 		return src, nil
@@ -173,7 +173,7 @@ func ReadAs[T any](w *Work, a Array, dtype tensor.DType) (_ []T, err error) {
 	return elem.View[T](a.Host), err
 }
 
-// Cast returns a converted to dtype, at a's place.
+// Cast returns a converted to dtype, on a's device.
 func (w *Work) Cast(a Array, dtype tensor.DType) (Array, error) {
 	if a.DType == dtype {
 		return a, nil
@@ -189,7 +189,7 @@ func (w *Work) Cast(a Array, dtype tensor.DType) (Array, error) {
 	return out, stream.Map(Cast, out, a)
 }
 
-// Gather runs the columns, whose batches are all at one place. Their rings are there too, or on the host.
+// Gather queues a gather of columns whose batches are all on one device. Their rings are there too, or on the host.
 func (w *Work) Gather(columns []Column) error {
 	if len(columns) == 0 {
 		return nil
@@ -197,7 +197,7 @@ func (w *Work) Gather(columns []Column) error {
 	return w.transfer(columns, columns[0].Batch.GPU, Stream.Gather)
 }
 
-// Scatter runs the columns, whose rings are all at one place. Their batches are there too, or on the host.
+// Scatter queues a scatter of columns whose rings are all on one device. Their batches are there too, or on the host.
 func (w *Work) Scatter(columns []Column) error {
 	if len(columns) == 0 {
 		return nil
@@ -206,7 +206,7 @@ func (w *Work) Scatter(columns []Column) error {
 }
 
 func (w *Work) transfer(columns []Column, gpu Device, launch func(Stream, []Column) error) error {
-	if gpu != nil { // host memory is uploaded to scratch memory
+	if gpu != nil { // a source in host memory is uploaded first, which takes scratch memory
 		for i := range columns {
 			if err := w.Charge(len(columns[i].Ring.Host) + len(columns[i].Batch.Host)); err != nil {
 				return err
@@ -227,7 +227,7 @@ func Whole(ring, batch Span) Column {
 	return Column{Ring: ring, Stride: ring.Size, Width: ring.Size, Slots: onlySlot, Batch: batch}
 }
 
-// Clone returns a scratch copy of src at its place.
+// Clone returns a scratch copy of src on its device.
 func (w *Work) Clone(src Span) (Span, error) {
 	dst, err := w.Alloc(src.GPU, src.Size)
 	if err != nil {
@@ -263,7 +263,7 @@ func (w *Work) Err() error {
 	return nil
 }
 
-// Reset ends the life of all scratch memory and shapes, and leaves w ready for another run.
+// Reset waits, frees all scratch memory and shapes, and leaves w ready for another run.
 func (w *Work) Reset() {
 	for _, open := range w.streams {
 		open.Close()

@@ -15,7 +15,7 @@ var ErrInjected = fault.OutOfSpace.Errorf("injected device failure")
 const offsetBits = 36
 
 // Faulty wraps a device as a GPU that fails on demand. Whatever it wraps, its spans have no Host, Upload
-// and Download copy, and a download is poison before Wait and after Close. It panics when a caller breaks
+// and Download copy, and a download holds garbage before Wait and after Close. It panics when a caller breaks
 // the contract: with a span that is foreign, dead or misaligned, or by scattering to one byte twice.
 type Faulty struct {
 	inner device.Device
@@ -65,7 +65,7 @@ func (f *Faulty) Downloaded() int {
 	return f.downloaded
 }
 
-// Name is a GPU's even around the host.
+// Name returns a GPU's name, even if the wrapped device is the host.
 func (f *Faulty) Name() string {
 	if name := f.inner.Name(); name != "cpu" {
 		return name

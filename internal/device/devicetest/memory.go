@@ -62,8 +62,8 @@ func reserveIsZeroedAndAligned(r *rig) {
 		for range 2 { // the second round may be given what the first has dirtied
 			span, err := r.dev.Reserve(size)
 			r.must(err)
-			if size > 0 && address(span)%64 != 0 {
-				r.Errorf("%d bytes are reserved at %#x", size, address(span))
+			if size > 0 && span.Start()%64 != 0 {
+				r.Errorf("%d bytes are reserved at %#x", size, span.Start())
 			}
 			r.same("a new reservation", r.read(span), make([]byte, size))
 			r.copy(span, r.upload(r.noise(size)))
@@ -97,8 +97,8 @@ func scratchIsAlignedAndDisjoint(r *rig) {
 				size = 1<<20 + r.random.IntN(1<<20)
 			}
 			spans[i], contents[i] = r.alloc(size), r.noise(size)
-			if size > 0 && address(spans[i])%16 != 0 {
-				r.Errorf("%d bytes are allocated at %#x", size, address(spans[i]))
+			if size > 0 && spans[i].Start()%16 != 0 {
+				r.Errorf("%d bytes are allocated at %#x", size, spans[i].Start())
 			}
 			r.copy(spans[i], r.upload(contents[i]))
 		}
@@ -139,7 +139,7 @@ func transfersKeepBytes(r *rig) {
 			r.must(err)
 			part, err := r.stream.Download(r.upload(data).Slice(offset, offset+size))
 			r.must(err)
-			if alignment := uint64(offset | 8); address(device.HostSpan(part))%(alignment&-alignment) != 0 {
+			if alignment := uint64(offset | 8); device.HostSpan(part).Start()%(alignment&-alignment) != 0 {
 				r.Errorf("a download from offset %d is at %p", offset, part)
 			}
 			got, want = append(got, whole, part), append(want, data[offset:offset+size], data[offset:offset+size])

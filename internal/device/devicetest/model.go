@@ -77,7 +77,7 @@ func evaluate(op device.Op, out tensor.DType, in ...value) value {
 	if !a.dtype.IsFloat() {
 		return wrapped(a.dtype, lowBits(integerResult(op, a.integer(), b.integer())))
 	}
-	// A float64 has over twice the digits of a float32, so a basic operation may pass through it unharmed.
+	// A float64 has over twice the digits of a float32, so computing a basic operation in it and rounding again gives the same bits.
 	x := floatResult(op, a.float(), b.float())
 	if a.dtype != tensor.Float64 {
 		x = float64(float32(x))
@@ -118,7 +118,7 @@ func integerResult(op device.Op, a, b *big.Int) *big.Int {
 
 func lowBits(n *big.Int) uint64 { return n.And(n, new(big.Int).SetUint64(math.MaxUint64)).Uint64() }
 
-// floatResult takes roots of the arguments at which Go's Exp, Log and Pow are wrong on amd64.
+// floatResult avoids the arguments at which Go's Exp, Log and Pow are wrong on amd64, by way of a square root.
 func floatResult(op device.Op, a, b float64) float64 {
 	switch subnormal := 0 < a && a < 0x1p-1022; {
 	case op == device.Exp && a > 700:
@@ -151,7 +151,7 @@ func floatResult(op device.Op, a, b float64) float64 {
 	return math.Log(a)
 }
 
-// slack returns by how many floats a device may differ from the model's result, want.
+// slack returns the units in the last place by which a device may differ from the model's result, want.
 func slack(op device.Op, want value, in []value) float64 {
 	if op != device.Exp && op != device.Log && op != device.Pow {
 		return 0

@@ -39,7 +39,7 @@ func (l *layout) addRows(stride int, widths []int, slots []int32) {
 	}
 }
 
-// move runs a gather or a scatter on noise, and compares all of both sides with a copy made row by row.
+// move does a gather or a scatter on noise, and compares all of both sides with a copy made row by row.
 func (r *rig) move(what string, l *layout, scatter bool) {
 	r.Helper()
 	const margin = 64
@@ -148,7 +148,7 @@ func movesTables(r *rig) {
 	}
 }
 
-// movesManyGroups is like an append of many small records: runs of consecutive slots, each with its columns.
+// movesManyGroups is like an append of many small records: ranges of consecutive slots, each with its columns.
 func movesManyGroups(r *rig) {
 	var l layout
 	next := int32(0)

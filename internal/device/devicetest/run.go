@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"testing"
-	"unsafe"
 
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
@@ -90,7 +89,7 @@ func (r *rig) closeStream() {
 	}
 }
 
-// reopen swaps the stream for a new one, which ends the life of all scratch memory so far.
+// reopen swaps the stream for a new one, which frees all scratch memory so far.
 func (r *rig) reopen() {
 	r.closeStream()
 	stream, err := r.dev.Open()
@@ -174,14 +173,7 @@ func poison(data []byte) {
 // alignedCopy returns a copy of data that is aligned to 16 bytes.
 func alignedCopy(data []byte) []byte {
 	room := make([]byte, len(data)+16)
-	clone := room[-address(device.HostSpan(room))%16:][:len(data):len(data)]
+	clone := room[-device.HostSpan(room).Start()%16:][:len(data):len(data)]
 	copy(clone, data)
 	return clone
-}
-
-func address(span device.Span) uint64 {
-	if span.GPU != nil {
-		return span.Address
-	}
-	return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(span.Host))))
 }

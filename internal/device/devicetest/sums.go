@@ -12,7 +12,7 @@ import (
 )
 
 // summand draws any integer, or a float that float64 sums and multiplies exactly. The order of the terms
-// is then of no account, and a device must match the model to the bit.
+// then does not matter, and a device must match the model to the bit.
 func (r *rig) summand(dtype tensor.DType) value {
 	if dtype.IsFloat() {
 		return rounded(dtype, float64(r.random.IntN(8191)-4095)/1024)

@@ -36,7 +36,7 @@ func boolean(b bool) value {
 // wrapped returns the low bits of n.
 func wrapped(dtype tensor.DType, n uint64) value { return value{dtype, n & (1<<width(dtype) - 1)} }
 
-// integer returns a value that is no float, exactly.
+// integer returns an integer or a bool exactly.
 func (v value) integer() *big.Int {
 	if spare := 64 - width(v.dtype); signed(v.dtype) {
 		return big.NewInt(int64(v.bits<<spare) >> spare)
@@ -114,8 +114,8 @@ func halfMagnitude(dtype tensor.DType, bits uint64) float64 {
 	return math.Ldexp(float64(fraction+1<<places), exponent-bias-places)
 }
 
-// near reports whether got is within the given number of floats of want. Any two NaNs are near.
-// With no steps to spare the bits must match, so the zeros differ.
+// near reports whether got is within that many units in the last place of want. Any two NaNs are near.
+// With 0 steps the bits must match, so -0 is not near 0.
 func near(got, want value, steps float64) bool {
 	if got.isNaN() || want.isNaN() {
 		return got.isNaN() && want.isNaN()

@@ -10,7 +10,7 @@ const (
 	maxPooled   = 256 << 20 // a larger chunk goes back to the system at once
 )
 
-// chunkPools holds idle chunks by size class. The collector takes those that stay idle.
+// chunkPools holds idle chunks by size class. The garbage collector frees those that stay idle.
 var chunkPools [4 * 32]sync.Pool
 
 type chunk struct {
@@ -19,7 +19,7 @@ type chunk struct {
 	next    *chunk
 }
 
-// arena hands out scratch memory that all dies at once.
+// arena hands out scratch memory, and releases all of it at once.
 type arena struct {
 	chunks *chunk
 	free   []byte // the rest of the newest shared chunk
@@ -86,7 +86,7 @@ func takeChunk(size int) (*chunk, error) {
 	return &chunk{data: aligned(make([]byte, size+cacheLine), cacheLine)[:size]}, nil
 }
 
-// sizeClass rounds size up to one of four steps in each doubling, which wastes at most a fifth of a chunk.
+// sizeClass rounds size up to one of four sizes between powers of two, which wastes at most a fifth of a chunk.
 func sizeClass(size int) (class, rounded int) {
 	shift := bits.Len(uint(size-1)) - 3
 	steps := (size - 1) >> shift

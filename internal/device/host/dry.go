@@ -5,8 +5,8 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// Dry returns a device for finding out what definitions need. It goes by any name, has no limit, and
-// hands out addresses that take memory only where they are written.
+// Dry returns a device for a dry run, which finds out how much memory definitions need. It has the given name and
+// no limit, and reserves only address space: a page takes memory once it is written.
 func Dry(name string) device.Device { return &dry{New(0), name} }
 
 type dry struct {

@@ -48,7 +48,7 @@ func (h *host) Reserve(size int) (device.Span, error) {
 	if err := h.charge(int64(size)); err != nil {
 		return device.Span{}, err
 	}
-	// Touching gigabytes takes seconds, so it happens outside the lock.
+	// Touch every page, so that a lack of memory shows now. For gigabytes that takes seconds, so the lock is not held.
 	mapping, data, err := mapAligned(size)
 	for i, page := 0, os.Getpagesize(); i < len(data); i += page {
 		data[i] = 0
@@ -112,7 +112,7 @@ func (h *host) Close() error {
 func mapAligned(size int) (mapping, data []byte, err error) {
 	slack := 0
 	if size >= hugePage {
-		slack = hugePage // never touched, so it costs only addresses
+		slack = hugePage // room to align the start. It is never touched, so it costs only address space
 	}
 	if mapping, err = mapPages(size + slack); err != nil {
 		return nil, nil, fault.OutOfSpace.Errorf("the system refused %s of host memory: %w", readable(int64(size)), err)

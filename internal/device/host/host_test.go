@@ -73,7 +73,7 @@ func TestEachSizeClassHasOneSizeAndWastesLittle(t *testing.T) {
 func TestHelperDoesEachPieceOnce(t *testing.T) {
 	var counts [50]int
 	var total atomic.Int64
-	var h helper
+	var h splitter
 	h.init(func(piece int) {
 		for range 200 { // long enough for the second goroutine to join some rounds
 			total.Add(1)

@@ -7,13 +7,13 @@ import (
 	"github.com/replayring/replayring/internal/device"
 )
 
-// distinctFrame is a frame, with what a frame that equals it gets for a match.
+// distinctFrame is one distinct content among a row's candidates. match is the result for the next frame that equals it.
 type distinctFrame struct {
 	data  []byte
 	match int
 }
 
-// Match compares a frame only with candidates that are not known to equal an earlier one.
+// Match compares each frame with every distinct content once, since stacked frames mostly repeat each other.
 func (s *stream) Match(f device.Frames, matches []int16) error {
 	perRow := f.PerRow()
 	known := make([]distinctFrame, 0, 2*perRow)
@@ -26,7 +26,8 @@ func (s *stream) Match(f device.Frames, matches []int16) error {
 				i, known = len(known), append(known, distinctFrame{data, device.NoMatch})
 			}
 			matches[row*perRow+frame] = int16(known[i].match)
-			if known[i].match == device.NoMatch || known[i].match >= perRow { // it is the first of its kind in this row
+			// A match in the same row takes precedence, so the row's later copies of this content point to this frame.
+			if known[i].match == device.NoMatch || known[i].match >= perRow {
 				known[i].match = frame
 			}
 		}
@@ -34,7 +35,8 @@ func (s *stream) Match(f device.Frames, matches []int16) error {
 	return nil
 }
 
-// appendDistinct adds the frames of a previous row, less those that are known to repeat an earlier one in it.
+// appendDistinct adds the previous row's frames, without those that repeat an earlier frame of that row.
+// A stored frame is a repeat if it shares a slot. One in the batch is if its own result is a frame of its row.
 func appendDistinct(known []distinctFrame, f *device.Frames, previous int, matches []int16) []distinctFrame {
 	perRow := f.PerRow()
 	inBatch := previous - len(f.Stored)/perRow

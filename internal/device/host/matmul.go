@@ -7,8 +7,8 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-// tilesPerLook is how many tiles are worked on between looks at the clock: under a millisecond's worth.
-const tilesPerLook = 16
+// tilesPerClockRead is how many tiles are multiplied between checks of the deadline. They take under a millisecond.
+const tilesPerClockRead = 16
 
 func (s *stream) MatMul(out, a, b device.Array, deadline time.Time) error {
 	z, x, y := vectorOf(&out), vectorOf(&a), vectorOf(&b)
@@ -53,7 +53,7 @@ type product struct {
 
 func (p *product) overdue() bool {
 	p.tiles++
-	return p.tiles%tilesPerLook == 0 && !p.deadline.IsZero() && time.Until(p.deadline) < 0
+	return p.tiles%tilesPerClockRead == 0 && !p.deadline.IsZero() && time.Until(p.deadline) < 0
 }
 
 // multiply computes one matrix by tiles of the accumulator's dtype. Each sum takes its terms in order.
@@ -61,7 +61,7 @@ func (s *stream) multiply(p *product, out, a, b vector) error {
 	for i := 0; i < p.m; i += tileSide {
 		for j := 0; j < p.n; j += tileSide {
 			m, n := min(tileSide, p.m-i), min(tileSide, p.n-j)
-			sums := s.tiles[0].vector(accumulator(out.dtype), m*n)
+			sums := s.tiles[0].vector(device.Accumulator(out.dtype), m*n)
 			clear(elements[uint64](sums))
 			for l := 0; l < p.k; l += tileSide {
 				if p.overdue() {
@@ -86,9 +86,9 @@ func (s *stream) multiply(p *product, out, a, b vector) error {
 // load widens the block of a matrix that starts at its nth element. The matrix's rows are pitch elements long.
 func (t *tile) load(matrix vector, nth, pitch, rows, columns int) vector {
 	if columns == pitch {
-		return t.widen(accumulator(matrix.dtype), matrix.slice(nth, rows*columns))
+		return t.widen(device.Accumulator(matrix.dtype), matrix.slice(nth, rows*columns))
 	}
-	block := t.vector(accumulator(matrix.dtype), rows*columns)
+	block := t.vector(device.Accumulator(matrix.dtype), rows*columns)
 	for row := range rows {
 		cast(block.slice(row*columns, columns), matrix.slice(nth+row*pitch, columns))
 	}

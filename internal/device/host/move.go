@@ -29,7 +29,7 @@ func (s *stream) Scatter(columns []device.Column) error {
 	return nil
 }
 
-// group is a run of columns that share their slots, and so are likely to share cache lines.
+// group is consecutive columns with the same slots. They are usually fields of one row, and share cache lines.
 type group struct {
 	columns   []device.Column
 	slots     []int32
@@ -37,7 +37,7 @@ type group struct {
 	holes     bool // whether any slot is -1
 	width     int  // of all the columns
 	pieceRows int
-	helper    helper
+	splitter  splitter
 }
 
 func (g *group) moveAll(columns []device.Column, scatter bool) {
@@ -47,7 +47,7 @@ func (g *group) moveAll(columns []device.Column, scatter bool) {
 		columns = columns[len(g.columns):]
 		if rows := len(g.slots); rows > 1 && rows*g.width >= largeBytes {
 			g.pieceRows = 1 + pieceBytes/g.width
-			g.helper.share((rows + g.pieceRows - 1) / g.pieceRows)
+			g.splitter.share((rows + g.pieceRows - 1) / g.pieceRows)
 		} else if g.width > 0 {
 			g.move(0, rows)
 		}
@@ -55,7 +55,7 @@ func (g *group) moveAll(columns []device.Column, scatter bool) {
 	g.columns, g.slots = nil, nil
 }
 
-// take makes g the first group of columns. Its checks are what keeps the copies within bounds.
+// take makes g the first group of columns. The copies use unchecked pointers, so these are their only bounds checks.
 func (g *group) take(columns []device.Column) {
 	slots := columns[0].Slots
 	lowest, highest := int32(0), int32(-1)
@@ -84,7 +84,7 @@ func (g *group) movePiece(piece int) {
 	g.move(piece*g.pieceRows, min(len(g.slots), (piece+1)*g.pieceRows))
 }
 
-// move moves the rows from one up to another.
+// move copies the rows numbered from up to, but not including, to.
 func (g *group) move(from, to int) {
 	rows := blockRows
 	if g.width > blockBytes/blockRows {
@@ -110,7 +110,7 @@ func (g *group) move(from, to int) {
 	}
 }
 
-// prefetch asks for the ring's side of some rows. Columns that lie side by side are asked for as one.
+// prefetch starts loading these slots of the ring into the cache. Adjacent columns are prefetched as one range.
 func (g *group) prefetch(slots []int32) {
 	for i := 0; i < len(g.columns); {
 		ring, stride, width := start(g.columns[i].Ring.Host), g.columns[i].Stride, g.columns[i].Width

@@ -14,7 +14,7 @@ func mapPages(size int) ([]byte, error) {
 	return unsafe.Slice((*byte)(unsafe.Add(nil, address)), size), nil
 }
 
-// mapAddresses is mapPages, since Windows has no usable page without a promise of memory behind it.
+// mapAddresses is mapPages, since Windows must commit a page before it can be used.
 func mapAddresses(size int) ([]byte, error) { return mapPages(size) }
 
 func unmapPages(mapping []byte) error {

@@ -11,7 +11,7 @@ func (s *stream) Reduce(op device.Op, out, in device.Array) error {
 	if results.n == 0 {
 		return nil
 	}
-	switch accumulator(in.DType) {
+	switch device.Accumulator(in.DType) {
 	case tensor.Float64:
 		reduce[float64](&r, results, values)
 	case tensor.Uint64:
@@ -32,7 +32,7 @@ type reduction struct {
 func reduce[T number](r *reduction, out, in vector) {
 	for outer := range r.outer {
 		for column := 0; column < r.inner; column += tileSize {
-			totals := r.tiles[0].vector(accumulator(in.dtype), min(tileSize, r.inner-column))
+			totals := r.tiles[0].vector(device.Accumulator(in.dtype), min(tileSize, r.inner-column))
 			foldStrip[T](r, totals, in, outer*r.length*r.inner+column)
 			cast(out.slice(outer*r.inner+column, totals.n), totals)
 		}

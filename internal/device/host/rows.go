@@ -8,7 +8,7 @@ import (
 
 const (
 	inlineWidth = 256  // up to here, inline moves beat a call to the runtime's copy
-	coldWidth   = 4096 // from here, a row is long enough to prefetch within
+	coldWidth   = 4096 // from here, it pays to prefetch ahead within a row
 )
 
 // copyRows copies part of a column: its rows from first on, which have the given slots. It skips slots of -1.
@@ -32,7 +32,8 @@ func copyRows(c *device.Column, first int, slots []int32, scatter, cold bool) {
 	}
 }
 
-// copyEnds copies rows that are one to two Ts wide as their first and their last T, which may overlap.
+// copyEnds copies rows that are one to two Ts wide. Two fixed-size moves, of the first T and the last, cover
+// any such width with no loop. They may overlap.
 func copyEnds[T any](ring, batch unsafe.Pointer, stride, width int, slots []int32, scatter bool) {
 	last := width - int(unsafe.Sizeof(*new(T)))
 	for row, slot := range slots {

@@ -18,7 +18,7 @@ type stream struct {
 
 func newStream() *stream {
 	s := new(stream)
-	s.group.helper.init(s.group.movePiece)
+	s.group.splitter.init(s.group.movePiece)
 	return s
 }
 

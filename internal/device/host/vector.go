@@ -16,19 +16,16 @@ type (
 	number interface{ integer | float }
 )
 
-// vector is a run of elements. As a kernel's input, a vector of one element stands for any length.
+// vector is n consecutive elements. As an input, a vector of one element broadcasts to any length.
 type vector struct {
 	first unsafe.Pointer
 	n     int
 	dtype tensor.DType
 }
 
-// vectorOf returns all of a's elements. Its check is the one that keeps the kernels within bounds.
+// vectorOf returns all of a's elements. The kernels use unchecked pointers, so this is their only bounds check.
 func vectorOf(a *device.Array) vector {
-	n := 1
-	for _, length := range a.Shape {
-		n *= length
-	}
+	n := a.Len()
 	if n*a.DType.Size() > len(a.Host) {
 		panic("host: an array is larger than its span")
 	}
@@ -67,7 +64,7 @@ const (
 	tileSize = tileSide * tileSide
 )
 
-// tile is room for elements that are widened to compute with. A stream's four fit in a first-level cache.
+// tile is a buffer for elements that have been converted to a wider dtype. A stream's four tiles fit in the L1 cache.
 type tile [tileSize]uint64
 
 func (t *tile) vector(dtype tensor.DType, n int) vector {
@@ -79,15 +76,4 @@ func (t *tile) widen(dtype tensor.DType, v vector) vector {
 	wide := t.vector(dtype, v.n)
 	cast(wide, v)
 	return wide
-}
-
-// accumulator returns the dtype that sums of dtype are kept in. It also holds each value of dtype exactly.
-func accumulator(dtype tensor.DType) tensor.DType {
-	switch {
-	case dtype.IsFloat():
-		return tensor.Float64
-	case dtype == tensor.Uint64:
-		return tensor.Uint64
-	}
-	return tensor.Int64
 }

@@ -39,8 +39,8 @@ var advice = map[C.CUresult]string{
 	C.CUDA_ERROR_OUT_OF_MEMORY:            fullCard,
 }
 
-// refusal explains a driver's error on the way to opening a GPU. It returns nil for nil.
-func refusal(doing string, err error) error {
+// openError explains a driver error that came while opening a GPU. It returns nil for nil.
+func openError(doing string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -49,10 +49,10 @@ func refusal(doing string, err error) error {
 	if !known {
 		text = "the NVIDIA driver failed: check that `nvidia-smi` works, and look for NVRM in the kernel's log"
 	}
-	return refusalFor(text, doing, err)
+	return openErrorWith(text, doing, err)
 }
 
-func refusalFor(text, doing string, err error) error {
+func openErrorWith(text, doing string, err error) error {
 	code := fault.Invalid
 	if errors.Is(err, cu.OutOfMemory) {
 		code = fault.OutOfSpace
@@ -60,16 +60,16 @@ func refusalFor(text, doing string, err error) error {
 	return code.Errorf("%s (%s while %s)", text, errorName(err), doing)
 }
 
-// contextRefusal explains a failure to make a context. Drivers give various errors for a compute mode
+// contextError explains a failure to make a context. Drivers give various errors for a compute mode
 // that forbids one, CUDA_ERROR_UNKNOWN among them, so it asks for the mode.
-func contextRefusal(handle cu.Device, err error) error {
+func contextError(handle cu.Device, err error) error {
 	const doing = "making a context"
 	mode, _ := handle.Attribute(cu.ComputeMode) // without the mode, the error alone is explained
 	switch {
 	case mode == C.CU_COMPUTEMODE_PROHIBITED:
-		return refusalFor(prohibitedMode, doing, err)
+		return openErrorWith(prohibitedMode, doing, err)
 	case mode == C.CU_COMPUTEMODE_EXCLUSIVE_PROCESS && !errors.Is(err, cu.OutOfMemory):
-		return refusalFor(exclusiveMode, doing, err)
+		return openErrorWith(exclusiveMode, doing, err)
 	}
-	return refusal(doing, err)
+	return openError(doing, err)
 }
