@@ -52,7 +52,8 @@ func (d DType) fromInteger(n integer) (uint64, bool) {
 		}
 		return n.magnitude, n.magnitude <= bounds[d].above
 	}
-	// The bits that float64 would round away are folded into one, so that only the narrowing rounds.
+	// Going through float64 could round twice. Fold the low bits that it would lose into one sticky bit:
+	// the first step is then exact, and the second still sees that something was there.
 	const lost = 1<<11 - 1
 	if d != Float64 && n.magnitude >= 1<<53 && n.magnitude&lost != 0 {
 		n.magnitude = n.magnitude&^lost | (lost + 1)
@@ -64,7 +65,7 @@ func (d DType) fromInteger(n integer) (uint64, bool) {
 }
 
 // fromFloat returns x's bits in this dtype, and whether it fits.
-// Each float's bound lies halfway between its greatest value and the next power of two.
+// A finite x overflows a float from halfway between its greatest value and the next power of two, where it would round to infinity.
 func (d DType) fromFloat(x float64) (uint64, bool) {
 	size := math.Abs(x)
 	overflows := func(bound float64) bool { return size >= bound && size <= math.MaxFloat64 }
@@ -132,7 +133,7 @@ func (d DType) toInteger(word uint64) integer {
 	return integer{false, word}
 }
 
-// Holds reports whether Convert takes every value of another dtype to this one.
+// Holds reports whether Convert accepts every value of from when it converts to d.
 func (d DType) Holds(from DType) bool {
 	if from.IsFloat() {
 		return d == from || d.IsFloat() && (from == Float16 || d.Size() > from.Size())
@@ -184,7 +185,7 @@ func convert(t Tensor, to DType) (Tensor, error) {
 	return t, nil
 }
 
-// narrowFloats is the quick way for NumPy's default dtype. It stops at a value that may overflow,
+// narrowFloats is a fast path from float64, NumPy's default, to float32. It stops at a value that may overflow,
 // and returns how many it converted.
 func narrowFloats(dst []float32, src []byte) int {
 	for i := range dst {

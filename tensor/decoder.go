@@ -47,7 +47,7 @@ func (l Limits) checkCount(tensors int) error {
 
 // Decoder reads bodies of named tensors, and converts each to the dtype that its reader wants.
 //
-// A value converts where it survives. Numbers round once to the nearest float, 1.0 is an integer,
+// A value converts only if the new dtype can represent it. Numbers round once to the nearest float, 1.0 is an integer,
 // 0 and 1 are booleans, and booleans are numbers. Overflow and fractions as integers are refused.
 type Decoder struct {
 	// DTypeOf gives the dtype for a tensor. Its error refuses the name, and is returned as it is.

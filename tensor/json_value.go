@@ -37,7 +37,7 @@ func (c *column) push(word uint64) {
 	c.count++
 }
 
-// parser reads JSON values into columns, and knows where it is for the sake of errors.
+// parser reads JSON values into columns, and tracks its position for error messages.
 type parser struct {
 	Decoder
 	text    []byte
@@ -46,12 +46,12 @@ type parser struct {
 	index   []int // within the value being read
 	row     int
 	stacked bool // the body is known to be rows
-	literal bool // the text is part of another, so its lines mean nothing
+	literal bool // the text was cut from a larger document, so errors give no line
 }
 
 func newParser(d Decoder, text []byte) *parser {
 	d.Limits = d.Limits.withDefaults()
-	// Repeated names are found after flattening instead.
+	// Duplicate names are detected after flattening, which also catches "a.b" beside "a": {"b"}.
 	return &parser{Decoder: d, text: text, tokens: jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true))}
 }
 
@@ -158,7 +158,7 @@ func (p *parser) unexpected(c *column, want string) error {
 	return p.invalid("%s: got %s, want %s", element(c.Name, p.index), got, want)
 }
 
-// describeNext consumes the start of a value that has no place here.
+// describeNext consumes the start of an unexpected value, and describes it for an error.
 func (p *parser) describeNext() (string, error) {
 	switch p.tokens.PeekKind() {
 	case '[':

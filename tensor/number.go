@@ -28,8 +28,8 @@ func (d DType) fromNumber(text []byte) (uint64, bool) {
 	return d.fromFloat(x)
 }
 
-// breakTie moves x, the float64 nearest to text, towards text if x lies halfway between two values
-// of a 16-bit float. Otherwise the number would be rounded twice.
+// breakTie keeps a 16-bit float from being rounded twice. x is the float64 nearest to text. If x lies exactly halfway
+// between two values of d, the text itself may be slightly above or below, so x moves one step towards it.
 func (d DType) breakTie(x float64, text []byte) float64 {
 	if x == 0 || math.Float64bits(x)<<32 != 0 { // a tie has few significant bits
 		return x
@@ -40,7 +40,7 @@ func (d DType) breakTie(x float64, text []byte) float64 {
 	if low == high {
 		return x
 	}
-	const allDigits = 120 // the least bfloat16 tie has 94
+	const allDigits = 120 // enough to print any tie exactly: the smallest of bfloat16 has 94
 	switch parseDecimal(text).compareMagnitude(parseDecimal(strconv.AppendFloat(nil, x, 'e', allDigits, 64))) {
 	case -1:
 		return inward
@@ -74,7 +74,7 @@ func parseDecimal(text []byte) decimal {
 	text, negative := bytes.CutPrefix(text, []byte("-"))
 	var exponent int64
 	if e := bytes.IndexAny(text, "eE"); e >= 0 {
-		// Out of range, ParseInt gives the nearest bound, which is as far from any dtype's values.
+		// On overflow ParseInt returns the nearest bound, which is just as far outside every dtype's range.
 		exponent, _ = strconv.ParseInt(string(text[e+1:]), 10, 48)
 		text = text[:e]
 	}

@@ -128,7 +128,7 @@ func (d Decoder) Safetensors(body []byte) ([]Tensor, error) {
 	return tensors, nil
 }
 
-// SafetensorsHeader reads the JSON header of a safetensors file, for a caller that streams the data itself.
+// SafetensorsHeader reads the JSON header of a safetensors file, for a caller that reads the data in pieces.
 // The tensors have no Data. They are in the order of their data, which the header is checked to lay end to end.
 func (d Decoder) SafetensorsHeader(header []byte) (tensors []Tensor, metadata map[string]string, err error) {
 	l, err := readLayout(header, d.Limits.withDefaults())

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	benchMostWorkers = 4096
-	benchMostBatch   = 16384
+	benchMaxWorkers = 4096
+	benchMaxBatch   = 16384
 )
 
 type benchCommand struct {
@@ -43,10 +43,10 @@ func (*benchCommand) Help() string {
 // Validate is called by kong once the flags are read.
 func (c *benchCommand) Validate() error {
 	switch {
-	case max(c.Writers, c.Trainers) == 0 || max(c.Writers, c.Trainers) > benchMostWorkers:
-		return fmt.Errorf("--writers is %d and --trainers is %d, want one above 0 and neither above %d", c.Writers, c.Trainers, benchMostWorkers)
-	case c.AppendBatch > benchMostBatch:
-		return fmt.Errorf("--append-batch is %d, want at most %d", c.AppendBatch, benchMostBatch)
+	case max(c.Writers, c.Trainers) == 0 || max(c.Writers, c.Trainers) > benchMaxWorkers:
+		return fmt.Errorf("--writers is %d and --trainers is %d, want one above 0 and neither above %d", c.Writers, c.Trainers, benchMaxWorkers)
+	case c.AppendBatch > benchMaxBatch:
+		return fmt.Errorf("--append-batch is %d, want at most %d", c.AppendBatch, benchMaxBatch)
 	case c.WriterRate < 0 || math.IsNaN(c.WriterRate):
 		return fmt.Errorf("--writer-rate is %v, want rows a second, or 0 for no limit", c.WriterRate)
 	case c.Duration <= 0:
@@ -60,7 +60,7 @@ func (c *benchCommand) Run() error { return c.ask(c.measure) }
 
 func (c *benchCommand) measure(ctx context.Context, server *replay.Client) (answer, error) {
 	defer runtime.KeepAlive(newBallast())
-	signal.Ignore(syscall.SIGPIPE) // a reader of the progress that leaves must not cost the clean-up
+	signal.Ignore(syscall.SIGPIPE) // if the progress is piped to a reader that exits, the table must still be deleted
 	plan := c.plan()
 	report, err := load.Run(ctx, server, plan)
 	if err != nil {

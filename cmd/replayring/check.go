@@ -36,9 +36,9 @@ type checkedThing struct {
 	Bytes  int64      `json:"bytes"`
 }
 
-// Run applies the file to an engine whose devices only count.
+// Run applies the file to an engine whose devices count reservations and take no memory.
 func (c *checkCommand) Run() error {
-	things, memory, err := c.tryOut()
+	things, memory, err := c.dryRun()
 	if err != nil {
 		return c.print(answer{}, fault.Invalid.Errorf("%w", err))
 	}
@@ -65,7 +65,7 @@ func (c *checkCommand) Run() error {
 	return c.print(a, nil)
 }
 
-func (c *checkCommand) tryOut() (things []checkedThing, memory map[string]int64, err error) {
+func (c *checkCommand) dryRun() (things []checkedThing, memory map[string]int64, err error) {
 	file, err := config.Load(c.Config)
 	if err != nil {
 		return nil, nil, err
@@ -102,7 +102,7 @@ func (c *checkCommand) tryOut() (things []checkedThing, memory map[string]int64,
 	return things, memory, nil
 }
 
-// countingDevice adds what it is asked for to a total under its name.
+// countingDevice adds each reservation's size to totals, under the device's name.
 type countingDevice struct {
 	device.Device
 	totals map[string]int64

@@ -2,11 +2,13 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	replay "github.com/replayring/replayring/client"
@@ -26,18 +28,15 @@ func (c *describeCommand) Run() error {
 			return a, err
 		}
 		a.data = described.JSON
+		// Read the members one by one, since a map would lose the server's order.
 		members := jsontext.NewDecoder(bytes.NewReader(described.JSON))
 		if _, err := members.ReadToken(); err != nil {
 			return a, err
 		}
 		for members.PeekKind() == '"' {
-			token, err := members.ReadToken()
-			if err != nil {
-				return a, err
-			}
-			key := token.String()
-			value, err := members.ReadValue()
-			if err != nil {
+			var key string
+			var value jsontext.Value
+			if err := cmp.Or(json.UnmarshalDecode(members, &key), json.UnmarshalDecode(members, &value)); err != nil {
 				return a, err
 			}
 			describeMember(&a, described, key, value)

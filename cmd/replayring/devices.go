@@ -90,7 +90,7 @@ func (d *devices) gpu(ordinal int) (device.Device, error) {
 	return d.gpus[ordinal], nil
 }
 
-// faulted reports whether a device's memory is in doubt.
+// faulted reports whether any device has had a fault, which may have corrupted its memory.
 func (d *devices) faulted() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -70,7 +70,7 @@ type limitFlags struct {
 
 // Validate is called by kong once the flags are read.
 func (c *serveCommand) Validate() error {
-	// A header cannot carry the newline that ends a secret's file.
+	// A token that came from a file often ends in a newline, which no HTTP header could match.
 	token := strings.TrimSpace(c.Token)
 	switch {
 	case token == "" && c.Token != "":
@@ -81,7 +81,7 @@ func (c *serveCommand) Validate() error {
 		return errors.New("--fsync always needs --data-dir: without it nothing is kept")
 	case c.Max.RunTime <= 0 || c.TransferTimeout <= 0 || c.IdleTimeout <= 0:
 		return errors.New("--max-run-time, --transfer-timeout and --idle-timeout must be above zero")
-	case c.Max.InFlight != 0 && c.Max.InFlight <= 3*c.MaxBody: // a body as sent, and two buffers as it grows
+	case c.Max.InFlight != 0 && c.Max.InFlight <= 3*c.MaxBody: // one compressed body holds up to three buffers: itself, and two while its output grows
 		return fmt.Errorf("--max-in-flight is %s, want more than 3 times --max-body, which is %s", c.Max.InFlight, c.MaxBody)
 	case c.Max.TotalWorkingMemory != 0 && c.Max.TotalWorkingMemory < c.workingMemory():
 		return fmt.Errorf("--max-total-working-memory is %s, want at least --max-working-memory, which is %s", c.Max.TotalWorkingMemory, c.workingMemory())

@@ -66,7 +66,7 @@ func printJSON(data any) error {
 	return err
 }
 
-// printable escapes, as JSON does, whatever a terminal would obey or hide.
+// printable writes control and invisible characters as JSON escapes, so that a server's text cannot drive the terminal.
 func printable(text string) string {
 	var b strings.Builder
 	for _, r := range text {

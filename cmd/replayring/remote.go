@@ -15,15 +15,16 @@ import (
 	"github.com/replayring/replayring/internal/textfile"
 )
 
-// serverFlags say how a command reaches its server.
-type serverFlags struct {
+// remoteFlags are the flags of a command that asks a server and prints the answer.
+type remoteFlags struct {
 	URL    string        `group:"Server" default:"http://127.0.0.1:7420" help:"http://HOST:PORT, https://HOST:PORT or unix:PATH."`
 	Token  string        `group:"Server" help:"The bearer token. Prefer the variable, since other users can read a command line."`
 	CAFile string        `group:"Server" placeholder:"FILE" help:"PEM certificates to trust in place of the system's."`
 	Retry  time.Duration `group:"Server" default:"2s" help:"How long to keep trying a server that is unreachable or restoring."`
+	formatFlag
 }
 
-func (f *serverFlags) connect() (*replay.Client, error) {
+func (f *remoteFlags) connect() (*replay.Client, error) {
 	options := replay.Options{Token: f.Token, Retry: f.Retry}
 	if f.Retry == 0 {
 		options.Retry = -1
@@ -38,12 +39,6 @@ func (f *serverFlags) connect() (*replay.Client, error) {
 	return replay.New(f.URL, options)
 }
 
-// remoteFlags are those of a command that asks a server and prints the answer.
-type remoteFlags struct {
-	serverFlags
-	formatFlag
-}
-
 // ask prints what question returns. A signal ends its context, and a second one the process.
 func (f *remoteFlags) ask(question func(context.Context, *replay.Client) (answer, error)) error {
 	server, err := f.connect()
@@ -53,7 +48,7 @@ func (f *remoteFlags) ask(question func(context.Context, *replay.Client) (answer
 	defer server.Close()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	context.AfterFunc(ctx, stop)
+	context.AfterFunc(ctx, stop) // restores the default handling, for a second signal
 	a, err := question(ctx, server)
 	return f.print(a, advise(err))
 }

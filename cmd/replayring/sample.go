@@ -37,7 +37,7 @@ func (*sampleCommand) Help() string {
 // Run draws a batch and prints a line for each draw.
 func (c *sampleCommand) Run() error {
 	return c.ask(func(ctx context.Context, server *replay.Client) (a answer, err error) {
-		if err := c.spareQueue(ctx, server); err != nil {
+		if err := c.checkConsume(ctx, server); err != nil {
 			return a, err
 		}
 		batch, err := server.Sample(ctx, c.Table, int(c.N), c.options()...)
@@ -61,7 +61,8 @@ func (c *sampleCommand) Run() error {
 	})
 }
 
-func (c *sampleCommand) spareQueue(ctx context.Context, server *replay.Client) error {
+// checkConsume refuses to sample a queue without --consume, since that removes the rows.
+func (c *sampleCommand) checkConsume(ctx context.Context, server *replay.Client) error {
 	described, err := server.Describe(ctx, replay.Table, c.Table)
 	if err != nil {
 		return err

@@ -29,7 +29,7 @@ func (c *serveCommand) Run() error {
 	defer runtime.KeepAlive(newBallast())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	context.AfterFunc(ctx, stop)
+	context.AfterFunc(ctx, stop) // restores the default handling, for a second signal
 	if c.Attached {
 		var detach context.CancelFunc
 		ctx, detach = attach(ctx)
@@ -66,7 +66,8 @@ type server struct {
 	connections sync.WaitGroup
 }
 
-// newServer does all that can be refused quickly. The caller must call run.
+// newServer does the quick steps that can fail: it reads the configuration, and opens the device and the listeners.
+// The caller must call run, which closes them.
 func newServer(c *serveCommand, log *slog.Logger) (s *server, err error) {
 	s = &server{flags: c, log: log}
 	if s.config, err = config.Load(c.Config); err != nil {
@@ -113,26 +114,22 @@ func newServer(c *serveCommand, log *slog.Logger) (s *server, err error) {
 	limitConnections := s.http.ConnState
 	s.http.ConnState = func(conn net.Conn, state http.ConnState) {
 		limitConnections(conn, state)
-		s.countConnection(state)
+		switch state {
+		case http.StateNew:
+			s.connections.Add(1)
+		case http.StateClosed:
+			s.connections.Done()
+		}
 	}
 	return s, nil
-}
-
-func (s *server) countConnection(state http.ConnState) {
-	switch state {
-	case http.StateNew:
-		s.connections.Add(1)
-	case http.StateClosed:
-		s.connections.Done()
-	}
 }
 
 // run serves until ctx ends or something fails, and then closes everything.
 func (s *server) run(ctx context.Context) (err error) {
 	defer func() { err = errors.Join(err, s.close()) }()
 	failed := make(chan error, len(s.listeners))
-	// Restoring can take minutes, which health checks must outlast.
-	// With nothing to restore, the first request finds the server ready.
+	// Restoring can take minutes, so with a data directory the server answers health checks meanwhile.
+	// Without one it starts accepting only when it is ready, so that no first request gets a 503.
 	if s.flags.DataDir != "" {
 		s.accept(failed)
 	}
@@ -185,6 +182,7 @@ func (s *server) prepare(ctx context.Context) (err error) {
 	return nil
 }
 
+// wait returns when the server should exit. After a device's fault it stays up, and answers requests with 503.
 func (s *server) wait(ctx context.Context, failed <-chan error) error {
 	stopped := s.engine.Stopped()
 	for {
@@ -214,7 +212,7 @@ func (s *server) close() (err error) {
 		s.http.Close()
 	}
 	s.handler.Close()
-	s.connections.Wait()        // a reply that is being written reads a device's memory
+	s.connections.Wait()        // a reply that is still being written reads device memory, which is freed below
 	closeListeners(s.listeners) // those that were never served
 	if s.sources != nil {
 		err = s.sources.Close()

@@ -38,7 +38,8 @@ func narrow(x float64, fraction, bias int) uint16 {
 	if exponent > bias {
 		return sign | uint16(infinity)
 	}
-	// The significand keeps its leading one, so a carry out of it steps the exponent.
+	// The significand keeps its leading one, which is added into the exponent field, hence the -1 below. If rounding
+	// carries, the exponent goes up by itself, as far as infinity. A subnormal has no leading one, and gets the field 0.
 	scale := math.Float64frombits(uint64(1023+fraction-exponent) << 52)
 	significand := int(math.RoundToEven(math.Abs(x) * scale))
 	return sign | uint16((exponent+bias-1)<<fraction+significand)

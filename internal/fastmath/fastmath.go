@@ -10,7 +10,7 @@ const (
 	tableSize = 1 << tableBits
 )
 
-// Each entry is for the point 1 + i/tableSize, or for 2^(i/tableSize).
+// With p = 1 + i/tableSize, inverses[i] is 1/p and logs[i] is log2(p). powers[i] is 2^(i/tableSize).
 var inverses, logs, powers = func() (inverses, logs, powers [tableSize]float64) {
 	for i := range tableSize {
 		step := float64(i) / tableSize
@@ -23,19 +23,21 @@ var inverses, logs, powers = func() (inverses, logs, powers [tableSize]float64) 
 func Log2(x float64) float64 {
 	bits := math.Float64bits(x)
 	i := uint8(bits >> (52 - tableBits))
-	// x is a power of two, times a table's point, times 1 + r.
+	// Write x as 2^e × p × (1+r), with p from the table and r below 1/256. Four terms of the series then give log2(1+r).
 	r := float64(int64(bits&(1<<(52-tableBits)-1))) * 0x1p-52 * inverses[i]
 	series := r*(1/math.Ln2-r*(0.5/math.Ln2)) + r*r*r*(1/(3*math.Ln2)-r*(0.25/math.Ln2))
 	return float64(int64(bits>>52)-1023) + logs[i] + series
 }
 
-// Exp2 returns 2^x, with x held within ±1000.
+// Exp2 returns 2^x, with x clamped to ±1000.
 func Exp2(x float64) float64 {
 	if x < -1000 {
 		x = -1000
 	} else if x > 1000 {
 		x = 1000
 	}
+	// Write x as steps/tableSize plus a small rest. The low bits of steps index the table, the high bits go straight
+	// into the result's exponent, and three terms of the series for e^r cover the rest.
 	const rounder = 0x1.8p52 // adding it leaves the nearest integer in the low bits
 	rounded := float64(x*tableSize) + rounder
 	steps := math.Float64bits(rounded)

@@ -5,8 +5,8 @@ import (
 	"errors"
 )
 
-// BareNonFinite explains a syntax error in JSON whose text goes on with rest, if Python's NaN or Infinity
-// is the cause. Otherwise it returns nil.
+// BareNonFinite explains a JSON syntax error that is caused by an unquoted NaN or Infinity, as Python writes them.
+// rest is the text from the error's offset on. For any other cause it returns nil.
 func BareNonFinite(rest []byte) error {
 	if rest = bytes.TrimPrefix(rest, []byte("-")); !bytes.HasPrefix(rest, []byte("NaN")) && !bytes.HasPrefix(rest, []byte("Infinity")) {
 		return nil

@@ -1,4 +1,4 @@
-// Package load puts writers and trainers to work on a table of its own, and measures their calls.
+// Package load makes a table, loads it with writers and trainers, and measures their calls.
 package load
 
 import (
@@ -43,7 +43,7 @@ type Report struct {
 	Sample      Figures `json:"sample"`
 }
 
-type run struct {
+type generator struct {
 	Plan
 	server           *client.Client
 	table            string
@@ -54,13 +54,13 @@ type run struct {
 // Run makes a table, fills it, loads it for the plan's duration and deletes it.
 // If ctx ends first, that is no error: the table is deleted and the report covers the time so far.
 func Run(ctx context.Context, server *client.Client, plan Plan) (report Report, err error) {
-	r := &run{Plan: plan, server: server, table: "bench-" + strings.ToLower(rand.Text())}
-	if err := r.create(ctx); err != nil {
+	g := &generator{Plan: plan, server: server, table: "bench-" + strings.ToLower(rand.Text())}
+	if err := g.create(ctx); err != nil {
 		return report, err
 	}
-	defer func() { err = errors.Join(err, r.remove(ctx)) }()
-	if err = r.fill(ctx); err == nil {
-		report, err = r.measure(ctx)
+	defer func() { err = errors.Join(err, g.remove(ctx)) }()
+	if err = g.fill(ctx); err == nil {
+		report, err = g.measure(ctx)
 	}
 	if report.Interrupted = ctx.Err() != nil; report.Interrupted {
 		return report, nil
@@ -68,100 +68,101 @@ func Run(ctx context.Context, server *client.Client, plan Plan) (report Report, 
 	return report, err
 }
 
-// create outlasts ctx, since a request that is abandoned may still make the table.
-func (r *run) create(ctx context.Context) error {
+// create ignores the end of ctx: an abandoned request could still make the table, and nothing would delete it.
+func (g *generator) create(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), catalogWait)
 	defer cancel()
 	sampler := "uniform"
-	if r.Prioritized {
+	if g.Prioritized {
 		sampler = "prioritized"
 	}
-	definition := map[string]any{"capacity": r.Capacity, "fields": r.fields(), "sampler": map[string]string{"kind": sampler}}
-	if _, err := r.server.Define(ctx, client.Table, r.table, definition); err != nil {
-		return fmt.Errorf("making the table %s with a capacity of %d: %w", r.table, r.Capacity, err)
+	definition := map[string]any{"capacity": g.Capacity, "fields": g.fields(), "sampler": map[string]string{"kind": sampler}}
+	if _, err := g.server.Define(ctx, client.Table, g.table, definition); err != nil {
+		return fmt.Errorf("making the table %s with a capacity of %d: %w", g.table, g.Capacity, err)
 	}
 	return nil
 }
 
-func (r *run) remove(ctx context.Context) error {
+func (g *generator) remove(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), catalogWait)
 	defer cancel()
-	if err := r.server.Delete(ctx, client.Table, r.table); err != nil && !errors.Is(err, client.NotFound) {
-		return fmt.Errorf("the table may be left behind; remove it with DELETE /v1/tables/%s: %w", r.table, err)
+	if err := g.server.Delete(ctx, client.Table, g.table); err != nil && !errors.Is(err, client.NotFound) {
+		return fmt.Errorf("the table may be left behind; remove it with DELETE /v1/tables/%s: %w", g.table, err)
 	}
 	return nil
 }
 
-func (r *run) fill(ctx context.Context) error {
-	n := min(max(fillBytes/r.rowBytes(), 1), r.Capacity)
-	rows, told := r.rows(n), time.Now()
-	for filled := 0; filled < r.Capacity; filled += n {
+func (g *generator) fill(ctx context.Context) error {
+	n := min(max(fillBytes/g.rowBytes(), 1), g.Capacity)
+	rows, told := g.rows(n), time.Now()
+	for filled := 0; filled < g.Capacity; filled += n {
 		if time.Since(told) >= progressEvery {
-			r.Filling(r.table, filled)
+			g.Filling(g.table, filled)
 			told = time.Now()
 		}
 		batch := rows
-		if r.Prioritized {
+		if g.Prioritized {
 			batch = append([]tensor.Tensor{randomPriorities(n)}, rows...)
 		}
-		if _, err := r.server.Append(ctx, r.table, batch, client.Param("timeout", callWait)); err != nil {
+		if _, err := g.server.Append(ctx, g.table, batch, client.Param("timeout", callWait)); err != nil {
 			return fmt.Errorf("filling the table: %w", err)
 		}
 	}
-	r.Filling(r.table, r.Capacity)
+	g.Filling(g.table, g.Capacity)
 	return nil
 }
 
-func (r *run) measure(ctx context.Context) (Report, error) {
-	rows := r.rows(r.AppendBatch)
-	r.began = time.Now()
-	timed, cancel := context.WithTimeout(ctx, r.Duration)
+func (g *generator) measure(ctx context.Context) (Report, error) {
+	rows := g.rows(g.AppendBatch)
+	g.began = time.Now()
+	timed, cancel := context.WithTimeout(ctx, g.Duration)
 	defer cancel()
 	group, ctx := errgroup.WithContext(timed)
-	for i := range r.Writers {
-		group.Go(func() error { return r.write(ctx, i, rows) })
+	for i := range g.Writers {
+		group.Go(func() error { return g.write(ctx, i, rows) })
 	}
-	for range r.Trainers {
-		group.Go(func() error { return r.train(ctx) })
+	for range g.Trainers {
+		group.Go(func() error { return g.train(ctx) })
 	}
-	for next := r.began.Add(progressEvery); sleepUntil(ctx, next); next = next.Add(progressEvery) {
-		r.Running(r.report())
+	for next := g.began.Add(progressEvery); sleepUntil(ctx, next); next = next.Add(progressEvery) {
+		g.Running(g.report())
 	}
-	report := r.report()
+	report := g.report()
 	if err := group.Wait(); err != nil && !errors.Is(err, timed.Err()) {
 		return report, err
 	}
 	return report, nil
 }
 
-// write spreads the paced writers evenly over one period. One that falls behind catches up without pauses.
-func (r *run) write(ctx context.Context, index int, rows []tensor.Tensor) error {
-	for turn := float64(index) / float64(r.Writers); ; turn++ {
-		if r.WriterRate > 0 {
-			due := min(turn*float64(r.AppendBatch)/r.WriterRate, 2*r.Duration.Seconds())
-			if !sleepUntil(ctx, r.began.Add(time.Duration(due*float64(time.Second)))) {
+// write appends in a loop. With a WriterRate, the writers' turns are staggered evenly, and one that falls behind
+// catches up without pausing.
+func (g *generator) write(ctx context.Context, index int, rows []tensor.Tensor) error {
+	for turn := float64(index) / float64(g.Writers); ; turn++ {
+		if g.WriterRate > 0 {
+			due := min(turn*float64(g.AppendBatch)/g.WriterRate, 2*g.Duration.Seconds())
+			if !sleepUntil(ctx, g.began.Add(time.Duration(due*float64(time.Second)))) {
 				return nil
 			}
 		}
 		sent := time.Now()
-		if _, err := r.server.Append(ctx, r.table, rows, client.Param("timeout", callWait)); err != nil {
+		if _, err := g.server.Append(ctx, g.table, rows, client.Param("timeout", callWait)); err != nil {
 			return fmt.Errorf("appending: %w", err)
 		}
-		r.appends.record(time.Since(sent))
+		g.appends.record(time.Since(sent))
 	}
 }
 
 // train samples in a tight loop. Each request of a prioritized table carries new priorities for the last batch.
-func (r *run) train(ctx context.Context) error {
+func (g *generator) train(ctx context.Context) error {
 	var update []tensor.Tensor
 	for {
 		sent := time.Now()
-		batch, err := r.server.UpdateAndSample(ctx, r.table, update, r.SampleBatch, client.Param("timeout", callWait))
+		batch, err := g.server.UpdateAndSample(ctx, g.table, update, g.SampleBatch, client.Param("timeout", callWait))
 		if err != nil {
 			return fmt.Errorf("sampling: %w", err)
 		}
-		r.samples.record(time.Since(sent))
-		if r.Prioritized {
+		g.samples.record(time.Since(sent))
+		if g.Prioritized {
 			ids, err := client.Values[int64](batch, "_id")
 			if err != nil {
 				return fmt.Errorf("sampling: %w", err)
@@ -171,12 +172,12 @@ func (r *run) train(ctx context.Context) error {
 	}
 }
 
-func (r *run) report() Report {
-	elapsed := time.Since(r.began)
+func (g *generator) report() Report {
+	elapsed := time.Since(g.began)
 	return Report{
 		Seconds: elapsed.Seconds(),
-		Append:  r.appends.figures(r.AppendBatch, r.rowBytes(), elapsed),
-		Sample:  r.samples.figures(r.SampleBatch, r.rowBytes(), elapsed),
+		Append:  g.appends.figures(g.AppendBatch, g.rowBytes(), elapsed),
+		Sample:  g.samples.figures(g.SampleBatch, g.rowBytes(), elapsed),
 	}
 }
 

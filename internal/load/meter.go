@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	bucketsPerFold = 100                 // to a factor of e, so a bucket is 1% wide
-	buckets        = 30 * bucketsPerFold // from a nanosecond to three hours
+	bucketsPerE = 100              // for each factor of e in time, so a bucket is 1% wide
+	buckets     = 30 * bucketsPerE // from a nanosecond to three hours
 )
 
 // Figures describe the calls of one kind. Times are in microseconds, to within 1%.
@@ -28,7 +28,7 @@ type Figures struct {
 type meter [buckets]atomic.Int64
 
 func (m *meter) record(took time.Duration) {
-	m[min(int(math.Log(float64(max(took, 1)))*bucketsPerFold), buckets-1)].Add(1)
+	m[min(int(math.Log(float64(max(took, 1)))*bucketsPerE), buckets-1)].Add(1)
 }
 
 func (m *meter) figures(rowsPerCall, rowBytes int, elapsed time.Duration) (f Figures) {
@@ -45,7 +45,7 @@ func (m *meter) figures(rowsPerCall, rowBytes int, elapsed time.Duration) (f Fig
 		for 1000*atOrBelow[i] < perThousand*f.Calls {
 			i++
 		}
-		return math.Round(math.Exp((float64(i)+0.5)/bucketsPerFold)) / 1000
+		return math.Round(math.Exp((float64(i)+0.5)/bucketsPerE)) / 1000
 	}
 	f.P50, f.P90, f.P99, f.P999, f.Max = percentile(500), percentile(900), percentile(990), percentile(999), percentile(1000)
 	f.Rows = f.Calls * int64(rowsPerCall)

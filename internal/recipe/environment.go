@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// With these Go resolves names and users itself, since the C library's ways differ between its versions.
+// portableTags make Go resolve host names and users itself, so that the server does not depend on glibc's version for that.
 const portableTags = "netgo,osusergo"
 
 // settings is what `go env` says.
@@ -40,7 +40,7 @@ func plainEnvironment(portable bool) ([]string, error) {
 	return []string{"CGO_ENABLED=0", s.withTags(portableTags)}, err
 }
 
-// gpuEnvironment returns the variables with which Go builds with GPU support. It fails with a lack if that cannot be had.
+// gpuEnvironment returns the variables with which Go builds with GPU support. It fails with a noGPUReason if that cannot be had.
 func gpuEnvironment(portable bool) ([]string, error) {
 	s, err := readSettings()
 	if err != nil {
@@ -61,7 +61,7 @@ func gpuEnvironment(portable bool) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Go does not look into libraries to see whether it must link again, but it does look at the tags.
+	// Go's build cache ignores changes to a C library, but not to the tags. So the archive's hash goes in a tag, to force a new link.
 	tags := "cuda,loader_" + filepath.Base(folder)
 	if portable {
 		tags += "," + portableTags

@@ -26,12 +26,12 @@ func main() {
 	flag.Func("goos", "the `system` to build for", func(system string) error { return os.Setenv("GOOS", system) })
 	flag.Func("goarch", "the `architecture` to build for", func(machine string) error { return os.Setenv("GOARCH", machine) })
 	flag.Parse()
-	if err := follow(flag.Args(), *portable, *needGPU || *portable); err != nil {
+	if err := dispatch(flag.Args(), *portable, *needGPU || *portable); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func follow(args []string, portable, needGPU bool) error {
+func dispatch(args []string, portable, needGPU bool) error {
 	if len(args) >= 2 {
 		switch args[0] {
 		case "server":

@@ -104,7 +104,7 @@ func TestOurHeaderAndArchiveWinOverAnInstalledToolkit(t *testing.T) {
 func TestALackIsBuiltInOrFailsTheBuild(t *testing.T) {
 	for _, c := range []struct {
 		variable, value string
-		reason          lack
+		reason          noGPUReason
 	}{
 		{"CC", "no-such-compiler", noCompiler},
 		{"CGO_ENABLED", "0", noCgo},

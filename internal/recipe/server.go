@@ -9,24 +9,25 @@ import (
 	"strings"
 )
 
-// lack is a reason to build without GPU support, with the way to get it. The server repeats it, so it has no quotes.
-type lack string
+// noGPUReason says why a build has no GPU support, and how to get it. It is linked into the server by a quoted
+// -X flag, so it must hold no quotes.
+type noGPUReason string
 
-func (l lack) Error() string { return string(l) }
+func (r noGPUReason) Error() string { return string(r) }
 
 const (
-	otherSystem lack = "GPUs are supported only on Linux on x86-64"
-	declined    lack = "it was built with REPLAYRING_BUILD=cpu. Build or install it again without that"
-	noCgo       lack = "it was built with CGO_ENABLED=0. Build or install it again without that"
-	crossBuilt  lack = "it was built on another system. Build it on Linux on x86-64, or with `make wheel`"
-	noCompiler  lack = "there was no C compiler when it was built. Install gcc, then build or install it again"
-	noTools     lack = "pip could not fetch a tool for its build. Build or install it again where `python3 -m pip install` works"
+	otherSystem noGPUReason = "GPUs are supported only on Linux on x86-64"
+	declined    noGPUReason = "it was built with REPLAYRING_BUILD=cpu. Build or install it again without that"
+	noCgo       noGPUReason = "it was built with CGO_ENABLED=0. Build or install it again without that"
+	crossBuilt  noGPUReason = "it was built on another system. Build it on Linux on x86-64, or with `make wheel`"
+	noCompiler  noGPUReason = "there was no C compiler when it was built. Install gcc, then build or install it again"
+	noTools     noGPUReason = "pip could not fetch a tool for its build. Build or install it again where `python3 -m pip install` works"
 )
 
 // buildServer writes the server to file. Where GPU support cannot be had, it says so, and builds the reason in.
 func buildServer(file string, flags []string, portable, needGPU bool) error {
 	env, err := chosenEnvironment(portable)
-	if reason, lacking := errors.AsType[lack](err); lacking {
+	if reason, lacking := errors.AsType[noGPUReason](err); lacking {
 		if needGPU && reason != otherSystem && reason != declined {
 			return fmt.Errorf("the server would have no GPU support: %w. To accept that, set REPLAYRING_BUILD=cpu", err)
 		}

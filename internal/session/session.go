@@ -21,7 +21,7 @@ const (
 	helloTimeout  = 10 * time.Second
 )
 
-// Conn is a byte stream to one client. A session calls one method at a time.
+// Conn is a connection to one client. A session calls one method at a time.
 type Conn interface {
 	// Receive reads as an io.Reader does, and fails at the deadline unless that is zero.
 	Receive(p []byte, deadline time.Time) (int, error)

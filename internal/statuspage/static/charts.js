@@ -5,10 +5,10 @@ const smoothedEpisodes = 20;
 export const sum = (values) => values.reduce((a, b) => a + b, 0);
 export const mean = (values) => sum(values) / values.length;
 
-/** The marks lie in a square of side 100, which is stretched to fit. */
-function chart(caption, xLabels, yLabels, marks) {
+/** Draws SVG shapes whose coordinates go from 0 to 100, stretched to fit the figure. */
+function chart(caption, xLabels, yLabels, shapes) {
   const axis = (name, labels) => el(`div.axis.${name}`, labels.map((label) => el("span", label)));
-  const plot = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": caption[0] }, marks);
+  const plot = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": caption[0] }, shapes);
   return el("figure", el("figcaption", caption), axis("y", yLabels), plot, axis("x", xLabels));
 }
 

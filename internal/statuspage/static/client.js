@@ -1,4 +1,4 @@
-const patience = 10_000;
+const timeoutMs = 10_000;
 const tokenKey = "replayring-token";
 
 /** An answer of the server that is an error. Any other failure means that it was not reached. */
@@ -14,10 +14,11 @@ export const setToken = (token) => sessionStorage.setItem(tokenKey, token.trim()
 export const forgetToken = () => sessionStorage.removeItem(tokenKey);
 
 async function send(method, path, headers = {}) {
-  if (hasToken()) { // fetch would throw at a character above 255, where the server can say that the token is wrong
+  // Send the token as UTF-8 bytes. fetch throws at a character above 255, and the server's refusal says more.
+  if (hasToken()) {
     headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(sessionStorage.getItem(tokenKey)))}`;
   }
-  const reply = await fetch(`v1/${path}`, { method, headers, cache: "no-store", signal: AbortSignal.timeout(patience) });
+  const reply = await fetch(`v1/${path}`, { method, headers, cache: "no-store", signal: AbortSignal.timeout(timeoutMs) });
   if (reply.ok) return reply;
   const ours = reply.headers.get("Content-Type") === "application/problem+json";
   throw new Refusal(reply.status, ours ? (await reply.json()).detail : `HTTP status ${reply.status}`);

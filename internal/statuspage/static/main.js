@@ -48,7 +48,7 @@ async function refresh() {
   show(byId("summary"), `${location.host} · ${counted(tables.length, "table")} · ${bytes(reserved)}`);
   byId("empty").hidden = tables.length > 0;
   showExample();
-  byId("metrics").hidden = hasToken(); // a link cannot send one
+  byId("metrics").hidden = hasToken(); // a plain link cannot send the token
   showNotices(waiters, sources);
   showWaiters(waiters);
   showSources(sources);

@@ -4,7 +4,7 @@ import { drawFrames, layoutOf } from "./images.js";
 
 const shownRows = 3;
 const shownValues = 4;
-const mostBytes = 2 << 20; // of one look
+const mostBytes = 2 << 20; // fetched for one table at each refresh
 
 export const elements = ({ shape }) => (shape ?? []).reduce((a, b) => a * b, 1);
 const widthOf = (field) => (elements(field) * (field.dtype.match(/\d+/)?.[0] ?? 8)) / 8;
