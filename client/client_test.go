@@ -188,3 +188,15 @@ func TestTokenTravelsOverTLSAndUnixSockets(t *testing.T) {
 	wary := must(client.New(secure.URL, client.Options{Retry: time.Hour}))
 	refused(t, second(wary.List(t.Context(), client.Graph)), client.Unavailable, "certificate")
 }
+
+func TestEachGoTypeHasTheDTypeOfItsName(t *testing.T) {
+	for _, got := range []tensor.Tensor{
+		client.Tensor("bool", []bool{true}), client.Tensor("float32", []float32{1}), client.Tensor("float64", []float64{1}),
+		client.Tensor("uint8", []uint8{1}), client.Tensor("uint16", []uint16{1}), client.Tensor("uint32", []uint32{1}), client.Tensor("uint64", []uint64{1}),
+		client.Tensor("int8", []int8{1}), client.Tensor("int16", []int16{1}), client.Tensor("int32", []int32{1}), client.Tensor("int64", []int64{1}),
+	} {
+		if got.DType.String() != got.Name {
+			t.Errorf("a slice of %s gave the dtype %s", got.Name, got.DType)
+		}
+	}
+}

@@ -205,3 +205,19 @@ func TestLimitsRefuseOnlyWhatIsPastThem(t *testing.T) {
 		})
 	}
 }
+
+func TestAHeaderWrittenAheadOfItsDataReadsBack(t *testing.T) {
+	const rows = 1 << 33 // more than the test could allocate
+	header, offsets := tensor.EncodeSafetensorsHeader([]tensor.Tensor{
+		{Name: "flag", DType: tensor.Bool, Shape: []int{rows}},
+		{Name: "x", DType: tensor.Float32, Shape: []int{rows, 2}},
+	}, map[string]string{"note": `{"quoted"}`})
+	if offsets["x"] != 0 || offsets["flag"] != 8*rows || len(header)%8 != 0 || binary.LittleEndian.Uint64(header) != uint64(len(header)-8) {
+		t.Errorf("got the offsets %v and the header %q", offsets, header)
+	}
+	tensors, metadata, err := tensor.Decoder{}.SafetensorsHeader(header[8:])
+	const want = `[{x float32 [8589934592 2] []} {flag bool [8589934592] []}] map[note:{"quoted"}] <nil>`
+	if got := fmt.Sprint(tensors, metadata, err); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
