@@ -38,6 +38,27 @@ linters:
             - *fault
             - *tensor
             - &device github.com/replayring/replayring/internal/device$
+        state:
+          list-mode: lax
+          files: ["**/buffer/internal/{column,state}/*.go", "**/internal/retry/*.go", "!$test"]
+          deny: *module
+          allow: [*elem, *fault, *tensor, *schema, *device, &effect github.com/replayring/replayring/internal/effect]
+        parts-of-a-table: # which do not know each other
+          list-mode: lax
+          files: ["**/buffer/internal/{episode,limiter,rows,sampler,storage}/*.go", "!$test"]
+          deny: *module
+          allow:
+            - *elem
+            - *fault
+            - *tensor
+            - *schema
+            - *device
+            - *effect
+            - github.com/replayring/replayring/internal/fastmath
+            - github.com/replayring/replayring/internal/sumtree
+            - github.com/replayring/replayring/buffer/internal/column
+            - github.com/replayring/replayring/buffer/internal/rows
+            - github.com/replayring/replayring/buffer/internal/state
         buffer:
           list-mode: lax
           files: ["**/buffer/*.go", "!$test"]
@@ -48,10 +69,10 @@ linters:
             - *tensor
             - *schema
             - *device
-            - &effect github.com/replayring/replayring/internal/effect
+            - *effect
             - &inspect github.com/replayring/replayring/internal/inspect
-            - github.com/replayring/replayring/internal/fastmath
-            - github.com/replayring/replayring/internal/sumtree
+            - &access github.com/replayring/replayring/internal/access
+            - github.com/replayring/replayring/buffer/internal
         graph:
           list-mode: lax
           files: ["**/graph/*.go", "!$test"]
@@ -64,8 +85,9 @@ linters:
             - *device
             - *effect
             - *inspect
-            - &access github.com/replayring/replayring/internal/access
+            - *access
             - &buffer github.com/replayring/replayring/buffer
+            - github.com/replayring/replayring/internal/retry
         around-the-engine:
           list-mode: lax
           files: ["**/ingest/*.go", "**/internal/{session,store}/*.go", "!$test"]

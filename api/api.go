@@ -136,21 +136,22 @@ func (h *Handler) addRoutes() {
 		h.mux.Method(method, "/readyz", h.public(h.ready))
 	}
 
-	for _, kind := range []graph.Kind{graph.Table, graph.Variable, graph.Graph} {
+	for _, kind := range graph.Kinds {
 		collection := "/v1/" + plural(kind)
 		h.mux.Get(collection, h.granted(h.list(kind)))
 		h.mux.Put(collection+"/{name}", h.granted(h.define(kind)))
 		h.mux.Delete(collection+"/{name}", h.granted(h.remove(kind)))
+		for _, verb := range graph.Verbs(kind) {
+			if kind == graph.Variable && verb == "get" {
+				h.mux.Get(collection+"/{name}", h.data(kind, verb))
+			} else {
+				h.mux.Post(dataPattern(kind, verb), h.data(kind, verb))
+			}
+		}
 	}
 	h.mux.Get("/v1/tables/{name}", h.granted(h.describe(graph.Table)))
 	h.mux.Patch("/v1/tables/{name}", h.granted(h.tune))
-	for _, verb := range []string{"append", "sample", "update", "get", "scan", "clear"} {
-		h.mux.Post("/v1/tables/{name}/"+verb, h.data(graph.Table, verb))
-	}
-	h.mux.Get("/v1/variables/{name}", h.data(graph.Variable, "get"))
-	h.mux.Post("/v1/variables/{name}/assign", h.data(graph.Variable, "assign"))
 	h.mux.Get("/v1/graphs/{name}", h.granted(h.describe(graph.Graph)))
-	h.mux.Post("/v1/graphs/{name}/run", h.data(graph.Graph, "run"))
 
 	h.mux.Get("/v1/sources", h.granted(h.listSources))
 	h.mux.Get("/v1/sources/{name}", h.granted(h.describeSource))
@@ -165,14 +166,14 @@ func (h *Handler) public(next route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) { observed(&timedWriter{ResponseWriter: w, handler: h}, r) }
 }
 
-// data is a route of tensors, which does without a timedWriter's allocation.
+// data is a route that moves tensors. It sets its own deadlines, which saves allocating a timedWriter.
 func (h *Handler) data(kind graph.Kind, verb string) http.HandlerFunc {
 	return h.observed(h.admitted(h.run(kind, verb)))
 }
 
 func (h *Handler) observed(next route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		began, err := time.Now(), error(fault.Internal) // which a panic leaves in place
+		began, err := time.Now(), error(fault.Internal) // the metrics see this if next panics
 		defer func() { h.metrics.Observe(r.Method, r.Pattern, began, err) }()
 		if err = next(w, r); errors.Is(err, context.Canceled) {
 			err = fault.Unavailable.Errorf("the client closed its connection, so the request was dropped")
@@ -185,7 +186,7 @@ func (h *Handler) observed(next route) http.HandlerFunc {
 
 func notFound(_ http.ResponseWriter, r *http.Request) error {
 	return fault.NotFound.Errorf("no route %s %q; the routes are under /v1/tables, /v1/variables, /v1/graphs and /v1/sources, "+
-		"and a table's verbs are append, sample, update, get, scan and clear", r.Method, r.URL.Path)
+		"and a table's verbs are %s", r.Method, r.URL.Path, fault.List(graph.Verbs(graph.Table), "and"))
 }
 
 func (h *Handler) methodNotAllowed(w http.ResponseWriter, r *http.Request) {
@@ -207,6 +208,10 @@ func (h *Handler) methodNotAllowed(w http.ResponseWriter, r *http.Request) {
 }
 
 func plural(kind graph.Kind) string { return string(kind) + "s" }
+
+func dataPattern(kind graph.Kind, verb string) string {
+	return "/v1/" + plural(kind) + "/{name}/" + verb
+}
 
 // nameOf returns the name in a request's path.
 func nameOf(r *http.Request) string {

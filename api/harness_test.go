@@ -16,6 +16,7 @@ import (
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/device/devicetest"
 	"github.com/replayring/replayring/internal/device/host"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -53,7 +54,7 @@ func newService(t *testing.T, config api.Config) *service {
 	t.Cleanup(func() {
 		config.Engine.Drain()
 		server.Close()
-		config.Engine.Close()
+		graphtest.Close(t, config.Engine)
 		memory.Close()
 	})
 	return &service{t, server.URL, server.Client(), config.Engine, handler}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/replayring/replayring/graph"
@@ -94,7 +95,7 @@ func splitDataPath(path string) (kind graph.Kind, name, verb string, found bool)
 	name, err := url.PathUnescape(name)
 	singular, isPlural := strings.CutSuffix(collection, "s")
 	kind = graph.Kind(singular)
-	return kind, name, verb, versioned && isPlural && err == nil && (kind == graph.Table || kind == graph.Variable || kind == graph.Graph)
+	return kind, name, verb, versioned && isPlural && err == nil && slices.Contains(graph.Kinds, kind)
 }
 
 func (h *Handler) refuseLocal(err error) (status int, text []byte) {

@@ -32,11 +32,9 @@ func (h *Handler) addMonitoring() {
 // localRoutes has the pattern of each route that shared memory serves, by its kind and verb.
 var localRoutes = func() map[[2]string]string {
 	routes := map[[2]string]string{}
-	for kind, verbs := range map[graph.Kind][]string{
-		graph.Table: {"append", "sample", "update", "get", "scan", "clear"}, graph.Variable: {"get", "assign"}, graph.Graph: {"run"},
-	} {
-		for _, verb := range verbs {
-			routes[[2]string{string(kind), verb}] = "/v1/" + plural(kind) + "/{name}/" + verb
+	for _, kind := range graph.Kinds {
+		for _, verb := range graph.Verbs(kind) {
+			routes[[2]string{string(kind), verb}] = dataPattern(kind, verb)
 		}
 	}
 	return routes

@@ -26,7 +26,7 @@ func parseQuery(raw string) (map[string]string, error) {
 	}
 	params := make(map[string]string, len(query))
 	for name, values := range query {
-		if len(values) > 1 && name != "fields" && name != "future" {
+		if len(values) > 1 && name != "fields" && !graph.IsList(name) {
 			return nil, fault.Invalid.Errorf("the parameter %q is given %d times, want it once", name, len(values))
 		}
 		// An empty guard, as an unset shell variable gives, must not mean no guard.

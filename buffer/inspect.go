@@ -4,24 +4,50 @@ import (
 	"math/rand/v2"
 	"sync/atomic"
 
+	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/episode"
+	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/inspect"
 	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/tensor"
 )
 
-// recentAges holds the age of one draw from each of the latest samples, which share the table's lock.
+// Figures are a table's counts at one moment.
+type Figures struct {
+	Size     int      `json:"size"`
+	Ready    int      `json:"ready"`
+	Appended int64    `json:"appended"`
+	Sampled  int64    `json:"sampled"`
+	Waiting  int      `json:"waiting"`
+	Mass     *float64 `json:"mass,omitzero"`
+	Balance  *float64 `json:"balance,omitzero"`
+}
+
+// Figures returns a table's counts.
+func (tx *Tx) Figures(t *Table) Figures {
+	_, next := t.index.Bounds()
+	f := Figures{
+		Size: t.index.Len(), Ready: t.drawable.Len(), Appended: int64(next), Sampled: min(t.sampled.Load(), largestCount),
+		Waiting: t.waiting.count(), Balance: t.rate.Balance(),
+	}
+	if t.values[column.Priority] != nil {
+		f.Mass = new(t.sampler.Mass(t.among(0)))
+	}
+	return f
+}
+
+// Size returns the rows that a table holds.
+func (tx *Tx) Size(t *Table) int { return t.index.Len() }
+
+// recentAges holds the age of one draw from each of the latest samples. Samples share the table's lock, so it is atomic.
 type recentAges struct {
 	count atomic.Uint64
 	ring  [2048]atomic.Uint32 // an age plus 1, or 0 if unused
 }
 
 func (a *recentAges) add(age uint32) { a.ring[a.count.Add(1)%uint64(len(a.ring))].Store(age + 1) }
-
-// ageOfAny picks at random, since a queue's draws are in order.
-func (t *Table) ageOfAny(slots []int32) uint32 {
-	return uint32(t.next - 1 - t.cursor().id(slots[rand.IntN(len(slots))]))
-}
 
 // Inspect returns a view of a table for monitoring, which is valid until End.
 func (tx *Tx) Inspect(t *Table) inspect.Table { return inspector{t, tx} }
@@ -34,7 +60,8 @@ type inspector struct {
 func (t inspector) Definition() *schema.Table { return t.definition }
 
 func (t inspector) Counts() inspect.Counts {
-	return inspect.Counts{Oldest: int64(t.oldest), Appended: int64(t.next), Sampled: t.sampled.Load()}
+	oldest, next := t.index.Bounds()
+	return inspect.Counts{Oldest: int64(oldest), Appended: int64(next), Sampled: t.sampled.Load()}
 }
 
 func (t inspector) Ages() []float64 {
@@ -47,58 +74,56 @@ func (t inspector) Ages() []float64 {
 	return ages
 }
 
-// Priorities takes one row from each of n equal parts. An even stride could fall in step with the actors.
+// Priorities picks one row at random from each of n equal parts. An even stride could fall in step with the actors.
 func (t inspector) Priorities(n int) []float64 {
-	const mostTries = 16 // at finding, in one part, a row that starts a window: no other's priority has any effect
-	n = min(n, t.size())
-	priorities, at := make([]float64, 0, n), t.cursor()
+	if t.values[column.Priority] == nil {
+		return nil
+	}
+	ready := t.drawable.Len()
+	n = min(n, ready)
+	slots, values, priorities := make([]rows.Slot, n), make([]float32, n), make([]float64, n)
 	random := rand.New(rand.NewPCG(0, 0)) // so that a table at rest always looks the same
-	for i := range n {
-		from, to := i*t.size()/n, (i+1)*t.size()/n
-		first := random.IntN(to - from)
-		for try := range min(mostTries, to-from) {
-			slot := at.slot(t.oldest + rowID(from+(first+try)%(to-from)))
-			if t.definition.Sequence == nil || t.streams.rows[slot].marks&startsWindow != 0 {
-				priorities = append(priorities, float64(t.priority[slot]))
-				break
-			}
-		}
+	for i := range slots {
+		from, to := i*ready/n, (i+1)*ready/n
+		slots[i] = rows.Slot(from + random.IntN(to-from))
+	}
+	t.drawable.Select(0, slots)
+	t.values[column.Priority].Get(slots, elem.Bytes(values))
+	for i, value := range values {
+		priorities[i] = float64(value)
 	}
 	return priorities
 }
 
 func (t inspector) Steps(from int64, n int) ([]inspect.Step, error) {
-	first := min(max(rowID(from), t.oldest), t.next)
-	slots, err := t.slotRange(t.tx.Work, first, min(n, int(t.next-first)))
-	if err != nil || len(slots) == 0 {
-		return nil, err
-	}
+	first := t.index.Before(rows.ID(from))
+	slots := rows.Range(t.index, first, make([]rows.Slot, min(n, t.index.Len()-first)))
 	rewards, err := t.rewards(slots)
 	if err != nil {
 		return nil, err
 	}
-	steps, width := make([]inspect.Step, len(slots)), len(rewards)/len(slots)
+	steps := make([]inspect.Step, len(slots))
 	for i, slot := range slots {
-		row := t.streams.rows[slot]
-		steps[i] = inspect.Step{ID: int64(first) + int64(i), Stream: row.stream, Unlinked: row.step == 0, Ends: row.marks&endsEpisode != 0}
-		for _, reward := range rewards[i*width : (i+1)*width] {
+		stream, step := t.links.Place(slot)
+		steps[i] = inspect.Step{ID: int64(t.index.ID(slot)), Stream: stream, Unlinked: step == 0, Ends: t.links.Flags(slot)&episode.EndsEpisode != 0}
+		for _, reward := range rewards[i*len(rewards)/len(slots) : (i+1)*len(rewards)/len(slots)] {
 			steps[i].Reward += reward
 		}
 	}
 	return steps, nil
 }
 
-func (t inspector) rewards(slots []int32) (_ []float64, err error) {
-	column, has := t.byName[*t.definition.Episodes.Reward]
-	if !has {
+func (t inspector) rewards(slots []rows.Slot) ([]float64, error) {
+	reward := t.columns.WithRole(column.Reward)
+	if reward < 0 || len(slots) == 0 {
 		return nil, nil
 	}
-	work, spec, out := t.tx.Work, t.columns[column].Spec, make(Batch, len(t.columns))
-	if out[column], err = work.Array(t.ring.GPU, spec.DType, work.Shape([]int{len(slots)}, spec.Shape...)); err != nil {
+	rewards, err := t.readField(&t.tx.Tx, reward, slots)
+	if err != nil {
 		return nil, err
 	}
-	if err := t.tx.gather(t.Table, out, slots, nil); err != nil {
+	if err := t.tx.Gather(t.state); err != nil {
 		return nil, err
 	}
-	return device.ReadAs[float64](work, out[column], tensor.Float64)
+	return device.ReadAs[float64](t.tx.Work, rewards, tensor.Float64)
 }

@@ -346,6 +346,7 @@ func (tr *trial) compareDraws(batch graphtest.Reply, drawn []*row, steps int, fu
 
 func (tr *trial) compare() {
 	tr.t.Helper()
+	tr.Check(tr.Engine.Check())
 	stored := tr.Do("table/t/scan", "")
 	tr.compareRows(stored, tr.rows, "_id", "_priority", "x", "reward", "obs", "next_obs", "terminated", "truncated")
 	if tr.episodes || tr.frames > 0 {

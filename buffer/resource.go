@@ -1,16 +1,18 @@
 // Package buffer holds tables and variables. The host decides which rows move, and a device moves them.
 //
 // It is the state behind package graph, which is the way to use it. All access goes through a [Tx].
+// table.go builds a [Table] from the packages under internal, and each [Op] has a file of its own.
 package buffer
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/replayring/replayring/buffer/internal/state"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/effect"
-	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
 )
 
@@ -26,11 +28,12 @@ type Resource interface {
 	Dump(work *device.Work, emit func(effect.Change) error) error
 	// Replay applies a change from a dump or a journal. Nothing else may be using the resource.
 	Replay(work *device.Work, change effect.Change) error
+	// Check compares the resource with its invariants, slowly. Tests call it, holding its lock.
+	Check() error
 
 	base() *resource
-	counters(tx *Tx) []uint64
-	commit()
-	undo()
+	// blocksWriters reports whether appends may wait for draws, which then need an exclusive lock.
+	blocksWriters() bool
 }
 
 // Home says what a resource is called and where it lives.
@@ -39,117 +42,83 @@ type Home struct {
 	Host, Device device.Device
 }
 
-// resource is what tables and variables have in common: memory, a lock, waiters and unfinished writes.
+// resource is what tables and variables have in common: state, a lock and waiters.
 type resource struct {
-	Home     Home
-	label    string // such as `table "replay"`
-	serial   uint64 // the order of locking
-	reserved []reservation
-	bytes    int
+	home   Home
+	label  string // such as `table "replay"`
+	serial uint64 // the order of locking
+	bytes  int
 
-	lock    sync.RWMutex
+	lock    sync.RWMutex // guards closed and state
 	closed  bool
-	changed bool // by the transaction that holds the lock
-	writes  writes
-
+	state   *state.Set
 	waiting waiting
-}
-
-type reservation struct {
-	owner device.Device
-	span  device.Span
 }
 
 var serials atomic.Uint64
 
-func (r *resource) init(kind string, home Home) {
-	r.Home, r.label, r.serial = home, fmt.Sprintf("%s %q", kind, home.Name), serials.Add(1)
+func (r *resource) init(kind string, home Home, counters int) {
+	r.home, r.label, r.serial = home, fmt.Sprintf("%s %q", kind, home.Name), serials.Add(1)
+	r.state = state.NewSet(home.Host, home.Device, counters)
+}
+
+// reserve takes the memory of all the state that has been declared.
+func (r *resource) reserve() (err error) {
+	r.bytes, err = r.state.Reserve()
+	return r.wrap(err)
 }
 
 func (r *resource) base() *resource { return r }
 
-// Epoch identifies this life of the resource.
-func (r *resource) Epoch() string { return r.Home.Epoch }
+// Epoch implements Resource.
+func (r *resource) Epoch() string { return r.home.Epoch }
 
-// Bytes returns the memory reserved for the resource.
+// Bytes implements Resource.
 func (r *resource) Bytes() int { return r.bytes }
 
 // Close implements Resource.
 func (r *resource) Close() {
 	r.lock.Lock()
 	defer r.lock.Unlock()
-	r.free()
-}
-
-func (r *resource) free() {
-	for _, held := range r.reserved {
-		held.owner.Free(held.span)
-	}
-	r.reserved, r.closed = nil, true
+	r.state.Free()
+	r.closed = true
 	r.waiting.wake()
 }
 
-func (r *resource) errorf(code fault.Code, format string, args ...any) error {
-	return code.Errorf("%s: %w", r.label, fmt.Errorf(format, args...))
-}
-
-// plan collects the memory that a resource needs, so that each device is asked once, for the whole
-// amount, and a refusal states it.
-type plan struct{ parts []part }
-
-type part struct {
-	owner device.Device
-	size  int
-	bind  func(device.Span)
-}
-
-// maxReservation is beyond any machine, and far from overflow.
-const maxReservation = 1 << 56
-
-func (p *plan) add(owner device.Device, count, width int, bind func(device.Span)) {
-	size := maxReservation
-	if count <= maxReservation/width {
-		size = count * width
-	}
-	p.parts = append(p.parts, part{owner, size, bind})
-}
-
-func planSlice[T any](p *plan, host device.Device, count int, slice *[]T) {
-	p.add(host, count, elem.Size[T](), func(span device.Span) { *slice = elem.View[T](span.Host) })
-}
-
-// reserve takes all of the plan's memory, or none.
-func (r *resource) reserve(p *plan) error {
-	owners := []device.Device{r.Home.Device}
-	if r.Home.Host != r.Home.Device {
-		owners = append(owners, r.Home.Host)
-	}
-	for _, owner := range owners {
-		total, offsets := 0, make([]int, len(p.parts))
-		for i, part := range p.parts {
-			if part.owner == owner {
-				offsets[i] = roundUp(total, cacheLine)
-				total = offsets[i] + part.size
-			}
-		}
-		if total == 0 {
-			continue
-		}
-		span, err := owner.Reserve(total)
-		if err != nil {
-			r.free()
-			return fmt.Errorf("%s: %w", r.label, err)
-		}
-		r.reserved, r.bytes = append(r.reserved, reservation{owner, span}), r.bytes+total
-		for i, part := range p.parts {
-			if part.owner == owner {
-				part.bind(span.Slice(offsets[i], offsets[i]+part.size))
-			}
-		}
+func (r *resource) checkOpen() error {
+	if r.closed {
+		return fault.NotFound.Errorf("%s has been deleted", r.label)
 	}
 	return nil
 }
 
-const cacheLine = 64
+// Dump implements Resource.
+func (r *resource) Dump(work *device.Work, emit func(effect.Change) error) error {
+	return r.state.Dump(work, func(copyPart func() error) error {
+		r.lock.RLock()
+		defer r.lock.RUnlock()
+		if err := r.checkOpen(); err != nil {
+			return err
+		}
+		return copyPart()
+	}, func(change effect.Change) error {
+		change.Epoch = r.Epoch()
+		return emit(change)
+	})
+}
 
-func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
+// wrap names the resource in an error, which may be nil.
+func (r *resource) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", r.label, err)
+}
+
+// largestCount is more than any real counter reaches. Nothing beyond it is replayed, and so nothing beyond it is journaled.
+const largestCount = 1 << 62
+
+// overcounted looks at the counters that are counts, and not at those that are floats.
+func overcounted(counters []uint64) bool {
+	return slices.Max(counters[:min(len(counters), effect.Balance)]) > largestCount
+}

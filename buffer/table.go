@@ -1,215 +1,256 @@
 package buffer
 
 import (
+	"errors"
 	"math"
 	"sync/atomic"
 
+	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/episode"
+	"github.com/replayring/replayring/buffer/internal/limiter"
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/buffer/internal/sampler"
+	"github.com/replayring/replayring/buffer/internal/state"
+	"github.com/replayring/replayring/buffer/internal/storage"
 	"github.com/replayring/replayring/internal/device"
-	"github.com/replayring/replayring/internal/fastmath"
+	"github.com/replayring/replayring/internal/effect"
+	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/schema"
-	"github.com/replayring/replayring/internal/sumtree"
 )
 
-// rowID is a row's append number, which is never reused. Its slot, an int32, is the id modulo the capacity.
-type rowID int64
-
-// Table is a ring of rows with a way to draw from it.
+// Table is rows with a way to draw from them. It is made of an index, storage, parts, a sampler and gates,
+// which all declare their state in the table's set. Rows come and go only by insert and drop.
 type Table struct {
 	resource
-	layout
-	definition         *schema.Table // min_size and rate_limit are in head
-	capacity           int
-	queue, prioritized bool
-	ring               device.Span
+	definition *schema.Table // its min_size and rate_limit may be out of date
+	columns    *column.List
+	consumes   bool // whether a draw takes its row out
 
-	head
-	sampled  atomic.Int64
-	priority []float32     // by slot, if prioritized
-	tree     *sumtree.Tree // each slot's share of the draws, if they are not all equal
-	streams  *streams      // if it has episodes or frames
-	frames   *frames
-	notes    []note
+	index    rows.Index
+	slots    *state.Domain
+	storage  *storage.Storage
+	parts    []rows.Part
+	values   [column.FirstField]rows.Values // the part that keeps a column, if any does
+	links    *episode.Links                 // one of the parts; nil without episodes and frames
+	drawable rows.Set                       // the rows that a draw can start at
+	sampler  sampler.Sampler
+	gates    []limiter.Gate
+	minimum  *limiter.Minimum // these two are among the gates
+	rate     *limiter.Rate
 
-	// What the transaction that holds the lock needs in order to finish, valid while changed is set.
-	before      head
-	oldPriority undoLog[float32]
-	touched     []int32 // slots whose mass has changed
-	admitted    bool
-	cleared     bool
-
-	ages recentAges
+	sampled atomic.Int64
+	ages    recentAges
 }
 
-// head is the small state of a table, which a transaction saves whole.
-type head struct {
-	oldest, next rowID
-	windows      int   // the complete windows of a sequence table
-	nextFrame    int64 // frames ever stored
-	maxPriority  float32
-	minSize      int
-	limit        schema.RateLimit
-	balance      float64
-}
-
-func (h *head) size() int           { return int(h.next - h.oldest) }
-func (h *head) holds(id rowID) bool { return h.oldest <= id && id < h.next }
-
-// NewTable reserves all the memory that the table will ever use.
+// NewTable reserves all the memory that the table's rows will need.
 func NewTable(home Home, definition *schema.Table) (*Table, error) {
-	t := &Table{
-		layout:      newLayout(definition),
-		definition:  definition,
-		capacity:    definition.Capacity,
-		queue:       definition.Sampler.Kind == schema.FIFO,
-		prioritized: definition.Sampler.Kind == schema.Prioritized,
-		head:        head{maxPriority: 1},
-	}
-	t.init("table", home)
-	t.setFlow(definition)
+	t := &Table{definition: definition, columns: column.NewList(definition), consumes: definition.Sampler.Consumes()}
+	t.init("table", home, effect.TableCounters)
+	s := t.state
+	// A sample that is not journaled is never refused, so this count may pass the largest that can be stored.
+	// A dump may hold a later count than the log that follows it.
+	s.Counter(effect.Draws, func() uint64 { return uint64(min(t.sampled.Load(), largestCount)) },
+		func(count uint64) { t.sampled.Store(max(t.sampled.Load(), int64(count))) })
 
-	var p plan
-	var treeMemory []float64
-	p.add(home.Device, t.capacity, max(t.stride, 1), func(span device.Span) { t.ring = span })
-	if t.prioritized {
-		planSlice(&p, home.Host, t.capacity, &t.priority)
-	}
-	if t.prioritized || definition.Sequence != nil {
-		planSlice(&p, home.Host, sumtree.Floats(t.capacity), &treeMemory)
-	}
+	ring := rows.NewRing(s, definition.Capacity)
+	t.index, t.slots, t.drawable = ring, ring.Domain, ring
+	t.storage = storage.New(s, ring, definition, t.columns)
 	if definition.Episodes != nil || definition.Frames != nil {
-		t.streams = planStreams(&p, t)
+		t.links = episode.New(s, ring, definition, t.columns)
+		t.parts, t.values[column.Stream], t.drawable = append(t.parts, t.links), t.links, t.links.Drawable()
 	}
-	if definition.Frames != nil {
-		t.frames = planFrames(&p, t)
+	var priorities *sampler.Priorities
+	if definition.Sampler.HasPriorities() {
+		priorities = sampler.NewPriorities(s, t.slots, t.index)
+		t.parts, t.values[column.Priority] = append(t.parts, priorities), priorities
 	}
-	if err := t.reserve(&p); err != nil {
+	t.sampler = sampler.New(sampler.Config{Definition: definition, State: s, Drawable: t.drawable, Priorities: priorities})
+
+	t.minimum = limiter.NewMinimum(s, definition, t.drawable, func() bool { return t.sampler.Mass(t.among(0)) > 0 })
+	t.rate = limiter.NewRate(s, definition.RateLimit, t.minimum)
+	if t.gates = []limiter.Gate{t.minimum, t.rate}; t.consumes {
+		t.gates = append(t.gates, limiter.Queue{Index: t.index, Capacity: definition.Capacity})
+	}
+	return t, t.reserve()
+}
+
+// among returns the drawable rows that lie in some of the newest rows, or in all of them if that is 0.
+func (t *Table) among(newest int) sampler.Among {
+	if newest == 0 || newest >= t.index.Len() {
+		return sampler.Among{Count: t.drawable.Len()}
+	}
+	first := t.drawable.Before(t.index.At(t.index.Len() - newest))
+	return sampler.Among{First: first, Count: t.drawable.Len() - first}
+}
+
+func (t *Table) blocksWriters() bool {
+	for _, gate := range t.gates {
+		if gate.BlocksWriters() {
+			return true
+		}
+	}
+	return false
+}
+
+// insert adds a checked batch of n rows, and evicts those that must make way.
+// The result is what appending each row alone would give.
+func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
+	if err := tx.Work.Charge(n * t.slots.UndoBytes()); err != nil {
+		return err
+	}
+	slots, err := device.Scratch[rows.Slot](tx.Work, n)
+	if err != nil {
+		return err
+	}
+	t.index.Place(slots)
+	sharer, err := t.readAhead(tx, in, n)
+	if err != nil {
+		return err
+	}
+
+	// Rows go in by chunks: first a chunk's evictions, then its rows. Most batches are one chunk.
+	earning := 0
+	for from, count := 0, 0; from < n; from += count {
+		var earns bool
+		if earns, count = t.rate.Earns(min(n-from, t.definition.Capacity)); sharer != nil {
+			count = 1 // what a row shares depends on what the row before it displaced
+		} else if t.links != nil {
+			count = t.links.Together(slots[from : from+count])
+		}
+		if earns {
+			earning += count
+		}
+		chunk := slots[from : from+count]
+		t.drop(t.index.Taken(chunk), rows.Overwritten)
+		if sharer != nil {
+			t.evictBelow(sharer.Place(from, chunk[0]))
+		}
+		t.index.Insert(chunk)
+		for _, part := range t.parts {
+			part.Added(in, from, chunk)
+		}
+	}
+	t.rate.Appended(earning)
+
+	if sharer != nil {
+		if err := sharer.Write(tx); err != nil {
+			return err
+		}
+	}
+	oldest, next := t.index.Bounds()
+	rows.Fill(slots[:max(0, n-int(next-oldest))], rows.None) // rows that their own batch has evicted
+	return t.storage.Write(tx, in, slots)
+}
+
+// readAhead gets from the device what insert must know of a batch: where episodes end, and which frames are equal.
+// The sharer is nil for a table without frames.
+func (t *Table) readAhead(tx *state.Tx, in Batch, n int) (sharer *storage.Sharer, err error) {
+	frames, writes := t.storage.Frames, n
+	if frames != nil { // the match must see the frames that the transaction has written so far
+		writes = state.AnySlots
+	}
+	if err := t.state.BeforeWrite(tx, writes, t.definition.Capacity); err != nil || t.links == nil {
 		return nil, err
 	}
-	if treeMemory != nil {
-		t.tree = sumtree.New(t.capacity, treeMemory)
-	}
-	t.notes = t.listNotes()
-	return t, nil
-}
-
-// Figures are a table's counts at one moment.
-type Figures struct {
-	Size     int      `json:"size"`
-	Ready    int      `json:"ready"`
-	Appended int64    `json:"appended"`
-	Sampled  int64    `json:"sampled"`
-	Waiting  int      `json:"waiting"`
-	Mass     *float64 `json:"mass,omitzero"`
-	Balance  *float64 `json:"balance,omitzero"`
-}
-
-// Figures returns the table's counts.
-func (tx *Tx) Figures(t *Table) Figures {
-	f := Figures{Size: t.size(), Ready: t.ready(), Appended: int64(t.next), Sampled: min(t.sampled.Load(), largestCount), Waiting: t.waiting.count()}
-	if t.prioritized {
-		f.Mass = new(t.tree.Total())
-	}
-	if t.limited() {
-		f.Balance = new(t.balance)
-	}
-	return f
-}
-
-// Size returns the rows that a table holds.
-func (tx *Tx) Size(t *Table) int { return t.size() }
-
-// ready returns the rows that a draw can start at.
-func (t *Table) ready() int {
-	if t.definition.Sequence != nil {
-		return t.windows
-	}
-	return t.size()
-}
-
-// cursor converts between ids and slots without dividing, while the oldest row stays the same.
-type cursor struct {
-	oldest          rowID
-	first, capacity int
-}
-
-func (t *Table) cursor() cursor { return cursor{t.oldest, int(t.slot(t.oldest)), t.capacity} }
-
-func (t *Table) slot(id rowID) int32 { return int32(id % rowID(t.capacity)) }
-
-func (c cursor) slot(id rowID) int32 {
-	slot := c.first + int(id-c.oldest)
-	return int32(min(uint(slot), uint(slot-c.capacity)))
-}
-
-func (c cursor) id(slot int32) rowID {
-	age := int(slot) - c.first
-	return c.oldest + rowID(min(uint(age), uint(age+c.capacity)))
-}
-
-// edit comes before any change to the table.
-func (t *Table) edit() {
-	if !t.changed {
-		t.changed, t.before, t.admitted, t.cleared = true, t.head, false, false
-	}
-}
-
-// Clear empties a table. Ids go on. It must be the transaction's last operation on the table.
-func (tx *Tx) Clear(t *Table) {
-	t.edit()
-	t.oldest, t.windows, t.balance, t.cleared = t.next, 0, 0, true
-}
-
-func (t *Table) commit() {
-	t.oldPriority.forget()
-	t.touched = emptied(t.touched)
-	t.streams.commit()
-	t.frames.commit()
-	if t.cleared && t.tree != nil {
-		t.tree.Clear()
-	}
-	if t.cleared && t.streams != nil {
-		t.streams.open = map[int64]openRun{}
-	}
-}
-
-func (t *Table) undo() {
-	t.head = t.before
-	t.oldPriority.undo()
-	t.streams.undo()
-	t.frames.undo()
-	t.reweigh(0)
-	t.touched = emptied(t.touched)
-}
-
-// touch notes that a slot's mass may have changed.
-func (t *Table) touch(slot int32) {
-	if t.tree != nil {
-		t.touched = append(t.touched, slot)
-	}
-}
-
-// reweigh brings the tree up to date with the slots touched from an index on.
-func (t *Table) reweigh(from int) {
-	if from == len(t.touched) {
-		return
-	}
-	t.weigh(t.touched[from:])
-	t.tree.Refresh(t.touched[from:])
-}
-
-// weigh sets the slots' masses from what they now hold.
-func (t *Table) weigh(slots []int32) {
-	at, sequence := t.cursor(), t.definition.Sequence != nil
-	priority, mass := float32(math.NaN()), 1.0
-	for _, slot := range slots {
-		if at.id(slot) >= t.next || sequence && t.streams.rows[slot].marks&startsWindow == 0 {
-			t.tree.Set(slot, 0)
-			continue
+	err = t.links.ReadEnds(tx.Work, in, n, func() (err error) {
+		if frames != nil {
+			sharer, err = frames.Match(tx.Work, in, n, t.links.Last)
 		}
-		if t.prioritized && t.priority[slot] != priority {
-			priority = t.priority[slot]
-			mass = fastmath.Pow(float64(priority)+*t.definition.Sampler.Epsilon, *t.definition.Sampler.Alpha)
-		}
-		t.tree.Set(slot, mass)
+		return err
+	})
+	return sharer, err
+}
+
+func (t *Table) evictBelow(id rows.ID) {
+	for slots := t.index.Older(id); len(slots) > 0; slots = t.index.Older(id) {
+		t.drop(slots, rows.Evicted)
 	}
+}
+
+// drop takes rows out, which are given oldest first.
+func (t *Table) drop(slots []rows.Slot, why rows.Reason) {
+	if len(slots) > 0 {
+		for _, part := range t.parts {
+			part.Removed(slots, why)
+		}
+		t.index.Delete(slots, why)
+	}
+}
+
+// readField returns scratch memory that the next gather fills with one field of some rows, each row flattened.
+func (t *Table) readField(tx *state.Tx, field int, slots []rows.Slot) (device.Array, error) {
+	spec := t.columns.All[field].Spec
+	size, _ := spec.Size()
+	values, err := tx.Work.Array(t.storage.GPU(), spec.DType, tx.Work.Shape(nil, len(slots), size/spec.DType.Size()))
+	if err != nil {
+		return values, err
+	}
+	return values, t.storage.Read(tx, field, slots, values.Span)
+}
+
+// Tune gives a table the min_size and rate_limit of a definition. A new rate limit starts from a balance of 0.
+func (tx *Tx) Tune(t *Table, definition *schema.Table) {
+	if t.minimum.Tune(definition.MinSize); t.rate.Tune(definition.RateLimit) {
+		t.rate.Reset()
+	}
+}
+
+// Cut puts a gap in some streams of a table with episodes, or in all: their next rows will not continue the stored ones.
+func (tx *Tx) Cut(t *Table, streams []int64, all bool) { t.links.Cut(streams, all) }
+
+// keepers lists what keeps state about rows, each after what it depends on.
+func (t *Table) keepers() []rows.Keeper {
+	keepers := []rows.Keeper{t.index}
+	for _, part := range t.parts {
+		keepers = append(keepers, part)
+	}
+	if t.storage.Frames != nil {
+		keepers = append(keepers, t.storage.Frames)
+	}
+	return keepers
+}
+
+// rebuild works out all that is not stored from the rows that the index holds.
+func (t *Table) rebuild() error {
+	for _, keeper := range t.keepers() {
+		if err := keeper.Rebuild(); err != nil {
+			return t.wrap(err)
+		}
+	}
+	t.state.Rebuild()
+	return nil
+}
+
+// Replay implements Resource. The table is of no use until Resume.
+func (t *Table) Replay(work *device.Work, change effect.Change) error {
+	c, capacity := change.Counters, uint64(t.definition.Capacity)
+	if len(c) != effect.TableCounters || overcounted(c) || c[effect.NextID]-c[effect.OldestID] > capacity {
+		return t.wrap(fault.Malformed.Errorf("counters %v do not fit a capacity of %d", c, capacity))
+	}
+	balance, priority := math.Float64frombits(c[effect.Balance]), float32(math.Float64frombits(c[effect.LargestPriority]))
+	if math.IsNaN(balance) || math.IsInf(balance, 0) || !sampler.ValidPriority(priority) {
+		return t.wrap(fault.Malformed.Errorf("the balance is %v and the largest priority %v", balance, priority))
+	}
+	return t.wrap(t.state.Replay(work, change))
+}
+
+// Resume ends a replay. It takes the min_size and rate_limit of the latest definition.
+func (t *Table) Resume(latest *schema.Table) error {
+	return t.state.Untracked(func() error {
+		t.minimum.Tune(latest.MinSize)
+		t.rate.Tune(latest.RateLimit)
+		return t.rebuild()
+	})
+}
+
+// Check implements Resource.
+func (t *Table) Check() error {
+	err := errors.Join(t.state.Check(), t.sampler.Check())
+	for _, keeper := range t.keepers() {
+		err = errors.Join(err, keeper.Check())
+	}
+	for _, gate := range t.gates {
+		err = errors.Join(err, gate.Check())
+	}
+	return t.wrap(err)
 }

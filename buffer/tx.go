@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/replayring/replayring/buffer/internal/state"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
@@ -16,11 +17,12 @@ type Access uint8
 // The kinds of access, weakest first.
 const (
 	Read  Access = iota
-	Draws        // sample: shared, unless the table is a queue or has a rate limit
+	Draws        // shared, unless draws change the table, as they do in a queue and under a rate limit
 	Write
 )
 
-// Locks is a set of resources in the order of locking. The zero value is empty.
+// Locks is a set of resources in the order of their creation. Locking in that order cannot deadlock.
+// The zero value is empty.
 type Locks []claim
 
 type claim struct {
@@ -47,23 +49,27 @@ func (l Locks) With(r Resource, access Access) Locks {
 // Work.Wait, which may follow End: a device runs what the next transaction queues after what this one did.
 // Inputs must stay as they are until End, and those on a GPU until that Wait.
 type Tx struct {
-	Work      *device.Work
-	Journaled bool    // whether Prepare returns the changes
-	Waiter    *Waiter // nil if the transaction will not wait
+	state.Tx
+	Waiter *Waiter // nil if the transaction will not wait
 
 	held     []heldLock
-	lent     map[uint64]bool // the starts of the variables' own memory that Value has given
+	changed  []*state.Set // from Prepare on
 	draws    []drawCount
+	admitted []*Table // those that serve waiters in turn, and have let this transaction go
+	assigned []*Variable
 	appended int
 	blocked  blockage
-	columns  []device.Column // of the next gather
 }
 
 type heldLock struct {
-	Resource
+	*resource
 	exclusive bool
 }
 
+func (h heldLock) isChanged() bool { return h.exclusive && h.state.Changed() }
+
+// drawCount is a transaction's draws from one table. They are counted apart from the table's state,
+// because most samples hold only a shared lock.
 type drawCount struct {
 	table *Table
 	n     int
@@ -76,18 +82,17 @@ func (tx *Tx) Begin(locks Locks) error {
 	for _, c := range locks {
 		r, exclusive := c.base(), c.access == Write
 		if !exclusive {
-			r.lock.RLock()
-			if t, ok := c.Resource.(*Table); ok && c.access == Draws && t.paced() {
+			r.lock.RLock() // a table can be given a rate limit at any time, so ask under the lock
+			if exclusive = c.access == Draws && c.blocksWriters(); exclusive {
 				r.lock.RUnlock()
-				exclusive = true
 			}
 		}
 		if exclusive {
 			r.lock.Lock()
 		}
-		tx.held = append(tx.held, heldLock{c.Resource, exclusive})
-		if r.closed {
-			return fault.NotFound.Errorf("%s has been deleted", r.label)
+		tx.held = append(tx.held, heldLock{r, exclusive})
+		if err := r.checkOpen(); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -101,36 +106,46 @@ func (tx *Tx) MayChange() bool {
 // Appended returns the rows appended since Begin.
 func (tx *Tx) Appended() int { return tx.appended }
 
-// changed yields the resources that the transaction has changed.
-func (tx *Tx) changed(yield func(Resource) bool) {
-	for _, h := range tx.held {
-		if h.exclusive && h.base().changed && !yield(h.Resource) {
-			return
-		}
-	}
-}
-
 // Prepare does all that can still fail. If the transaction is journaled, it returns the changes, which are
 // valid until Commit or Rollback. If it is not, and Prepare succeeds, only Commit is left.
 func (tx *Tx) Prepare() (changes []effect.Change, err error) {
-	for r := range tx.changed {
-		if v, ok := r.(*Variable); ok {
-			if err := tx.store(v); err != nil {
-				return nil, err
-			}
-		}
-		if tx.Journaled {
-			counters := r.counters(tx)
-			if overcounted(counters) {
-				return nil, r.base().errorf(fault.Conflict, "it cannot count beyond %d", int64(largestCount))
-			}
-			changes = append(changes, effect.Change{Epoch: r.Epoch(), Counters: counters, Writes: r.base().writes.logged})
+	for _, v := range tx.assigned {
+		if err := v.value.Write(&tx.Tx, onlySlot, v.assigned); err != nil {
+			return nil, err
 		}
 	}
-	if err := tx.prepareWrites(); err != nil || len(changes) == 0 {
+	for _, h := range tx.held {
+		if !h.isChanged() {
+			continue
+		}
+		if tx.changed = append(tx.changed, h.state); tx.Journaled {
+			change, err := tx.changeOf(h.resource)
+			if err != nil {
+				return nil, err
+			}
+			changes = append(changes, change)
+		}
+	}
+	if err := state.Land(&tx.Tx, tx.changed); err != nil || len(changes) == 0 {
 		return nil, err
 	}
 	return changes, tx.Work.AwaitDownloads()
+}
+
+func (tx *Tx) changeOf(r *resource) (effect.Change, error) {
+	change, err := r.state.Prepare(&tx.Tx)
+	if err != nil {
+		return change, err
+	}
+	for _, d := range tx.draws {
+		if d.table.base() == r {
+			change.Counters[effect.Draws] = min(change.Counters[effect.Draws]+uint64(d.n), largestCount)
+		}
+	}
+	if change.Epoch = r.Epoch(); overcounted(change.Counters) {
+		return change, r.wrap(fault.Conflict.Errorf("it cannot count beyond %d", int64(largestCount)))
+	}
+	return change, nil
 }
 
 // Commit makes a prepared transaction's changes final, and wakes those who wait for them.
@@ -139,37 +154,43 @@ func (tx *Tx) Commit() {
 		d.table.sampled.Add(int64(d.n))
 		d.table.ages.add(d.age)
 	}
-	for r := range tx.changed {
-		r.base().writes.commit(tx.Work)
-		r.commit()
-		r.base().changed = false
-		r.base().waiting.wake()
+	for _, h := range tx.held {
+		if h.isChanged() {
+			h.state.Commit(&tx.Tx)
+			h.waiting.wake()
+		}
 	}
 }
 
 // Rollback undoes the transaction. If it fails, a device has refused, and its rows are in doubt.
-func (tx *Tx) Rollback() error {
-	var failed error
-	for r := range tx.changed {
-		failed = errors.Join(failed, r.base().writes.undo(tx.Work))
-		r.undo()
-		r.base().changed = false
+func (tx *Tx) Rollback() (failed error) {
+	for _, h := range tx.held {
+		if h.isChanged() {
+			failed = errors.Join(failed, h.state.Undo(&tx.Tx))
+		}
 	}
 	return failed
 }
 
 // End releases the locks.
 func (tx *Tx) End() {
+	for _, v := range tx.assigned {
+		v.assigned = device.Span{}
+	}
 	for _, h := range tx.held {
 		if h.exclusive {
-			h.base().lock.Unlock()
+			h.lock.Unlock()
 		} else {
-			h.base().lock.RUnlock()
+			h.lock.RUnlock()
 		}
 	}
-	clear(tx.held)
-	clear(tx.lent)
-	clear(tx.draws)
-	clear(tx.columns[:cap(tx.columns)])
-	tx.held, tx.draws, tx.columns = tx.held[:0], tx.draws[:0], tx.columns[:0]
+	tx.Reset()
+	tx.held, tx.changed, tx.draws = cleared(tx.held), cleared(tx.changed), cleared(tx.draws)
+	tx.admitted, tx.assigned = cleared(tx.admitted), cleared(tx.assigned)
+}
+
+// cleared returns s with no elements, and drops its references to resources that may be deleted.
+func cleared[T any](s []T) []T {
+	clear(s)
+	return s[:0]
 }

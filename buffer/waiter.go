@@ -3,6 +3,8 @@ package buffer
 import (
 	"slices"
 	"sync"
+
+	"github.com/replayring/replayring/buffer/internal/limiter"
 )
 
 // Waiter is a request that waits between attempts at a transaction, holding no lock.
@@ -10,28 +12,21 @@ type Waiter struct {
 	// Wake receives when another attempt is worth making.
 	Wake chan struct{}
 
-	watched []*waiting
-	line    *waiting // where it has a place, if anywhere
-	side    side
-	need    int // the rows, or the room, that it needs of a queue; guarded by line.mu
+	watched []*waiting // the resources whose every change wakes it
+	line    *waiting   // the table in whose line it stands, if any
+	side    limiter.Side
+	need    int // the committed rows that its sample needs; guarded by line.mu
 }
 
 // NewWaiter returns a waiter. Leave must be called when its request ends.
 func NewWaiter() *Waiter { return &Waiter{Wake: make(chan struct{}, 1)} }
 
-type side uint8
-
-const (
-	drawing side = iota
-	appending
-)
-
-// blockage is why a transaction is not ready, where that is a table that serves its waiters in turn.
+// blockage records which table held a transaction back, if that table serves its waiters in the order of arrival.
 type blockage struct {
 	line   *waiting
-	side   side
+	side   limiter.Side
 	need   int
-	behind bool // nothing is lacking but its turn
+	behind bool // it lacked nothing, but earlier waiters go first
 }
 
 // waiting holds the waiters of one resource.
@@ -66,7 +61,7 @@ func (q *waiting) wakeFirsts() {
 }
 
 // ahead returns the number of waiters that come before w, which may be nil, on one side.
-func (q *waiting) ahead(w *Waiter, s side) int {
+func (q *waiting) ahead(w *Waiter, s limiter.Side) int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if i := slices.Index(q.lines[s], w); i >= 0 {
@@ -75,14 +70,16 @@ func (q *waiting) ahead(w *Waiter, s side) int {
 	return len(q.lines[s])
 }
 
-// firstNeed returns what the first waiter on one side needs, or 0 if there is none but w.
-func (q *waiting) firstNeed(w *Waiter, s side) int {
+// rival returns the rows that the first waiting sample needs, if w's append would be the first in its own line.
+// Otherwise it returns 0.
+func (q *waiting) rival(w *Waiter) int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if line := q.lines[s]; len(line) > 0 && line[0] != w {
-		return line[0].need
+	samples, appends := q.lines[limiter.Drawing], q.lines[limiter.Appending]
+	if w == nil || len(samples) == 0 || samples[0] == w || len(appends) > 0 && appends[0] != w {
+		return 0
 	}
-	return 0
+	return samples[0].need
 }
 
 // Park registers the waiter of a transaction that was not ready. It comes after Rollback and before End,
@@ -94,7 +91,7 @@ func (tx *Tx) Park() {
 	}
 	w.unwatch()
 	for _, h := range tx.held {
-		q := &h.base().waiting
+		q := &h.waiting
 		q.mu.Lock()
 		if q == b.line {
 			w.join(b)
@@ -105,8 +102,9 @@ func (tx *Tx) Park() {
 	}
 }
 
+// join puts the waiter in a line, whose lock is held, unless it stands there already.
 func (w *Waiter) join(b blockage) {
-	q, news := b.line, w.line == nil || w.need != b.need
+	q, newNeed := b.line, w.line == nil || w.need != b.need
 	if w.line == nil {
 		q.lines[b.side] = append(q.lines[b.side], w)
 	}
@@ -114,11 +112,11 @@ func (w *Waiter) join(b blockage) {
 	if q.lines[b.side][0] != w {
 		return
 	}
-	if b.behind { // those ahead have left in the meantime
+	if b.behind { // the waiters that were ahead have left since the attempt, so nobody else will wake it
 		w.nudge()
 	}
-	if appends := q.lines[appending]; news && b.side == drawing && len(appends) > 0 {
-		appends[0].nudge() // the two may now block each other, which the append reports
+	if appends := q.lines[limiter.Appending]; newNeed && b.side == limiter.Drawing && len(appends) > 0 {
+		appends[0].nudge() // this sample and that append may now deadlock, which the append's next attempt reports
 	}
 }
 
@@ -159,5 +157,5 @@ func (w *Waiter) removedFrom(list []*Waiter) []*Waiter {
 func (q *waiting) count() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.watchers) + len(q.lines[drawing]) + len(q.lines[appending])
+	return len(q.watchers) + len(q.lines[limiter.Drawing]) + len(q.lines[limiter.Appending])
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -36,7 +37,7 @@ func newTwins(t *testing.T, definition string) twins {
 	w, cpu := twins{T: t}, host.New(1<<30)
 	for i, dev := range []device.Device{cpu, open(t, 0, 0)} {
 		w.engines[i] = graph.New(graph.Config{Host: cpu, Device: func(string) (device.Device, error) { return dev, nil }})
-		t.Cleanup(w.engines[i].Close)
+		t.Cleanup(func() { graphtest.Close(t, w.engines[i]) })
 		_, err := w.engines[i].Define(graph.Table, "t", []byte(definition))
 		must(t, err)
 		description, err := w.engines[i].Describe(graph.Table, "t")

@@ -24,6 +24,9 @@ const (
 	Graph    Kind = "graph"
 )
 
+// Kinds lists the kinds in an order in which things can be defined: graphs last.
+var Kinds = []Kind{Table, Variable, Graph}
+
 type catalog struct {
 	// changing is held while anything is defined, tuned, used or removed, which may take long.
 	changing sync.Mutex
@@ -69,11 +72,11 @@ func (c *catalog) find(kind Kind, name string) (*entry, error) {
 	return nil, fault.NotFound.Errorf("there is no %s %.140q", kind, name)
 }
 
-// all returns the entries in an order in which they can be defined: graphs last.
+// all returns the entries in the order of Kinds, and then of their names.
 func (c *catalog) all() (entries []*entry) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	for _, kind := range []Kind{Table, Variable, Graph} {
+	for _, kind := range Kinds {
 		entries = append(entries, slices.SortedFunc(maps.Values(c.byName[kind]), func(a, b *entry) int {
 			return cmp.Compare(a.name, b.name)
 		})...)
@@ -144,8 +147,7 @@ func (e *Engine) Bytes() (total int64) {
 	return total
 }
 
-// Program returns an operation on a named thing. A table has append, sample, update, get, scan and clear;
-// a variable has get and assign; a graph has run.
+// Program returns an operation on a named thing. See Verbs.
 func (e *Engine) Program(kind Kind, name, verb string) (*Program, error) {
 	en, err := e.find(kind, name)
 	if err != nil {
@@ -173,8 +175,8 @@ func (e *Engine) Use(kind Kind, name, user string) (release func(), err error) {
 	}), nil
 }
 
-// change makes a change to the catalog, which returns its place in the journal. It settles after unlocking:
-// the journal may hold it back until a snapshot is done, and a snapshot needs the lock.
+// change makes a change to the catalog, which returns its place in the journal. It waits for the journal
+// after unlocking: the journal may hold it back until a snapshot is done, and a snapshot needs the lock.
 func (e *Engine) change(apply func() (position int64, err error)) error {
 	position, err := func() (int64, error) {
 		e.catalog.changing.Lock()
@@ -184,7 +186,7 @@ func (e *Engine) change(apply func() (position int64, err error)) error {
 	if err != nil {
 		return err
 	}
-	return e.settle(position)
+	return e.awaitDurable(position)
 }
 
 // Remove deletes a thing that nothing uses, and frees its memory.

@@ -148,7 +148,7 @@ func TestWhatWasStoredOpensUnderLowerLimitsAndWithoutItsDevice(t *testing.T) {
 	r.Do("table/t/append", `{"x": 1, "y": 2}`)
 
 	e := graph.New(graph.Config{Host: host.New(0), Limits: graph.Limits{Fields: 1}})
-	defer e.Close()
+	defer graphtest.Close(t, e)
 	for _, set := range journal.Sets {
 		r.Check(e.Replay(set))
 	}
@@ -165,7 +165,7 @@ type snapshotting struct {
 	engine *graph.Engine
 }
 
-func (s *snapshotting) Settle(int64) error {
+func (s *snapshotting) AwaitDurable(int64) error {
 	return s.engine.Dump(context.Background(), func() error { return nil }, s.Keep)
 }
 

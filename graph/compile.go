@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/replayring/replayring/buffer"
+	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/schema"
@@ -39,7 +40,7 @@ const (
 )
 
 func (e *Engine) compile(en *entry, text []byte, limits Limits) error {
-	p := &Program{engine: e, label: en.label(), verb: "run"}
+	p := newProgram(e, en, "run")
 	c := &compiler{engine: e, limits: limits, entry: en, program: p, budget: newBudget(limits), inputs: map[string]*value{}, needed: map[need]bool{}}
 	if err := c.budget.admit(text); err != nil {
 		return err
@@ -164,8 +165,10 @@ func init() {
 		"reshape": compileReshape, "concat": compileConcat, "shape": compileShape, "take": compileTake, "filter": compileFilter,
 		"check": compileCheck, "cond": compileCond, "while": compileWhile,
 	}
-	for op := range tableAccess {
-		ops[string(op)] = compileTableOp
+	for _, op := range buffer.Ops {
+		if op.IsNode() {
+			ops[op.Name] = func(c *compiler, n *node) (compiled, error) { return compileTableOp(c, n, op) }
+		}
 	}
 	for name := range elementwiseOps {
 		ops[name] = compileElementwise
@@ -176,20 +179,20 @@ func init() {
 }
 
 // resource returns the table or variable that a node names, which the program will then lock.
-func (c *compiler) resource(n *node, kind Kind, access buffer.Access) (buffer.Resource, error) {
+func (c *compiler) resource(n *node, kind Kind, lock buffer.Access, right access.Right) (*entry, error) {
 	var name string
 	if err := n.required(string(kind), &name); err != nil {
 		return nil, err
 	}
-	if err := c.require(kind, name, n.op, access); err != nil {
+	if err := c.require(kind, name, right); err != nil {
 		return nil, err
 	}
 	en, err := c.engine.catalog.find(kind, name)
 	if err != nil {
 		return nil, fault.Invalid.Errorf("%s", err.Error())
 	}
-	if c.program.locks = c.program.locks.With(en.resource, access); len(c.program.locks) > len(c.entry.uses) {
+	if c.program.locks = c.program.locks.With(en.resource, lock); len(c.program.locks) > len(c.entry.uses) {
 		c.entry.uses = append(c.entry.uses, en)
 	}
-	return en.resource, nil
+	return en, nil
 }

@@ -129,14 +129,16 @@ func (e *Engine) reserve(d *draft, place device.Device) error {
 		if err != nil {
 			return e.checkDevice(place, err)
 		}
-		d.resource, d.programs = t, e.tablePrograms(d.entry, t)
+		d.resource = t
+		d.programs = e.tablePrograms(d.entry, t)
 		return nil
 	}
 	v, err := buffer.NewVariable(home, d.variable.Spec())
 	if err != nil {
 		return e.checkDevice(place, err)
 	}
-	d.resource, d.programs = v, e.variablePrograms(d.entry, v)
+	d.resource = v
+	d.programs = e.variablePrograms(d.entry, v)
 	return nil
 }
 
@@ -186,7 +188,7 @@ func (e *Engine) retune(en *entry, tuned *schema.Table) (position int64, err err
 	return position, nil
 }
 
-// transact runs one step of the engine's own on a resource, and leaves settling to the caller.
+// transact runs one step of the engine's own on a resource, and leaves awaitDurable to the caller.
 func (e *Engine) transact(resource buffer.Resource, access buffer.Access, do func(*run)) (position int64, err error) {
 	r := e.newRun(context.Background(), &Program{engine: e})
 	defer r.release()

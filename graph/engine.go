@@ -15,6 +15,7 @@ import (
 
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/retry"
 )
 
 // Config is what an engine is made from. Only Host is required.
@@ -58,7 +59,7 @@ type Engine struct {
 	config  Config
 	limits  Limits
 	catalog catalog
-	writers writers
+	writers *retry.Cache
 	marks   marks
 	runs    sync.Pool
 	waiters atomic.Int64
@@ -74,9 +75,6 @@ type Engine struct {
 	stopped  chan struct{}
 	closed   atomic.Bool
 	failure  atomic.Pointer[error]
-
-	// betweenNodes, which only tests set, makes each node a transaction of its own.
-	betweenNodes func()
 }
 
 // New returns an empty engine that journals nothing. See Resume.
@@ -86,7 +84,7 @@ func New(config Config) *Engine {
 	e.draining, e.drain = context.WithCancel(context.Background())
 	e.scratch = semaphore.NewWeighted(int64(e.limits.TotalWorkingBytes))
 	e.catalog.init()
-	e.writers.init(e.limits.Writers, e.limits.ReplyBytes)
+	e.writers = retry.New(e.limits.Writers, e.limits.ReplyBytes)
 	e.marks.values = map[string][]byte{}
 	e.parked.runs = map[*run]wait{}
 	return e

@@ -3,9 +3,11 @@ package graph
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 
+	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/tensor"
@@ -23,7 +25,40 @@ type Record struct {
 	Stream *int64
 }
 
-// errShorter ends an attempt whose first records can go, but not all.
+// Writes is what a program changes, as far as a source must know.
+type Writes struct {
+	// Epochs are those of the tables and variables, in no order. They leave out tables that are only sampled.
+	Epochs []string
+	// Episodes says that it appends to a table with episodes, so that gaps matter.
+	Episodes bool
+	// OwnStreams says that it computes the _stream of such an append, where others pass on their input of that name.
+	OwnStreams bool
+}
+
+// Writes returns what the program changes. The result must not be changed.
+func (p *Program) Writes() Writes { return p.writes }
+
+// addWrite notes that the program changes a table or variable.
+func (p *Program) addWrite(en *entry) {
+	if !slices.Contains(p.writes.Epochs, en.epoch) {
+		p.writes.Epochs = append(p.writes.Epochs, en.epoch)
+	}
+}
+
+// addTableOp notes what an op changes, if anything.
+func (p *Program) addTableOp(en *entry, op *buffer.Op, ownStreams bool) {
+	if op.Access == buffer.Write {
+		p.addWrite(en)
+	}
+	if t := en.resource.(*buffer.Table); op == buffer.Append && en.table.Episodes != nil {
+		p.writes.Episodes, p.writes.OwnStreams = true, p.writes.OwnStreams || ownStreams
+		if !slices.Contains(p.appendsTo, t) {
+			p.appendsTo = append(p.appendsTo, t)
+		}
+	}
+}
+
+// errShorter ends an attempt in which a record other than the first has failed. The next stops before that record.
 var errShorter = errors.New("only some records can go")
 
 // Feed commits, as one run, the longest prefix of records that can go at once, together with the marks
@@ -75,9 +110,7 @@ func (p *Program) Feed(ctx context.Context, records []Record, marks func(n int) 
 func (r *run) feed(record *Record) error {
 	if record.GapAll || len(record.Gaps) > 0 {
 		for _, t := range r.program.appendsTo {
-			if err := r.tx.Cut(t, record.Gaps, record.GapAll); err != nil {
-				return err
-			}
+			r.tx.Cut(t, record.Gaps, record.GapAll)
 		}
 	}
 	if record.Skip {

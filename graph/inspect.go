@@ -2,6 +2,7 @@ package graph
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -21,6 +22,16 @@ func (e *Engine) Inspect(table string, look func(inspect.Table) error) error {
 	t := en.resource.(*buffer.Table)
 	_, err = e.transact(t, buffer.Read, func(r *run) { failed = look(r.tx.Inspect(t)) })
 	return cmp.Or(err, failed)
+}
+
+// Check compares every table and variable with its invariants. It is slow, and is for tests.
+func (e *Engine) Check() (failed error) {
+	for _, en := range e.catalog.all() {
+		if en.resource != nil { // transact fails only if the thing has been removed or the engine has stopped
+			_, _ = e.transact(en.resource, buffer.Read, func(*run) { failed = errors.Join(failed, en.resource.Check()) })
+		}
+	}
+	return failed
 }
 
 // Waiters returns the requests that are waiting, longest first.

@@ -12,6 +12,7 @@ import (
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/retry"
 	"github.com/replayring/replayring/internal/schema"
 )
 
@@ -20,8 +21,8 @@ type Journal interface {
 	// Record is called with the run's locks held, from many goroutines, and must not keep the set's memory.
 	// An error refuses the run, which is undone, and must leave the journal as it was.
 	Record(*effect.Set) (position int64, err error)
-	// Settle is called after unlocking and before the reply, and may wait for a sync. An error stops the engine.
-	Settle(position int64) error
+	// AwaitDurable is called after unlocking and before the reply, and may wait for a sync. An error stops the engine.
+	AwaitDurable(position int64) error
 	// Sync makes all that is recorded durable. An error stops the engine.
 	Sync() error
 }
@@ -35,11 +36,11 @@ func (e *Engine) record(set *effect.Set) (position int64, err error) {
 	return e.journal.Record(set)
 }
 
-func (e *Engine) settle(position int64) error {
+func (e *Engine) awaitDurable(position int64) error {
 	if position == notRecorded {
 		return nil
 	}
-	return e.stopOn(e.journal.Settle(position))
+	return e.stopOn(e.journal.AwaitDurable(position))
 }
 
 // Sync returns when all that is committed is durable. Without a journal it does nothing.
@@ -70,9 +71,9 @@ func (e *Engine) Replay(set *effect.Set) error {
 		}
 	}
 	for i, mark := range set.Marks {
-		if name, ok := strings.CutPrefix(mark.Key, writerPrefix); !ok {
+		if !strings.HasPrefix(mark.Key, retry.MarkPrefix) {
 			e.marks.apply(set.Marks[i : i+1])
-		} else if err := e.writers.replay(name, mark.Value); err != nil {
+		} else if err := e.writers.Replay(mark, notRecorded); err != nil {
 			return err
 		}
 	}
@@ -162,7 +163,7 @@ func (e *Engine) restore(d *draft) error {
 // Resume ends the replay, and hands every later change to the journal. Nothing else may be using the engine.
 func (e *Engine) Resume(journal Journal) error {
 	for _, en := range e.catalog.byName[Table] {
-		if err := en.resource.(*buffer.Table).Rebuild(en.table); err != nil {
+		if err := en.resource.(*buffer.Table).Resume(en.table); err != nil {
 			return err
 		}
 	}
@@ -189,7 +190,7 @@ func (e *Engine) Dump(ctx context.Context, cut func() error, emit func(*effect.S
 			return err
 		}
 	}
-	marks, values := e.writers.dump(), e.Marks("")
+	marks, values := e.writers.Dump(), e.Marks("")
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		marks = append(marks, effect.Mark{Key: key, Value: values[key]})
 	}

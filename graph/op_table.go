@@ -11,46 +11,40 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/replayring/replayring/buffer"
+	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/tensor"
 )
 
-// callTable is a table's operation, for a route and a node alike. skip is by column.
-func (r *run) callTable(t *buffer.Table, op buffer.Op, p *params, in, out buffer.Batch, skip []bool, into device.Span) (err error) {
-	switch {
-	case op == buffer.Append && r.stream != nil && in.Any() && in[buffer.StreamColumn].DType == 0:
-		if in[buffer.StreamColumn], err = r.integers(r.work.Shape(nil, t.Rows(in)), *r.stream); err != nil {
+// callTable is a table's operation, for a route and a node alike. stream, unless nil, stands in for a missing _stream.
+func (r *run) callTable(t *buffer.Table, call buffer.Call, stream *int64) (err error) {
+	if in := call.In; stream != nil && call.Op == buffer.Append && in.Any() && !in.Has(buffer.StreamColumn) {
+		if in[buffer.StreamColumn], err = r.integers(r.work.Shape(nil, t.Rows(in)), *stream); err != nil {
 			return err
 		}
-	case op == buffer.Sample && in.Any(): // the priorities that it carries go in first
-		r.call = buffer.Call{Op: buffer.Update, In: in, Out: out}
-		if err := r.tx.Do(t, &r.call); err != nil {
-			return err
-		}
-		clear(out)
 	}
-	r.call = buffer.Call{Op: op, In: in, Draw: p.draw(), From: p.from, Skip: skip, Out: out, Into: into}
+	r.call, r.call.Params = call, &r.params
 	return r.tx.Do(t, &r.call)
 }
 
 func compileSize(c *compiler, n *node) (compiled, error) {
-	resource, err := c.resource(n, Table, buffer.Read)
+	en, err := c.resource(n, Table, buffer.Read, access.Describe)
 	if err != nil {
 		return compiled{}, err
 	}
-	return c.computed(tensor.Int64, nil, func(r *run) (device.Array, error) {
-		return r.integers(nil, int64(r.tx.Size(resource.(*buffer.Table))))
-	})
+	t := en.resource.(*buffer.Table)
+	return c.computed(tensor.Int64, nil, func(r *run) (device.Array, error) { return r.integers(nil, int64(r.tx.Size(t))) })
 }
 
 // tableNode is a compiled operation on a table.
 type tableNode struct {
 	table    *buffer.Table
-	op       buffer.Op
+	op       *buffer.Op
 	in, out  []*value // by column; nil where there is none
 	skip     []bool   // the results that nothing uses, which are not gathered
-	params   params
+	params   buffer.Params
 	operands []namedOperand // the parameters that only a run knows
 	// oneStream says that _stream is a scalar, which serves all the rows.
 	oneStream bool
@@ -61,25 +55,25 @@ type namedOperand struct {
 	*value
 }
 
-func compileTableOp(c *compiler, n *node) (compiled, error) {
-	op, access := buffer.Op(n.op), tableAccess[buffer.Op(n.op)]
+func compileTableOp(c *compiler, n *node, op *buffer.Op) (compiled, error) {
 	var operands map[string]jsontext.Value
 	if err := n.optional("in", &operands); err != nil {
 		return compiled{}, err
 	}
-	if op == buffer.Sample && len(operands) > 0 {
-		access = buffer.Write
-	} else if op != buffer.Sample && op != buffer.Scan && len(operands) == 0 {
+	needs := op
+	if len(operands) > 0 {
+		needs = op.WithInputs()
+	} else if op.NeedsInputs() {
 		return compiled{}, fault.Invalid.Errorf(`"in" is missing or empty`)
 	}
-	resource, err := c.resource(n, Table, access)
+	en, err := c.resource(n, Table, needs.Access, needs.Right)
 	if err != nil {
 		return compiled{}, err
 	}
-	t := &tableNode{table: resource.(*buffer.Table), op: op}
-	if op == buffer.Append && !slices.Contains(c.program.appendsTo, t.table) {
-		c.program.appendsTo = append(c.program.appendsTo, t.table)
-	}
+	var stream string // stays empty unless the operand is a name
+	_ = schema.Decode(operands["_stream"], &stream)
+	c.program.addTableOp(en, op, stream != "_stream")
+	t := &tableNode{table: en.resource.(*buffer.Table), op: op}
 	if err := t.bindInputs(c, operands); err != nil {
 		return compiled{}, err
 	}
@@ -117,20 +111,20 @@ func (t *tableNode) bindInputs(c *compiler, operands map[string]jsontext.Value) 
 }
 
 func (t *tableNode) bindParams(c *compiler, n *node) error {
-	set := tableParams[t.op]
-	t.params = set.defaults
-	if set.required != "" && n.raw(set.required) == nil {
-		return fault.Invalid.Errorf("%q is missing", set.required)
+	set := &t.op.Params
+	t.params = set.Defaults
+	if set.Required != "" && n.raw(set.Required) == nil {
+		return fault.Invalid.Errorf("%q is missing", set.Required)
 	}
-	if t.op == buffer.Sample && n.raw("gamma") != nil && n.raw("n_step") == nil {
-		return errIdleGamma
+	if err := set.CheckNeeds(func(name string) bool { return n.raw(name) != nil }); err != nil {
+		return err
 	}
-	for _, name := range slices.Sorted(maps.Keys(set.byName)) {
+	for _, name := range slices.Sorted(maps.Keys(set.ByName)) {
 		given := n.raw(name)
 		if given == nil {
 			continue
 		}
-		if set.byName[name].numeric && given.Kind() == '"' {
+		if set.ByName[name].Operand != buffer.NoOperand && given.Kind() == '"' {
 			if err := t.bindOperand(c, name, given); err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
@@ -141,10 +135,10 @@ func (t *tableNode) bindParams(c *compiler, n *node) error {
 			return err
 		}
 		before := t.params
-		if err := set.set(&t.params, name, text); err != nil {
+		if err := set.Set(&t.params, name, text); err != nil {
 			return err
 		}
-		if name != set.required && reflect.DeepEqual(before, t.params) {
+		if name != set.Required && reflect.DeepEqual(before, t.params) { // it only spells out the default
 			delete(n.keys, name)
 		}
 	}
@@ -171,7 +165,7 @@ func (t *tableNode) bindOperand(c *compiler, name string, operand jsontext.Value
 	if err != nil {
 		return err
 	}
-	if v.dtype == tensor.Bool || v.dtype.IsFloat() && name != "beta" && name != "gamma" {
+	if v.dtype == tensor.Bool || v.dtype.IsFloat() && t.op.Params.ByName[name].Operand != buffer.RealOperand {
 		return fault.Invalid.Errorf("%s is %s; add a cast", operand, v.dtype)
 	}
 	t.operands = append(t.operands, namedOperand{name, v})
@@ -180,8 +174,8 @@ func (t *tableNode) bindOperand(c *compiler, name string, operand jsontext.Value
 
 // infer checks the node as far as shapes are known, and returns its results.
 func (t *tableNode) infer() (map[string]*value, error) {
-	columns := t.table.Columns()
-	call := buffer.Call{Op: t.op, In: make(buffer.Batch, len(columns)), Draw: t.params.Draw, Out: make(buffer.Batch, len(columns))}
+	columns, params := t.table.Columns(), t.params
+	call := buffer.Call{Op: t.op, Params: &params, In: make(buffer.Batch, len(columns)), Out: make(buffer.Batch, len(columns))}
 	for column, v := range t.in {
 		if v != nil {
 			call.In[column] = v.array()
@@ -190,19 +184,9 @@ func (t *tableNode) infer() (map[string]*value, error) {
 	if t.oneStream {
 		call.In[buffer.StreamColumn].Shape = []int{unknown}
 	}
-	for _, operand := range t.operands { // each stands in with a value that rules out no other
-		switch operand.name {
-		case "n":
-			call.Draw.N = unknown
-		case "n_step":
-			call.Draw.Steps = 1
-		case "newest":
-			call.Draw.Newest = 1 << 62
-		}
-	}
-	if t.op == buffer.Sample && call.In.Any() {
-		if err := t.table.Infer(&buffer.Call{Op: buffer.Update, In: call.In, Out: make(buffer.Batch, len(columns))}); err != nil {
-			return nil, err
+	for _, operand := range t.operands { // known only at run time: use placeholders that pass validation
+		if placeholder := t.op.Params.ByName[operand.name].Placeholder; placeholder != nil {
+			placeholder(&params)
 		}
 	}
 	if err := t.table.Infer(&call); err != nil {
@@ -222,7 +206,7 @@ func (t *tableNode) infer() (map[string]*value, error) {
 func (t *tableNode) run(r *run) error {
 	r.params = t.params
 	for _, operand := range t.operands {
-		if err := r.setParam(tableParams[t.op], operand); err != nil {
+		if err := r.setParam(&t.op.Params, operand); err != nil {
 			return err
 		}
 	}
@@ -234,16 +218,15 @@ func (t *tableNode) run(r *run) error {
 			in[column] = r.registers[v.register]
 		}
 	}
+	stream := r.stream
 	if t.oneStream {
-		stream, err := device.Read[int64](&r.work, in[buffer.StreamColumn].Span)
+		given, err := device.Read[int64](&r.work, in[buffer.StreamColumn].Span)
 		if err != nil {
 			return err
 		}
-		if in[buffer.StreamColumn], err = r.integers(r.work.Shape(nil, t.table.Rows(in)), stream[0]); err != nil {
-			return err
-		}
+		stream, in[buffer.StreamColumn] = &given[0], device.Array{}
 	}
-	if err := r.callTable(t.table, t.op, &r.params, in, out, t.skip, device.Span{}); err != nil {
+	if err := r.callTable(t.table, buffer.Call{Op: t.op, In: in, Skip: t.skip, Out: out}, stream); err != nil {
 		return err
 	}
 	for column, v := range t.out {
@@ -255,7 +238,7 @@ func (t *tableNode) run(r *run) error {
 }
 
 // setParam reads a scalar as the text that a query would hold, so that both meet the same checks.
-func (r *run) setParam(set paramSet, operand namedOperand) error {
+func (r *run) setParam(set *buffer.ParamSet, operand namedOperand) error {
 	array := r.registers[operand.register]
 	if err := checkScalar(operand.name, array.Shape); err != nil {
 		return err
@@ -265,11 +248,11 @@ func (r *run) setParam(set paramSet, operand namedOperand) error {
 		if err != nil {
 			return err
 		}
-		return set.set(&r.params, operand.name, strconv.FormatFloat(x[0], 'g', -1, max(32, 8*array.DType.Size())))
+		return set.Set(&r.params, operand.name, strconv.FormatFloat(x[0], 'g', -1, max(32, 8*array.DType.Size())))
 	}
 	n, err := device.ReadAs[int64](&r.work, array, tensor.Int64)
 	if err != nil {
 		return err
 	}
-	return set.set(&r.params, operand.name, strconv.FormatInt(n[0], 10))
+	return set.Set(&r.params, operand.name, strconv.FormatInt(n[0], 10))
 }

@@ -2,17 +2,18 @@ package graph
 
 import (
 	"github.com/replayring/replayring/buffer"
+	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/tensor"
 )
 
 func compileRead(c *compiler, n *node) (compiled, error) {
-	resource, err := c.resource(n, Variable, buffer.Read)
+	en, err := c.resource(n, Variable, buffer.Read, access.Read)
 	if err != nil {
 		return compiled{}, err
 	}
-	v := resource.(*buffer.Variable)
+	v := en.resource.(*buffer.Variable)
 	out, version := c.newValue(v.Spec().DType, v.Spec().Shape), &value{tensor.Int64, nil, noRegister}
 	return compiled{symbol{out, map[string]*value{"_version": version}}, func(r *run) error {
 		r.registers[out.register] = r.tx.Value(v)
@@ -28,11 +29,12 @@ func (r *run) giveVersion(v *buffer.Variable, version *value) (err error) {
 }
 
 func compileAssign(c *compiler, n *node) (compiled, error) {
-	resource, err := c.resource(n, Variable, buffer.Write)
+	en, err := c.resource(n, Variable, buffer.Write, access.Change)
 	if err != nil {
 		return compiled{}, err
 	}
-	v, adds := resource.(*buffer.Variable), n.op == "assign_add"
+	c.program.addWrite(en)
+	v, adds := en.resource.(*buffer.Variable), n.op == "assign_add"
 	spec := v.Spec()
 	list, err := n.operands(1)
 	if err != nil {

@@ -20,6 +20,7 @@ import (
 type Program struct {
 	engine      *Engine
 	label, verb string
+	target      string // the two together, as a writer's last request names it
 	epoch       string
 	table       *entry // of a route that moves rows
 
@@ -28,17 +29,22 @@ type Program struct {
 	steps     []step
 	registers []device.Array // as a run starts: constants, and nothing else
 	outputs   []output
-	appendsTo []*buffer.Table
-	held      int // bytes that a graph keeps; see budget
+	writes    Writes
+	appendsTo []*buffer.Table // those with episodes
+	held      int             // bytes that a graph keeps; see budget
 
 	input    func(name string) (input, error)
 	bound    func(r *run) error // checks the inputs as a whole, once they are in their registers; may be nil
-	params   paramSet
+	params   buffer.ParamSet
 	ownKept  bool // whether fields= keeps the outputs that start with _
 	isAppend bool
 
 	indexed  sync.Once      // by the first request that lists fields
 	outputAt map[string]int // by name
+}
+
+func newProgram(e *Engine, en *entry, verb string) *Program {
+	return &Program{engine: e, label: en.label(), verb: verb, target: verb + " of " + en.label(), epoch: en.epoch}
 }
 
 // step is one node, compiled.
@@ -123,7 +129,7 @@ func (p *Program) Input(name string) (tensor.DType, error) {
 func (p *Program) Epoch() string { return p.epoch }
 
 // Run runs the program as one transaction, trying again while it is not ready and has time left.
-// If it fails it has changed nothing, unless the engine has stopped. So has a run whose ctx ended first.
+// If it fails, also because ctx has ended, it has changed nothing, unless the engine has stopped.
 func (p *Program) Run(ctx context.Context, request Request) (*Result, error) {
 	result, err := p.Start(ctx, request)
 	if err != nil {
@@ -171,7 +177,7 @@ func (r *run) accept(request *Request) error {
 		r.writer, r.seq = request.Writer, request.Seq
 	}
 	r.grant, r.asJSON, r.into, r.shared = request.Grant, request.AsJSON, request.Into, request.Shared
-	if err := p.params.parse(&r.params, p.verb, request.Params); err != nil {
+	if err := r.parseParams(request.Params); err != nil {
 		return err
 	}
 	if err := r.choose(request.Fields); err != nil {
@@ -180,7 +186,25 @@ func (r *run) accept(request *Request) error {
 	return r.bind(request.Inputs)
 }
 
-// choose marks the outputs that a list of fields leaves out.
+func (r *run) parseParams(query map[string]string) error {
+	set, verb := &r.program.params, r.program.verb
+	r.params = set.Defaults
+	for name, text := range query {
+		if _, known := set.ByName[name]; !known {
+			return fault.Invalid.Errorf("unknown parameter %.100q; those of %s itself are: %s", name, verb, listKeys(set.ByName))
+		}
+		if err := set.Set(&r.params, name, text); err != nil {
+			return err
+		}
+	}
+	given := func(name string) bool { _, ok := query[name]; return ok }
+	if set.Required != "" && !given(set.Required) {
+		return fault.Invalid.Errorf("%s needs the parameter %q", verb, set.Required)
+	}
+	return set.CheckNeeds(given)
+}
+
+// choose notes which outputs a list of fields leaves out.
 func (r *run) choose(fields []string) error {
 	p := r.program
 	r.omit = slices.Grow(r.omit[:0], len(p.outputs))[:len(p.outputs)]

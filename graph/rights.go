@@ -1,40 +1,23 @@
 package graph
 
 import (
-	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/access"
 )
 
 // need is a right that a program needs, whether or not a run reaches the op that asks for it.
+// Update and assign give old values, which is safe because every role that may change a thing may also read it.
 type need struct {
 	right access.Right
 	kind  Kind
 	name  string
 }
 
-// needOf returns what an op or a route's verb needs. Update and assign give old values, and every
-// role that may change a thing may also read it.
-func needOf(kind Kind, name, op string, lock buffer.Access) need {
-	n := need{access.Change, kind, name}
-	switch {
-	case op == "size":
-		n.right = access.Describe
-	case op == "clear":
-		n.right = access.Manage
-	case op == string(buffer.Append):
-		n.right = access.Append
-	case lock != buffer.Write:
-		n.right = access.Read
-	}
-	return n
-}
-
 func (n need) check(grant *access.Grant) error { return grant.Check(n.right, string(n.kind), n.name) }
 
-// require notes what a graph's node needs. It comes before the look-up, so that a compiler's errors
-// tell an author nothing of what lies beyond its reach.
-func (c *compiler) require(kind Kind, name, op string, lock buffer.Access) error {
-	n := needOf(kind, name, op, lock)
+// require notes what a graph's node needs. It comes before the thing is looked up, so that
+// an error does not reveal whether something exists that the graph's author may not see.
+func (c *compiler) require(kind Kind, name string, right access.Right) error {
+	n := need{right, kind, name}
 	if !c.needed[n] {
 		c.needed[n], c.program.needs = true, append(c.program.needs, n)
 	}
@@ -76,5 +59,5 @@ func (r *run) checkDraws() error {
 	if r.grant.Has(access.Change) || !r.grant.Has(access.Read) || !r.tx.MayChange() {
 		return nil
 	}
-	return r.grant.Lacks(access.Change, "sample with priorities, from a queue or under a rate limit, as this "+r.program.target()+" does,")
+	return r.grant.Lacks(access.Change, "sample with priorities, from a queue or under a rate limit, as this "+r.program.target+" does,")
 }

@@ -1,68 +1,76 @@
 package graph
 
 import (
+	"math"
 	"slices"
 
 	"github.com/replayring/replayring/buffer"
+	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/tensor"
 )
 
-// route returns a program of one node on a table or variable, which so far takes and gives nothing.
-func (e *Engine) route(en *entry, resource buffer.Resource, verb string, access buffer.Access, node func(*run) error) *Program {
-	return &Program{
-		engine: e, label: en.label(), verb: verb, epoch: en.epoch,
-		locks: buffer.Locks{}.With(resource, access),
-		needs: []need{needOf(en.kind, en.name, verb, access)},
-		steps: []step{{run: node}},
-		input: func(name string) (input, error) {
-			return input{}, fault.Invalid.Errorf("%s: %s takes no tensor %.300q", en.label(), verb, name)
-		},
+// Verbs returns the operations that Program finds on a kind of thing.
+func Verbs(kind Kind) (verbs []string) {
+	if kind != Table {
+		return map[Kind][]string{Variable: {"get", "assign"}, Graph: {"run"}}[kind]
 	}
+	for _, op := range buffer.Ops {
+		verbs = append(verbs, op.Name)
+	}
+	return verbs
 }
 
-var tableAccess = map[buffer.Op]buffer.Access{
-	buffer.Append: buffer.Write, buffer.Update: buffer.Write, buffer.Sample: buffer.Draws, buffer.Get: buffer.Read, buffer.Scan: buffer.Read,
+// IsList reports whether any operation has a parameter of this name that is a list.
+func IsList(param string) bool {
+	return slices.ContainsFunc(buffer.Ops, func(op *buffer.Op) bool { return op.Params.ByName[param].IsList })
+}
+
+// route returns a program of one node on a table or variable, which so far takes and gives nothing.
+func (e *Engine) route(en *entry, verb string, lock buffer.Access, right access.Right, node func(*run) error) *Program {
+	p := newProgram(e, en, verb)
+	p.locks, p.needs, p.steps = buffer.Locks{}.With(en.resource, lock), []need{{right, en.kind, en.name}}, []step{{run: node}}
+	p.input = func(name string) (input, error) {
+		return input{}, fault.Invalid.Errorf("%s: %s takes no tensor %.300q", en.label(), verb, name)
+	}
+	return p
 }
 
 func (e *Engine) tablePrograms(en *entry, t *buffer.Table) map[string]*Program {
-	programs := map[string]*Program{"clear": e.route(en, t, "clear", buffer.Write, func(r *run) error {
-		r.tx.Clear(t)
-		return nil
-	})}
-	for op := range tableAccess {
-		programs[string(op)] = e.tableRoute(en, t, op)
+	programs := map[string]*Program{}
+	for _, op := range buffer.Ops {
+		programs[op.Name] = e.tableRoute(en, t, op)
 	}
 	return programs
 }
 
 // tableRoute has a register for each column that may come in, then one for each that may go out.
-func (e *Engine) tableRoute(en *entry, t *buffer.Table, op buffer.Op) *Program {
+func (e *Engine) tableRoute(en *entry, t *buffer.Table, op *buffer.Op) *Program {
 	columns := t.Columns()
-	p := e.route(en, t, string(op), tableAccess[op], func(r *run) error {
-		out := r.registers[len(columns):]
+	p := e.route(en, op.Name, op.Access, op.Right, func(r *run) error {
+		in, out := r.registers[:len(columns)], r.registers[len(columns):]
 		clear(out)
-		return r.callTable(t, op, &r.params, r.registers[:len(columns)], out, r.omit, r.destination())
+		return r.callTable(t, buffer.Call{Op: op, In: in, Skip: r.omit, Out: out, Into: r.destination()}, r.stream)
 	})
-	p.table, p.registers = en, make([]device.Array, 2*len(columns))
-	p.params, p.ownKept, p.isAppend = tableParams[op], true, op == buffer.Append
-	for i, column := range columns {
-		p.outputs = append(p.outputs, output{name: column.Name, register: len(columns) + i})
+	p.addTableOp(en, op, false)
+	p.registers, p.params, p.ownKept, p.isAppend = make([]device.Array, 2*len(columns)), op.Params, true, op == buffer.Append
+	if op.IsNode() {
+		p.table = en
+		for i, column := range columns {
+			p.outputs = append(p.outputs, output{name: column.Name, register: len(columns) + i})
+		}
 	}
 	p.input = func(name string) (input, error) {
 		column, err := t.Input(op, name)
 		return input{column, columns[column].DType, t.ReadsOnHost(column)}, err
 	}
-	switch op {
-	case buffer.Append:
-		p.appendsTo = []*buffer.Table{t}
-	case buffer.Sample:
-		writing := buffer.Locks{}.With(t, buffer.Write)
+	if withInputs := op.WithInputs(); withInputs != op { // checkDraws sees to the right that this needs
+		locks := buffer.Locks{}.With(t, withInputs.Access)
 		p.bound = func(r *run) error {
 			if buffer.Batch(r.registers).Any() {
-				r.locks = writing
+				r.locks = locks
 			}
 			return nil
 		}
@@ -78,9 +86,9 @@ const (
 )
 
 func (e *Engine) variablePrograms(en *entry, v *buffer.Variable) map[string]*Program {
-	get := e.route(en, v, "get", buffer.Read, func(r *run) (err error) {
-		if version := r.tx.Version(v); version <= r.params.version {
-			return fault.NotReady.Errorf("%s is at version %d, not after %d", en.label(), version, r.params.version)
+	get := e.route(en, "get", buffer.Read, access.Read, func(r *run) (err error) {
+		if version := r.tx.Version(v); version <= int64(r.params.Version) {
+			return fault.NotReady.Errorf("%s is at version %d, not after %d", en.label(), version, r.params.Version)
 		}
 		r.registers[valueRegister] = r.tx.Value(v)
 		r.registers[versionRegister], err = r.integers(nil, r.tx.Version(v))
@@ -89,8 +97,8 @@ func (e *Engine) variablePrograms(en *entry, v *buffer.Variable) map[string]*Pro
 	get.params, get.registers = versionParams("after", -1), make([]device.Array, 3)
 	get.outputs = []output{{name: "value", register: valueRegister}, {name: "_version", register: versionRegister}}
 
-	assign := e.route(en, v, "assign", buffer.Write, func(r *run) (err error) {
-		if version, want := r.tx.Version(v), r.params.version; want >= 0 && version != want {
+	assign := e.route(en, "assign", buffer.Write, access.Change, func(r *run) (err error) {
+		if version, want := r.tx.Version(v), int64(r.params.Version); want >= 0 && version != want {
 			return fault.Aborted.Errorf("%s is at version %d, not %d", en.label(), version, want)
 		}
 		r.registers[oldRegister] = r.tx.Value(v)
@@ -118,6 +126,15 @@ func (e *Engine) variablePrograms(en *entry, v *buffer.Variable) map[string]*Pro
 		return nil
 	}
 	return map[string]*Program{"get": get, "assign": assign}
+}
+
+// versionParams is the one parameter of a variable's route, which is -1 unless given.
+func versionParams(name string, least int) buffer.ParamSet {
+	return buffer.ParamSet{Defaults: buffer.Params{Version: -1}, ByName: map[string]buffer.Param{
+		name: {Parse: func(p *buffer.Params, text string) error {
+			return buffer.ParseInt(&p.Version, text, least, math.MaxInt64)
+		}},
+	}}
 }
 
 // integers returns an int64 array on the host. One value fills it all.

@@ -12,6 +12,7 @@ import (
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/retry"
 )
 
 // run is the state of one request. Runs are pooled, so the hot path allocates nothing.
@@ -23,7 +24,7 @@ type run struct {
 	grant  *access.Grant
 	asJSON bool
 	locks  buffer.Locks
-	params params
+	params buffer.Params
 	omit   []bool // by output
 	writer string
 	seq    int64
@@ -32,7 +33,7 @@ type run struct {
 	shared []SharedInput
 
 	work       device.Work
-	share      share
+	quota      quota
 	tx         buffer.Tx
 	registers  []device.Array
 	deadline   time.Time
@@ -53,7 +54,7 @@ func (e *Engine) newRun(ctx context.Context, p *Program) *run {
 	r, _ := e.runs.Get().(*run)
 	if r == nil {
 		r = &run{engine: e, work: device.Work{Host: e.config.Host, Limit: e.limits.WorkingBytes}}
-		r.tx.Work, r.result.run, r.work.More = &r.work, r, r.cover
+		r.tx.Work, r.result.run, r.work.More = &r.work, r, r.growQuota
 	}
 	r.ctx, r.program, r.locks = ctx, p, p.locks
 	return r
@@ -82,22 +83,22 @@ func (r *run) execute(timeout time.Duration, body func() error) error {
 	}
 	err := r.attempt(body)
 	if timeout > 0 && errors.Is(err, fault.NotReady) {
-		err = r.retry(timeout, body, err)
+		err = r.waitAndRetry(timeout, body, err)
 	}
 	return err
 }
 
-// complete waits, holding no lock, until the devices have done a committed run's work and the journal has settled it.
-// An error stops the engine.
+// complete waits, holding no lock, until the devices have done a committed run's work and the journal has made it
+// durable. An error stops the engine.
 func (r *run) complete() error {
 	if err := r.work.Wait(); err != nil {
 		return r.engine.stopOn(err)
 	}
-	return r.engine.settle(r.position)
+	return r.engine.awaitDurable(r.position)
 }
 
-// retry waits, holding no lock and no memory, for a change that calls for another attempt.
-func (r *run) retry(timeout time.Duration, body func() error, err error) error {
+// waitAndRetry waits, holding no lock and no memory, for a change that calls for another attempt.
+func (r *run) waitAndRetry(timeout time.Duration, body func() error, err error) error {
 	e := r.engine
 	defer r.tx.Waiter.Leave()
 	defer e.waiters.Add(-1)
@@ -111,7 +112,7 @@ func (r *run) retry(timeout time.Duration, body func() error, err error) error {
 		e.parked.note(r, wait{since, err})
 		r.freeScratch()
 		wake := r.tx.Waiter.Wake
-		if r.share.lacked > 0 {
+		if r.quota.lacked > 0 {
 			if r.awaitScratch(since.Add(timeout)) {
 				err = r.attempt(body)
 				continue
@@ -145,14 +146,14 @@ func (r *run) abandoned() error {
 func (r *run) attempt(body func() error) error {
 	e := r.engine
 	if r.writer != "" {
-		e.writers.enter(r.writerKey())
-		defer e.writers.leave(r.writerKey())
+		e.writers.Enter(r.writerKey())
+		defer e.writers.Leave(r.writerKey())
 	}
 	defer r.tx.End()
 	defer e.stopOnPanic()
 	r.tx.Journaled, r.position, r.effects = e.journal != nil, notRecorded, effect.Set{}
-	r.share.metered, r.share.lacked = r.program.verb != "", 0 // the engine's own steps have no verb
-	defer func() { r.share.metered = false }()
+	r.quota.metered, r.quota.lacked = r.program.verb != "", 0 // the engine's own steps have no verb
+	defer func() { r.quota.metered = false }()
 	if err := r.takeShared(); err != nil {
 		return cmp.Or(e.stopOn(r.work.Err()), err)
 	}
@@ -168,7 +169,7 @@ func (r *run) attempt(body func() error) error {
 	}
 	sequenced := r.writer != "" && r.tx.MayChange()
 	if sequenced {
-		if repeat, err := e.writers.recall(r); repeat || err != nil {
+		if repeat, err := r.cachedReply(); repeat || err != nil {
 			return err
 		}
 	}
@@ -180,11 +181,11 @@ func (r *run) attempt(body func() error) error {
 	if err == nil {
 		return nil
 	}
-	r.share.metered = false
+	r.quota.metered = false
 	if stopped := e.stopOn(errors.Join(r.tx.Rollback(), r.work.Err())); stopped != nil {
 		return stopped
 	}
-	if r.tx.Waiter != nil && r.share.lacked == 0 && errors.Is(err, fault.NotReady) {
+	if r.tx.Waiter != nil && r.quota.lacked == 0 && errors.Is(err, fault.NotReady) {
 		r.tx.Park()
 	}
 	return err
@@ -203,22 +204,21 @@ func (r *run) commit(sequenced bool) (err error) {
 	if err := r.abandoned(); err != nil {
 		return err
 	}
-	keepsReply := sequenced && !r.program.isAppend
-	if r.effects.Changes, err = r.tx.Prepare(); err == nil && keepsReply {
+	if r.effects.Changes, err = r.tx.Prepare(); err == nil && sequenced && !r.program.isAppend { // its reply is kept
 		err = r.work.AwaitDownloads() // fails only with a fault, after which no undo is needed
 	}
 	if err != nil {
 		return err
 	}
-	r.share.metered = false
+	r.quota.metered = false
 	marks := r.effects.Marks
-	var applied application
+	var applied retry.AppliedRequest
 	if sequenced {
-		applied = r.application()
+		applied = r.appliedRequest()
 	}
 	if e.journal != nil && (sequenced || len(r.effects.Changes)+len(marks) > 0) {
 		if sequenced {
-			r.effects.Marks = append(r.effects.Marks, applied.mark(r.writerKey()))
+			r.effects.Marks = append(r.effects.Marks, applied.Mark(r.writerKey()))
 		}
 		e.recording.RLock()
 		defer e.recording.RUnlock()
@@ -229,8 +229,8 @@ func (r *run) commit(sequenced bool) (err error) {
 	r.tx.Commit()
 	e.marks.apply(marks)
 	if sequenced {
-		applied.position = r.position
-		e.writers.remember(r.writerKey(), applied, r.result.Outputs, keepsReply)
+		applied.Position = r.position
+		e.writers.Remember(r.writerKey(), applied, r.result.Outputs)
 	}
 	return nil
 }
@@ -244,27 +244,9 @@ func (r *run) runSteps(steps []step) error {
 		if errors.Is(err, device.ErrDeadline) || err == nil && time.Until(r.deadline) < 0 {
 			err = fault.TooLarge.Errorf("the run took longer than its limit of %v", r.engine.limits.RunTime)
 		}
-		if err == nil && r.engine.betweenNodes != nil {
-			err = r.breakAtomicity()
-		}
 		if err != nil {
 			return fmt.Errorf("node %q: %w", s.id, err)
 		}
 	}
 	return nil
-}
-
-// breakAtomicity commits and unlocks in the middle of a run, so that tests can show that they notice.
-func (r *run) breakAtomicity() (err error) {
-	for i := range r.registers {
-		if r.registers[i].Span, err = r.tx.Detach(r.registers[i].Span); err != nil {
-			return err
-		}
-	}
-	if err := r.commit(false); err != nil {
-		return err
-	}
-	r.tx.End()
-	r.engine.betweenNodes()
-	return r.tx.Begin(r.locks)
 }

@@ -7,39 +7,40 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// scratchStep is the unit in which runs share Limits.TotalWorkingBytes. A run's first is free, so small ones take no lock.
+// scratchStep is the unit in which runs share Limits.TotalWorkingBytes. A run's first step is not
+// counted, so small runs take no lock.
 const scratchStep = 256 << 10
 
-// share is a run's part of the working memory of all runs. It lasts until the reply has been sent.
-type share struct {
+// quota is a run's part of the working memory of all runs. It lasts until the reply has been sent.
+type quota struct {
 	metered bool // whether more can be refused, which it cannot once the run is committed or being undone
 	held    int
 	lacked  int // what the last attempt was refused
 }
 
-// cover makes the run's share cover a total of working memory.
-func (r *run) cover(total int) error {
+// growQuota makes the run's quota cover a total of working memory.
+func (r *run) growQuota(total int) error {
 	needed := (total - 1) / scratchStep * scratchStep
-	if needed <= r.share.held || !r.share.metered {
+	if needed <= r.quota.held || !r.quota.metered {
 		return nil
 	}
-	if !r.engine.scratch.TryAcquire(int64(needed - r.share.held)) {
-		r.share.lacked = needed
+	if !r.engine.scratch.TryAcquire(int64(needed - r.quota.held)) {
+		r.quota.lacked = needed
 		return fault.NotReady.Errorf("the run needs %d bytes of working memory or more, and other runs and unread replies leave too little of the limit of %d",
 			total, r.engine.limits.TotalWorkingBytes)
 	}
-	r.share.held = needed
+	r.quota.held = needed
 	return nil
 }
 
-// freeScratch ends the life of the run's working memory. The run holds no lock by now, so this is where
-// one that failed waits for its undo. A fault then stops the engine.
+// freeScratch gives back the run's working memory, once the devices have finished with it. For a run that failed,
+// that is the wait for its undo, which is made here because no lock is held by now. A fault stops the engine.
 func (r *run) freeScratch() {
 	_ = r.engine.stopOn(r.work.Wait())
 	r.work.Reset()
-	if r.share.held > 0 {
-		r.engine.scratch.Release(int64(r.share.held))
-		r.share.held = 0
+	if r.quota.held > 0 {
+		r.engine.scratch.Release(int64(r.quota.held))
+		r.quota.held = 0
 	}
 }
 
@@ -50,10 +51,10 @@ func (r *run) awaitScratch(deadline time.Time) bool {
 	ctx, cancel := context.WithDeadline(r.ctx, deadline)
 	defer cancel()
 	defer context.AfterFunc(e.draining, cancel)()
-	wanted := min(2*r.share.lacked, e.limits.WorkingBytes, e.limits.TotalWorkingBytes)
-	if e.scratch.Acquire(ctx, int64(max(wanted, r.share.lacked))) != nil {
+	wanted := min(2*r.quota.lacked, e.limits.WorkingBytes, e.limits.TotalWorkingBytes)
+	if e.scratch.Acquire(ctx, int64(max(wanted, r.quota.lacked))) != nil {
 		return false
 	}
-	r.share.held = max(wanted, r.share.lacked)
+	r.quota.held = max(wanted, r.quota.lacked)
 	return true
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -17,7 +18,7 @@ func TestUnreadRepliesHoldBackLargeRunsAndNoOthers(t *testing.T) {
 	memory := host.New(1 << 30)
 	defer memory.Close()
 	e := graph.New(graph.Config{Host: memory, Limits: graph.Limits{WorkingBytes: 3 << 20, TotalWorkingBytes: 3 << 20}})
-	defer e.Close()
+	defer graphtest.Close(t, e)
 	if _, err := e.Define(graph.Table, "t", []byte(`{"capacity": 100, "fields": {"x": {"dtype": "uint8", "shape": [102400]}}, "sampler": {"kind": "fifo"}}`)); err != nil {
 		t.Fatal(err)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/device/devicetest"
 	"github.com/replayring/replayring/internal/device/host"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
 // bankState is the one row of the tables a and b, and the number of rows appended to the table ledger.
@@ -106,7 +107,7 @@ type bank struct {
 func openBank(t *testing.T) *bank {
 	dev := devicetest.Device(t)
 	b := &bank{t: t, engine: graph.New(graph.Config{Host: host.New(1 << 20), Device: func(string) (device.Device, error) { return dev, nil }})}
-	t.Cleanup(b.engine.Close)
+	t.Cleanup(func() { graphtest.Close(t, b.engine) })
 	handler := api.New(api.Config{Engine: b.engine})
 	handler.Start(nil, nil)
 	b.server = httptest.NewServer(handler)

@@ -15,6 +15,7 @@ import (
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/testing/fuzztest"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -141,7 +142,7 @@ func stepAsSafetensors(text string) string {
 // lonePartition feeds a prioritized table with episodes, and reaches no broker.
 func lonePartition(t *testing.T) (*server, *partition) {
 	s := &server{t: t, engine: graph.New(graph.Config{Host: host.New(0)})}
-	t.Cleanup(s.engine.Close)
+	t.Cleanup(func() { graphtest.Close(t, s.engine) })
 	check(s.engine.Resume(&s.journal))
 	s.define(graph.Table, "replay", `{"capacity": 2048, "episodes": {}, "sampler": {"kind": "prioritized"}, "fields": {"x": {"dtype": "int64"},
 		"reward": {"dtype": "float32"}, "terminated": {"dtype": "bool"}, "truncated": {"dtype": "bool"}}}`)

@@ -16,6 +16,7 @@ import (
 	"github.com/replayring/replayring/internal/device/devicetest"
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/effect"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -74,7 +75,7 @@ func (j *journal) Record(set *effect.Set) (int64, error) {
 	return int64(j.runs), j.refusal
 }
 
-func (j *journal) Settle(int64) error { return nil }
+func (j *journal) AwaitDurable(int64) error { return nil }
 
 func (j *journal) Sync() error {
 	j.syncs.RLock()
@@ -109,7 +110,7 @@ func newServerWithoutJournal(t testing.TB) *server {
 	dev := devicetest.Device(t)
 	s := &server{t: t, options: Options{Logger: slog.New(slog.NewTextHandler(t.Output(), nil)), timing: quickTiming}}
 	s.engine = graph.New(graph.Config{Host: host.New(1 << 30), Device: func(string) (device.Device, error) { return dev, nil }})
-	t.Cleanup(s.engine.Close)
+	t.Cleanup(func() { graphtest.Close(t, s.engine) })
 	return s
 }
 

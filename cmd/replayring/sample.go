@@ -71,7 +71,7 @@ func (c *sampleCommand) checkConsume(ctx context.Context, server *replay.Client)
 	if err := json.Unmarshal(described.JSON, &table); err != nil {
 		return err
 	}
-	if table.Sampler.Kind == schema.FIFO && !c.Consume {
+	if table.Sampler.Consumes() && !c.Consume {
 		return fault.Conflict.Errorf("table %q is a queue, so its reader would lose these rows; pass --consume to take them, or export it to look", c.Table)
 	}
 	return nil

@@ -20,12 +20,21 @@ type Definition struct {
 // Change is the new state of part of one table or variable.
 type Change struct {
 	Epoch string // identifies the table or variable
-	// Counters are all its counters as they stand after the change.
-	// For a variable: the version. For a table: the oldest id, the next id, the draws, the next frame's
-	// number, the limiter's balance (float64 bits) and the largest priority (float64 bits).
+	// Counters are all its counters as they stand after the change. A variable has only its version.
 	Counters []uint64
 	Writes   []Write // applied in order
 }
+
+// The counters of a table. One that the table has no use for is 0.
+const (
+	OldestID = iota
+	NextID
+	Draws
+	NextFrame
+	Balance         // of the rate limit, as float64 bits
+	LargestPriority // ever set, as float64 bits
+	TableCounters   // how many there are
+)
 
 // Write stores values in slots of a ring. A row's slot is its id modulo the table's capacity.
 type Write struct {
@@ -34,11 +43,7 @@ type Write struct {
 }
 
 // Column holds one little-endian value for each of a write's slots.
-//
-// Its name is a field's, or "value" for a variable (whose one slot is 0), or one of:
-// "_priority" (float32); "_stream" (int64); "_step" (int64, the row's place in its run of linked rows);
-// "_marks" (uint8: 1 terminated, 2 ends an episode, 4 followed by a gap); "_frames" (an int32 slot of
-// the frame ring for each frame of the row); "_frame" (one frame, and the slots are the frame ring's).
+// It is a field, or something that a part of the table stores. docs/reference/formats.md lists them.
 type Column struct {
 	Name string
 	Data []byte

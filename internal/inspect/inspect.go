@@ -16,7 +16,8 @@ type Table interface {
 	Counts() Counts
 	// Ages returns the age of one draw from each recent sample: how many rows had been appended after it.
 	Ages() []float64
-	// Priorities returns those of at most n rows that a draw can start at, spread over a prioritized table.
+	// Priorities returns those of at most n rows that a draw can start at, spread over the table,
+	// or nil if it keeps none.
 	Priorities(n int) []float64
 	// Steps returns at most n of the rows that a table with episodes holds, from an id on.
 	Steps(from int64, n int) ([]Step, error)

@@ -13,6 +13,7 @@ import (
 	"github.com/replayring/replayring/client"
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/device/host"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -34,7 +35,7 @@ func serverInUse(t *testing.T) *client.Client {
 			t.Errorf("the server ends with %+v (%v), want only the user's table, as it was", tables, err)
 		}
 		web.Close()
-		engine.Close()
+		graphtest.Close(t, engine)
 	})
 	return server
 }

@@ -139,10 +139,7 @@ func (m *Monitor) Statistics(name string) (s Statistics, err error) {
 		ages, priorities []float64
 	)
 	err = m.engine.Inspect(name, func(t inspect.Table) error {
-		definition, counts, ages = t.Definition(), t.Counts(), t.Ages()
-		if definition.Sampler.Kind == schema.Prioritized {
-			priorities = t.Priorities(priorityProbes)
-		}
+		definition, counts, ages, priorities = t.Definition(), t.Counts(), t.Ages(), t.Priorities(priorityProbes)
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		p = m.pastOf(name, t)
@@ -157,7 +154,7 @@ func (m *Monitor) Statistics(name string) (s Statistics, err error) {
 		s.Priority = logHistogram(priorities)
 	}
 	// A queue's rows are taken before they can be read.
-	if definition.Episodes != nil && definition.Sampler.Kind != schema.FIFO {
+	if definition.Episodes != nil && !definition.Sampler.Consumes() {
 		s.Episodes, err = p.episodes.catchUp(counts.Appended, definition, func(from int64, n int) (steps []inspect.Step, err error) {
 			err = m.engine.Inspect(name, func(t inspect.Table) (err error) {
 				if t.Epoch() == p.epoch {

@@ -136,7 +136,7 @@ func plainTable(file *dataset) map[string]any {
 func (m Import) checkRoom(definition *schema.Table, size, rows int) error {
 	room := definition.Capacity - size
 	switch {
-	case rows > room && definition.Sampler.Kind == schema.FIFO:
+	case rows > room && definition.Sampler.Consumes():
 		return fault.Conflict.Errorf("the file has %d rows, and the queue %q has room for %d", rows, m.Table, room)
 	case rows > room && !m.Overwrite:
 		return fault.Conflict.Errorf("the file has %d rows, and table %q has room for %d; allow overwrite to drop the oldest", rows, m.Table, room)

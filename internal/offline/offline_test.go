@@ -19,6 +19,7 @@ import (
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/schema"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -42,7 +43,7 @@ func rowsOf(count, width int) []tensor.Tensor {
 // serve returns a server whose table "t" is full with three rows.
 func serve(t *testing.T, width int) *client.Client {
 	engine := graph.New(graph.Config{Host: host.New(64 << 20)})
-	t.Cleanup(engine.Close)
+	t.Cleanup(func() { graphtest.Close(t, engine) })
 	handler := api.New(api.Config{Engine: engine, Logger: slog.New(slog.DiscardHandler)})
 	handler.Start(nil, nil)
 	server := httptest.NewServer(handler)

@@ -29,7 +29,7 @@ type plan struct {
 // get new numbers, so that an imported episode does not continue one that is there.
 func (m Import) match(file *dataset, table *schema.Table, occupied bool) (*plan, error) {
 	p := &plan{dtypes: map[string]tensor.DType{}, ignored: []string{}}
-	takes := map[string]bool{"_priority": table.Sampler.Kind == schema.Prioritized, "_stream": table.Episodes != nil || table.Frames != nil}
+	takes := map[string]bool{"_priority": table.Sampler.HasPriorities(), "_stream": table.Episodes != nil || table.Frames != nil}
 	for _, c := range file.columns {
 		want, isField := table.Fields[c.name]
 		switch dtype, reserved := reservedColumns[c.name]; {

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -32,12 +33,40 @@ const (
 	FIFO        = "fifo"
 )
 
+// samplerKind is what the rest of a table must know of a kind of sampler.
+type samplerKind struct {
+	name       string
+	priorities bool // rows have a _priority, and the sampler an alpha and an epsilon
+	consumes   bool // a draw takes its row out, so appends wait for room
+}
+
+var samplerKinds = []samplerKind{
+	{name: Uniform},
+	{name: Prioritized, priorities: true},
+	{name: FIFO, consumes: true},
+}
+
 // Sampler says how rows are drawn.
 type Sampler struct {
 	Kind    string   `json:"kind"`
 	Alpha   *float64 `json:"alpha,omitzero"`
 	Epsilon *float64 `json:"epsilon,omitzero"`
 }
+
+func (s Sampler) kind() samplerKind {
+	for _, kind := range samplerKinds {
+		if kind.name == s.Kind {
+			return kind
+		}
+	}
+	return samplerKind{}
+}
+
+// HasPriorities reports whether the table keeps a _priority for each row.
+func (s Sampler) HasPriorities() bool { return s.kind().priorities }
+
+// Consumes reports whether the table is a queue: whether a draw takes its row out.
+func (s Sampler) Consumes() bool { return s.kind().consumes }
 
 // RateLimit keeps draws and appended rows in proportion.
 type RateLimit struct {
@@ -114,18 +143,18 @@ func (t *Table) checkFields(maxFields, maxRank int) error {
 }
 
 func (s *Sampler) complete() error {
-	switch s.Kind {
-	case "":
-		s.Kind = Uniform
-		fallthrough
-	case Uniform, FIFO:
+	if s.Kind = cmp.Or(s.Kind, Uniform); s.kind().name == "" {
+		var names []string
+		for _, kind := range samplerKinds {
+			names = append(names, kind.name)
+		}
+		return fault.Invalid.Errorf("sampler: unknown kind %q, want %s", s.Kind, fault.List(names, "or"))
+	}
+	if !s.HasPriorities() {
 		if s.Alpha != nil || s.Epsilon != nil {
 			return fault.Invalid.Errorf(`sampler: alpha and epsilon need the kind "prioritized", not %q`, s.Kind)
 		}
 		return nil
-	case Prioritized:
-	default:
-		return fault.Invalid.Errorf("sampler: unknown kind %q, want uniform, prioritized or fifo", s.Kind)
 	}
 	fill(&s.Alpha, 0.6)
 	fill(&s.Epsilon, 1e-6)
@@ -139,7 +168,7 @@ func (s *Sampler) complete() error {
 }
 
 func (t *Table) checkFlow() error {
-	if t.Sampler.Kind == FIFO && (t.RateLimit != nil || t.Frames != nil || t.Sequence != nil) {
+	if t.Sampler.Consumes() && (t.RateLimit != nil || t.Frames != nil || t.Sequence != nil) {
 		return fault.Invalid.Errorf("a fifo queue takes no rate_limit, frames or sequence: it delivers every row exactly once")
 	}
 	if t.MinSize < 0 || t.MinSize > t.MostReady() {
@@ -152,6 +181,14 @@ func (t *Table) checkFlow() error {
 		}
 	}
 	return nil
+}
+
+// Unit names what the table's draws are, for messages.
+func (t *Table) Unit() string {
+	if t.Sequence != nil {
+		return "windows"
+	}
+	return "rows"
 }
 
 // MostReady bounds the number of rows that a draw can start at.

@@ -30,7 +30,7 @@ func BenchmarkRecord(b *testing.B) {
 				dir := disk(b.TempDir())
 				s, f := r.start(dir), must(os.Create(dir.Path("plain")))
 				logged += timed(b, batches, s.store.journal.Sync, func() error {
-					return s.store.journal.Settle(must(s.store.journal.Record(set)))
+					return s.store.journal.AwaitDurable(must(s.store.journal.Record(set)))
 				})
 				written += timed(b, batches, f.Sync, func() error {
 					_, err := f.Write(plain)

@@ -143,7 +143,7 @@ func TestSoundRecordsThatMakeNoSenseAreRefused(t *testing.T) {
 type follower struct{ *graph.Engine }
 
 func (f follower) Record(set *effect.Set) (int64, error) { return 0, f.Replay(set) }
-func (follower) Settle(int64) error                      { return nil }
+func (follower) AwaitDurable(int64) error                { return nil }
 func (follower) Sync() error                             { return nil }
 
 func TestNoCountIsJournaledThatWouldNotReplay(t *testing.T) {

@@ -115,6 +115,9 @@ func (r *rig) restored(dir directory) string {
 
 func (s *server) stop() error {
 	defer s.Close()
+	if err := s.Check(); err != nil {
+		panic(err) // some tests expect an error from stopping
+	}
 	return s.store.Close()
 }
 

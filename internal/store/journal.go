@@ -27,7 +27,7 @@ func (j *journal) Record(set *effect.Set) (int64, error) {
 	return to, err
 }
 
-func (j *journal) Settle(position int64) error {
+func (j *journal) AwaitDurable(position int64) error {
 	j.budget.await(position)
 	// Once the disk is more than maxLag behind, replies wait for it. That bounds what power loss can cost.
 	if j.syncAlways || j.log.lag() > j.maxLag {

@@ -208,6 +208,6 @@ func TestAClosedStoreRefusesChangesAndHasSyncedTheRest(t *testing.T) {
 			t.Errorf("after Close: %v", err)
 		}
 	}
-	check(t, errors.Join(s.store.journal.Settle(position), s.store.journal.Sync(), s.store.Close()))
+	check(t, errors.Join(s.store.journal.AwaitDurable(position), s.store.journal.Sync(), s.store.Close()))
 	sameState(t, r.restored(d.powerLoss(rand.New(rand.NewPCG(0, 0)), 0)), s.state())
 }

@@ -45,8 +45,16 @@ func On(t testing.TB, dev device.Device, limits graph.Limits) *Rig {
 		}
 		return dev, nil
 	}})
-	t.Cleanup(e.Close)
+	t.Cleanup(func() { Close(t, e) })
 	return &Rig{e, t}
+}
+
+// Close fails the test if any table or variable has broken an invariant, and closes the engine.
+func Close(t testing.TB, e *graph.Engine) {
+	if err := e.Check(); err != nil {
+		t.Errorf("after the test: %v", err)
+	}
+	e.Close()
 }
 
 // Check fails the test on an error.

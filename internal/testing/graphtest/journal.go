@@ -41,8 +41,8 @@ func (j *Journal) Record(set *effect.Set) (int64, error) {
 	return int64(len(j.Sets)), nil
 }
 
-// Settle implements graph.Journal.
-func (j *Journal) Settle(int64) error { return j.SyncFailure }
+// AwaitDurable implements graph.Journal.
+func (j *Journal) AwaitDurable(int64) error { return j.SyncFailure }
 
 // Sync implements graph.Journal.
 func (j *Journal) Sync() error { return j.SyncFailure }

@@ -1,0 +1,154 @@
+package buffer
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/limiter"
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/buffer/internal/sampler"
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/internal/fault"
+)
+
+// Call is one operation with its arguments. Its methods here and in results.go are the steps that ops share.
+type Call struct {
+	Op     *Op
+	Params *Params
+	In     Batch
+	// Skip marks the columns that the caller will not use, which are then left out. It may be nil.
+	Skip []bool
+	// Out is absent on entry, and gets the results.
+	Out Batch
+	// Into, if it is on the table's device and has room for all of a sample's results, each at its
+	// NextOffset, is where the fields are gathered. It is never read.
+	Into device.Span
+	// Placed is set if Into is on a GPU and gets the other results too, by the launch that gathers the fields.
+	// Out has those in host memory as well.
+	Placed bool
+
+	tx         *Tx // nil while a graph is compiled
+	work       *device.Work
+	table      *Table
+	batchShape []int // the leading lengths of the call's rows: [n], or [n, L] for windows
+	random     sampler.Random
+}
+
+// perform runs the call or, with no transaction, declares its results.
+func (c *Call) perform() (err error) {
+	op := c.Op
+	if op.carries != nil && c.In.Any() {
+		c.Op = op.carries
+		err, c.Op = c.perform(), op
+		clear(c.Out)
+	}
+	if err == nil && op.check != nil {
+		err = c.table.wrap(op.check(c))
+	}
+	switch {
+	case err != nil:
+	case c.tx == nil:
+		op.gives(c)
+	default:
+		if err = op.run(c); c.table.state.Changed() {
+			c.table.state.Refresh()
+		}
+	}
+	return err
+}
+
+// checkIDs is the check of an op that takes _id, and other tensors with a value for each id.
+// On a sequence table the ids may be whole windows.
+func checkIDs(c *Call) error {
+	switch ids := c.In[column.ID].Shape; {
+	case !c.In.Has(column.ID) && c.In.Any():
+		return fault.Invalid.Errorf(`"_id" is missing`)
+	case len(ids) == 2 && c.table.definition.Sequence != nil:
+		c.batchShape = ids
+		return c.table.columns.CheckWindows(c.In)
+	}
+	return c.checkRows()
+}
+
+// checkRows checks that all inputs have the same number of rows. No inputs are no rows.
+func (c *Call) checkRows() (err error) {
+	n := 0
+	if c.In.Any() {
+		n, err = c.table.columns.CommonRows(c.In)
+	}
+	c.batchShape = c.work.Shape(nil, n)
+	return err
+}
+
+// readInputs moves the inputs that are not fields to the host, and checks their values.
+func (c *Call) readInputs() (err error) {
+	for i := range column.FirstField {
+		if !c.In.Has(i) {
+			continue
+		}
+		if c.In[i].Span, err = c.work.Move(c.In[i].Span, nil); err != nil {
+			return err
+		}
+		if part, ok := c.table.values[i].(rows.Settable); ok {
+			if err := part.Validate(c.In[i].Host); err != nil {
+				return c.table.wrap(err)
+			}
+		}
+	}
+	return nil
+}
+
+// lookUp reads the inputs, allocates the results, and fills in _found.
+// It returns the slot of each _id, or None where the table does not hold it.
+func (c *Call) lookUp() ([]rows.Slot, error) {
+	if err := c.readInputs(); err != nil {
+		return nil, err
+	}
+	ids := elem.View[rows.ID](c.In[column.ID].Host)
+	slots, err := device.Scratch[rows.Slot](c.work, len(ids))
+	if err != nil {
+		return nil, err
+	}
+	c.table.index.Slots(ids, slots)
+	if err := c.allocate(device.Span{}); err != nil {
+		return nil, err
+	}
+	c.fillHeld(column.Found, slots)
+	return slots, nil
+}
+
+// admit returns fault.NotReady unless all gates let a request go and, where the table serves in turn, it is its turn.
+func (c *Call) admit(r limiter.Request) error {
+	t, tx, lack := c.table, c.tx, ""
+	inTurn := t.blocksWriters()
+	if inTurn && r.Side == limiter.Appending {
+		r.Rival = t.waiting.rival(tx.Waiter)
+	}
+	for _, gate := range t.gates {
+		lacking, err := gate.Admit(r)
+		if err != nil {
+			return t.wrap(err)
+		}
+		if lack == "" {
+			lack = lacking
+		}
+	}
+	behind := false
+	// Skip the line if this transaction was already admitted: those ahead may be waiting for what it will commit.
+	if inTurn && lack == "" && !slices.Contains(tx.admitted, t) {
+		if ahead := t.waiting.ahead(tx.Waiter, r.Side); ahead > 0 {
+			lack, behind = fmt.Sprintf("%d earlier requests are waiting, and go first", ahead), true
+		} else {
+			tx.admitted = append(tx.admitted, t)
+		}
+	}
+	if lack == "" {
+		return nil
+	}
+	if inTurn { // the transaction is about to be undone, so its own rows do not count
+		tx.blocked = blockage{&t.waiting, r.Side, t.minimum.Need(r) - (t.index.Len() - t.index.Committed()), behind}
+	}
+	return t.wrap(fault.NotReady.Errorf("%s", lack))
+}

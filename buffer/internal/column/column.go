@@ -1,0 +1,142 @@
+// Package column names the tensors that a table takes and gives, and checks their shapes.
+package column
+
+import (
+	"slices"
+
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/schema"
+	"github.com/replayring/replayring/tensor"
+)
+
+// Batch holds a table's tensors by column. A tensor with no dtype is absent.
+type Batch []device.Array
+
+// Has reports whether a column's tensor is present.
+func (b Batch) Has(column int) bool { return b[column].DType != 0 }
+
+// Any reports whether any tensor is present.
+func (b Batch) Any() bool {
+	for column := range b {
+		if b.Has(column) {
+			return true
+		}
+	}
+	return false
+}
+
+// The columns of every table, in the order of a reply. The table's fields follow in the order of their names,
+// and then, if it has episodes, a _future column for each.
+const (
+	ID = iota
+	Priority
+	Stream
+	Found
+	Mask
+	Probability
+	Weight
+	Discount
+	Ready
+	Mass
+	Least
+	FirstField
+)
+
+var own = [FirstField]Column{
+	ID:          scalar("_id", tensor.Int64),
+	Priority:    scalar("_priority", tensor.Float32),
+	Stream:      scalar("_stream", tensor.Int64),
+	Found:       scalar("_found", tensor.Bool),
+	Mask:        scalar("_mask", tensor.Bool),
+	Probability: scalar("_probability", tensor.Float32),
+	Weight:      scalar("_weight", tensor.Float32),
+	Discount:    scalar("_discount", tensor.Float32),
+	Ready:       scalar("_ready", tensor.Int64),
+	Mass:        scalar("_mass", tensor.Float64),
+	Least:       scalar("_least", tensor.Float64),
+}
+
+func scalar(name string, dtype tensor.DType) Column {
+	return Column{Name: name, Spec: tensor.Spec{DType: dtype}}
+}
+
+// Column is a tensor that a table takes or gives, with the shape that it has for one row.
+type Column struct {
+	Name string
+	tensor.Spec
+	Role Role
+}
+
+// Role is what a field means to the table's episodes and frames. It is a set of bits.
+type Role uint8
+
+// The roles.
+const (
+	Reward Role = 1 << iota
+	Terminated
+	Truncated
+	Next    // an n-step transition takes it from its last step
+	Stacked // it is kept as frames
+
+	EndFlag = Terminated | Truncated
+)
+
+// List is all of a table's columns.
+type List struct {
+	All    []Column
+	Fields []Column // those of All from FirstField on that are the table's fields
+	ByName map[string]int
+}
+
+// NewList returns the columns of a table.
+func NewList(definition *schema.Table) *List {
+	l, names := &List{All: slices.Clone(own[:]), ByName: map[string]int{}}, definition.FieldNames()
+	for _, name := range names {
+		l.All = append(l.All, Column{name, definition.Fields[name], roleOf(definition, name)})
+	}
+	l.Fields = l.All[FirstField:]
+	if definition.Episodes != nil {
+		for _, name := range names {
+			l.All = append(l.All, Column{Name: "_future." + name, Spec: definition.Fields[name]})
+		}
+	}
+	for i, c := range l.All {
+		l.ByName[c.Name] = i
+	}
+	return l
+}
+
+func roleOf(definition *schema.Table, name string) (role Role) {
+	if e := definition.Episodes; e != nil {
+		for bit, has := range []bool{name == *e.Reward, name == *e.Terminated, name == *e.Truncated, slices.Contains(e.Next, name)} {
+			if has {
+				role |= 1 << bit
+			}
+		}
+	}
+	if definition.Frames != nil && slices.Contains(definition.Frames.Fields, name) {
+		role |= Stacked
+	}
+	return role
+}
+
+// IsField reports whether a column is one of the table's fields.
+func (l *List) IsField(column int) bool {
+	return column >= FirstField && column < FirstField+len(l.Fields)
+}
+
+// Future returns the _future column of a field's column.
+func (l *List) Future(column int) int { return column + len(l.Fields) }
+
+// Source returns the column of the field that a field's column or a _future column is read from.
+func (l *List) Source(column int) int {
+	if l.IsField(column) {
+		return column
+	}
+	return column - len(l.Fields)
+}
+
+// WithRole returns the column of the first field that has a role, or -1.
+func (l *List) WithRole(role Role) int {
+	return slices.IndexFunc(l.All, func(c Column) bool { return c.Role&role != 0 })
+}

@@ -1,0 +1,70 @@
+package column
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/replayring/replayring/internal/fault"
+)
+
+// Rows returns how many rows a column's tensor holds. It may be one row with no batch axis.
+// While a graph is compiled, a length may be -1 for one that is not yet known.
+func (l *List) Rows(in Batch, column int) (int, error) {
+	got, want := in[column].Shape, l.All[column].Shape
+	switch {
+	case fits(got, want):
+		return 1, nil
+	case len(got) > 0 && (fits(got[1:], want) || len(got) == 1 && got[0] == 0): // JSON cannot give an empty batch its other axes
+		return got[0], nil
+	}
+	batch := strings.TrimSpace("n " + strings.Trim(fmt.Sprint(want), "[]"))
+	return 0, fault.Invalid.Errorf("%q has shape %v, want %v for one row or [%s] for n", l.All[column].Name, got, want, batch)
+}
+
+// CommonRows returns the number of rows that every tensor of a batch must have.
+func (l *List) CommonRows(in Batch) (int, error) {
+	rows, counted := -1, 0
+	for column := range in {
+		if !in.Has(column) {
+			continue
+		}
+		n, err := l.Rows(in, column)
+		switch {
+		case err != nil:
+			return 0, err
+		case rows < 0:
+			rows, counted = n, column
+		case n >= 0 && n != rows:
+			return 0, fault.Invalid.Errorf("%q has %d rows and %q has %d, want the same number", l.All[counted].Name, rows, l.All[column].Name, n)
+		}
+	}
+	return rows, nil
+}
+
+// CheckWindows checks a batch whose _id has the shape [n, L]. Its fields have a value for each row,
+// and its other tensors one for each window.
+func (l *List) CheckWindows(in Batch) error {
+	ids := in[ID].Shape
+	if ids[1] == 0 {
+		return fault.Invalid.Errorf(`"_id" has shape %v, want windows of 1 or more rows`, ids)
+	}
+	for column := ID + 1; column < len(in); column++ {
+		if !in.Has(column) {
+			continue
+		}
+		want := ids[:1]
+		if l.IsField(column) {
+			want = slices.Concat(ids, l.All[column].Shape)
+		}
+		if !fits(in[column].Shape, want) {
+			return fault.Invalid.Errorf(`%q has shape %v, want %v to go with "_id"`, l.All[column].Name, in[column].Shape, want)
+		}
+	}
+	return nil
+}
+
+// fits reports whether two shapes can be the same.
+func fits(a, b []int) bool {
+	return slices.EqualFunc(a, b, func(x, y int) bool { return x == y || x < 0 || y < 0 })
+}

@@ -1,0 +1,97 @@
+package episode
+
+import (
+	"math/bits"
+
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/buffer/internal/state"
+	"github.com/replayring/replayring/internal/device"
+)
+
+// skips cross a segment in logarithmic time, as the links of a Fenwick tree do. A row's leap is the lowest
+// set bit of its step plus 1, so every second row leaps 1 step, every fourth 2, every eighth 4, and so on.
+// A nil *skips keeps nothing.
+type skips struct {
+	links *Links
+	rows  *state.Array[skip]
+}
+
+// skip has the rows that lie one leap from a row. Either is None if the segment does not reach that far.
+// Like all links to older rows, back may be out of date: read it through older.
+type skip struct{ ahead, back rows.Slot }
+
+func leap(step int64) int { return int((step + 1) & -(step + 1)) }
+
+// older returns the slot that a row links back to, or None if the row that was there has gone.
+// That slot is then empty or has a newer row, and in both cases comes later in the ring.
+func (l *Links) older(slot, linked rows.Slot) rows.Slot {
+	if linked == rows.None || l.ring.Offset(linked) >= l.ring.Offset(slot) {
+		return rows.None
+	}
+	return linked
+}
+
+func (s *skips) back(slot rows.Slot) rows.Slot { return s.links.older(slot, s.rows.At(slot).back) }
+
+func (s *skips) reset(slots []rows.Slot) {
+	if s != nil {
+		skips := s.rows.Edit(slots)
+		for _, slot := range slots {
+			skips[slot] = skip{rows.None, rows.None}
+		}
+	}
+}
+
+// link adds a segment's newest row. The leaps that end at it start 1, 2, 4 and so on steps behind, up to its own
+// leap. Each of those rows is the back link of the one before, and the last is the new row's own.
+func (s *skips) link(previous, slot rows.Slot) {
+	if s == nil {
+		return
+	}
+	behind := previous
+	for range bits.TrailingZeros64(uint64(s.links.step.At(slot) + 1)) {
+		s.rows.Set(behind, skip{slot, s.rows.At(behind).back})
+		if behind = s.back(behind); behind == rows.None {
+			return
+		}
+	}
+	s.rows.Set(slot, skip{rows.None, behind})
+}
+
+// shortWalk is the distance up to which following each link costs fewer cache misses than looking for a leap.
+const shortWalk = 4
+
+// Walk returns the row that lies some steps ahead of another, or its segment's last row if that is nearer,
+// and how many steps that is. The table must have episodes and no windows.
+func (l *Links) Walk(slot rows.Slot, most int) (_ rows.Slot, steps int) {
+	for next := l.next.Values(); steps < most && next[slot] != rows.None; {
+		to, length := next[slot], 1
+		if most-steps > shortWalk {
+			if ahead, leap := l.skips.rows.At(slot).ahead, leap(l.step.At(slot)); ahead != rows.None && leap <= most-steps {
+				to, length = ahead, leap
+			}
+		}
+		slot, steps = to, steps+length
+	}
+	return slot, steps
+}
+
+// Follow returns the slots of some rows, each followed by as many of its successors as ahead says, and where
+// each row's part of that list ends. It overwrites ahead.
+func (l *Links) Follow(work *device.Work, firsts []rows.Slot, ahead []int) (slots []rows.Slot, ends []int, err error) {
+	ends, total := ahead, 0
+	for i := range ends {
+		total += ahead[i] + 1
+		ends[i] = total
+	}
+	if slots, err = device.Scratch[rows.Slot](work, total); err != nil {
+		return nil, nil, err
+	}
+	at, next := 0, l.next.Values()
+	for i, slot := range firsts {
+		for slots[at], at = slot, at+1; at < ends[i]; at++ {
+			slots[at] = next[slots[at-1]]
+		}
+	}
+	return slots, ends, nil
+}

@@ -1,0 +1,170 @@
+package rows
+
+import (
+	"fmt"
+	"math/bits"
+
+	"github.com/replayring/replayring/buffer/internal/state"
+	"github.com/replayring/replayring/internal/sumtree"
+)
+
+// A block is one cache line of bits.
+const (
+	blockWords = 8
+	blockSlots = 64 * blockWords
+)
+
+// bitmap has a bit for each slot, and ranks its members, which are the slots with a one or else those with a zero.
+// A sum tree counts the members of each block, so finding one by its rank takes logarithmic time, and the whole
+// takes 1.2 bits for each slot. That memory is taken from the Go heap when the first bit is set.
+type bitmap struct {
+	words  *state.Array[uint64]
+	ones   *state.Value[int]
+	slots  int
+	flip   uint64 // turns a word into the bits of its members
+	tree   *sumtree.Tree
+	counts *state.Derived // the tree, by block
+}
+
+// newBitmap declares a bitmap of zeros. With a name it is stored, as a column with a slot for each word.
+func newBitmap(s *state.Set, name string, slots int, member bool) *bitmap {
+	b, words := &bitmap{slots: slots, ones: state.NewValue(s, 0)}, state.RoundUp(slots, blockSlots)/64
+	if !member {
+		b.flip = ^b.flip
+	}
+	b.words = state.NewLazyArray[uint64](state.NewDomain(s, words, func() (first, count int) { return 0, len(b.words.Values()) }), name)
+	b.counts = state.NewDerived(s, b.recount, b.recountAll)
+	return b
+}
+
+func (b *bitmap) has(slot Slot) bool {
+	words := b.words.Values()
+	return int(slot>>6) < len(words) && words[slot>>6]>>(slot&63)&1 != 0
+}
+
+// put sets a bit, and reports whether that changed it.
+func (b *bitmap) put(slot Slot, one bool) bool {
+	if b.has(slot) == one {
+		return false
+	}
+	word, gain := uint64(1)<<(slot&63), -1
+	if b.words.Values() != nil {
+		word ^= b.words.At(slot >> 6)
+	}
+	if one {
+		gain = 1
+	}
+	b.words.Set(slot>>6, word)
+	b.ones.Set(b.ones.Get() + gain)
+	b.counts.Invalidate(slot / blockSlots)
+	return true
+}
+
+// clear leaves the tree to the state's Rebuild.
+func (b *bitmap) clear() {
+	for i, word := range b.words.Values() {
+		if word != 0 {
+			b.words.Set(int32(i), 0)
+		}
+	}
+	b.ones.Set(0)
+}
+
+func (b *bitmap) countOnes() (ones int) {
+	for _, word := range b.words.Values() {
+		ones += bits.OnesCount64(word)
+	}
+	return ones
+}
+
+// members counts those in a block below a slot.
+func (b *bitmap) members(block int32, below int) (n int) {
+	for at := int(block) * blockSlots; at < min(below, int(block+1)*blockSlots); at += 64 {
+		n += bits.OnesCount64((b.words.At(int32(at>>6)) ^ b.flip) << max(0, at+64-below))
+	}
+	return n
+}
+
+func (b *bitmap) recount(blocks []int32) {
+	if b.tree == nil {
+		b.recountAll()
+	}
+	for i, block := range blocks {
+		if i == 0 || block != blocks[i-1] {
+			b.tree.Set(block, float64(b.members(block, b.slots)))
+		}
+	}
+	b.tree.Refresh(blocks)
+}
+
+func (b *bitmap) recountAll() {
+	blocks := len(b.words.Values()) / blockWords
+	if blocks == 0 {
+		return
+	}
+	if b.tree == nil {
+		b.tree = sumtree.New(blocks, make([]float64, sumtree.Floats(blocks)))
+	}
+	for block := range int32(blocks) {
+		b.tree.Set(block, float64(b.members(block, b.slots)))
+	}
+	b.tree.Rebuild()
+}
+
+// rank counts the members below a slot.
+func (b *bitmap) rank(slot Slot) int {
+	return int(b.tree.Before(slot/blockSlots)) + b.members(slot/blockSlots, int(slot))
+}
+
+// between counts the members from one slot up to another, wrapping round.
+func (b *bitmap) between(from, to Slot) int {
+	if to < from {
+		return b.rank(to) - b.rank(from) + int(b.tree.Total())
+	}
+	return b.rank(to) - b.rank(from)
+}
+
+// find replaces each rank with the slot of the member that comes first plus that many after a slot, wrapping round.
+func (b *bitmap) find(from Slot, first int, ranks []Slot) {
+	if len(ranks) == 0 {
+		return
+	}
+	first, total, words := first+b.rank(from), int(b.tree.Total()), b.words.Values()
+	var points [256]float64
+	for ; len(ranks) > 0; ranks = ranks[min(len(ranks), len(points)):] {
+		found := ranks[:min(len(ranks), len(points))]
+		for i, rank := range found {
+			points[i] = float64(wrap(first+int(rank), total))
+		}
+		b.tree.Find(points[:len(found)], found)
+		for i, block := range found {
+			at, rank := block*blockWords, int(points[i])
+			for ; rank >= bits.OnesCount64(words[at]^b.flip); at++ {
+				rank -= bits.OnesCount64(words[at] ^ b.flip)
+			}
+			found[i] = at<<6 + nthOne(words[at]^b.flip, rank)
+		}
+	}
+}
+
+// nthOne returns the place of the set bit that has n others below it. It halves the word six times, with no branch.
+func nthOne(word uint64, n int) (place Slot) {
+	for width := 32; width > 0; width >>= 1 {
+		low := bits.OnesCount64(word & (1<<width - 1))
+		high := (low - n - 1) >> 63 // all ones if the bit is in the high half
+		n, word, place = n-low&high, word>>(width&high), place+Slot(width&high)
+	}
+	return place
+}
+
+func (b *bitmap) check() error {
+	if b.countOnes() != b.ones.Get() {
+		return fmt.Errorf("a bitmap has %d ones, and counts %d", b.countOnes(), b.ones.Get())
+	}
+	for block := range int32(len(b.words.Values()) / blockWords) {
+		if n := b.members(block, b.slots); float64(n) != b.tree.Mass(block) {
+			return fmt.Errorf("block %d of a bitmap has %d members, and counts %v", block, n, b.tree.Mass(block))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,22 @@
+package sampler
+
+import (
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/schema"
+)
+
+func init() { kinds[schema.FIFO] = func(c Config) Sampler { return &fifo{base{c}} } }
+
+// fifo draws the oldest rows. The schema says that its draws consume them.
+type fifo struct{ base }
+
+func (f *fifo) Draw(_ *device.Work, _ *Params, among Among, _ *Random, slots []rows.Slot) error {
+	rows.Range(f.Drawable, among.First, slots)
+	return nil
+}
+
+func (*fifo) Weigh(_ *Params, _ Among, _ []rows.Slot, probabilities, weights []float32) {
+	rows.Fill(probabilities, 1)
+	rows.Fill(weights, 1)
+}

@@ -1,0 +1,132 @@
+package state
+
+import (
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/elem"
+)
+
+// Tx is what a transaction's changes to all of its sets have in common.
+type Tx struct {
+	Work      *device.Work
+	Journaled bool // whether changes are logged
+
+	reads []device.Column // of the next Gather
+	lent  map[uint64]bool // the start of each span that Lend has given
+}
+
+// Read adds a copy to the next Gather.
+func (tx *Tx) Read(column device.Column) { tx.reads = append(tx.reads, column) }
+
+// Gather makes all the copies that Read has added, in one launch. They see the transaction's own writes to s.
+func (tx *Tx) Gather(s *Set) error {
+	reads := tx.reads
+	if tx.reads = tx.reads[:0]; len(reads) == 0 {
+		return nil
+	}
+	if err := s.writes.flush(tx.Work); err != nil {
+		return err
+	}
+	return tx.Work.Gather(reads)
+}
+
+// Lend returns a column's own memory, which a commit may change. Call Detach on whatever must outlive that.
+func (tx *Tx) Lend(c *Column) device.Span {
+	if tx.lent == nil {
+		tx.lent = map[uint64]bool{}
+	}
+	tx.lent[c.Span().Start()] = true
+	return c.Span()
+}
+
+// Detach returns span, or a copy of it if it came from Lend.
+// Ops never return sub-slices, so the start address identifies lent memory.
+func (tx *Tx) Detach(span device.Span) (device.Span, error) {
+	if span.Size > 0 && tx.lent[span.Start()] {
+		return tx.Work.Clone(span)
+	}
+	return span, nil
+}
+
+// Reset readies tx for another transaction, and drops its references to memory.
+func (tx *Tx) Reset() {
+	clear(tx.lent)
+	clear(tx.reads[:cap(tx.reads)])
+	tx.reads = tx.reads[:0]
+}
+
+// Column has a value of a fixed width for each slot of a domain, on the set's device. It is stored.
+type Column struct {
+	set    *Set
+	name   string
+	memory device.Column // with no slots and no batch
+}
+
+// Place says where in a slot a column lies.
+type Place struct {
+	Name          string
+	Offset, Width int
+}
+
+// NewColumns declares columns of zeros that lie side by side, with stride bytes for each slot.
+func NewColumns(d *Domain, stride int, places ...Place) []*Column {
+	var columns []*Column
+	for _, p := range places {
+		c := &Column{set: d.set, name: p.Name, memory: device.Column{Stride: stride, Width: p.Width}}
+		columns, d.stored = append(columns, c), append(d.stored, storedColumn{p.Name, p.Width, c.read, c.replay})
+	}
+	d.set.memory.want(d.set.device, d.slots, stride, func(span device.Span) {
+		for i, c := range columns {
+			c.memory.Ring = span.Slice(places[i].Offset, span.Size)
+		}
+	})
+	return columns
+}
+
+// NewColumn declares a column that lies alone.
+func NewColumn(d *Domain, name string, width int) *Column {
+	return NewColumns(d, width, Place{Name: name, Width: width})[0]
+}
+
+// Span returns the column's memory from its place in slot 0 on, for reading.
+func (c *Column) Span() device.Span { return c.memory.Ring }
+
+// With pairs some of the column's slots with a dense batch.
+func (c *Column) With(slots []int32, batch device.Span) device.Column {
+	column := c.memory
+	column.Slots, column.Batch = slots, batch
+	return column
+}
+
+// Write queues a batch for some slots, which must be distinct, and logs it. A slot of -1 is skipped.
+// Neither may change until the transaction ends. See [Set.BeforeWrite].
+func (c *Column) Write(tx *Tx, slots []int32, batch device.Span) (err error) {
+	if batch, err = tx.Detach(batch); err != nil {
+		return err
+	}
+	c.set.changed = true
+	tx.Work.Keep(device.HostSpan(elem.Bytes(slots)))
+	if tx.Journaled {
+		data, err := tx.Work.Download(batch)
+		if err != nil {
+			return err
+		}
+		tx.Work.Keep(batch)
+		c.set.writes.log(slots, c.name, data)
+	}
+	return c.set.writes.queue(tx.Work, c.With(slots, batch))
+}
+
+func (c *Column) read(work *device.Work, slots []int32) ([]byte, error) {
+	batch, err := work.Alloc(c.Span().GPU, len(slots)*c.memory.Width)
+	if err != nil {
+		return nil, err
+	}
+	if err := work.Gather([]device.Column{c.With(slots, batch)}); err != nil {
+		return nil, err
+	}
+	return work.Download(batch)
+}
+
+func (c *Column) replay(work *device.Work, slots []int32, data []byte) error {
+	return work.Scatter([]device.Column{c.With(slots, device.HostSpan(data))})
+}

@@ -1,0 +1,84 @@
+// Package storage keeps the bytes of a table's fields on its device.
+package storage
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/buffer/internal/state"
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/schema"
+)
+
+// Storage has each field packed into its row, or else kept as frames.
+type Storage struct {
+	// Frames is nil unless some fields are kept as frames.
+	Frames *Frames
+	packed []*state.Column // by column; nil where it is no packed field
+	any    *state.Column
+}
+
+// New declares the storage of a table's rows.
+func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *column.List) *Storage {
+	st := &Storage{packed: make([]*state.Column, len(columns.All))}
+	if places, stride := pack(columns.Fields); len(places) > 0 {
+		for i, c := range state.NewColumns(ring.Domain, stride, places...) {
+			st.packed[columns.ByName[places[i].Name]], st.any = c, c
+		}
+	}
+	if definition.Frames != nil {
+		st.Frames = newFrames(s, ring, definition.Frames, columns)
+		st.any = st.Frames.frames
+	}
+	return st
+}
+
+// pack lays the fields of a row side by side, so that a small row costs few cache misses.
+//
+// It orders them by the alignment that their widths allow, which aligns them all with no gaps, and pads
+// the row to a rounder size where that costs at most a sixth more.
+func pack(fields []column.Column) (places []state.Place, stride int) {
+	least := 1 // the alignment that a row must have
+	for _, f := range fields {
+		if width, _ := f.Size(); f.Role&column.Stacked == 0 {
+			places, least = append(places, state.Place{Name: f.Name, Width: width}), max(least, f.DType.Size())
+		}
+	}
+	alignment := func(p state.Place) int { return min(p.Width&-p.Width, state.CacheLine) }
+	slices.SortStableFunc(places, func(a, b state.Place) int { return cmp.Compare(alignment(b), alignment(a)) })
+	width := 0
+	for i := range places {
+		places[i].Offset, width = width, width+places[i].Width
+	}
+	unit := state.CacheLine
+	for unit > least && state.RoundUp(width, unit) > width+width/6 {
+		unit /= 2
+	}
+	return places, state.RoundUp(width, unit)
+}
+
+// GPU returns the GPU that the fields are on, or nil for the host.
+func (st *Storage) GPU() device.Device { return st.any.Span().GPU }
+
+// Read adds a field of some rows to the transaction's next Gather. A slot of None gives zeros.
+func (st *Storage) Read(tx *state.Tx, field int, slots []rows.Slot, into device.Span) error {
+	if st.packed[field] == nil {
+		return st.Frames.read(tx, field, slots, into)
+	}
+	tx.Read(st.packed[field].With(slots, into))
+	return nil
+}
+
+// Write queues the packed fields that in holds. The slots must be distinct or None.
+func (st *Storage) Write(tx *state.Tx, in column.Batch, slots []rows.Slot) error {
+	for field, c := range st.packed {
+		if c != nil && in.Has(field) {
+			if err := c.Write(tx, slots, in[field].Span); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,55 @@
+package buffer
+
+import (
+	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/limiter"
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/internal/access"
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/fault"
+)
+
+// Append adds rows, and gives their ids, which follow each other.
+var Append = &Op{
+	Name: "append", Access: Write, Right: access.Append,
+	takes: takesFields | takesSettable | takesStream,
+	check: checkAppend,
+	gives: func(c *Call) { c.give(column.ID, c.batchShape) },
+	run:   runAppend,
+}
+
+func checkAppend(c *Call) error {
+	t := c.table
+	if !c.In.Any() {
+		return c.checkRows()
+	}
+	for i, field := range t.columns.Fields {
+		if !c.In.Has(column.FirstField + i) {
+			return fault.Invalid.Errorf("field %q is missing", field.Name)
+		}
+	}
+	if t.definition.Episodes != nil && !c.In.Has(column.Stream) && t.Rows(c.In) != 0 {
+		return fault.Invalid.Errorf(`"_stream" is missing: with episodes, every row needs the number of its actor or environment`)
+	}
+	return c.checkRows()
+}
+
+func runAppend(c *Call) error {
+	n := c.batchShape[0]
+	if err := c.allocate(device.Span{}); err != nil || n == 0 {
+		return err
+	}
+	if err := c.readInputs(); err != nil {
+		return err
+	}
+	if err := c.admit(limiter.Request{Side: limiter.Appending, N: n}); err != nil {
+		return err
+	}
+	_, next := c.table.index.Bounds()
+	ids := result[rows.ID](c, column.ID)
+	for i := range ids {
+		ids[i] = next + rows.ID(i)
+	}
+	c.tx.appended += n
+	return c.table.insert(&c.tx.Tx, c.In, n)
+}

@@ -1,0 +1,13 @@
+package buffer
+
+import "github.com/replayring/replayring/internal/access"
+
+// clearAll empties a table. Ids go on, and so does the largest priority.
+var clearAll = &Op{
+	Name: "clear", Access: Write, Right: access.Manage,
+	run: func(c *Call) error {
+		c.table.index.Clear()
+		c.table.rate.Reset()
+		return c.table.rebuild()
+	},
+}

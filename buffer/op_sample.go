@@ -1,0 +1,223 @@
+package buffer
+
+import (
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/limiter"
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/buffer/internal/sampler"
+	"github.com/replayring/replayring/internal/access"
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
+)
+
+// sample draws rows or windows. It may carry an update of the priorities of earlier draws, which saves a request.
+var sample = &Op{
+	Name: "sample", Access: Draws, Right: access.Read,
+	Params: ParamSet{
+		Required: "n",
+		Needs:    []Need{{"gamma", "n_step", "n_step=1 gives _discount for single steps"}},
+		Defaults: Params{sampler: sampler.Params{Beta: 0.4}, gamma: 0.99},
+		ByName: map[string]Param{
+			"n": {
+				Parse:   func(p *Params, text string) error { return ParseInt(&p.n, text, 0, math.MaxInt32) },
+				Operand: IntegerOperand, Placeholder: func(p *Params) { p.n = -1 },
+			},
+			"newest": {
+				Parse:   func(p *Params, text string) error { return ParseInt(&p.sampler.Newest, text, 1, math.MaxInt64) },
+				Operand: IntegerOperand, Placeholder: func(p *Params) { p.sampler.Newest = math.MaxInt64 },
+			},
+			"n_step": {
+				Parse:   func(p *Params, text string) error { return ParseInt(&p.steps, text, 1, math.MaxInt64) },
+				Operand: IntegerOperand, Placeholder: func(p *Params) { p.steps = 1 },
+			},
+			"gamma": {
+				Parse:   func(p *Params, text string) error { return parseFloat(&p.gamma, text, 1) },
+				Operand: RealOperand,
+			},
+			"beta":      {Parse: func(p *Params, text string) error { return parseFloat(&p.sampler.Beta, text, math.MaxFloat32) }, Operand: RealOperand},
+			"seed":      {Parse: parseSeed, Operand: IntegerOperand},
+			"normalize": {Parse: parseNormalize},
+			"replace":   {Parse: parseReplace},
+			"totals":    {Parse: func(p *Params, text string) error { return parseBool(&p.totals, text) }},
+			"future":    {Parse: func(p *Params, text string) error { p.future = strings.Split(text, ","); return nil }, IsList: true},
+		},
+	},
+	takes: takesIDs | takesSettable, carries: update,
+	check: checkSample,
+	gives: giveSample,
+	run:   runSample,
+}
+
+func parseSeed(p *Params, text string) (err error) {
+	p.seeded = true
+	if p.seed, err = strconv.ParseUint(text, 10, 64); err == nil {
+		return nil
+	}
+	signed, err := schema.ParseInt(text)
+	if p.seed = uint64(signed); err != nil {
+		return errors.New("want a whole number that fits 64 bits")
+	}
+	return nil
+}
+
+func parseNormalize(p *Params, text string) error {
+	i := slices.Index([]string{sampler.ByBatch: "batch", sampler.ByTable: "table", sampler.ByNothing: "none"}, text)
+	if p.sampler.Normalize = sampler.Normalize(i); i < 0 {
+		return errors.New("want batch, table or none")
+	}
+	return nil
+}
+
+func parseReplace(p *Params, text string) error {
+	err := parseBool(&p.sampler.Distinct, text)
+	p.sampler.Distinct = !p.sampler.Distinct
+	return err
+}
+
+func checkSample(c *Call) error {
+	t, p, sequence := c.table, c.Params, c.table.definition.Sequence
+	if c.batchShape = c.work.Shape(nil, p.n); sequence != nil {
+		c.batchShape = c.work.Shape(c.batchShape, sequence.Length)
+	}
+	if err := t.sampler.Validate(&p.sampler); err != nil {
+		return err
+	}
+	switch distinct, newest := p.sampler.Distinct, p.sampler.Newest; {
+	case (distinct || t.consumes) && p.n > t.definition.MostReady():
+		return fault.Invalid.Errorf("n is %d, and at capacity %d it can never have more than %d distinct %s",
+			p.n, t.definition.Capacity, t.definition.MostReady(), t.definition.Unit())
+	case distinct && newest > 0 && p.n > newest:
+		return fault.Invalid.Errorf("%d distinct rows cannot come from the newest %d", p.n, newest)
+	case sequence != nil && sequence.Ends != schema.Pad && newest > 0 && newest < sequence.Length:
+		return fault.Invalid.Errorf("the newest %d rows cannot hold a window of %d", newest, sequence.Length)
+	case p.steps > 0 || len(p.future) > 0:
+		return checkLookAhead(t.definition, p)
+	}
+	return nil
+}
+
+func giveSample(c *Call) {
+	p, draws := c.Params, c.batchShape[:1]
+	c.give(column.ID, c.batchShape)
+	c.give(column.Probability, draws)
+	c.give(column.Weight, draws)
+	c.giveFields()
+	if len(c.batchShape) == 2 {
+		c.give(column.Mask, c.batchShape)
+	}
+	if p.steps > 0 {
+		c.give(column.Discount, draws)
+	}
+	for _, name := range p.future {
+		c.give(c.table.columns.Future(c.table.columns.ByName[name]), draws)
+	}
+	if p.totals {
+		c.give(column.Ready, nil)
+		c.give(column.Mass, nil)
+	}
+	if p.totals && p.sampler.Normalize == sampler.ByTable {
+		c.give(column.Least, nil)
+	}
+}
+
+func runSample(c *Call) error {
+	t, p := c.table, c.Params
+	among := t.among(p.sampler.Newest)
+	if err := c.admitDraws(among); err != nil {
+		return err
+	}
+	if err := c.allocate(c.Into); err != nil {
+		return err
+	}
+	if p.totals {
+		c.fillTotals(among)
+	}
+	if p.n == 0 {
+		return c.tx.Gather(t.state)
+	}
+	starts, err := device.Scratch[rows.Slot](c.work, p.n)
+	if err != nil {
+		return err
+	}
+	if c.random.Seed(p.seed); !p.seeded {
+		c.random.Seed(rand.Uint64())
+	}
+	if err := t.sampler.Draw(c.work, &p.sampler, among, &c.random, starts); err != nil {
+		return err
+	}
+	t.sampler.Weigh(&p.sampler, among, starts, result[float32](c, column.Probability), result[float32](c, column.Weight))
+	if err := c.gatherDraws(starts); err != nil {
+		return err
+	}
+	c.countDraws(starts)
+	if t.rate.Drew(p.n); t.consumes {
+		t.drop(starts, rows.Evicted)
+	}
+	return nil
+}
+
+// admitDraws returns fault.NotReady unless the draws can be made now. No draws always can.
+func (c *Call) admitDraws(among sampler.Among) error {
+	n, p := c.Params.n, &c.Params.sampler
+	if n == 0 {
+		return nil
+	}
+	if err := c.admit(limiter.Request{Side: limiter.Drawing, N: n, Distinct: p.Distinct || c.table.consumes, Newest: p.Newest > 0}); err != nil {
+		return err
+	}
+	if among.Count == 0 || p.Distinct && among.Count < n {
+		return c.table.wrap(fault.NotReady.Errorf("only %d windows start in the newest %d rows", among.Count, p.Newest))
+	}
+	return nil
+}
+
+// fillTotals lets a client weigh this table against its other shards. A table that is not ready has no mass.
+func (c *Call) fillTotals(among sampler.Among) {
+	t, mass := c.table, 0.0
+	if t.minimum.Met() {
+		mass = t.sampler.Mass(among)
+	}
+	rows.Fill(result[int64](c, column.Ready), int64(t.drawable.Len()))
+	rows.Fill(result[float64](c, column.Mass), mass)
+	if c.Out.Has(column.Least) { // only if asked: the first time, it visits every row
+		rows.Fill(result[float64](c, column.Least), t.sampler.Least())
+	}
+}
+
+// gatherDraws fills in the ids and the fields of the draws that begin at starts.
+func (c *Call) gatherDraws(starts []rows.Slot) (err error) {
+	slots := starts
+	if len(c.batchShape) == 2 {
+		if slots, err = c.table.links.Windows(c.work, starts); err != nil {
+			return err
+		}
+	}
+	c.table.index.IDs(slots, result[rows.ID](c, column.ID))
+	c.fillHeld(column.Mask, slots)
+	switch {
+	case c.Params.steps > 0:
+		return c.gatherSteps(slots)
+	case len(c.Params.future) > 0:
+		return c.gatherFutures(slots)
+	}
+	return c.gatherRows(slots)
+}
+
+// countDraws notes the draws for the commit, with the age of one. It picks that at random, since a queue's are in order.
+func (c *Call) countDraws(starts []rows.Slot) {
+	t, tx := c.table, c.tx
+	if last := len(tx.draws) - 1; last >= 0 && tx.draws[last].table == t {
+		tx.draws[last].n += len(starts)
+		return
+	}
+	_, next := t.index.Bounds()
+	tx.draws = append(tx.draws, drawCount{t, len(starts), uint32(next - 1 - t.index.ID(starts[rand.IntN(len(starts))]))})
+}

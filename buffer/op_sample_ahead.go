@@ -1,0 +1,111 @@
+package buffer
+
+import (
+	"math"
+
+	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/episode"
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
+)
+
+// checkLookAhead checks a sample that looks at later rows of an episode: one with n_step or future.
+func checkLookAhead(definition *schema.Table, p *Params) error {
+	e := definition.Episodes
+	switch {
+	case e == nil:
+		return fault.Invalid.Errorf(`n_step and future need a table with "episodes"`)
+	case definition.Sequence != nil:
+		return fault.Invalid.Errorf("a sequence table takes no n_step or future: its draws are whole windows")
+	case p.steps == 0:
+	case len(p.future) > 0:
+		return fault.Invalid.Errorf("future does not combine with n_step")
+	case *e.Reward == "":
+		return fault.Invalid.Errorf(`n_step needs a field "reward", or episodes.reward to name another`)
+	case !definition.Fields[*e.Reward].DType.IsFloat():
+		return fault.Invalid.Errorf("n_step needs a float reward to hold the discounted sum, and %q is %s", *e.Reward, definition.Fields[*e.Reward].DType)
+	case len(e.Next) == 0:
+		return fault.Invalid.Errorf("n_step needs fields named next_* or next.*, or listed in episodes.next, to take from the last step")
+	}
+	for _, name := range p.future {
+		if _, ok := definition.Fields[name]; !ok {
+			return fault.Invalid.Errorf("future: there is no field %.300q", name)
+		}
+	}
+	return nil
+}
+
+// gatherFutures takes the _future columns from a row drawn evenly between each of slots and its segment's last.
+func (c *Call) gatherFutures(slots []rows.Slot) error {
+	futures, err := device.Scratch[rows.Slot](c.work, len(slots))
+	if err != nil {
+		return err
+	}
+	for i, slot := range slots {
+		_, ahead := c.table.links.Walk(slot, math.MaxInt64)
+		futures[i], _ = c.table.links.Walk(slot, int(c.random.Below(ahead+1)))
+	}
+	return c.gather(func(i int) []rows.Slot {
+		if c.table.columns.IsField(i) {
+			return slots
+		}
+		return futures
+	})
+}
+
+// gatherSteps gives the n-step transitions that begin at firsts. The flags and the next fields come from each
+// one's last step, and the reward is the discounted sum over its steps, which the table's device adds up.
+func (c *Call) gatherSteps(firsts []rows.Slot) error {
+	t, gamma := c.table, c.Params.gamma
+	lasts, err := device.Scratch[rows.Slot](c.work, len(firsts))
+	if err != nil {
+		return err
+	}
+	ahead, err := device.Scratch[int](c.work, len(firsts)) // how many steps each has after its first
+	if err != nil {
+		return err
+	}
+	for i, first := range firsts { // a loop of its own, so that its cache misses overlap
+		lasts[i], ahead[i] = t.links.Walk(first, c.Params.steps-1)
+	}
+	discounts := result[float32](c, column.Discount)
+	for i := range discounts {
+		if discounts[i] = 0; t.links.Flags(lasts[i])&episode.Terminated == 0 {
+			discounts[i] = float32(math.Pow(gamma, float64(ahead[i]+1)))
+		}
+	}
+
+	reward := t.columns.WithRole(column.Reward)
+	slotsOf := func(i int) []rows.Slot {
+		if i == reward {
+			return nil
+		} else if t.columns.All[i].Role&(column.Next|column.EndFlag) != 0 {
+			return lasts
+		}
+		return firsts
+	}
+	if !c.Out.Has(reward) {
+		return c.gather(slotsOf)
+	}
+	// The launch that gathers the other fields also lays the rewards of all steps end to end.
+	steps, ends, err := t.links.Follow(c.work, firsts, ahead)
+	if err != nil {
+		return err
+	}
+	rewards, err := t.readField(&c.tx.Tx, reward, steps)
+	if err != nil {
+		return err
+	}
+	if err := c.gather(slotsOf); err != nil {
+		return err
+	}
+	stream, err := c.work.Stream(rewards.GPU)
+	if err != nil {
+		return err
+	}
+	returns := c.Out[reward]
+	returns.Shape = c.work.Shape(nil, len(firsts), rewards.Shape[1])
+	return stream.Discount(returns, rewards, ends, gamma)
+}

@@ -1,0 +1,100 @@
+package buffer
+
+import (
+	"errors"
+	"math"
+	"strconv"
+
+	"github.com/replayring/replayring/buffer/internal/sampler"
+	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
+)
+
+// Params are the parameters of a call, from a query or from a graph's node. Each op uses some of them.
+type Params struct {
+	n       int
+	from    int
+	sampler sampler.Params
+	seed    uint64
+	seeded  bool
+	steps   int // of an n-step return; 0 for none
+	gamma   float64
+	future  []string // fields
+	totals  bool
+
+	// Version is for the routes of variables.
+	Version int
+}
+
+// ParamSet is the parameters that an op takes. The zero value takes none.
+type ParamSet struct {
+	ByName   map[string]Param
+	Defaults Params
+	Required string // the one that has no default, if any
+	Needs    []Need
+}
+
+// Need says that a parameter would do nothing without another, and what to do about that.
+type Need struct{ Param, Other, Hint string }
+
+// Param is one parameter.
+type Param struct {
+	// Parse sets it from text. Its error says what it wants.
+	Parse func(p *Params, text string) error
+	// Operand says what a graph may compute it from. It may always be a literal.
+	Operand Operand
+	// Placeholder, unless nil, sets it to a value that passes validation, for a graph that computes it at run time.
+	Placeholder func(*Params)
+	// IsList says that its text is separated by commas, and that a query may repeat it.
+	IsList bool
+}
+
+// Operand is a kind of scalar.
+type Operand uint8
+
+// The kinds, each of which includes the one before.
+const (
+	NoOperand Operand = iota
+	IntegerOperand
+	RealOperand
+)
+
+// Set sets a known parameter from text.
+func (s *ParamSet) Set(p *Params, name, text string) error {
+	if err := s.ByName[name].Parse(p, text); err != nil {
+		return fault.Invalid.Errorf("%s is %.100q, %w", name, text, err)
+	}
+	return nil
+}
+
+// CheckNeeds refuses a parameter that is given without the one that it needs.
+func (s *ParamSet) CheckNeeds(given func(name string) bool) error {
+	for _, n := range s.Needs {
+		if given(n.Param) && !given(n.Other) {
+			return fault.Invalid.Errorf("%s does nothing without %s; %s", n.Param, n.Other, n.Hint)
+		}
+	}
+	return nil
+}
+
+// ParseInt parses a whole number within bounds.
+func ParseInt(into *int, text string, least, most int) (err error) {
+	if *into, err = schema.ParseInt(text); err != nil || *into < least || *into > most {
+		return fault.Invalid.Errorf("want a whole number from %d to %d", least, most)
+	}
+	return nil
+}
+
+func parseFloat(into *float64, text string, most float64) (err error) {
+	if *into, err = strconv.ParseFloat(text, 64); err != nil || math.IsNaN(*into) || *into < 0 || *into > most {
+		return fault.Invalid.Errorf("want a number from 0 to %.3g", most)
+	}
+	return nil
+}
+
+func parseBool(into *bool, text string) (err error) {
+	if *into, err = strconv.ParseBool(text); err != nil {
+		return errors.New("want true or false")
+	}
+	return nil
+}

@@ -1,0 +1,113 @@
+package buffer
+
+import (
+	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/buffer/internal/state"
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/tensor"
+)
+
+// give declares a result with some leading lengths, unless the caller skips it.
+func (c *Call) give(i int, lead []int) {
+	if c.Skip == nil || !c.Skip[i] {
+		spec := &c.table.columns.All[i].Spec
+		c.Out[i] = device.Array{DType: spec.DType, Shape: c.work.Shape(lead, spec.Shape...)}
+	}
+}
+
+// giveFields declares all of the table's fields.
+func (c *Call) giveFields() {
+	for i := range c.table.columns.Fields {
+		c.give(column.FirstField+i, c.batchShape)
+	}
+}
+
+// NextOffset returns where a result starts in a call's Into, given where the one before it ends.
+func NextOffset(end int) int { return state.RoundUp(end, state.CacheLine) }
+
+// allocate declares the op's results, and gives each its memory: the fields on the table's device, and the rest
+// on the host. The fields go straight to into, if that is on the table's device and all results fit.
+func (c *Call) allocate(into device.Span) (err error) {
+	c.Op.gives(c)
+	gpu := c.table.storage.GPU()
+	direct := into.Size > 0 && into.GPU == gpu && c.place(into)
+	c.Placed = direct && gpu != nil
+	for i := range c.Out {
+		isField := i >= column.FirstField
+		if !c.Out.Has(i) || direct && isField {
+			continue
+		}
+		out, place, target := &c.Out[i], gpu, c.Out[i].Span
+		if !isField {
+			place = nil
+		}
+		if *out, err = c.work.Array(place, out.DType, out.Shape); err != nil {
+			return err
+		}
+		if c.Placed { // uploaded by the gather, so the op must fill it in before that
+			c.tx.Read(device.Whole(out.Span, target))
+		}
+	}
+	return nil
+}
+
+// place gives each result its part of into, and reports whether all fit.
+func (c *Call) place(into device.Span) bool {
+	end := 0
+	for i := range c.Out {
+		if out := &c.Out[i]; c.Out.Has(i) {
+			start := NextOffset(end)
+			size, ok := tensor.Spec{DType: out.DType, Shape: out.Shape}.Size()
+			if !ok || size > into.Size-start {
+				return false
+			}
+			end = start + size
+			out.Span = into.Slice(start, end)
+		}
+	}
+	return true
+}
+
+// result returns the elements of a result in host memory. A result that is not given has none.
+func result[T any](c *Call, i int) []T { return elem.View[T](c.Out[i].Host) }
+
+// fillHeld sets a result of bools to whether each slot is a row's.
+func (c *Call) fillHeld(i int, slots []rows.Slot) {
+	held := result[bool](c, i)
+	for i := range held {
+		held[i] = slots[i] != rows.None
+	}
+}
+
+// fillKept fills in the results that parts keep.
+func (c *Call) fillKept(slots []rows.Slot) {
+	for i, part := range c.table.values {
+		if part != nil && c.Out.Has(i) {
+			part.Get(slots, c.Out[i].Host)
+		}
+	}
+}
+
+// gather fills every field that is given, in one launch. Reads differ only in the slots that they choose
+// for each column; nil leaves one to the caller.
+func (c *Call) gather(slotsOf func(column int) []rows.Slot) error {
+	t := c.table
+	for i := column.FirstField; i < len(c.Out); i++ {
+		if !c.Out.Has(i) {
+			continue
+		}
+		if slots := slotsOf(i); slots != nil {
+			if err := t.storage.Read(&c.tx.Tx, t.columns.Source(i), slots, c.Out[i].Span); err != nil {
+				return err
+			}
+		}
+	}
+	return c.tx.Gather(t.state)
+}
+
+// gatherRows is gather with the same slots for every column.
+func (c *Call) gatherRows(slots []rows.Slot) error {
+	return c.gather(func(int) []rows.Slot { return slots })
+}

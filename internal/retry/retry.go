@@ -1,0 +1,200 @@
+// Package retry remembers each writer's last applied request, so that a request that is sent again applies once.
+package retry
+
+import (
+	"container/list"
+	"slices"
+	"sync"
+
+	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/tensor"
+)
+
+// Cache is safe for concurrent use. Past its limits it forgets the writers, or only the replies, that have been
+// idle longest. It takes them from the token that holds most, so that one token cannot push out another's.
+type Cache struct {
+	mu      sync.Mutex
+	left    sync.Cond
+	busy    map[Key]bool // writers with an attempt in progress
+	byKey   map[Key]*writer
+	byToken map[string]*holding
+
+	limit, byteLimit, bytes int
+}
+
+// Key names a writer. Each token has writers of its own.
+type Key struct{ Token, Writer string }
+
+// AppliedRequest is what is kept of a writer's last request, across restarts too.
+type AppliedRequest struct {
+	Seq    int64
+	Target string // what it ran, such as `append of table "replay"`
+	// An append's reply is Rows ids from FirstID on, so it needs no copy. For anything else, Rows is NoRows.
+	FirstID, Rows int64
+	Position      int64 // in the journal, which a repeat waits for as the original did
+}
+
+// NoRows is the Rows of a request that was no append.
+const NoRows = -1
+
+// holding is one token's writers.
+type holding struct {
+	idle   list.List // of *writer, longest idle first
+	cached list.List // likewise, those with a reply
+	bytes  int
+}
+
+type writer struct {
+	key Key
+	AppliedRequest
+	reply        *Reply
+	idle, cached *list.Element
+}
+
+// New returns a cache of at most so many writers, and so many bytes of replies.
+func New(writers, bytes int) *Cache {
+	c := &Cache{limit: writers, byteLimit: bytes, busy: map[Key]bool{}, byKey: map[Key]*writer{}, byToken: map[string]*holding{}}
+	c.left.L = &c.mu
+	return c
+}
+
+// Enter waits until no other attempt of the writer is in progress, since a retry may overtake its original.
+// Find and Remember come between Enter and Leave.
+func (c *Cache) Enter(key Key) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.busy[key] {
+		c.left.Wait()
+	}
+	c.busy[key] = true
+}
+
+// Leave ends an attempt.
+func (c *Cache) Leave(key Key) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.busy, key)
+	c.left.Broadcast()
+}
+
+// Find reports whether a request repeats its writer's last. If so it returns that one, and its reply unless it
+// was an append. It fails with fault.AlreadyApplied if the seq has been used and the reply cannot be given.
+func (c *Cache) Find(key Key, seq int64, target string) (last AppliedRequest, reply *Reply, repeats bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch known := c.byKey[key]; {
+	case known == nil || seq > known.Seq:
+	case seq < known.Seq:
+		err = fault.AlreadyApplied.Errorf("writer %q is past seq %d: its last was %d", key.Writer, seq, known.Seq)
+	case target != known.Target:
+		err = fault.AlreadyApplied.Errorf("writer %q has used seq %d for the %s", key.Writer, seq, known.Target)
+	case known.Rows < 0 && known.reply == nil:
+		err = fault.AlreadyApplied.Errorf("seq %d of writer %q was applied, and its reply is no longer kept", seq, key.Writer)
+	default:
+		return known.AppliedRequest, known.reply, true, nil
+	}
+	return last, nil, false, err
+}
+
+// Remember notes a writer's request, and copies its outputs unless it was an append.
+func (c *Cache) Remember(key Key, applied AppliedRequest, outputs []tensor.Tensor) {
+	c.remember(key, applied, outputs, applied.Rows == NoRows)
+}
+
+func (c *Cache) remember(key Key, applied AppliedRequest, outputs []tensor.Tensor, keep bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	own := c.byToken[key.Token]
+	if own == nil {
+		own = &holding{}
+		c.byToken[key.Token] = own
+	}
+	var kept *Reply
+	if old := c.byKey[key]; old != nil {
+		kept = old.reply // whose memory is used again
+		c.forget(old)
+	}
+	latest := &writer{key: key, AppliedRequest: applied}
+	if keep {
+		if kept == nil {
+			kept = &Reply{}
+		}
+		c.mu.Unlock() // the copy may be large, and Enter keeps others away from this writer
+		kept.set(outputs)
+		c.mu.Lock()
+		latest.reply, latest.cached = kept, own.cached.PushBack(latest)
+		c.bytes, own.bytes = c.bytes+cap(kept.memory), own.bytes+cap(kept.memory)
+	}
+	latest.idle, c.byKey[key] = own.idle.PushBack(latest), latest
+	for len(c.byKey) > c.limit {
+		c.forget(c.oldest(latest, func(h *holding) (*list.List, int) { return &h.idle, h.idle.Len() }))
+	}
+	for c.bytes > c.byteLimit {
+		old := c.oldest(latest, func(h *holding) (*list.List, int) { return &h.cached, h.bytes })
+		if old == nil {
+			break
+		}
+		c.forgetReply(old)
+	}
+}
+
+// oldest returns the longest idle writer of the token that holds most, by the measure of held.
+// It returns nil if only spared is left.
+func (c *Cache) oldest(spared *writer, held func(*holding) (*list.List, int)) (found *writer) {
+	most := -1
+	for _, h := range c.byToken {
+		if writers, amount := held(h); amount > most && writers.Len() > 0 && writers.Front().Value != spared {
+			found, most = writers.Front().Value.(*writer), amount
+		}
+	}
+	return found
+}
+
+func (c *Cache) forget(old *writer) {
+	c.forgetReply(old)
+	c.byToken[old.key.Token].idle.Remove(old.idle)
+	delete(c.byKey, old.key)
+}
+
+func (c *Cache) forgetReply(old *writer) {
+	if old.reply != nil {
+		own, size := c.byToken[old.key.Token], cap(old.reply.memory)
+		own.cached.Remove(old.cached)
+		c.bytes, own.bytes, old.reply = c.bytes-size, own.bytes-size, nil
+	}
+}
+
+// Reply is a copy of a request's outputs.
+type Reply struct {
+	tensors []tensor.Tensor
+	memory  []byte
+}
+
+// Bytes returns the size of what Clone allocates.
+func (r *Reply) Bytes() int { return len(r.memory) }
+
+// Clone returns the outputs in memory of their own.
+func (r *Reply) Clone() []tensor.Tensor {
+	var clone Reply
+	clone.set(r.tensors)
+	return clone.tensors
+}
+
+// set makes the reply a copy of some tensors, in its own memory if that is large enough.
+func (r *Reply) set(tensors []tensor.Tensor) {
+	aligned := func(data []byte) int { return (len(data) + 7) &^ 7 }
+	size := 0
+	for _, t := range tensors {
+		size += aligned(t.Data)
+	}
+	if size > len(r.memory) {
+		r.memory = elem.Make(size)
+	}
+	r.tensors = r.tensors[:0]
+	free := r.memory
+	for _, t := range tensors {
+		t.Shape, t.Data = slices.Clone(t.Shape), free[:copy(free, t.Data)]
+		r.tensors, free = append(r.tensors, t), free[aligned(t.Data):]
+	}
+}
