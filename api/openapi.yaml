@@ -106,6 +106,7 @@ paths:
       parameters:
         - {name: from, in: query, description: The first id. The oldest by default., schema: *count}
         - {name: "n", in: query, description: The most rows to give., schema: {<<: *count, default: 1000}}
+        - {name: newest, in: query, description: Leave out all but this many of the newest rows., schema: {type: integer, minimum: 1}}
       responses: *gives
   /v1/tables/{name}/clear:
     parameters: *data

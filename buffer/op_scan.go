@@ -13,10 +13,11 @@ import (
 var scan = &Op{
 	Name: "scan", Access: Read, Right: access.Read,
 	Params: ParamSet{
-		Defaults: Params{n: 1000},
+		Defaults: Params{n: 1000, newest: math.MaxInt64},
 		ByName: map[string]Param{
-			"n":    {Operand: IntegerOperand, Parse: func(p *Params, text string) error { return ParseInt(&p.n, text, 0, math.MaxInt64) }},
-			"from": {Operand: IntegerOperand, Parse: func(p *Params, text string) error { return ParseInt(&p.from, text, 0, math.MaxInt64) }},
+			"n":      {Operand: IntegerOperand, Parse: func(p *Params, text string) error { return ParseInt(&p.n, text, 0, math.MaxInt64) }},
+			"newest": {Operand: IntegerOperand, Parse: func(p *Params, text string) error { return ParseInt(&p.newest, text, 1, math.MaxInt64) }},
+			"from":   {Operand: IntegerOperand, Parse: func(p *Params, text string) error { return ParseInt(&p.from, text, 0, math.MaxInt64) }},
 		},
 	},
 	check: func(c *Call) error {
@@ -37,7 +38,7 @@ var scan = &Op{
 
 func runScan(c *Call) error {
 	index := c.table.index
-	first := index.Before(rows.ID(c.Params.from))
+	first := max(index.Before(rows.ID(c.Params.from)), index.Len()-c.Params.newest)
 	slots, err := device.Scratch[rows.Slot](c.work, min(c.Params.n, index.Len()-first))
 	if err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 type Params struct {
 	n       int
 	from    int
+	newest  int // of a scan
 	sampler sampler.Params
 	seed    uint64
 	seeded  bool

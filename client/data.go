@@ -51,7 +51,7 @@ func (c *Client) Get(ctx context.Context, table string, ids []int64, options ...
 	return c.call(ctx, Table, table, "/get", []tensor.Tensor{Tensor("_id", ids, len(ids))}, options)
 }
 
-// Scan gives rows in id order. Its parameters are from and n.
+// Scan gives rows in id order. Its parameters are from, newest and n.
 func (c *Client) Scan(ctx context.Context, table string, options ...Option) (Batch, error) {
 	return c.call(ctx, Table, table, "/scan", nil, options)
 }

@@ -37,7 +37,7 @@ export async function recentRows(table) {
     fetched.push(name);
   }
   const n = Math.min(Math.floor(mostBytes / width), shownRows);
-  const query = new URLSearchParams({ from: Math.max(table.appended - n, 0), n, fields: fetched.join() });
+  const query = new URLSearchParams({ newest: n, fields: fetched.join() });
   const columns = await tensors("POST", `tables/${table.name}/scan?${query}`);
   if (columns.get("_id").length === 0) return el("p.quiet", "The table holds no rows.");
 
