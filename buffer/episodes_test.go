@@ -165,3 +165,10 @@ func TestAStillFrameDoesNotEmptyTheTable(t *testing.T) {
 		}
 	}
 }
+
+func TestManyShortStreamsMayFillALongStride(t *testing.T) {
+	r := table(t, 8, `"episodes": {"terminated": "", "truncated": ""}`, `"sequence": {"length": 2, "stride": 7, "ends": "cross"}`)
+	r.Do("table/t/append", `{"x": [0, 0, 0, 0, 0, 0, 0, 0], "_stream": [0, 1, 2, 3, 0, 1, 2, 3]}`)
+	r.Expect("table/t/sample?n=4&replace=false", "", `{"_probability": [0.25, 0.25, 0.25, 0.25]}`)
+	r.Refuse("table/t/sample?n=5&replace=false", "", fault.Invalid, "more than 4")
+}

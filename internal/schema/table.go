@@ -197,7 +197,8 @@ func (t *Table) MostReady() int {
 	case s == nil || s.Ends == Pad:
 		return t.Capacity
 	case s.Ends == Cross:
-		return (t.Capacity-s.Length) / *s.Stride + 1
+		// Each stream starts a window of its own, so with a long stride many short streams hold more than one long one.
+		return max((t.Capacity-s.Length) / *s.Stride + 1, t.Capacity/s.Length)
 	default:
 		return t.Capacity - s.Length + 1
 	}
