@@ -138,24 +138,40 @@ func (b *bitmap) find(from Slot, first int, ranks []Slot) {
 		}
 		b.tree.Find(points[:len(found)], found)
 		for i, block := range found {
-			at, rank := block*blockWords, int(points[i])
-			for ; rank >= bits.OnesCount64(words[at]^b.flip); at++ {
-				rank -= bits.OnesCount64(words[at] ^ b.flip)
-			}
-			found[i] = at<<6 + nthOne(words[at]^b.flip, rank)
+			found[i] = block*blockSlots + nthMember((*[blockWords]uint64)(words[block*blockWords:]), b.flip, int(points[i]))
 		}
 	}
 }
 
-// nthOne returns the place of the set bit that has n others below it. It halves the word six times, with no branch.
-func nthOne(word uint64, n int) (place Slot) {
-	for width := 32; width > 0; width >>= 1 {
-		low := bits.OnesCount64(word & (1<<width - 1))
-		high := (low - n - 1) >> 63 // all ones if the bit is in the high half
-		n, word, place = n-low&high, word>>(width&high), place+Slot(width&high)
+// nthMember returns the place in a block of the member that has n others below it.
+// Where that lies is random, so it is found with no branch: first its word, then its byte, then its bit.
+func nthMember(block *[blockWords]uint64, flip uint64, n int) Slot {
+	at, below, sum := 0, 0, 0
+	for _, word := range block[:blockWords-1] {
+		count := bits.OnesCount64(word ^ flip)
+		sum += count
+		passed := (sum - n - 1) >> 63 // all ones if the member lies beyond this word
+		at, below = at-passed, below+count&passed
 	}
-	return place
+	word, rest := block[at%blockWords]^flip, uint64(n-below)
+
+	const ones, tops = 0x0101010101010101, 0x8080808080808080
+	counts := word - word>>1&0x5555555555555555
+	counts = counts&0x3333333333333333 + counts>>2&0x3333333333333333
+	sums := (counts + counts>>4) & 0x0f0f0f0f0f0f0f0f * ones         // each byte counts the set bits up to and in it
+	shift := bits.OnesCount64(((rest*ones|tops)-sums)&tops) * 8 % 64 // passes the bytes whose sum is at most rest
+	return Slot(at*64+shift) + Slot(nthBit[uint8(word>>shift)][(rest-sums<<8>>shift)%8])
 }
+
+// nthBit lists the places of the set bits of each byte.
+var nthBit = func() (places [256][8]uint8) {
+	for value := range places {
+		for n, rest := 0, uint8(value); rest != 0; n, rest = n+1, rest&(rest-1) {
+			places[value][n] = uint8(bits.TrailingZeros8(rest))
+		}
+	}
+	return places
+}()
 
 func (b *bitmap) check() error {
 	if b.countOnes() != b.ones.Get() {
