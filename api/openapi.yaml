@@ -108,6 +108,14 @@ paths:
         - {name: "n", in: query, description: The most rows to give., schema: {<<: *count, default: 1000}}
         - {name: newest, in: query, description: Leave out all but this many of the newest rows., schema: {type: integer, minimum: 1}}
       responses: *gives
+  /v1/tables/{name}/remove:
+    parameters: *data
+    post:
+      operationId: remove
+      summary: Take rows out by id
+      description: Takes _id. Gives _found, as it was before the call. A removed row is a gap in its stream.
+      requestBody: *takes
+      responses: *gives
   /v1/tables/{name}/clear:
     parameters: *data
     post: {operationId: clear, summary: Empty a table, responses: *gives}

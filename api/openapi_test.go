@@ -221,6 +221,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 		"graphs/{name}", "graphs/g", "sources/{name}", "sources/actors"))
 
 	c.do(200, "PATCH /v1/tables/t?"+table, `{"min_size": 2, "rate_limit": null}`)
+	c.do(200, "POST /v1/tables/t/remove"+shared(table), `{"_id": [0, 9]}`)
 	c.do(200, "POST /v1/tables/t/clear"+shared(table), "")
 	c.do(204, "DELETE /v1/graphs/g", "")
 	c.do(204, "DELETE /v1/variables/v?"+variable, "")

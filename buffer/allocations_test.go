@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
@@ -22,6 +23,7 @@ func TestAllocationsDoNotGrowWithTheBatch(t *testing.T) {
 			calls := []func(){
 				s.Call("table/t/append", func(out []tensor.Tensor) { copy(ids.Data, out[0].Data) }, rows...),
 				s.Call(fmt.Sprint("table/t/sample?n=", n), nil), s.Call("table/t/update", nil, ids, rows[3]), s.Call("table/t/get", nil, ids),
+				s.Call("table/t/remove", nil, graphtest.Vector("_id", tensor.Int64, elem.View[int64](ids.Data)[1:n/2])),
 			}
 			least := 1e9 // of several tries, since a collection may empty the pools
 			for range 5 {

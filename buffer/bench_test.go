@@ -188,3 +188,16 @@ func BenchmarkSequenceGrowth(b *testing.B) {
 	}
 	benchtest.Race(b, nothing, samples[0], samples[1])
 }
+
+// BenchmarkRemovedRows draws 256 rows with half of the table removed, against a baseline with one row removed.
+func BenchmarkRemovedRows(b *testing.B) {
+	var samples []func()
+	for _, removed := range []int{1, control.capacity / 2} {
+		s := control.subject(b)
+		s.fill(b, false)
+		ids := rand.New(s.random).Perm(s.capacity)[:removed]
+		s.Call("table/t/remove", nil, graphtest.Vector("_id", tensor.Int64, ids))()
+		samples = append(samples, s.Call("table/t/sample?n=256", nil))
+	}
+	benchtest.Race(b, nothing, samples[0], samples[1])
+}

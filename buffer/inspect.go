@@ -105,7 +105,10 @@ func (t inspector) Steps(from int64, n int) ([]inspect.Step, error) {
 	steps := make([]inspect.Step, len(slots))
 	for i, slot := range slots {
 		stream, step := t.links.Place(slot)
-		steps[i] = inspect.Step{ID: int64(t.index.ID(slot)), Stream: stream, Unlinked: step == 0, Ends: t.links.Flags(slot)&episode.EndsEpisode != 0}
+		steps[i] = inspect.Step{
+			ID: int64(t.index.ID(slot)), Stream: stream, Unlinked: step == 0, Cut: t.links.IsCut(slot),
+			Ends: t.links.Flags(slot)&episode.EndsEpisode != 0,
+		}
 		for _, reward := range rewards[i*len(rewards)/len(slots) : (i+1)*len(rewards)/len(slots)] {
 			steps[i].Reward += reward
 		}

@@ -47,9 +47,33 @@ func (m *model) newest(stream int) *row {
 	return nil
 }
 
+// room returns how many rows fit before the oldest must go. Removed rows that are newer than it keep theirs.
+func (m *model) room() int {
+	if len(m.rows) == 0 {
+		return m.capacity
+	}
+	return m.capacity - (m.next - m.rows[0].id)
+}
+
+// remove takes a row out, if it is there. The rows after it keep their steps, in a run of their own.
+func (m *model) remove(id int) {
+	gone := m.find(id)
+	if gone == nil {
+		return
+	}
+	m.rows = slices.DeleteFunc(m.rows, func(r *row) bool { return r == gone })
+	for _, r := range m.rows {
+		if r.run == gone.run && r.id > id {
+			r.run = -1 - id
+		} else if r.run == gone.run && r.step == gone.step-1 {
+			r.beforeGap = true
+		}
+	}
+}
+
 // add appends a row. A negative priority stands for none.
 func (m *model) add(r row) {
-	if len(m.rows) == m.capacity {
+	if m.room() == 0 {
 		m.rows = m.rows[1:]
 	}
 	r.id, r.run, m.next = m.next, m.next, m.next+1

@@ -12,7 +12,7 @@ import (
 
 // Ops lists the operations on a table. Their routes, graph nodes, parameters, rights and metrics all follow
 // from this list, and so does what a Kafka source is known to write.
-var Ops = []*Op{Append, sample, update, get, scan, clearAll}
+var Ops = []*Op{Append, sample, update, get, scan, clearAll, remove}
 
 // Op is an operation on a table.
 type Op struct {

@@ -33,13 +33,13 @@ type trial struct {
 
 func TestTablesAgreeWithASlowModel(t *testing.T) {
 	dev, seen := devicetest.Device(t), map[string]int{}
-	for seed := range uint64(160) {
+	for seed := range uint64(200) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			tr := &trial{t: t, device: dev, random: rand.New(rand.NewPCG(seed, 0)), stacks: map[int][]float64{}, seen: seen}
 			tr.define()
 			actions := []func(){
 				tr.appendRows, tr.appendRows, tr.appendRows, tr.appendRows, tr.sample, tr.sample, tr.sample,
-				tr.update, tr.gap, tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear), tr.seldom(tr.restart),
+				tr.update, tr.removeRows, tr.gap, tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear), tr.seldom(tr.restart),
 			}
 			for range 50 {
 				pick(tr.random, actions...)()
@@ -47,7 +47,7 @@ func TestTablesAgreeWithASlowModel(t *testing.T) {
 			}
 		})
 	}
-	for _, event := range []string{"window", "padding", "n-step", "future", "early eviction", "restart", "undone", "queue", "newest"} {
+	for _, event := range []string{"window", "padding", "n-step", "future", "early eviction", "restart", "undone", "queue", "newest", "removal", "draw among holes"} {
 		if seen[event] < 20 {
 			t.Errorf("%s came up only %d times", event, seen[event])
 		}
@@ -142,7 +142,7 @@ func (tr *trial) batchSize() int {
 
 func (tr *trial) appendRows() {
 	rows, members := tr.newRows(tr.batchSize())
-	if tr.kind == "fifo" && len(rows)+len(tr.rows) > tr.capacity {
+	if tr.kind == "fifo" && len(rows) > tr.room() {
 		tr.Refuse("table/t/append", "{"+members+"}", fault.NotReady)
 		return
 	}
@@ -153,7 +153,8 @@ func (tr *trial) appendRows() {
 	}
 	tr.Expect("table/t/append", "{"+members+"}", `{"_id": `+list(ids)+`}`)
 	// However frames are shared, a row has four, and one is shared for at most a quarter of the ring or one row.
-	if size := int(tr.Info("table/t").Numbers("size")[0]); tr.tight && size < len(tr.rows) && size >= (tr.frames-max(tr.frames/4, 4))/4 {
+	if size := int(tr.Info("table/t").Numbers("size")[0]); tr.tight && size < len(tr.rows) &&
+		tr.next-1-tr.rows[len(tr.rows)-size-1].id >= (tr.frames-max(tr.frames/4, 4))/4 {
 		tr.rows = tr.rows[len(tr.rows)-size:]
 		tr.seen["early eviction"]++
 	}
@@ -191,6 +192,20 @@ func (tr *trial) update() {
 	}
 }
 
+func (tr *trial) removeRows() {
+	ids, _, _, _ := tr.newUpdate()
+	var old []*row
+	for _, id := range ids {
+		old = append(old, tr.find(id))
+	}
+	tr.compareRows(tr.Do("table/t/remove", `{"_id": `+list(ids)+`}`), old, "_found")
+	for i, id := range ids {
+		if tr.model.remove(id); old[i] != nil {
+			tr.seen["removal"]++
+		}
+	}
+}
+
 func (tr *trial) gap() {
 	record := graph.Record{Skip: true, Gaps: []int64{int64(tr.random.IntN(4))}, GapAll: tr.chance(4)}
 	p, err := tr.Program(graph.Table, "t", "append")
@@ -214,9 +229,10 @@ func (tr *trial) failedGraph() {
 	var nodes string
 	for i := range 1 + tr.random.IntN(5) {
 		_, rows := tr.newRows(tr.batchSize())
-		_, _, _, update := tr.newUpdate()
+		ids, _, _, update := tr.newUpdate()
 		nodes += fmt.Sprintf(`{"id": "n%d", "table": "t", %s},`, i, pick(tr.random,
-			`"op": "append", "in": {`+rows+`}`, `"op": "append", "in": {`+rows+`}`, `"op": "update", "in": {`+update+`}`, `"op": "sample", "n": 1`))
+			`"op": "append", "in": {`+rows+`}`, `"op": "append", "in": {`+rows+`}`, `"op": "update", "in": {`+update+`}`, `"op": "sample", "n": 1`,
+			`"op": "remove", "in": {"_id": `+list(ids)+`}`))
 	}
 	tr.Make("graph/g", `{"nodes": [`+nodes+`{"id": "rows", "op": "scan", "table": "t"}, {"id": "fail", "op": "check", "in": [false]}], "outputs": {"x": "rows.x"}}`)
 	if _, err := tr.Try(context.Background(), "graph/g/run", ""); fault.CodeOf(err) != fault.NotReady {
@@ -230,6 +246,9 @@ func (tr *trial) refusedByJournal() {
 	tr.journal.Refusal = fault.OutOfSpace
 	defer func() { tr.journal.Refusal = nil }()
 	tr.Refuse("table/t/clear", "", fault.OutOfSpace)
+	if len(tr.rows) > 0 {
+		tr.Refuse("table/t/remove", fmt.Sprintf(`{"_id": %d}`, pick(tr.random, tr.rows...).id), fault.OutOfSpace)
+	}
 	if _, rows := tr.newRows(tr.batchSize()); tr.kind != "fifo" {
 		tr.Refuse("table/t/append", "{"+rows+"}", fault.OutOfSpace)
 	}
@@ -280,6 +299,9 @@ func (tr *trial) sample() {
 	if total, _ := tr.masses(starts); total == 0 {
 		tr.Refuse(path, "", fault.NotReady)
 		return
+	}
+	if len(tr.rows)+tr.room() < tr.capacity {
+		tr.seen["draw among holes"]++
 	}
 	batch, drawn := tr.Do(path, ""), []*row{}
 	for window := range slices.Chunk(batch.Numbers("_id"), max(tr.length, 1)) {
@@ -349,6 +371,9 @@ func (tr *trial) compare() {
 	tr.Check(tr.Engine.Check())
 	stored := tr.Do("table/t/scan", "")
 	tr.compareRows(stored, tr.rows, "_id", "_priority", "x", "reward", "obs", "next_obs", "terminated", "truncated")
+	from, newest := max(0, tr.next-tr.random.IntN(tr.capacity+2)), 1+tr.random.IntN(tr.capacity)
+	tr.compareRows(tr.Do(fmt.Sprintf("table/t/scan?from=%d&newest=%d", from, newest), ""),
+		slices.DeleteFunc(slices.Clone(tr.rows[max(0, len(tr.rows)-newest):]), func(r *row) bool { return r.id < from }), "_id")
 	if tr.episodes || tr.frames > 0 {
 		tr.compareRows(stored, tr.rows, "_stream")
 	}

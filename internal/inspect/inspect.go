@@ -23,7 +23,7 @@ type Table interface {
 	Steps(from int64, n int) ([]Step, error)
 }
 
-// Counts are a table's counters. It holds the ids from Oldest up to Appended.
+// Counts are a table's counters. It holds the ids from Oldest up to Appended, less any that were removed.
 type Counts struct{ Oldest, Appended, Sampled int64 }
 
 // Step is what one row means to its episode.
@@ -31,6 +31,7 @@ type Step struct {
 	ID, Stream int64
 	Reward     float64 // the sum of its elements
 	Unlinked   bool    // it continues no earlier row
+	Cut        bool    // the row that it continued has been removed
 	Ends       bool
 }
 

@@ -77,7 +77,7 @@ func (f *follower) prepare(id int64) {
 func (f *follower) take(step inspect.Step, rewarded bool) {
 	p, known := f.open[step.Stream]
 	joinedLate, afterGap := !known && !step.Unlinked, p.length > 0 && step.Unlinked
-	p = progress{p.sum + step.Reward, p.length + 1, p.broken || joinedLate || afterGap}
+	p = progress{p.sum + step.Reward, p.length + 1, p.broken || joinedLate || afterGap || step.Cut}
 	if step.Ends {
 		if episode := (Episode{LastID: step.ID, Length: p.length}); !p.broken {
 			if rewarded && !math.IsNaN(p.sum) && !math.IsInf(p.sum, 0) {

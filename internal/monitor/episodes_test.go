@@ -40,6 +40,17 @@ func spell(episodes []Episode) string {
 	return strings.Join(words, " ")
 }
 
+func TestAnEpisodeThatHasLostARowIsLeftOut(t *testing.T) {
+	for removed, want := range map[int]string{0: "5:2=30 6:1=7", 2: "5:2=30 6:1=7", 3: "5:2=30", 1: "3:3=6 6:1=7"} {
+		r := newRig(t, episodic(64, ""))
+		r.play("a1 b10 a2 a3. c0 b20. a7.")
+		r.Do("table/t/remove", fmt.Sprintf(`{"_id": %d}`, removed))
+		if got := spell(r.look().Episodes); got != want {
+			t.Errorf("without row %d: got %q, want %q", removed, got, want)
+		}
+	}
+}
+
 func TestReturnsAreSummedByStreamWheneverOneLooks(t *testing.T) {
 	for _, more := range []string{"", `, "sequence": {"length": 2, "ends": "cross"}`} {
 		r := newRig(t, episodic(64, more))

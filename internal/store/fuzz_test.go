@@ -114,6 +114,11 @@ func TestSoundRecordsThatMakeNoSenseAreRefused(t *testing.T) {
 		changes[0].Writes = []effect.Write{{Slots: []int32{0}, Columns: []effect.Column{column}}}
 		return changes
 	}
+	removed := func(slots uint64) []effect.Change {
+		changes, column := counters("e", 0, 1, 0, 0, 0, 0), effect.Column{Name: "_removed", Data: binary.LittleEndian.AppendUint64(nil, slots)}
+		changes[0].Writes = []effect.Write{{Slots: []int32{0}, Columns: []effect.Column{column}}}
+		return changes
+	}
 	nan := math.Float64bits(math.NaN())
 	for words, set := range map[string]effect.Set{
 		`epoch "\xff"`:         {Definitions: []effect.Definition{table("b", "\xff", numbers)}},
@@ -122,6 +127,8 @@ func TestSoundRecordsThatMakeNoSenseAreRefused(t *testing.T) {
 		"do not fit":           {Changes: counters("e", math.MaxInt64, math.MaxInt64, 0, 0, 0, 0)},
 		"balance is NaN":       {Changes: counters("e", 0, 0, 0, 0, nan, 0)},
 		"largest priority NaN": {Changes: counters("e", 0, 0, 0, 0, 0, nan)},
+		"1 removed rows":       {Changes: removed(1)},
+		"2 removed rows":       {Changes: removed(2 | 1<<40)},
 		"step -1":              {Changes: firstRowAt(math.MaxUint64)},
 		"row 0 is at step 1":   {Changes: firstRowAt(1)},
 		"uses frame 0 of 0":    {Definitions: []effect.Definition{table("b", "f", numbers+`, "frames": {"fields": ["x"], "stack": 1}`)}, Changes: counters("f", 0, 1, 0, 0, 0, 0)},

@@ -27,6 +27,8 @@ type Links struct {
 
 	// next leads to a newer row, so it is good for as long as its own row is held. It is None at a segment's end.
 	next *state.Array[rows.Slot]
+	// previous leads to an older row, which may have gone since: read it through before.
+	previous *state.Array[rows.Slot]
 	// tails has the streams whose next row will continue a held one, so the capacity bounds its size.
 	tails *state.Map[int64, tail]
 
@@ -54,14 +56,15 @@ type tail struct {
 // New declares the links of a table that has episodes or frames.
 func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *column.List) *Links {
 	l := &Links{
-		ring:   ring,
-		stream: state.NewArray[int64](ring.Domain, "_stream"),
-		step:   state.NewArray[int64](ring.Domain, "_step"),
-		flags:  state.NewArray[Flags](ring.Domain, "_marks"),
-		closes: BeforeGap | EndsEpisode,
-		next:   state.NewArray[rows.Slot](ring.Domain, ""),
-		tails:  state.NewMap[int64, tail](s),
-		ends:   ends{columns: [2]int{columns.WithRole(column.Terminated), columns.WithRole(column.Truncated)}},
+		ring:     ring,
+		stream:   state.NewArray[int64](ring.Domain, "_stream"),
+		step:     state.NewArray[int64](ring.Domain, "_step"),
+		flags:    state.NewArray[Flags](ring.Domain, "_marks"),
+		closes:   BeforeGap | EndsEpisode,
+		next:     state.NewArray[rows.Slot](ring.Domain, ""),
+		previous: state.NewArray[rows.Slot](ring.Domain, ""),
+		tails:    state.NewMap[int64, tail](s),
+		ends:     ends{columns: [2]int{columns.WithRole(column.Terminated), columns.WithRole(column.Truncated)}},
 	}
 	if sequence := definition.Sequence; sequence != nil {
 		l.windows = &windows{l, sequence, rows.NewSubset(s, ring)}
@@ -128,7 +131,7 @@ func (l *Links) Added(in column.Batch, from int, slots []rows.Slot) {
 
 // link adds rows to their streams. A row that starts a segment keeps its step, and the others count on from there.
 func (l *Links) link(slots []rows.Slot, steps []int64) {
-	streams, flags, next := l.stream.Values(), l.flags.Values(), l.next.Edit(slots)
+	streams, flags, next, previous := l.stream.Values(), l.flags.Values(), l.next.Edit(slots), l.previous.Edit(slots)
 	l.skips.reset(slots)
 	var t tail
 	var open bool
@@ -138,8 +141,8 @@ func (l *Links) link(slots []rows.Slot, steps []int64) {
 		if i == 0 || stream != streams[slots[i-1]] {
 			t, open = l.tails.Entries()[stream]
 		}
-		if next[slot] = rows.None; open {
-			steps[slot] = steps[t.last] + 1
+		if next[slot], previous[slot] = rows.None, rows.None; open {
+			steps[slot], previous[slot] = steps[t.last]+1, t.last
 			l.next.Set(t.last, slot)
 			l.skips.link(t.last, slot)
 		} else {
@@ -158,8 +161,11 @@ func (l *Links) link(slots []rows.Slot, steps []int64) {
 }
 
 // Removed implements rows.Part.
-func (l *Links) Removed(slots []rows.Slot, _ rows.Reason) {
+func (l *Links) Removed(slots []rows.Slot, why rows.Reason) {
 	for _, slot := range slots {
+		if why == rows.Removed {
+			l.split(slot)
+		}
 		if l.windows != nil {
 			l.windows.starts.Put(slot, false)
 		} else if l.next.At(slot) != rows.None {

@@ -65,6 +65,7 @@ type Reason uint8
 const (
 	Overwritten Reason = iota // they are the oldest, and new rows take their slots at once
 	Evicted                   // they are the oldest, and a queue has given them out or their frames are needed
+	Removed                   // a client has named them, and they may lie anywhere
 )
 
 // Keeper is anything that keeps state for a table.
