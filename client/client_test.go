@@ -80,6 +80,8 @@ func TestEveryTableVerbReachesTheTable(t *testing.T) {
 	holds[int64](t, must(c.Get(ctx, "t", nil)), "x")
 	holds[int64](t, must(c.Scan(ctx, "t", client.Param("from", 1))), "x", 7, 1<<62+1)
 	holds[int64](t, must(c.Sample(ctx, "t", 2, client.Param("newest", 1), client.Param("fields", []string{}))), "_id", 2, 2)
+	holds(t, must(c.Remove(ctx, "t", []int64{1, 9})), "_found", true, false)
+	holds[int64](t, must(c.Scan(ctx, "t")), "_id", 0, 2)
 	if err := c.Clear(ctx, "t"); err != nil {
 		t.Fatal(err)
 	}

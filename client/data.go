@@ -56,6 +56,11 @@ func (c *Client) Scan(ctx context.Context, table string, options ...Option) (Bat
 	return c.call(ctx, Table, table, "/scan", nil, options)
 }
 
+// Remove takes out the rows with these ids, and gives _found, as it was before the call.
+func (c *Client) Remove(ctx context.Context, table string, ids []int64, options ...Option) (Batch, error) {
+	return c.call(ctx, Table, table, "/remove", []tensor.Tensor{Tensor("_id", ids, len(ids))}, options)
+}
+
 // Clear empties a table. Ids do not restart.
 func (c *Client) Clear(ctx context.Context, table string, options ...Option) error {
 	_, err := c.call(ctx, Table, table, "/clear", nil, options)

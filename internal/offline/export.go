@@ -14,7 +14,6 @@ import (
 	"github.com/replayring/replayring/client"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/schema"
-	"github.com/replayring/replayring/tensor"
 )
 
 // Export writes the rows that a table holds when it starts to a file, whose extension gives the format.
@@ -33,7 +32,8 @@ type Exported struct {
 	Newer int64 `json:"newer"`
 }
 
-// Run makes the file whole or not at all. It fails with fault.Conflict if a row leaves the table before it is read.
+// Run makes the file whole or not at all. It fails with fault.Conflict if the table evicts a row before it is read.
+// A row that is removed meanwhile may be in the file or not.
 func (e Export) Run(ctx context.Context) (done Exported, err error) {
 	format, err := e.checkPath()
 	if err != nil {
@@ -120,58 +120,66 @@ func (e Export) pack(ctx context.Context, file *os.File, safetensors string) err
 	return writeNPZ(ctx, file, rows, e.Progress)
 }
 
-// download writes the table as safetensors. The first scan finds the oldest id, which fixes the number of rows and so
-// the header. Each scan then writes its part of every column in place.
-func (e Export) download(ctx context.Context, file *os.File, table client.Description) (total int, err error) {
+// download writes the table as safetensors. The first scan finds the oldest id, which bounds the number of rows and so
+// fixes the header. Each scan then writes its part of every column in place.
+func (e Export) download(ctx context.Context, file *os.File, table client.Description) (done int, err error) {
 	definition, err := definitionOf(table)
 	if err != nil {
 		return 0, err
 	}
 	s := scanner{server: e.Server, table: table, step: chunkRows(fieldColumns(definition))}
-	batch, ids, err := s.scan(ctx, nil, int(table.Size))
+	first, ids, err := s.scan(ctx, 0, int(table.Size))
 	if err != nil {
 		return 0, err
 	}
-	var oldest int64
+	most := 0
 	if len(ids) > 0 {
-		oldest, total = ids[0], int(table.Appended-ids[0])
+		most = int(min(table.Size, table.Appended-ids[0]))
 	}
-	if total <= 0 && table.Size > 0 {
+	if most <= 0 && table.Size > 0 {
 		return 0, e.overtaken(0)
 	}
-	header, offsets := encodeHeader(batch, total, definition)
-	_, err = file.Write(header)
-	for done := 0; err == nil && done < total; {
-		if len(ids) == 0 || ids[0] != oldest+int64(done) {
-			return 0, e.overtaken(done)
+	planned := newLayout(first, most, definition)
+	for batch := first; done < most; {
+		rows, _ := slices.BinarySearch(ids, table.Appended) // later ones have come since the start
+		if rows == 0 {
+			break
 		}
-		rows := min(len(ids), total-done)
 		for _, t := range batch.Tensors {
 			width := len(t.Data) / len(ids)
-			if _, err := file.WriteAt(t.Data[:rows*width], int64(len(header)+offsets[t.Name]+done*width)); err != nil {
+			if _, err := file.WriteAt(t.Data[:rows*width], planned.start(t.Name)+int64(done*width)); err != nil {
 				return 0, err
 			}
 		}
 		done += rows
-		if e.Progress("exporting", done, total); done < total {
-			batch, ids, err = s.scan(ctx, new(oldest+int64(done)), total-done)
+		if e.Progress("exporting", done, most); done == most {
+			break
+		}
+		from := ids[rows-1] + 1
+		if batch, ids, err = s.scan(ctx, from, most-done); err != nil {
+			return 0, err
+		}
+		if from < table.Appended && (len(ids) == 0 || ids[0] != from) {
+			if err := e.checkRemoved(ctx, &s, from, done); err != nil {
+				return 0, err
+			}
 		}
 	}
-	return total, err
+	return done, planned.finish(file, first, done, definition)
+}
+
+// checkRemoved tells why the rows from an id on are missing. They were removed, and not evicted, if an older one is left.
+func (e Export) checkRemoved(ctx context.Context, s *scanner, from int64, done int) error {
+	_, oldest, err := s.scan(ctx, 0, 1, client.Param("fields", []string{}))
+	if err == nil && (len(oldest) == 0 || oldest[0] >= from) {
+		return e.overtaken(done)
+	}
+	return err
 }
 
 func (e Export) overtaken(done int) error {
 	return fault.Conflict.Errorf("after %d rows of the export, table %q dropped rows that were still to be read; "+
 		"no file was written: pause what appends to it, clears it or drains it, and try again", done, e.Table)
-}
-
-// encodeHeader returns the header of a file with this many rows of a batch's tensors, and where each one's data goes after it.
-func encodeHeader(like client.Batch, rows int, definition *schema.Table) (header []byte, offsets map[string]int) {
-	tensors := slices.Clone(like.Tensors)
-	for i, t := range tensors {
-		tensors[i].Shape = append([]int{rows}, t.Shape[1:]...)
-	}
-	return tensor.EncodeSafetensorsHeader(tensors, map[string]string{definitionKey: string(schema.Encode(definition))})
 }
 
 // definitionOf returns a table's definition without its device, which is for the importing server to choose.
@@ -198,15 +206,12 @@ type scanner struct {
 	step   int
 }
 
-func (s *scanner) scan(ctx context.Context, from *int64, most int) (client.Batch, []int64, error) {
-	options := []client.Option{client.Param("n", min(s.step, most)), client.Param("epoch", s.table.Epoch)}
-	if from != nil {
-		options = append(options, client.Param("from", *from))
-	}
-	batch, err := s.server.Scan(ctx, s.table.Name, options...)
+func (s *scanner) scan(ctx context.Context, from int64, most int, options ...client.Option) (client.Batch, []int64, error) {
+	batch, err := s.server.Scan(ctx, s.table.Name,
+		append(options, client.Param("from", from), client.Param("n", min(s.step, most)), client.Param("epoch", s.table.Epoch))...)
 	if errors.Is(err, client.TooLarge) && min(s.step, most) > 1 {
 		s.step = min(s.step, most) / 2
-		return s.scan(ctx, from, most)
+		return s.scan(ctx, from, most, options...)
 	}
 	if err != nil {
 		return batch, nil, err

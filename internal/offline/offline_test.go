@@ -68,6 +68,53 @@ func TestAnExportThatIsOvertakenLeavesNoFile(t *testing.T) {
 	}
 }
 
+func TestAnExportLeavesOutRemovedRows(t *testing.T) {
+	const rows = 12
+	for name, c := range map[string]struct {
+		before, meanwhile []int64 // the ids to remove
+		want              []int64
+	}{
+		"before it":         {[]int64{0, 3, 4, 11}, nil, []int64{1, 2, 5, 6, 7, 8, 9, 10}},
+		"while it runs":     {nil, []int64{1, 5, 6}, []int64{0, 2, 3, 4, 7, 8, 9, 10, 11}},
+		"all but the first": {[]int64{2, 4, 6, 8, 10}, []int64{1, 3, 5, 7, 9, 11}, []int64{0}},
+	} {
+		for _, file := range []string{"a.safetensors", "a.npz"} {
+			ctx, server, path := t.Context(), serve(t, 1), filepath.Join(t.TempDir(), file)
+			fields := map[string]tensor.Spec{"x": {DType: tensor.Uint8, Shape: []int{wide}}, "y": {DType: tensor.Int16}}
+			must(server.Define(ctx, client.Table, "holes", schema.Encode(map[string]any{"capacity": rows + 1, "fields": fields})))
+			add := func(id int) {
+				must(server.Append(ctx, "holes", []tensor.Tensor{
+					client.Tensor("x", slices.Repeat([]uint8{uint8(id)}, wide), 1, wide), client.Tensor("y", []int16{int16(id)}, 1),
+				}))
+			}
+			for id := range rows {
+				add(id)
+			}
+			must(server.Remove(ctx, "holes", c.before))
+			done := must(Export{Server: server, Table: "holes", Path: path, Progress: func(stage string, done, _ int) {
+				if stage == "exporting" && done == 1 {
+					must(server.Remove(ctx, "holes", c.meanwhile))
+					add(rows)
+				}
+			}}.Run(ctx))
+
+			var got []int64
+			dataset := must(openDataset(path))
+			must(0, eachChunk(dataset.columns, func(_ int, row []tensor.Tensor) error {
+				batch := client.Batch{Tensors: row}
+				id, x, y := must(client.Values[int64](batch, "_id"))[0], must(client.Values[uint8](batch, "x")), must(client.Values[int16](batch, "y"))
+				if got = append(got, id); int64(y[0]) != id || !slices.Equal(slices.Compact(x), []uint8{uint8(id)}) {
+					t.Errorf("%s, %s: row %d has another's values", name, file, id)
+				}
+				return nil
+			}))
+			if dataset.close(); !slices.Equal(got, c.want) || done.Rows != len(c.want) {
+				t.Errorf("%s, %s: got %+v with the ids %v, want %v", name, file, done, got, c.want)
+			}
+		}
+	}
+}
+
 func TestAnInterruptedImportRemovesOnlyATableThatItMade(t *testing.T) {
 	c, path := serve(t, wide), filepath.Join(t.TempDir(), "a.safetensors")
 	must(Export{Server: c, Table: "t", Path: path, Progress: quiet}.Run(t.Context()))
