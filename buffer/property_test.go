@@ -200,7 +200,7 @@ func (tr *trial) removeRows() {
 	}
 	tr.compareRows(tr.Do("table/t/remove", `{"_id": `+list(ids)+`}`), old, "_found")
 	for i, id := range ids {
-		if tr.model.remove(id); old[i] != nil {
+		if tr.remove(id); old[i] != nil {
 			tr.seen["removal"]++
 		}
 	}

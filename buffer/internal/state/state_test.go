@@ -56,7 +56,7 @@ func newSample(t *testing.T) *sample {
 // stored spells out what a replay must bring back, with an array that was never changed as zeros.
 func (s *sample) stored() string {
 	extra := append(slices.Clone(s.extra.Values()), make([]int16, slots)...)[:slots]
-	return fmt.Sprint(s.count.Get(), s.numbers.Values(), s.wide.Values(), extra, s.column.Span().Host, s.doubled)
+	return fmt.Sprint(s.count.Get(), s.numbers.Values(), s.wide.Values(), extra, elem.View[int16](s.column.Span().Host), s.doubled)
 }
 
 func (s *sample) change(t *testing.T, random *rand.Rand) {
