@@ -1,11 +1,10 @@
 package graph
 
 import (
-	"fmt"
+	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/tensor"
 )
@@ -20,15 +19,16 @@ type blockDefinition struct {
 	Outputs map[string]jsontext.Value   `json:"outputs"`
 }
 
-// node is a node's definition while it is compiled. Its op asks for the keys that it knows, and any
-// other is a mistake. Keys that only spell out a default are dropped, so that definitions compare equal.
+// node is a node's definition while it is compiled. Its op asks for each key that it knows, and checkKeys
+// refuses the rest. Keys that hold their default are deleted, so that equivalent definitions compare equal.
 type node struct {
-	id, op string
-	keys   map[string]jsontext.Value
-	asked  map[string]bool
+	compiler *compiler
+	id, op   string
+	keys     map[string]jsontext.Value
+	asked    map[string]bool
 }
 
-// raw returns a key's value, or nil if it is absent or null.
+// raw returns a key's JSON, or nil if it is absent or null.
 func (n *node) raw(key string) jsontext.Value {
 	n.asked[key] = true
 	if n.keys[key].Kind() == 'n' {
@@ -37,48 +37,54 @@ func (n *node) raw(key string) jsontext.Value {
 	return n.keys[key]
 }
 
-// optional decodes a key's value, if there is one.
-func (n *node) optional(key string, into any) error {
-	if text := n.raw(key); text != nil {
-		if err := schema.Decode(text, into); err != nil {
-			return fmt.Errorf("%q: %w", key, err)
-		}
+// requiredRaw is raw for a key that must be there.
+func (n *node) requiredRaw(key string) jsontext.Value {
+	if n.raw(key) == nil {
+		n.compiler.invalid("%q is missing", key)
 	}
-	return nil
+	return n.raw(key)
 }
 
-func (n *node) required(key string, into any) error {
-	if n.raw(key) == nil {
-		return fault.Invalid.Errorf("%q is missing", key)
+// optional decodes a key's value. It leaves into alone if the key is absent, and after a mistake.
+func (n *node) optional(key string, into any) {
+	if c, text := n.compiler, n.raw(key); text != nil && c.err == nil {
+		defer c.within(strconv.Quote(key))()
+		c.check(schema.Decode(text, into))
 	}
-	return n.optional(key, into)
+}
+
+func (n *node) required(key string, into any) {
+	n.requiredRaw(key)
+	n.optional(key, into)
 }
 
 // optionalZero is optional for a key whose default is the zero value.
-func optionalZero[T comparable](n *node, key string) (value T, err error) {
-	var zero T
-	if err = n.optional(key, &value); value == zero {
+func optionalZero[T comparable](n *node, key string) T {
+	var value, zero T
+	if n.optional(key, &value); value == zero {
 		delete(n.keys, key)
 	}
-	return value, err
+	return value
 }
 
-// operands returns the list "in", which must have some length, or any above zero if that is -1.
-func (n *node) operands(count int) (list []jsontext.Value, err error) {
-	if err := n.required("in", &list); err != nil {
-		return nil, err
+// oneOrMore is the operand count of an op that takes any number.
+const oneOrMore = -1
+
+// operands returns the list "in". It has count elements, and at least one, also after a mistake.
+func (n *node) operands(count int) (list []jsontext.Value) {
+	if n.required("in", &list); len(list) == 0 || count != oneOrMore && len(list) != count {
+		n.compiler.invalid(`"in" has %d operands, and %s takes %d`, len(list), n.op, max(count, 1))
+		return make([]jsontext.Value, max(count, 1))
 	}
-	if len(list) == 0 || count >= 0 && len(list) != count {
-		return nil, fault.Invalid.Errorf(`"in" has %d operands, and %s takes %d`, len(list), n.op, max(count, 1))
-	}
-	return list, nil
+	return list
 }
 
-func (n *node) checkKeys() error {
+// checkKeys refuses a key that the op did not ask for.
+func (n *node) checkKeys() {
 	for key := range n.keys {
 		if !n.asked[key] {
-			return fault.Invalid.Errorf("unknown key %.100q; %s takes %s", key, n.op, listKeys(n.asked))
+			n.compiler.invalid("unknown key %.100q; %s takes %s", key, n.op, listKeys(n.asked))
+			return
 		}
 	}
-	return nil
 }

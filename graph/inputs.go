@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -17,31 +18,29 @@ type graphInputs struct {
 	values map[string]*value
 }
 
-func (c *compiler) declareInputs(specs map[string]tensor.Spec) error {
+// declareInputs checks a graph's inputs, and gives each a register.
+func (c *compiler) declareInputs(specs map[string]tensor.Spec) {
 	g := &graphInputs{label: c.program.label, names: slices.Sorted(maps.Keys(specs)), values: c.inputs}
 	if len(specs) > c.limits.Fields {
-		return fault.TooLarge.Errorf("%d inputs, and the limit is %d", len(specs), c.limits.Fields)
+		c.check(fault.TooLarge.Errorf("%d inputs, and the limit is %d", len(specs), c.limits.Fields))
+		return
 	}
 	for _, name := range g.names {
-		spec := specs[name]
-		if err := schema.CheckTensorName("input", name); err != nil {
-			return err
+		spec, what := specs[name], fmt.Sprintf("input %q", name)
+		c.check(schema.CheckTensorName("input", name))
+		if spec.DType == 0 {
+			c.invalid(`%s: "dtype" is missing`, what)
 		}
-		switch {
-		case spec.DType == 0:
-			return fault.Invalid.Errorf(`input %q: "dtype" is missing`, name)
-		case len(spec.Shape) > c.limits.Rank+batchAxes:
-			return fault.TooLarge.Errorf("input %q has %d axes, and the limit is %d", name, len(spec.Shape), c.limits.Rank+batchAxes)
-		case slices.ContainsFunc(spec.Shape, func(length int) bool { return length < unknown }):
-			return fault.Invalid.Errorf("input %q has shape %v, want lengths of 0 or more, or -1 for any", name, spec.Shape)
+		c.checkRank(what, spec.Shape)
+		if slices.ContainsFunc(spec.Shape, func(length int) bool { return length < unknown }) {
+			c.invalid("%s has shape %v, want lengths of 0 or more, or -1 for any", what, spec.Shape)
 		}
 		if _, err := knownElements(spec.Shape); err != nil {
-			return fault.TooLarge.Errorf("input %q: %w", name, err)
+			c.check(fault.TooLarge.Errorf("%s: %w", what, err))
 		}
 		c.inputs[name] = c.newValue(spec.DType, spec.Shape)
 	}
 	c.program.input, c.program.bound = g.find, g.check
-	return nil
 }
 
 func (g *graphInputs) find(name string) (input, error) {
@@ -91,7 +90,7 @@ func conform(given *device.Array, declared []int) bool {
 	case len(declared) == 0 || declared[0] != unknown:
 		return false
 	case slices.Equal(given.Shape, []int{0}):
-		given.Shape = known(declared)
+		given.Shape = zeroUnknown(declared)
 	case compatible(given.Shape, declared[1:]):
 		given.Shape = slices.Concat([]int{1}, given.Shape)
 	default:

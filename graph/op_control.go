@@ -14,26 +14,16 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-func compileCheck(c *compiler, n *node) (compiled, error) {
-	list, err := n.operands(1)
-	if err != nil {
-		return compiled{}, err
-	}
-	flags, err := c.operand(list[0], tensor.Bool)
-	if err != nil {
-		return compiled{}, err
-	}
-	message := "the check failed"
-	if err := n.optional("message", &message); err != nil {
-		return compiled{}, err
-	}
+func compileCheck(c *compiler, n *node) compiled {
+	flags, message := c.operand(n.operands(1)[0], tensor.Bool), "the check failed"
+	n.optional("message", &message)
 	return compiled{run: func(r *run) error {
 		values, err := device.Read[bool](&r.work, r.registers[flags.register].Span)
 		if err == nil && slices.Contains(values, false) {
 			return fault.Aborted.Errorf("%s", message)
 		}
 		return err
-	}}, nil
+	}}
 }
 
 func checkScalar(what string, shape []int) error {
@@ -43,8 +33,8 @@ func checkScalar(what string, shape []int) error {
 	return nil
 }
 
-// holds reads the one flag that a branch or a loop is decided by.
-func (r *run) holds(what string, flag *value) (bool, error) {
+// condition reads the flag that decides a cond or a while. If it is on a GPU, that waits for the GPU.
+func (r *run) condition(what string, flag *value) (bool, error) {
 	array := r.registers[flag.register]
 	if err := checkScalar(what, array.Shape); err != nil {
 		return false, err
@@ -53,194 +43,162 @@ func (r *run) holds(what string, flag *value) (bool, error) {
 	return err == nil && values[0], err
 }
 
-// nested compiles one of a node's blocks.
-func (c *compiler) nested(n *node, key string, symbols map[string]*symbol) (*block, error) {
-	if err := c.budget.admit(n.raw(key)); err != nil {
-		return nil, err
-	}
+// nested compiles the block under one of a node's keys, and stores it back there in canonical form.
+func (c *compiler) nested(n *node, key string, symbols map[string]*symbol) *block {
 	var definition blockDefinition
-	if err := n.required(key, &definition); err != nil {
-		return nil, err
+	c.check(c.budget.admit(n.raw(key)))
+	n.required(key, &definition)
+	b := c.block(key, &definition, symbols)
+	if c.err == nil {
+		n.keys[key] = schema.Encode(definition)
 	}
-	b, err := c.block(&definition, symbols)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", key, err)
-	}
-	n.keys[key] = schema.Encode(definition)
-	return b, nil
+	return b
 }
 
-// branch is one side of a cond, with the values that it gives.
+// branch is one side of a cond.
 type branch struct {
 	*block
-	key    string
-	values []*value
+	values []*value // its outputs, in the order of their names
 }
 
-func compileCond(c *compiler, n *node) (_ compiled, err error) {
-	if n.raw("if") == nil {
-		return compiled{}, fault.Invalid.Errorf(`"if" is missing`)
-	}
-	flag, err := c.operand(n.raw("if"), tensor.Bool)
-	if err != nil {
-		return compiled{}, err
-	}
-	if err := checkScalar(`"if"`, flag.shape); err != nil {
-		return compiled{}, err
-	}
+// compileCond gives each output a register of its own. A run copies into it from the branch that was taken.
+func compileCond(c *compiler, n *node) compiled {
+	flag := c.operand(n.requiredRaw("if"), tensor.Bool)
+	c.check(checkScalar(`"if"`, flag.shape))
 	if n.raw("else") == nil {
 		n.keys["else"] = jsontext.Value("{}")
 	}
-	yes, no := &branch{key: "then"}, &branch{key: "else"}
-	for _, side := range []*branch{yes, no} {
-		if side.block, err = c.nested(n, side.key, nil); err != nil {
-			return compiled{}, err
-		}
-	}
+	yes, no := &branch{block: c.nested(n, "then", nil)}, &branch{block: c.nested(n, "else", nil)}
 	if !slices.Equal(yes.outputNames(), no.outputNames()) {
-		return compiled{}, fault.Invalid.Errorf("then gives %s and else gives %s, want the same outputs", listKeys(yes.outputs), listKeys(no.outputs))
+		c.invalid("then gives %s and else gives %s, want the same outputs", listKeys(yes.outputs), listKeys(no.outputs))
 	}
 	results, merged := map[string]*value{}, []*value{}
 	for _, name := range yes.outputNames() {
-		if results[name], err = c.merge(name, yes, no); err != nil {
-			return compiled{}, err
-		}
+		results[name] = c.merge(name, yes, no)
 		merged = append(merged, results[name])
 	}
 	return compiled{symbol{results: results}, func(r *run) error {
-		side := no
-		if holds, err := r.holds(`"if"`, flag); err != nil {
+		taken := no
+		if holds, err := r.condition(`"if"`, flag); err != nil {
 			return err
 		} else if holds {
-			side = yes
+			taken = yes
 		}
-		err := r.runSteps(side.steps)
+		err := r.runSteps(taken.steps)
 		for i, v := range merged {
-			r.registers[v.register] = r.registers[side.values[i].register]
+			r.registers[v.register] = r.registers[taken.values[i].register]
 		}
 		return err
-	}}, nil
+	}}
 }
 
-// merge resolves an output in both branches, and returns the value that stands for whichever ran.
-func (c *compiler) merge(name string, sides ...*branch) (*value, error) {
-	var m meeting
-	for _, side := range sides {
-		if err := side.meet(&m, name); err != nil {
-			return nil, fmt.Errorf("%s: %w", side.key, err)
-		}
+// merge resolves an output in both branches, and returns a value whose shape covers both.
+func (c *compiler) merge(name string, yes, no *branch) *value {
+	var common commonDType
+	common.addOutput(yes.block, name)
+	common.addOutput(no.block, name)
+	a, b := yes.output(name, common.dtype), no.output(name, common.dtype)
+	if len(a.shape) != len(b.shape) {
+		c.invalid("output %q has shape %v in then and %v in else, want one rank", name, a.shape, b.shape)
 	}
-	var shapes [][]int
-	for _, side := range sides {
-		v, err := side.output(name, m.dtype)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", side.key, err)
-		}
-		side.values, shapes = append(side.values, v), append(shapes, v.shape)
+	if c.err != nil {
+		return placeholder()
 	}
-	if len(shapes[0]) != len(shapes[1]) {
-		return nil, fault.Invalid.Errorf("output %q has shape %v in then and %v in else, want one rank", name, shapes[0], shapes[1])
-	}
-	return c.newValue(m.dtype, either(shapes[0], shapes[1])), nil
+	yes.values, no.values = append(yes.values, a), append(no.values, b)
+	return c.newValue(common.dtype, widen(a.shape, b.shape))
 }
 
 // loop is a compiled while.
 type loop struct {
+	// These have an element for each state. Its register is set from first before the loop,
+	// and from next, which the body computes, after each iteration.
 	names              []string
-	first, state, next []*value // by state
-	test, body         *block
-	more               *value
-	each, stacked      []*value // the other outputs of the body
+	first, state, next []*value
+
+	test, body *block
+	more       *value // the test's "continue"
+
+	// These have an element for each output of the body that is not a state: its value
+	// in one iteration, and those of all iterations stacked on a new first axis.
+	each, stacked []*value
 }
 
-func compileWhile(c *compiler, n *node) (compiled, error) {
+func compileWhile(c *compiler, n *node) compiled {
 	var firsts map[string]jsontext.Value
-	if err := n.optional("state", &firsts); err != nil {
-		return compiled{}, err
-	}
-	l, results := &loop{names: slices.Sorted(maps.Keys(firsts))}, map[string]*value{}
+	n.optional("state", &firsts)
+	l, states := &loop{names: slices.Sorted(maps.Keys(firsts))}, map[string]*value{}
 	for _, name := range l.names {
-		first, err := c.operand(firsts[name], 0)
-		if err != nil {
-			return compiled{}, fmt.Errorf("state %.300q: %w", name, err)
+		first := c.operandAt(fmt.Sprintf("state %.300q", name), firsts[name], 0)
+		if c.err != nil {
+			return compiled{}
 		}
-		results[name] = c.newValue(first.dtype, first.shape)
-		l.first, l.state = append(l.first, first), append(l.state, results[name])
+		states[name] = c.newValue(first.dtype, first.shape)
+		l.first, l.state = append(l.first, first), append(l.state, states[name])
 	}
-	// A length that the body changes is not known after all, so what was inferred from it is done again.
-	for nodes, widened := c.nodes, true; widened; {
-		var err error
+	// A state starts with the shape of its first value. If the body changes a length, as a concat does, that length
+	// becomes unknown, and the blocks are compiled again because what they inferred from it is wrong. That may widen
+	// another state. It ends, since a length never becomes known again.
+	for nodes := c.nodes; l.compileBlocks(c, n, states); {
 		c.nodes = nodes
-		if widened, err = c.loopBlocks(n, l, map[string]*symbol{n.id: {results: results}}); err != nil {
-			return compiled{}, err
-		}
 	}
-	results = maps.Clone(results)
+	results := maps.Clone(states)
 	for _, name := range l.body.outputNames() {
-		if firsts[name] != nil {
-			continue
+		if states[name] == nil && c.err == nil {
+			v := l.body.output(name, 0)
+			results[name] = c.newValue(v.dtype, slices.Concat([]int{unknown}, v.shape))
+			l.each, l.stacked = append(l.each, v), append(l.stacked, results[name])
 		}
-		v, err := l.body.output(name, 0)
-		if err != nil {
-			return compiled{}, fmt.Errorf("body: %w", err)
-		}
-		results[name] = c.newValue(v.dtype, slices.Concat([]int{unknown}, v.shape))
-		l.each, l.stacked = append(l.each, v), append(l.stacked, results[name])
 	}
-	return compiled{symbol{results: results}, l.run}, nil
+	return compiled{symbol{results: results}, l.run}
 }
 
-// loopBlocks compiles a loop's test and body, and reports whether it had to widen the shape of a state.
-func (c *compiler) loopBlocks(n *node, l *loop, state map[string]*symbol) (widened bool, err error) {
-	if l.test, err = c.nested(n, "test", state); err != nil {
-		return false, err
-	}
-	if l.more, err = l.test.output("continue", tensor.Bool); err != nil {
-		return false, fmt.Errorf("test: %w", err)
-	}
+// compileBlocks compiles a loop's test and body, in which "id.name" is a state's current value.
+// It reports whether it widened the shape of a state, so that it must be called again.
+func (l *loop) compileBlocks(c *compiler, n *node, states map[string]*value) (widened bool) {
+	symbols := map[string]*symbol{n.id: {results: states}}
+	l.test = c.nested(n, "test", symbols)
+	l.more = l.test.output("continue", tensor.Bool)
 	if len(l.test.outputs) > 1 {
-		return false, fault.Invalid.Errorf("test gives %s, want only continue", listKeys(l.test.outputs))
+		c.invalid("test gives %s, want only continue", listKeys(l.test.outputs))
 	}
-	if err := checkScalar(`"continue"`, l.more.shape); err != nil {
-		return false, err
-	}
-	if l.body, err = c.nested(n, "body", state); err != nil {
-		return false, err
-	}
-	l.next = nil
+	c.check(checkScalar(`"continue"`, l.more.shape))
+	l.body, l.next = c.nested(n, "body", symbols), nil
 	for i, v := range l.state {
-		next, err := l.body.output(l.names[i], v.dtype)
-		if err != nil {
-			return false, fmt.Errorf("body: %w", err)
-		}
+		next := l.body.output(l.names[i], v.dtype)
 		if len(next.shape) != len(v.shape) {
-			return false, fault.Invalid.Errorf("state %q has shape %v, and the body gives it %v; want one rank", l.names[i], v.shape, next.shape)
+			c.invalid("state %q has shape %v, and the body gives it %v; want one rank", l.names[i], v.shape, next.shape)
 		}
-		shape := either(v.shape, next.shape)
-		l.next, widened, v.shape = append(l.next, next), widened || !slices.Equal(shape, v.shape), shape
+		if c.err != nil {
+			return false
+		}
+		shape := widen(v.shape, next.shape)
+		widened = widened || !slices.Equal(shape, v.shape)
+		l.next, v.shape = append(l.next, next), shape
 	}
-	return widened, nil
+	return widened
 }
 
+// run executes the loop. Before each test it recycles the working memory of the last iteration, except for what is
+// still live: the states, the values assigned to variables, and the outputs that iterate has kept for stacking.
 func (l *loop) run(r *run) error {
-	mark := r.work.EnterLoop()
+	start := r.work.EnterLoop()
 	defer r.work.LeaveLoop()
 	var live []device.Array
 	history := make([][]device.Array, len(l.each))
 	for from := l.first; ; from = l.next {
 		live = live[:0]
-		for _, v := range from { // all are read before any is set: states may trade places
+		for _, v := range from { // read them all before setting any, since the body may swap two states
 			live = append(live, r.registers[v.register])
 		}
 		for i, v := range l.state {
 			r.registers[v.register] = live[i]
 		}
 		live = r.tx.Assigned(live)
-		r.work.Recycle(mark, live)
+		r.work.Recycle(start, live)
 		if err := r.runSteps(l.test.steps); err != nil {
 			return err
 		}
-		if more, err := r.holds(`"continue"`, l.more); err != nil {
+		if more, err := r.condition(`"continue"`, l.more); err != nil {
 			return err
 		} else if !more {
 			return l.stack(r, history)
@@ -251,6 +209,7 @@ func (l *loop) run(r *run) error {
 	}
 }
 
+// iterate runs the body once, and adds its outputs to history. The history itself counts as working memory.
 func (l *loop) iterate(r *run, history [][]device.Array) error {
 	if r.iterations++; r.iterations > r.engine.limits.Iterations {
 		return fault.TooLarge.Errorf("the run went past its limit of %d loop iterations", r.engine.limits.Iterations)
@@ -265,11 +224,12 @@ func (l *loop) iterate(r *run, history [][]device.Array) error {
 	return r.work.Charge(len(l.each) * (elem.Size[device.Array]() + elem.Size[device.Column]()))
 }
 
+// stack sets the stacked results, by concatenating each output's history along a new first axis.
 func (l *loop) stack(r *run, history [][]device.Array) (err error) {
 	for i, v := range l.stacked {
 		parts, join := history[i], concatenation(v.dtype, 0)
 		if len(parts) == 0 {
-			r.registers[v.register] = device.Array{DType: v.dtype, Shape: known(v.shape)}
+			r.registers[v.register] = device.Array{DType: v.dtype, Shape: zeroUnknown(v.shape)}
 			continue
 		}
 		first := parts[0].Shape

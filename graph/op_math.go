@@ -8,27 +8,26 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-// kernel is an op whose result's shape follows from its operands' shapes, and that runs where they are:
-// on the GPU if any of them is.
+// kernel is an op that a device computes. The compiler calls shape with the lengths that it knows, and each run
+// calls it again with the real ones, so one function both infers and checks. It runs on a GPU if any operand is there.
 type kernel struct {
 	dtype tensor.DType
 	shape func(work *device.Work, in []device.Array) ([]int, error)
 	apply func(r *run, stream device.Stream, out device.Array, in []device.Array) error
 }
 
-func (c *compiler) kernel(k kernel, in ...*value) (compiled, error) {
+// kernel compiles a node that applies k to some values.
+func (c *compiler) kernel(k kernel, in ...*value) compiled {
+	if c.err != nil {
+		return compiled{}
+	}
 	arrays := make([]device.Array, len(in))
 	for i, v := range in {
 		arrays[i] = v.array()
 	}
 	shape, err := k.shape(&c.work, arrays)
-	if err != nil {
-		return compiled{}, err
-	}
-	if _, err := knownElements(shape); err != nil {
-		return compiled{}, err
-	}
-	out := c.newValue(k.dtype, shape)
+	c.check(err)
+	out := c.result(k.dtype, shape)
 	return compiled{symbol{value: out}, func(r *run) (err error) {
 		r.operands = r.operands[:0]
 		for _, v := range in {
@@ -36,10 +35,17 @@ func (c *compiler) kernel(k kernel, in ...*value) (compiled, error) {
 		}
 		r.registers[out.register], err = r.launch(&k, r.operands)
 		return err
-	}}, nil
+	}}
 }
 
-// launch runs a kernel. It may change in.
+// result is newValue for a shape that an op has computed, which may be too large.
+func (c *compiler) result(dtype tensor.DType, shape []int) *value {
+	_, err := knownElements(shape)
+	c.check(err)
+	return c.newValue(dtype, shape)
+}
+
+// launch allocates a kernel's result, moves the operands to its device, and queues it. It may change in.
 func (r *run) launch(k *kernel, in []device.Array) (out device.Array, err error) {
 	shape, err := k.shape(&r.work, in)
 	if err != nil {
@@ -89,7 +95,7 @@ func (d domain) check(op string, dtype tensor.DType) error {
 var elementwiseOps = map[string]struct {
 	op       device.Op
 	operands int
-	domain   domain // an op that takes anything compares, and gives bool
+	domain   domain // the ops that take anything are the comparisons, which give bool
 }{
 	"add": {device.Add, 2, numbers}, "sub": {device.Sub, 2, numbers}, "mul": {device.Mul, 2, numbers},
 	"div": {device.Div, 2, floats}, "pow": {device.Pow, 2, floats},
@@ -116,100 +122,64 @@ func broadcastAll(work *device.Work, in []device.Array) (shape []int, err error)
 	return shape, nil
 }
 
-func compileElementwise(c *compiler, n *node) (compiled, error) {
+func compileElementwise(c *compiler, n *node) compiled {
 	rule := elementwiseOps[n.op]
-	in, err := c.in(n, rule.operands)
-	if err != nil {
-		return compiled{}, err
-	}
+	in := c.in(n, rule.operands)
 	dtype := in[0].dtype
-	if err := rule.domain.check(n.op, dtype); err != nil {
-		return compiled{}, err
-	}
+	c.check(rule.domain.check(n.op, dtype))
 	if rule.domain == anything {
 		dtype = tensor.Bool
 	}
 	return c.kernel(elementwise(rule.op, dtype), in...)
 }
 
-func compileWhere(c *compiler, n *node) (compiled, error) {
-	list, err := n.operands(3)
-	if err != nil {
-		return compiled{}, err
-	}
-	flag, err := c.operand(list[0], tensor.Bool)
-	if err != nil {
-		return compiled{}, err
-	}
-	choices, err := c.operands(list[1:])
-	if err != nil {
-		return compiled{}, err
-	}
+func compileWhere(c *compiler, n *node) compiled {
+	list := n.operands(3)
+	flag, choices := c.operand(list[0], tensor.Bool), c.operands(list[1:])
 	return c.kernel(elementwise(device.Where, choices[0].dtype), flag, choices[0], choices[1])
 }
 
-func compileConst(c *compiler, n *node) (compiled, error) {
+func compileConst(c *compiler, n *node) compiled {
 	var dtype tensor.DType
-	if err := n.optional("dtype", &dtype); err != nil {
-		return compiled{}, err
-	}
-	if n.raw("value") == nil {
-		return compiled{}, fault.Invalid.Errorf(`"value" is missing`)
-	}
-	v, err := c.constant(n.raw("value"), dtype)
-	return compiled{symbol: symbol{value: v}}, err
+	n.optional("dtype", &dtype)
+	return compiled{symbol: symbol{value: c.constant(n.requiredRaw("value"), dtype)}}
 }
 
-func compileCast(c *compiler, n *node) (compiled, error) {
+func compileCast(c *compiler, n *node) compiled {
 	var dtype tensor.DType
-	if err := n.required("dtype", &dtype); err != nil {
-		return compiled{}, err
+	n.required("dtype", &dtype)
+	x := c.in(n, 1)[0]
+	if x.dtype == dtype {
+		return compiled{symbol: symbol{value: x}}
 	}
-	in, err := c.in(n, 1)
-	if err != nil {
-		return compiled{}, err
-	}
-	if in[0].dtype == dtype {
-		return compiled{symbol: symbol{value: in[0]}}, nil
-	}
-	return c.kernel(elementwise(device.Cast, dtype), in...)
+	return c.kernel(elementwise(device.Cast, dtype), x)
 }
 
 var reductions = map[string]device.Op{"reduce_sum": device.Add, "reduce_mean": device.Mean, "reduce_min": device.Min, "reduce_max": device.Max}
 
-// reduction folds the axes from first up to end.
+// reduction reduces the axes from first up to end, which are either one axis or all.
 type reduction struct {
 	op         device.Op
 	first, end int
 	keepDims   bool
 }
 
-func compileReduce(c *compiler, n *node) (compiled, error) {
-	in, err := c.in(n, 1)
-	if err != nil {
-		return compiled{}, err
-	}
-	fold := reduction{op: reductions[n.op], end: len(in[0].shape)}
-	if fold.keepDims, err = optionalZero[bool](n, "keepdims"); err != nil {
-		return compiled{}, err
-	}
+func compileReduce(c *compiler, n *node) compiled {
+	x := c.in(n, 1)[0]
+	f := reduction{op: reductions[n.op], end: len(x.shape), keepDims: optionalZero[bool](n, "keepdims")}
 	if n.raw("axis") != nil {
-		if err := n.required("axis", &fold.first); err != nil {
-			return compiled{}, err
-		}
-		if fold.first, err = axisOf(fold.first, len(in[0].shape)); err != nil {
-			return compiled{}, err
-		}
-		fold.end = fold.first + 1
+		n.required("axis", &f.first)
+		f.first = c.axis(f.first, len(x.shape))
+		f.end = f.first + 1
 	}
-	dtype := in[0].dtype
+	dtype := x.dtype
 	switch {
-	case fold.op == device.Mean && !dtype.IsFloat():
+	case f.op == device.Mean && !dtype.IsFloat():
 		dtype = tensor.Float64
-	case fold.op == device.Add && dtype == tensor.Bool:
+	case f.op == device.Add && dtype == tensor.Bool:
 		dtype = tensor.Int64
 	}
-	return c.kernel(kernel{dtype, fold.shape, fold.apply}, in...)
+	return c.kernel(kernel{dtype, f.shape, f.apply}, x)
 }
 
 func (f reduction) shape(work *device.Work, in []device.Array) ([]int, error) {
@@ -227,6 +197,7 @@ func (f reduction) shape(work *device.Work, in []device.Array) ([]int, error) {
 	return shape, nil
 }
 
+// apply views the operand as [outer, reduced, inner], which is the only form that a device reduces.
 func (f reduction) apply(r *run, stream device.Stream, out device.Array, in []device.Array) error {
 	x, err := r.work.Cast(in[0], out.DType)
 	if err != nil {
@@ -237,19 +208,14 @@ func (f reduction) apply(r *run, stream device.Stream, out device.Array, in []de
 	return stream.Reduce(f.op, out, x)
 }
 
-func compileMatMul(c *compiler, n *node) (compiled, error) {
-	in, err := c.in(n, 2)
-	if err != nil {
-		return compiled{}, err
-	}
-	if err := numbers.check(n.op, in[0].dtype); err != nil {
-		return compiled{}, err
-	}
+func compileMatMul(c *compiler, n *node) compiled {
+	in := c.in(n, 2)
+	c.check(numbers.check(n.op, in[0].dtype))
 	return c.kernel(kernel{in[0].dtype, productShape, multiply}, in...)
 }
 
 // matrices reads two shapes as NumPy's matmul does: a vector is a row on the left and a column on the
-// right. It returns them with one rank, and the shape of their product.
+// right. It returns both padded to one rank of at least 2, and the shape of their product at that rank.
 func matrices(work *device.Work, left, right []int) (a, b, product []int, err error) {
 	if len(left) == 0 || len(right) == 0 {
 		return nil, nil, nil, fault.Invalid.Errorf("matmul takes no scalar, and the shapes are %v and %v", left, right)
@@ -264,14 +230,15 @@ func matrices(work *device.Work, left, right []int) (a, b, product []int, err er
 	for len(b) < len(a) {
 		b = work.Shape([]int{1}, b...)
 	}
-	lead := len(a) - 2
-	batch, err := broadcast(work, a[:lead], b[:lead])
-	if err != nil || !compatible(a[lead+1:], b[lead:lead+1]) {
+	batchRank := len(a) - 2
+	batch, err := broadcast(work, a[:batchRank], b[:batchRank])
+	if err != nil || !compatible(a[batchRank+1:], b[batchRank:batchRank+1]) {
 		return nil, nil, nil, fault.Invalid.Errorf("shapes %v and %v do not multiply", left, right)
 	}
-	return a, b, work.Shape(batch, a[lead], b[lead+1]), nil
+	return a, b, work.Shape(batch, a[batchRank], b[batchRank+1]), nil
 }
 
+// productShape is the shape that matmul gives. It drops the axes that matrices added to vectors.
 func productShape(work *device.Work, in []device.Array) ([]int, error) {
 	_, _, shape, err := matrices(work, in[0].Shape, in[1].Shape)
 	if err != nil {

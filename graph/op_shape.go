@@ -12,47 +12,32 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-// computed is a node with one value, which a function makes.
-func (c *compiler) computed(dtype tensor.DType, shape []int, compute func(*run) (device.Array, error)) (compiled, error) {
-	out := c.newValue(dtype, shape)
+// computed compiles a node whose one value, out, is made by a function.
+func computed(out *value, compute func(*run) (device.Array, error)) compiled {
 	return compiled{symbol{value: out}, func(r *run) (err error) {
 		r.registers[out.register], err = compute(r)
 		return err
-	}}, nil
+	}}
 }
 
-func compileShape(c *compiler, n *node) (compiled, error) {
-	in, err := c.in(n, 1)
-	if err != nil {
-		return compiled{}, err
-	}
-	shape := []int{len(in[0].shape)}
-	return c.computed(tensor.Int64, shape, func(r *run) (device.Array, error) {
+func compileShape(c *compiler, n *node) compiled {
+	x := c.in(n, 1)[0]
+	shape := []int{len(x.shape)}
+	return computed(c.newValue(tensor.Int64, shape), func(r *run) (device.Array, error) {
 		out, err := r.work.Array(nil, tensor.Int64, shape)
-		copy(elem.View[int](out.Host), r.registers[in[0].register].Shape)
+		copy(elem.View[int](out.Host), r.registers[x.register].Shape)
 		return out, err
 	})
 }
 
-func compileReshape(c *compiler, n *node) (compiled, error) {
-	in, err := c.in(n, 1)
-	if err != nil {
-		return compiled{}, err
-	}
-	lengths, shape, constant, err := c.lengths(n)
-	if err != nil {
-		return compiled{}, err
-	}
+func compileReshape(c *compiler, n *node) compiled {
+	in := c.in(n, 1)[0]
+	lengths, shape, constant := c.lengths(n)
 	if constant {
-		if err := resolveShape(shape, in[0].shape); err != nil {
-			return compiled{}, err
-		}
+		c.check(resolveShape(shape, in.shape))
 	}
-	if _, err := knownElements(shape); err != nil {
-		return compiled{}, err
-	}
-	return c.computed(in[0].dtype, shape, func(r *run) (device.Array, error) {
-		x, resolved := r.registers[in[0].register], r.work.Shape(shape)[:0]
+	return computed(c.result(in.dtype, shape), func(r *run) (device.Array, error) {
+		x, resolved := r.registers[in.register], r.work.Shape(shape)[:0]
 		for _, v := range lengths {
 			some, err := device.Read[int](&r.work, r.registers[v.register].Span)
 			if err != nil {
@@ -66,24 +51,23 @@ func compileReshape(c *compiler, n *node) (compiled, error) {
 	})
 }
 
-// lengths reads a reshape's "shape": a list of scalars, or one vector. It returns them as values,
-// and as far as they are known now.
-func (c *compiler) lengths(n *node) (values []*value, shape []int, constant bool, err error) {
+// lengths compiles a reshape's "shape", which is a list of scalars or the name of one vector. It returns those
+// operands, the shape as far as literals give it, and whether they give all of it.
+func (c *compiler) lengths(n *node) (values []*value, shape []int, constant bool) {
 	list, rank := []jsontext.Value{n.raw("shape")}, 1
 	if list[0].Kind() != '"' {
-		if rank, err = 0, n.required("shape", &list); err != nil {
-			return nil, nil, false, err
-		}
+		n.required("shape", &list)
+		rank = 0
 	}
 	shape, constant = []int{}, true
 	for _, operand := range list {
-		v, err := c.operand(operand, tensor.Int64)
-		if err != nil {
-			return nil, nil, false, err
-		}
+		v := c.operand(operand, tensor.Int64)
 		count := elements(v.shape)
 		if len(v.shape) != rank || count == unknown || count > c.limits.Rank+batchAxes {
-			return nil, nil, false, fault.Invalid.Errorf(`"shape": %.100s has shape %v; want a list of scalars, or one short vector of known length`, operand, v.shape)
+			c.invalid(`"shape": %.100s has shape %v; want a list of scalars, or one short vector of known length`, operand, v.shape)
+		}
+		if c.err != nil {
+			return nil, nil, false
 		}
 		values = append(values, v)
 		if literal := c.program.registers[v.register]; literal.DType != 0 {
@@ -92,10 +76,10 @@ func (c *compiler) lengths(n *node) (values []*value, shape []int, constant bool
 			shape, constant = append(shape, slices.Repeat([]int{unknown}, count)...), false
 		}
 	}
-	return values, shape, constant, nil
+	return values, shape, constant
 }
 
-// resolveShape checks that shape can hold the elements of from, and works out its -1 if it can.
+// resolveShape checks that shape holds as many elements as from. It replaces a -1 in shape, unless from has an unknown length.
 func resolveShape(shape, from []int) error {
 	given, err := knownElements(shape)
 	free, total := slices.Index(shape, unknown), elements(from)
@@ -112,18 +96,9 @@ func resolveShape(shape, from []int) error {
 	return nil
 }
 
-func compileConcat(c *compiler, n *node) (compiled, error) {
-	in, err := c.in(n, -1)
-	if err != nil {
-		return compiled{}, err
-	}
-	axis, err := optionalZero[int](n, "axis")
-	if err != nil {
-		return compiled{}, err
-	}
-	if axis, err = axisOf(axis, len(in[0].shape)); err != nil {
-		return compiled{}, err
-	}
+func compileConcat(c *compiler, n *node) compiled {
+	in := c.in(n, oneOrMore)
+	axis := c.axis(optionalZero[int](n, "axis"), len(in[0].shape))
 	return c.kernel(concatenation(in[0].dtype, axis), in...)
 }
 
@@ -145,7 +120,8 @@ func concatenation(dtype tensor.DType, axis int) kernel {
 		}
 		return shape, nil
 	}
-	// The result is a ring with a slot for each index before the axis, and each part is a column of it.
+	// Devices have no concat, so this is a scatter. It treats the result as a ring whose rows are the indices
+	// before the axis, and each operand as one column of those rows.
 	return kernel{dtype, shapeOf, func(r *run, stream device.Stream, out device.Array, in []device.Array) error {
 		slots, err := device.Scratch[int32](&r.work, elements(out.Shape[:axis]))
 		if err != nil {
@@ -166,34 +142,28 @@ func concatenation(dtype tensor.DType, axis int) kernel {
 	}}
 }
 
-// selection returns the operands of take or filter: a value with rows, and what selects among them.
-func (c *compiler) selection(n *node, dtype tensor.DType) (x, selector *value, err error) {
-	list, err := n.operands(2)
-	if err != nil {
-		return nil, nil, err
-	}
-	if x, err = c.operand(list[0], 0); err != nil {
-		return nil, nil, err
-	}
-	if len(x.shape) == 0 {
-		return nil, nil, fault.Invalid.Errorf("%.100s is a scalar, which has no rows to %s", list[0], n.op)
+// selection returns the operands of take or filter: a value with rows, and the indices or mask that select among them.
+// A selector of dtype 0 may have any, and is int64 if it is a literal.
+func (c *compiler) selection(n *node, dtype tensor.DType) (x, selector *value) {
+	list := n.operands(2)
+	if x = c.operand(list[0], 0); len(x.shape) == 0 {
+		c.invalid("%.100s is a scalar, which has no rows to %s", list[0], n.op)
 	}
 	if list[1].Kind() != '"' && dtype == 0 {
 		dtype = tensor.Int64
 	}
-	selector, err = c.operand(list[1], dtype)
-	return x, selector, err
+	return x, c.operand(list[1], dtype)
 }
 
-func compileTake(c *compiler, n *node) (compiled, error) {
-	x, indices, err := c.selection(n, 0)
-	if err != nil {
-		return compiled{}, err
+func compileTake(c *compiler, n *node) compiled {
+	x, indices := c.selection(n, 0)
+	if c.err != nil {
+		return compiled{}
 	}
 	if indices.dtype == tensor.Bool || indices.dtype.IsFloat() {
-		return compiled{}, fault.Invalid.Errorf("the indices are %s, want integers; for a mask there is filter", indices.dtype)
+		c.invalid("the indices are %s, want integers; for a mask there is filter", indices.dtype)
 	}
-	return c.computed(x.dtype, slices.Concat(indices.shape, x.shape[1:]), func(r *run) (out device.Array, err error) {
+	return computed(c.newValue(x.dtype, slices.Concat(indices.shape, x.shape[1:])), func(r *run) (out device.Array, err error) {
 		x, indices := r.registers[x.register], r.registers[indices.register]
 		chosen, err := device.ReadAs[int](&r.work, indices, tensor.Int64)
 		if err != nil {
@@ -210,19 +180,17 @@ func compileTake(c *compiler, n *node) (compiled, error) {
 			}
 			slots[i] = int32((index + rows) % rows)
 		}
-		return r.rows(x, indices.Shape, slots)
+		return r.gatherRows(x, indices.Shape, slots)
 	})
 }
 
-func compileFilter(c *compiler, n *node) (compiled, error) {
-	x, mask, err := c.selection(n, tensor.Bool)
-	if err != nil {
-		return compiled{}, err
+func compileFilter(c *compiler, n *node) compiled {
+	x, mask := c.selection(n, tensor.Bool)
+	if c.err != nil {
+		return compiled{}
 	}
-	if err := checkMask(mask.shape, x.shape); err != nil {
-		return compiled{}, err
-	}
-	return c.computed(x.dtype, slices.Concat([]int{unknown}, x.shape[1:]), func(r *run) (out device.Array, err error) {
+	c.check(checkMask(mask.shape, x.shape))
+	return computed(c.newValue(x.dtype, slices.Concat([]int{unknown}, x.shape[1:])), func(r *run) (out device.Array, err error) {
 		x, mask := r.registers[x.register], r.registers[mask.register]
 		if err := checkMask(mask.Shape, x.Shape); err != nil {
 			return out, err
@@ -241,7 +209,7 @@ func compileFilter(c *compiler, n *node) (compiled, error) {
 				slots = append(slots, int32(i))
 			}
 		}
-		return r.rows(x, []int{len(slots)}, slots)
+		return r.gatherRows(x, []int{len(slots)}, slots)
 	})
 }
 
@@ -252,9 +220,9 @@ func checkMask(mask, x []int) error {
 	return nil
 }
 
-// rows gathers some rows of x, where x is.
-func (r *run) rows(x device.Array, lead []int, slots []int32) (device.Array, error) {
-	out, err := r.work.Array(x.GPU, x.DType, r.work.Shape(lead, x.Shape[1:]...))
+// gatherRows copies the given rows of x, on x's device. In the result, batchShape replaces the first axis.
+func (r *run) gatherRows(x device.Array, batchShape []int, slots []int32) (device.Array, error) {
+	out, err := r.work.Array(x.GPU, x.DType, r.work.Shape(batchShape, x.Shape[1:]...))
 	if err != nil || out.Size == 0 {
 		return out, err
 	}

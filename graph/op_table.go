@@ -1,7 +1,6 @@
 package graph
 
 import (
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -13,12 +12,11 @@ import (
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/device"
-	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/tensor"
 )
 
-// callTable is a table's operation, for a route and a node alike. stream, unless nil, stands in for a missing _stream.
+// callTable runs an op on a table, for a route or a node. If an append has no _stream, stream, unless nil, gives it for every row.
 func (r *run) callTable(t *buffer.Table, call buffer.Call, stream *int64) (err error) {
 	if in := call.In; stream != nil && call.Op == buffer.Append && in.Any() && !in.Has(buffer.StreamColumn) {
 		if in[buffer.StreamColumn], err = r.integers(r.work.Shape(nil, t.Rows(in)), *stream); err != nil {
@@ -29,13 +27,13 @@ func (r *run) callTable(t *buffer.Table, call buffer.Call, stream *int64) (err e
 	return r.tx.Do(t, &r.call)
 }
 
-func compileSize(c *compiler, n *node) (compiled, error) {
-	en, err := c.resource(n, Table, buffer.Read, access.Describe)
-	if err != nil {
-		return compiled{}, err
+func compileSize(c *compiler, n *node) compiled {
+	en := c.resource(n, Table, buffer.Read, access.Describe)
+	if en == nil {
+		return compiled{}
 	}
 	t := en.resource.(*buffer.Table)
-	return c.computed(tensor.Int64, nil, func(r *run) (device.Array, error) { return r.integers(nil, int64(r.tx.Size(t))) })
+	return computed(c.newValue(tensor.Int64, nil), func(r *run) (device.Array, error) { return r.integers(nil, int64(r.tx.Size(t))) })
 }
 
 // tableNode is a compiled operation on a table.
@@ -43,10 +41,10 @@ type tableNode struct {
 	table    *buffer.Table
 	op       *buffer.Op
 	in, out  []*value // by column; nil where there is none
-	skip     []bool   // the results that nothing uses, which are not gathered
+	skip     []bool   // by column: the results that nothing uses, which are not gathered
 	params   buffer.Params
-	operands []namedOperand // the parameters that only a run knows
-	// oneStream says that _stream is a scalar, which serves all the rows.
+	operands []namedOperand // the parameters that are given as operands, and so are known only at run time
+	// oneStream says that _stream is a scalar, which applies to every row.
 	oneStream bool
 }
 
@@ -55,125 +53,101 @@ type namedOperand struct {
 	*value
 }
 
-func compileTableOp(c *compiler, n *node, op *buffer.Op) (compiled, error) {
+func compileTableOp(c *compiler, n *node, op *buffer.Op) compiled {
 	var operands map[string]jsontext.Value
-	if err := n.optional("in", &operands); err != nil {
-		return compiled{}, err
-	}
+	n.optional("in", &operands)
 	needs := op
 	if len(operands) > 0 {
 		needs = op.WithInputs()
 	} else if op.NeedsInputs() {
-		return compiled{}, fault.Invalid.Errorf(`"in" is missing or empty`)
+		c.invalid(`"in" is missing or empty`)
 	}
-	en, err := c.resource(n, Table, needs.Access, needs.Right)
-	if err != nil {
-		return compiled{}, err
+	en := c.resource(n, Table, needs.Access, needs.Right)
+	if en == nil {
+		return compiled{}
 	}
 	var stream string // stays empty unless the operand is a name
 	_ = schema.Decode(operands["_stream"], &stream)
 	c.program.addTableOp(en, op, stream != "_stream")
 	t := &tableNode{table: en.resource.(*buffer.Table), op: op}
-	if err := t.bindInputs(c, operands); err != nil {
-		return compiled{}, err
-	}
-	if err := t.bindParams(c, n); err != nil {
-		return compiled{}, err
-	}
-	results, err := t.infer()
-	if err != nil {
-		return compiled{}, err
+	t.bindInputs(c, operands)
+	t.bindParams(c, n)
+	if c.err != nil {
+		return compiled{}
 	}
 	c.finish = append(c.finish, func() {
 		for _, v := range t.out {
 			t.skip = append(t.skip, v == nil || v.register == noRegister)
 		}
 	})
-	return compiled{symbol{results: results}, t.run}, nil
+	return compiled{symbol{results: t.infer(c)}, t.run}
 }
 
-func (t *tableNode) bindInputs(c *compiler, operands map[string]jsontext.Value) error {
+func (t *tableNode) bindInputs(c *compiler, operands map[string]jsontext.Value) {
 	columns := t.table.Columns()
 	t.in = make([]*value, len(columns))
 	c.budget.held += columnCost * len(columns)
 	for _, name := range slices.Sorted(maps.Keys(operands)) {
 		column, err := t.table.Input(t.op, name)
-		if err != nil {
-			return err
+		if c.check(err); c.err != nil {
+			return
 		}
-		if t.in[column], err = c.operand(operands[name], columns[column].DType); err != nil {
-			return fmt.Errorf("%q: %w", name, err)
-		}
+		t.in[column] = c.operandAt(strconv.Quote(name), operands[name], columns[column].DType)
 	}
 	stream := t.in[buffer.StreamColumn]
 	t.oneStream = stream != nil && len(stream.shape) == 0
-	return nil
 }
 
-func (t *tableNode) bindParams(c *compiler, n *node) error {
+// bindParams parses the node's literal parameters, and binds those that name a value.
+func (t *tableNode) bindParams(c *compiler, n *node) {
 	set := &t.op.Params
 	t.params = set.Defaults
-	if set.Required != "" && n.raw(set.Required) == nil {
-		return fault.Invalid.Errorf("%q is missing", set.Required)
+	if set.Required != "" {
+		n.requiredRaw(set.Required)
 	}
-	if err := set.CheckNeeds(func(name string) bool { return n.raw(name) != nil }); err != nil {
-		return err
-	}
+	c.check(set.CheckNeeds(func(name string) bool { return n.raw(name) != nil }))
 	for _, name := range slices.Sorted(maps.Keys(set.ByName)) {
-		given := n.raw(name)
-		if given == nil {
-			continue
-		}
-		if set.ByName[name].Operand != buffer.NoOperand && given.Kind() == '"' {
-			if err := t.bindOperand(c, name, given); err != nil {
-				return fmt.Errorf("%s: %w", name, err)
+		switch given := n.raw(name); {
+		case given == nil:
+		case given.Kind() == '"' && set.ByName[name].Operand != buffer.NoOperand:
+			t.bindOperand(c, name, given)
+		default:
+			before := t.params
+			c.check(set.Set(&t.params, name, paramText(n, name)))
+			if name != set.Required && reflect.DeepEqual(before, t.params) { // it holds the default
+				delete(n.keys, name)
 			}
-			continue
-		}
-		text, err := paramText(n, name)
-		if err != nil {
-			return err
-		}
-		before := t.params
-		if err := set.Set(&t.params, name, text); err != nil {
-			return err
-		}
-		if name != set.Required && reflect.DeepEqual(before, t.params) { // it only spells out the default
-			delete(n.keys, name)
 		}
 	}
-	return nil
 }
 
-// paramText spells a node's parameter as a query would.
-func paramText(n *node, name string) (text string, err error) {
+// paramText returns a node's parameter as a query would write it, so that one parser serves both.
+func paramText(n *node, name string) (text string) {
 	switch given := n.raw(name); given.Kind() {
 	case '"':
-		err = n.required(name, &text)
+		n.required(name, &text)
 	case '[':
 		var list []string
-		err = n.required(name, &list)
+		n.required(name, &list)
 		text = strings.Join(list, ",")
 	default:
 		text = string(given)
 	}
-	return text, err
+	return text
 }
 
-func (t *tableNode) bindOperand(c *compiler, name string, operand jsontext.Value) error {
-	v, err := c.operand(operand, 0)
-	if err != nil {
-		return err
-	}
+func (t *tableNode) bindOperand(c *compiler, name string, operand jsontext.Value) {
+	defer c.within(name)()
+	v := c.operand(operand, 0)
 	if v.dtype == tensor.Bool || v.dtype.IsFloat() && t.op.Params.ByName[name].Operand != buffer.RealOperand {
-		return fault.Invalid.Errorf("%s is %s; add a cast", operand, v.dtype)
+		c.invalid("%s is %s; add a cast", operand, v.dtype)
 	}
+	c.check(checkScalar(string(operand), v.shape))
 	t.operands = append(t.operands, namedOperand{name, v})
-	return checkScalar(string(operand), v.shape)
 }
 
 // infer checks the node as far as shapes are known, and returns its results.
-func (t *tableNode) infer() (map[string]*value, error) {
+func (t *tableNode) infer(c *compiler) map[string]*value {
 	columns, params := t.table.Columns(), t.params
 	call := buffer.Call{Op: t.op, Params: &params, In: make(buffer.Batch, len(columns)), Out: make(buffer.Batch, len(columns))}
 	for column, v := range t.in {
@@ -185,13 +159,11 @@ func (t *tableNode) infer() (map[string]*value, error) {
 		call.In[buffer.StreamColumn].Shape = []int{unknown}
 	}
 	for _, operand := range t.operands { // known only at run time: use placeholders that pass validation
-		if placeholder := t.op.Params.ByName[operand.name].Placeholder; placeholder != nil {
-			placeholder(&params)
+		if set := t.op.Params.ByName[operand.name].Placeholder; set != nil {
+			set(&params)
 		}
 	}
-	if err := t.table.Infer(&call); err != nil {
-		return nil, err
-	}
+	c.check(t.table.Infer(&call))
 	results := map[string]*value{}
 	t.out = make([]*value, len(columns))
 	for column, out := range call.Out {
@@ -200,7 +172,7 @@ func (t *tableNode) infer() (map[string]*value, error) {
 			results[columns[column].Name] = t.out[column]
 		}
 	}
-	return results, nil
+	return results
 }
 
 func (t *tableNode) run(r *run) error {
@@ -237,7 +209,7 @@ func (t *tableNode) run(r *run) error {
 	return nil
 }
 
-// setParam reads a scalar as the text that a query would hold, so that both meet the same checks.
+// setParam sets a parameter from a scalar. It goes by way of text, so that the value gets the checks of a query's.
 func (r *run) setParam(set *buffer.ParamSet, operand namedOperand) error {
 	array := r.registers[operand.register]
 	if err := checkScalar(operand.name, array.Shape); err != nil {

@@ -8,19 +8,20 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-func compileRead(c *compiler, n *node) (compiled, error) {
-	en, err := c.resource(n, Variable, buffer.Read, access.Read)
-	if err != nil {
-		return compiled{}, err
+func compileRead(c *compiler, n *node) compiled {
+	en := c.resource(n, Variable, buffer.Read, access.Read)
+	if en == nil {
+		return compiled{}
 	}
 	v := en.resource.(*buffer.Variable)
 	out, version := c.newValue(v.Spec().DType, v.Spec().Shape), &value{tensor.Int64, nil, noRegister}
 	return compiled{symbol{out, map[string]*value{"_version": version}}, func(r *run) error {
 		r.registers[out.register] = r.tx.Value(v)
 		return r.giveVersion(v, version)
-	}}, nil
+	}}
 }
 
+// giveVersion sets a node's _version, if anything uses it.
 func (r *run) giveVersion(v *buffer.Variable, version *value) (err error) {
 	if version.register != noRegister {
 		r.registers[version.register], err = r.integers(nil, r.tx.Version(v))
@@ -28,30 +29,19 @@ func (r *run) giveVersion(v *buffer.Variable, version *value) (err error) {
 	return err
 }
 
-func compileAssign(c *compiler, n *node) (compiled, error) {
-	en, err := c.resource(n, Variable, buffer.Write, access.Change)
-	if err != nil {
-		return compiled{}, err
+func compileAssign(c *compiler, n *node) compiled {
+	en := c.resource(n, Variable, buffer.Write, access.Change)
+	if en == nil {
+		return compiled{}
 	}
 	c.program.addWrite(en)
 	v, adds := en.resource.(*buffer.Variable), n.op == "assign_add"
 	spec := v.Spec()
-	list, err := n.operands(1)
-	if err != nil {
-		return compiled{}, err
-	}
-	x, err := c.operand(list[0], spec.DType)
-	if err != nil {
-		return compiled{}, err
-	}
+	x := c.operand(n.operands(1)[0], spec.DType)
 	if adds {
-		if err := numbers.check(n.op, spec.DType); err != nil {
-			return compiled{}, err
-		}
+		c.check(numbers.check(n.op, spec.DType))
 	}
-	if err := checkAssigned(&c.work, x.shape, spec.Shape, adds); err != nil {
-		return compiled{}, err
-	}
+	c.check(checkAssigned(&c.work, x.shape, spec.Shape, adds))
 	old, next, version := c.newValue(spec.DType, spec.Shape), c.newValue(spec.DType, spec.Shape), &value{tensor.Int64, nil, noRegister}
 	add := elementwise(device.Add, spec.DType)
 	return compiled{symbol{results: map[string]*value{"old": old, "new": next, "_version": version}}, func(r *run) (err error) {
@@ -70,10 +60,10 @@ func compileAssign(c *compiler, n *node) (compiled, error) {
 		}
 		r.registers[old.register], r.registers[next.register] = was, now
 		return r.giveVersion(v, version)
-	}}, nil
+	}}
 }
 
-// checkAssigned checks that a value leaves a variable's shape as it is. One that is added may broadcast.
+// checkAssigned checks that a value has a variable's shape or, if it is to be added, broadcasts to it.
 func checkAssigned(work *device.Work, given, shape []int, adds bool) error {
 	fits := compatible(given, shape)
 	if adds {

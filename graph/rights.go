@@ -16,12 +16,12 @@ func (n need) check(grant *access.Grant) error { return grant.Check(n.right, str
 
 // require notes what a graph's node needs. It comes before the thing is looked up, so that
 // an error does not reveal whether something exists that the graph's author may not see.
-func (c *compiler) require(kind Kind, name string, right access.Right) error {
+func (c *compiler) require(kind Kind, name string, right access.Right) {
 	n := need{right, kind, name}
 	if !c.needed[n] {
 		c.needed[n], c.program.needs = true, append(c.program.needs, n)
 	}
-	return n.check(c.entry.author)
+	c.check(n.check(c.entry.author))
 }
 
 // Permit returns fault.Forbidden unless a token has the rights of all the program's ops. Run checks that too,

@@ -137,12 +137,12 @@ func versionParams(name string, least int) buffer.ParamSet {
 	}}
 }
 
-// integers returns an int64 array on the host. One value fills it all.
-func (r *run) integers(shape []int, values ...int64) (device.Array, error) {
+// integers returns an int64 array on the host, filled with one value.
+func (r *run) integers(shape []int, value int64) (device.Array, error) {
 	a, err := r.work.Array(nil, tensor.Int64, shape)
-	into := elem.View[int64](a.Host)
-	for i := range into {
-		into[i] = values[min(i, len(values)-1)]
+	elements := elem.View[int64](a.Host)
+	for i := range elements {
+		elements[i] = value
 	}
 	return a, err
 }

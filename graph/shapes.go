@@ -8,16 +8,17 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-// unknown is a length that only a run knows. The rules here serve both the compiler, which meets such
-// lengths, and the run, which checks again with the real ones.
+// unknown is a length that is known only at run time. The functions here serve both the compiler, which
+// checks shapes as far as it knows them, and the run, which checks again with the real lengths.
 const unknown = -1
 
+// compatible reports whether two shapes can be equal, once their unknown lengths are known.
 func compatible(a, b []int) bool {
 	return slices.EqualFunc(a, b, func(x, y int) bool { return x == y || x == unknown || y == unknown })
 }
 
-// known returns shape with 0 for each unknown length.
-func known(shape []int) []int {
+// zeroUnknown returns shape with 0 for each unknown length.
+func zeroUnknown(shape []int) []int {
 	shape = slices.Clone(shape)
 	for i := range shape {
 		shape[i] = max(shape[i], 0)
@@ -25,8 +26,8 @@ func known(shape []int) []int {
 	return shape
 }
 
-// either returns what is known of a shape that is a or b, which have one rank.
-func either(a, b []int) []int {
+// widen returns the most exact shape that covers both a and b: unknown wherever they differ. They must have one rank.
+func widen(a, b []int) []int {
 	shape := slices.Clone(a)
 	for i := range shape {
 		if a[i] != b[i] {
@@ -36,7 +37,7 @@ func either(a, b []int) []int {
 	return shape
 }
 
-// elements returns the number of elements of a shape that has passed knownElements, or unknown.
+// elements returns the number of elements in a shape, or unknown. The shape must have passed knownElements.
 func elements(shape []int) int {
 	if slices.Contains(shape, unknown) && !slices.Contains(shape, 0) {
 		return unknown
@@ -48,7 +49,7 @@ func elements(shape []int) int {
 	return n
 }
 
-// knownElements returns the product of the lengths that are known. It leaves room for the widest dtype.
+// knownElements returns the product of the known lengths. It fails if that many elements of the widest dtype would overflow.
 func knownElements(shape []int) (int, error) {
 	widest := tensor.Spec{DType: tensor.Float64, Shape: slices.DeleteFunc(slices.Clone(shape), func(n int) bool { return n == unknown })}
 	size, ok := widest.Size()
@@ -81,10 +82,11 @@ func broadcast(work *device.Work, a, b []int) ([]int, error) {
 	return shape, nil
 }
 
-// axisOf returns an axis counted from the front.
-func axisOf(axis, rank int) (int, error) {
+// axis converts an axis that may count from the end, as in NumPy, to one that counts from the front.
+func (c *compiler) axis(axis, rank int) int {
 	if axis < -rank || axis >= rank {
-		return 0, fault.Invalid.Errorf("axis %d is out of range for a value with %d axes", axis, rank)
+		c.invalid("axis %d is out of range for a value with %d axes", axis, rank)
+		return 0
 	}
-	return (axis + rank) % rank, nil
+	return (axis + rank) % rank
 }
