@@ -1,7 +1,7 @@
 """What a table gives back."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ._data.arrays import Array
 
 
 class Ids(np.ndarray[Any, np.dtype[np.int64]]):
-    """Row ids that remember which life of the table they belong to, through indexing, copies and pickle."""
+    """Row ids that keep their table's epoch through indexing, copies and pickle."""
 
     epoch: str | None = None
 
@@ -27,6 +27,19 @@ def with_epoch(ids: Array, epoch: str | None) -> Ids:
     marked = ids.view(Ids)
     marked.epoch = epoch
     return marked
+
+
+class _Result:
+    """One of a batch's tensors whose name starts with "_", as an attribute."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, batch: Any, _owner: Any = None) -> Array:
+        try:
+            return cast(Array, self if batch is None else batch[self._name])
+        except KeyError as error:
+            raise AttributeError(*error.args) from None
 
 
 class Batch(Mapping[str, Any]):
@@ -67,41 +80,11 @@ class Batch(Mapping[str, Any]):
         """The rows without the names that start with "_", as `append` takes them."""
         return {name: value for name, value in self._tensors.items() if not name.startswith("_")}
 
-    @property
-    def ids(self) -> Array:
-        return self._own("_id")
-
-    @property
-    def weights(self) -> Array:
-        return self._own("_weight")
-
-    @property
-    def probabilities(self) -> Array:
-        return self._own("_probability")
-
-    @property
-    def priorities(self) -> Array:
-        return self._own("_priority")
-
-    @property
-    def found(self) -> Array:
-        return self._own("_found")
-
-    @property
-    def mask(self) -> Array:
-        return self._own("_mask")
-
-    @property
-    def discounts(self) -> Array:
-        return self._own("_discount")
-
-    @property
-    def streams(self) -> Array:
-        return self._own("_stream")
-
-    def _own(self, name: str) -> Array:
-        try:
-            array: Array = self[name]
-        except KeyError as error:
-            raise AttributeError(*error.args) from None
-        return array
+    ids = _Result("_id")
+    weights = _Result("_weight")
+    probabilities = _Result("_probability")
+    priorities = _Result("_priority")
+    found = _Result("_found")
+    mask = _Result("_mask")
+    discounts = _Result("_discount")
+    streams = _Result("_stream")

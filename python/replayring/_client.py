@@ -10,10 +10,11 @@ from ._errors import InvalidError, NotFoundError
 from ._fields import Field, dtype_name, field_like, fields_json, fields_like, parse_fields, parse_shape
 from ._graph.graph import Graph, build_graph
 from ._shards.members import list_names
-from ._shards.target import ShardedStore
+from ._shards.target import ShardedTable
 from ._table import Table
-from ._transport.resource import Resource
-from ._transport.server import Server, resource_path
+from ._transport.call import Call, open_call, resource_path
+from ._transport.server import Server
+from ._transport.verbs import DESCRIBE
 from ._variable import Variable
 
 
@@ -122,11 +123,15 @@ class Client:
 
         The dtype and the shape default to those of `value`, and the value to zeros.
         """
-        resource = Resource(self._only_server("variables"), "variables", name)
+        server, path = self._only_server("variables"), resource_path("variables", name)
         if value is None and dtype is None:
             if shape is not None or device is not None:
                 raise InvalidError(f"variable {name!r} needs a value or a dtype")
-            return self._existing_variable(resource, name)
+            # A variable's own route gives its value. Only the listing tells bfloat16 from float32.
+            for found in server.call(Call("/v1/variables", DESCRIBE)).result["variables"]:
+                if found["name"] == name:
+                    return Variable(server, found)
+            raise NotFoundError(f"there is no variable {name!r}")
         example = Field("float32") if value is None else field_like("value", value)
         definition: dict[str, Any] = {
             "dtype": example.dtype if dtype is None else dtype_name(dtype),
@@ -136,8 +141,7 @@ class Client:
             definition["value"] = as_array("value", value)
         if device is not None:
             definition["device"] = device
-        made = resource.open(definition)
-        return Variable(resource, name, Field(made["dtype"], tuple(made["shape"])), made["epoch"])
+        return Variable(server, server.call(open_call(path, definition)).result)
 
     @overload
     def graph(self, name: str) -> Graph: ...
@@ -162,17 +166,17 @@ class Client:
         `inputs` describes the function's arguments, as `fields` does a table's. With `inputs` and no function
         this is a decorator, and with neither it opens a graph that exists.
         """
-        resource = Resource(self._only_server("graphs"), "graphs", name)
+        server, path = self._only_server("graphs"), resource_path("graphs", name)
         if function is not None:
-            return build_graph(resource, name, inputs or {}, function)
+            return build_graph(server, name, inputs or {}, function)
         if inputs is not None:
-            return partial(build_graph, resource, name, inputs)
-        resource.open(None)
-        return Graph(resource, name)
+            return partial(build_graph, server, name, inputs)
+        server.call(Call(path, DESCRIBE))
+        return Graph(server, name)
 
     def source(self, name: str) -> dict[str, Any]:
         """Returns a Kafka source's state, counts, lag and last error."""
-        return dict(self._only_server("sources").json("GET", resource_path("sources", name)))
+        return dict(self._only_server("sources").call(Call(resource_path("sources", name), DESCRIBE)).result)
 
     def tables(self) -> list[str]:
         """Returns the tables' names."""
@@ -187,18 +191,11 @@ class Client:
         return list_names([self._only_server("graphs")], "graphs")
 
     def _table(self, name: str, definition: Mapping[str, Any] | None) -> Table:
+        path, server = resource_path("tables", name), self._servers[0]
         if len(self._servers) > 1:
-            sharded = ShardedStore(self._servers, name, definition)
+            sharded = ShardedTable(self._servers, path, definition)
             return Table(sharded, sharded.description)
-        resource = Resource(self._servers[0], "tables", name)
-        return Table(resource, resource.open(definition))
-
-    def _existing_variable(self, resource: Resource, name: str) -> Variable:
-        # A variable's own route gives its value, and only the listing tells bfloat16 from float32.
-        for found in resource.server.json("GET", "/v1/variables")["variables"]:
-            if found["name"] == name:
-                return Variable(resource, name, Field(found["dtype"], tuple(found["shape"])), found["epoch"])
-        raise NotFoundError(f"there is no variable {name!r}")
+        return Table(server, server.call(open_call(path, definition)).result)
 
     def _only_server(self, collection: str) -> Server:
         if len(self._servers) > 1:

@@ -1,7 +1,10 @@
-"""One exception class for each of the server's error codes."""
+"""One exception class for each of the server's error codes, and the package's logger."""
 
 import json
+import logging
 from typing import ClassVar
+
+logger = logging.getLogger("replayring")
 
 
 class Error(Exception):

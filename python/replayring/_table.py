@@ -1,21 +1,28 @@
 """Tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from types import EllipsisType, MappingProxyType
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from ._batch import Batch, with_epoch
-from ._batches import Batches
+from ._batches import Batches, SampleStream
 from ._cuda.inputs import GpuInputs
 from ._data import safetensors
 from ._data.arrays import Array, Columns, as_array, as_columns
+from ._data.spec import TableSpec
 from ._errors import AlreadyAppliedError, InvalidError
-from ._fields import Field, add_extra, leading_axes, parse_fields
+from ._fields import Field, add_extra, leading_axes
 from ._graph import ops
 from ._graph.trace import refuse_in_graph, tracing
-from ._transport.resource import Store
-from ._transport.server import Policy
+from ._transport.call import Call
+from ._transport.retry import Options
+from ._transport.server import Target
+from ._transport.verbs import APPEND, CLEAR, DELETE, DESCRIBE, GET, SCAN, TUNE, UPDATE, Verb
 from ._writer import Writer
+
+_Named = Mapping[str, Any]
+_DRAW_PARAMS = ("n", "beta", "normalize", "replace", "newest", "n_step", "gamma", "future", "fields")
 
 
 class Table:
@@ -25,30 +32,27 @@ class Table:
     function, `append`, `sample`, `update`, `get`, `scan` and `size` add a node and return traced values.
     """
 
-    def __init__(self, store: Store, description: Mapping[str, Any]) -> None:
-        self._store = store
-        self._description = description
-        self._fields = parse_fields(description["fields"])
-        self._is_queue = description["sampler"]["kind"] == "fifo"
+    def __init__(self, target: Target, description: Mapping[str, Any]) -> None:
+        self._target, self._spec = target, TableSpec(description)
         self._epoch: str | None = description["epoch"]  # of the last ids given out
-        self._gpu_inputs = None if description["device"] == "cpu" else GpuInputs(store, description)
+        self._gpu_inputs = GpuInputs(self._spec) if self._spec.is_on_gpu else None
 
     def __repr__(self) -> str:
         return f"Table({self.name!r})"
 
     @property
     def name(self) -> str:
-        return str(self._description["name"])
+        return self._spec.name
 
     @property
     def fields(self) -> Mapping[str, Field]:
         """Each field's dtype and shape in one row, by flat name."""
-        return MappingProxyType(self._fields)
+        return MappingProxyType(self._spec.fields)
 
     @property
     def columns(self) -> Mapping[str, Field]:
         """The fields with a batch axis of any length, to declare a graph's inputs."""
-        return {name: Field(dtype, (-1, *shape)) for name, (dtype, shape) in self._fields.items()}
+        return {name: Field(dtype, (-1, *shape)) for name, (dtype, shape) in self._spec.fields.items()}
 
     def append(
         self,
@@ -60,12 +64,12 @@ class Table:
     ) -> Array:
         """Appends one row or a batch, and returns the ids. `stream` and `priority` may be one number."""
         if tracing():
-            return self._node("append", rows, {"_stream": stream, "_priority": priority}).ids
+            return self._node(APPEND, rows, {"_stream": stream, "_priority": priority}, {}).ids
         columns = self._as_columns(rows)
-        lead = leading_axes(columns, self._fields)
+        lead = leading_axes(columns, self._spec.fields)
         add_extra(columns, "_stream", stream, lead)
         add_extra(columns, "_priority", priority, lead)
-        return self._call("append", columns, {}, Policy(timeout, changes=True)).ids
+        return self._call(APPEND, {}, columns, timeout=timeout).ids
 
     def sample(
         self,
@@ -84,29 +88,19 @@ class Table:
         timeout: float | None = None,
     ) -> Batch:
         """Draws n rows or windows. `update` is (ids, priorities), which the same run applies first."""
-        params = {
-            "n": n,
-            "seed": seed,
-            "beta": beta,
-            "normalize": normalize,
-            "replace": replace,
-            "newest": newest,
-            "n_step": n_step,
-            "gamma": gamma,
-            "future": self._expand(future) or None,
-            "fields": self._expand(fields),
-        }
+        params = self._draw_params(n, beta, normalize, replace, newest, n_step, gamma, future, fields)
+        verb = self._spec.draw_verb
         if tracing():
             if update is not None:
                 self.update(update[0], priority=update[1])
-            return self._node("sample", {}, {}, params)
+            return self._node(verb, {}, {}, {**params, "seed": seed})
         if update is not None:
-            body, epoch = self._keyed(update[0], {}, update[1])
-            try:
-                return self._call("sample", body, {**params, **epoch}, Policy(timeout, changes=True))
-            except AlreadyAppliedError:
-                pass  # the priorities are in, and any batch is as good as the lost one
-        return self._call("sample", {}, params, Policy(timeout, changes=self._is_queue))
+            inputs, epoch = self._with_ids(update[0], {}, update[1])
+            with suppress(
+                AlreadyAppliedError
+            ):  # the priorities are set, and any batch can replace the lost one
+                return self._call(verb._replace(changes=True), params, inputs, epoch, seed, timeout)
+        return self._call(verb, params, seed=seed, timeout=timeout)
 
     def batches(
         self,
@@ -134,49 +128,27 @@ class Table:
         queue. Each draw's seed comes from `seed`, `rank` and the step. `timeout` is for each batch.
         """
         refuse_in_graph("batches")
-        params = {
-            "n": n,
-            "beta": beta,
-            "normalize": normalize,
-            "replace": replace,
-            "newest": newest,
-            "n_step": n_step,
-            "gamma": gamma,
-            "future": self._expand(future) or None,
-            "fields": self._expand(fields),
-        }
-        return Batches(self._store, self._description, params, prefetch, seed, rank, device, timeout)
+        params = self._draw_params(n, beta, normalize, replace, newest, n_step, gamma, future, fields)
+        return Batches(SampleStream(self._target, self._spec, params, prefetch, seed, rank, device, timeout))
 
     def update(self, ids: Any, values: Mapping[str, Any] | None = None, *, priority: Any = None) -> Batch:
         """Rewrites fields or priorities of the rows still stored, and returns the old values and `found`."""
-        if tracing():
-            return self._node("update", values or {}, {"_id": ids, "_priority": priority})
-        body, epoch = self._keyed(ids, {} if values is None else values, priority)
-        try:
-            return self._call("update", body, epoch, Policy(changes=True))
-        except AlreadyAppliedError:
-            return Batch(_LostReply())
+        return self._by_id(UPDATE, ids, {}, {} if values is None else values, priority)
 
     def get(self, ids: Any, *, fields: str | Sequence[str] | None = None) -> Batch:
         """Returns the rows with these ids. Where `found` is false, a row is gone and holds zeros."""
-        params = {"fields": self._expand(fields)}
-        if tracing():
-            return self._node("get", {}, {"_id": ids}, params)
-        body, epoch = self._keyed(ids, {}, None)
-        return self._call("get", body, {**params, **epoch}, Policy())
+        return self._by_id(GET, ids, {"fields": self._expand(fields)}, {})
 
     def scan(
         self, start: int | None = None, n: int | None = None, *, fields: str | Sequence[str] | None = None
     ) -> Batch:
         """Returns up to n rows (1000 by default) in id order, from the id `start` or the oldest row."""
         params = {"from": start, "n": n, "fields": self._expand(fields)}
-        if tracing():
-            return self._node("scan", {}, {}, params)
-        return self._call("scan", {}, params, Policy())
+        return self._node(SCAN, {}, {}, params) if tracing() else self._call(SCAN, params)
 
     def size(self) -> int:
         """Returns the number of rows stored."""
-        size: int = ops.size(self._store, self.name) if tracing() else self.info()["size"]
+        size: int = ops.size(self._target, self.name) if tracing() else self.info()["size"]
         return size
 
     def writer(
@@ -193,12 +165,12 @@ class Table:
         It sends when it has `batch_size` rows, or `interval` seconds after it got the first of them. With
         `max_pending` rows unsent, adding blocks. A batch fails when it has waited `timeout` for the table.
         """
-        return Writer(self._store, self._description, stream, batch_size, interval, max_pending, timeout)
+        return Writer(self._target, self._spec, stream, batch_size, interval, max_pending, timeout)
 
     def info(self) -> dict[str, Any]:
         """Returns the definition, with size, ready, appended, sampled, bytes and device."""
         refuse_in_graph("info")
-        return dict(self._store.manage("GET"))
+        return dict(self._target.call(Call(self._spec.path, DESCRIBE)).result)
 
     def tune(
         self, *, min_size: int | None = None, rate_limit: Mapping[str, float] | EllipsisType | None = ...
@@ -208,67 +180,87 @@ class Table:
         patch: dict[str, Any] = {} if min_size is None else {"min_size": min_size}
         if rate_limit is not ...:
             patch["rate_limit"] = rate_limit
-        self._store.manage("PATCH", patch)
+        self._target.call(Call(self._spec.path, TUNE, inputs=patch))
 
     def clear(self) -> None:
         """Removes every row. Ids go on counting."""
         refuse_in_graph("clear")
-        try:
-            self._store.call("clear", {}, {}, Policy(changes=True))
-        except AlreadyAppliedError:
-            return
+        with suppress(AlreadyAppliedError):
+            self._call(CLEAR, {})
 
     def delete(self) -> None:
         """Removes the table and frees its memory."""
         refuse_in_graph("delete")
-        self._store.manage("DELETE")
+        self._target.call(Call(self._spec.path, DELETE))
 
     def _as_columns(self, rows: Mapping[str, Any]) -> Columns:
         return self._gpu_inputs.as_columns(rows) if self._gpu_inputs else as_columns(rows)
 
-    def _call(self, verb: str, body: Columns, params: Mapping[str, Any], policy: Policy) -> Batch:
-        tensors, epoch = (self._gpu_inputs or self._store).call(verb, body, params, policy)
-        if "_id" in tensors:
-            tensors["_id"] = with_epoch(tensors["_id"], epoch)
-            self._epoch = epoch
+    def _call(
+        self,
+        verb: Verb,
+        params: Mapping[str, Any],
+        inputs: Columns | None = None,
+        epoch: str | None = None,
+        seed: int | None = None,
+        timeout: float | None = 0,
+    ) -> Batch:
+        call = Call(self._spec.path, verb, params, inputs, epoch, seed)
+        if self._gpu_inputs:
+            call = self._gpu_inputs.wrap(call)
+        reply = self._target.call(call, Options(timeout))
+        if "_id" in (tensors := reply.result):
+            tensors["_id"], self._epoch = with_epoch(tensors["_id"], reply.epoch), reply.epoch
         return Batch(tensors)
 
-    def _node(
-        self, op: str, rows: Mapping[str, Any], extras: dict[str, Any], params: dict[str, Any] | None = None
-    ) -> Batch:
-        return ops.table_op(self._store, self._description, op, rows, extras, params or {})
+    def _node(self, verb: Verb, rows: _Named, extras: _Named, params: _Named) -> Batch:
+        return ops.table_op(self._target, self._spec, verb, rows, extras, params)
 
-    def _keyed(self, ids: Any, values: Mapping[str, Any], priority: Any) -> tuple[Columns, dict[str, Any]]:
-        """Returns a body that names rows, and the parameter that ties it to the table that issued the ids."""
-        body = self._as_columns(values)
-        add_extra(body, "_id", as_array("_id", ids), ())
-        add_extra(body, "_priority", priority, body["_id"].shape[:1])
-        return body, {"epoch": getattr(ids, "epoch", None) or self._epoch}
+    def _by_id(self, verb: Verb, ids: Any, params: _Named, values: _Named, priority: Any = None) -> Batch:
+        """Runs a verb that takes ids, or adds its node to the graph that is being traced."""
+        if tracing():
+            return self._node(verb, values, {"_id": ids, "_priority": priority}, params)
+        try:
+            return self._call(verb, params, *self._with_ids(ids, values, priority))
+        except AlreadyAppliedError:
+            return Batch(_LostReply(verb))
+
+    def _with_ids(self, ids: Any, values: _Named, priority: Any) -> tuple[Columns, str | None]:
+        """Returns inputs that name rows, and the epoch of the table that gave out their ids."""
+        inputs = self._as_columns(values)
+        add_extra(inputs, "_id", as_array("_id", ids), ())
+        add_extra(inputs, "_priority", priority, inputs["_id"].shape[:1])
+        return inputs, getattr(ids, "epoch", None) or self._epoch
+
+    def _draw_params(self, *values: Any) -> _Named:
+        params = dict(zip(_DRAW_PARAMS, values))  # noqa: B905 (the keyword doubles the cost)
+        params["future"], params["fields"] = (
+            self._expand(params["future"]) or None,
+            self._expand(params["fields"]),
+        )
+        return params
 
     def _expand(self, names: str | Sequence[str] | None) -> str | None:
         """Lists fields as the server wants them: a nested field stands for all that it holds."""
         if names is None:
             return None
-        flat: list[str] = []
+        fields, flat = self._spec.fields, list[str]()
         for name in [names] if isinstance(names, str) else names:
-            inner = [] if name in self._fields else [f for f in self._fields if f.startswith(f"{name}.")]
+            inner = [] if name in fields else [f for f in fields if f.startswith(f"{name}.")]
             flat += inner or [name]
         return ",".join(flat)
 
 
 class _LostReply(Mapping[str, Array]):
-    """The old values of an update whose reply was lost. Only a caller that wants them is troubled."""
+    """Stands for the reply to a change that was applied. It raises only if the caller reads it."""
 
-    _MESSAGE = "the update was applied, but its old values were lost with the connection"
+    def __init__(self, verb: Verb) -> None:
+        self._message = f"the {verb.name} was applied, but its old values were lost with the connection"
 
-    def __getitem__(self, name: str) -> Array:
-        raise AlreadyAppliedError(self._MESSAGE)
+    def _raise(self, *_: Any) -> NoReturn:
+        raise AlreadyAppliedError(self._message)
 
-    def __iter__(self) -> Iterator[str]:
-        raise AlreadyAppliedError(self._MESSAGE)
-
-    def __len__(self) -> int:
-        raise AlreadyAppliedError(self._MESSAGE)
+    __getitem__ = __iter__ = __len__ = _raise
 
 
 def encode(rows: Mapping[str, Any], *, stream: Any = None, priority: Any = None) -> bytes:

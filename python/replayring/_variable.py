@@ -1,13 +1,16 @@
 """Variables."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ._data.arrays import Array, as_array
 from ._fields import Field
 from ._graph import ops
 from ._graph.trace import refuse_in_graph, tracing
-from ._transport.resource import Resource
-from ._transport.server import Policy
+from ._transport.call import Call, resource_path
+from ._transport.retry import Options
+from ._transport.server import Server
+from ._transport.verbs import ASSIGN, DELETE, READ
 
 
 class Reading(NamedTuple):
@@ -27,9 +30,11 @@ class Variable:
     Get one from `Client.variable`. In a graph's function, its methods add a node and return traced values.
     """
 
-    def __init__(self, resource: Resource, name: str, field: Field, epoch: str | None) -> None:
-        self._resource, self._name, self._field = resource, name, field
-        self._epoch = epoch  # of the last version given out
+    def __init__(self, server: Server, description: Mapping[str, Any]) -> None:
+        self._name: str = description["name"]
+        self._server, self._path = server, resource_path("variables", self._name)
+        self._field = Field(description["dtype"], tuple(description["shape"]))
+        self._epoch = description["epoch"]  # of the last version given out
 
     def __repr__(self) -> str:
         return f"Variable({self._name!r})"
@@ -58,9 +63,9 @@ class Variable:
         if after is not None:
             refuse_in_graph("get(after=)")
         if tracing():
-            return Reading(*ops.read(self._resource, self._name, self._field))
-        params = {} if after is None else {"after": after, "epoch": self._epoch}
-        tensors, self._epoch = self._resource.call("", {}, params, Policy(timeout))
+            return Reading(*ops.read(self._server, self._name, self._field))
+        call = Call(self._path, READ, {"after": after}, epoch=None if after is None else self._epoch)
+        tensors = self._call(call, timeout)
         return Reading(tensors["value"], int(tensors["_version"]))
 
     def assign(self, value: Any, *, if_version: int | None = None) -> Assignment:
@@ -68,17 +73,24 @@ class Variable:
         if tracing():
             if if_version is not None:
                 ops.check(self.get().version == if_version, f"variable {self._name} has changed")
-            return Assignment(*ops.assign(self._resource, self._name, self._field, "assign", value))
-        params = {} if if_version is None else {"if_version": if_version, "epoch": self._epoch}
-        body = {"value": as_array("value", value)}
-        tensors, self._epoch = self._resource.call("assign", body, params, Policy(changes=True))
+            return Assignment(*ops.assign(self._server, self._name, self._field, "assign", value))
+        epoch = None if if_version is None else self._epoch
+        call = Call(
+            self._path, ASSIGN, {"if_version": if_version}, {"value": as_array("value", value)}, epoch
+        )
+        tensors = self._call(call)
         return Assignment(tensors["old"], tensors["new"], int(tensors["_version"]))
 
     def assign_add(self, value: Any) -> Assignment:
         """Adds to the value, with broadcasting. Only inside a graph's function."""
-        return Assignment(*ops.assign(self._resource, self._name, self._field, "assign_add", value))
+        return Assignment(*ops.assign(self._server, self._name, self._field, "assign_add", value))
 
     def delete(self) -> None:
         """Removes the variable. The server refuses while a graph uses it."""
         refuse_in_graph("delete")
-        self._resource.manage("DELETE")
+        self._server.call(Call(self._path, DELETE))
+
+    def _call(self, call: Call, timeout: float | None = 0) -> Any:
+        reply = self._server.call(call, Options(timeout))
+        self._epoch = reply.epoch
+        return reply.result

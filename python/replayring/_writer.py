@@ -13,16 +13,20 @@ from weakref import WeakSet
 
 from ._data.arrays import Columns
 from ._data.packing import Chunk, Packer
-from ._errors import ConflictError, Error, InvalidError, TooLargeError
+from ._data.spec import TableSpec
+from ._errors import ConflictError, Error, InvalidError, TooLargeError, logger
 from ._fields import add_extra, conform_rows, leading_axes
 from ._transport import fork
-from ._transport.resource import Store
-from ._transport.server import Cancel, Policy, Ticket, deadline_after, logger
+from ._transport.call import Call
+from ._transport.retry import Cancel, Options, deadline_after
+from ._transport.sequence import Sequencer
+from ._transport.server import Target
+from ._transport.verbs import APPEND
 
 _BATCH_ROWS, _BATCH_BYTES = 1024, 4 << 20
-_PACED_BATCH_ROWS = 256  # for a queue or a rate limit, where a larger append waits longer and overshoots more
+_LIMITED_BATCH_ROWS = 256  # where writers can block: a larger append waits longer, and overshoots more
 _PENDING_BATCHES = 8
-_PARTING_SECONDS = 3.0
+_LAST_FLUSH_SECONDS = 3.0
 
 _open_writers: WeakSet["Writer"] = WeakSet()
 
@@ -36,8 +40,8 @@ class Writer:
 
     def __init__(
         self,
-        store: Store,
-        description: Mapping[str, Any],
+        target: Target,
+        spec: TableSpec,
         stream: int | None,
         batch_size: int | None,
         interval: float,
@@ -50,13 +54,12 @@ class Writer:
         if not interval >= 0:
             raise InvalidError(f"interval is {interval}, want seconds that are not negative")
         deadline_after(timeout)
-        self._store, self._interval, self._timeout = store, interval, timeout
-        self._packer = Packer(description)
-        self._is_queue = description["sampler"]["kind"] == "fifo"
-        most = _PACED_BATCH_ROWS if self._is_queue or description.get("rate_limit") else _BATCH_ROWS
+        self._target, self._path, self._interval, self._timeout = target, spec.path, interval, timeout
+        self._packer = Packer(spec)
+        most = _LIMITED_BATCH_ROWS if spec.blocks_writers else _BATCH_ROWS
         batch_size = batch_size or max(1, min(most, _BATCH_BYTES // self._packer.row_bytes))
         self._max_pending = max_pending or _PENDING_BATCHES * batch_size
-        capacity = description["capacity"] if self._is_queue else batch_size
+        capacity = spec.capacity if spec.draws_remove_rows else batch_size
         self._batch_size = min(batch_size, self._max_pending, capacity)
         self._closed = False
         self._start_afresh(stream)
@@ -65,15 +68,15 @@ class Writer:
 
     def _start_afresh(self, stream: int | None) -> None:
         self._stream = secrets.randbits(62) if stream is None else operator.index(stream)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # reentrant, since a signal handler may close the writer
         self._changed = threading.Condition(self._lock)
         self._chunks: deque[Chunk] = deque()
-        self._outbox: deque[Columns] = deque()  # the sender's; its first batch goes with the ticket
+        self._outbox: deque[Columns] = deque()  # the sender's. The first stays whole while it is in doubt
         self._added = self._sent = self._flush_to = 0  # rows, counted from the start
         self._due = 0.0
-        self._sending = False
+        self._sender: threading.Thread | None = None
         self._failure: Exception | None = None
-        self._ticket, self._cancel = Ticket(), Cancel()
+        self._sequencer, self._cancel = Sequencer(), Cancel()
 
     def _after_fork(self) -> None:
         self._start_afresh(None)  # the parent sends the rows that were queued
@@ -88,7 +91,7 @@ class Writer:
         if kind is None:
             self.close()
         else:
-            self._part()
+            self._close_quietly()
 
     @property
     def stream(self) -> int:
@@ -100,9 +103,11 @@ class Writer:
         chunk = 1, self._packer.pack_row(row, stream, priority, self._stream)
         with self._lock:
             waiting = self._added - self._sent + 1
-            if self._sending and self._batch_size != waiting <= self._max_pending and not self._closed:
-                self._chunks.append(chunk)  # the usual case: nobody has to wait, or be woken
+            if self._sender and self._batch_size != waiting <= self._max_pending and not self._closed:
+                # The usual case: there is room, and the row does not fill a batch, so nobody waits or wakes.
+                # The count goes first: Python runs signal handlers after calls, so Ctrl-C cannot split these.
                 self._added += 1
+                self._chunks.append(chunk)
                 return
         self._enqueue(chunk)
 
@@ -130,6 +135,7 @@ class Writer:
                 self._abandon()
 
     def _enqueue(self, *chunks: Chunk) -> None:
+        count = sum(chunk[0] for chunk in chunks)
         with self._lock:
             self._check()
             while self._added - self._sent >= self._max_pending:
@@ -137,10 +143,9 @@ class Writer:
                 self._changed.wait()
                 self._check()
             waiting = self._added - self._sent
-            for chunk in chunks:
-                self._chunks.append(chunk)
-                self._added += chunk[0]
-            if not self._sending or waiting < self._batch_size <= self._added - self._sent:
+            self._added += count  # first, as in `add`
+            self._chunks.extend(chunks)
+            if not self._sender or waiting < self._batch_size <= self._added - self._sent:
                 self._wake_sender()
 
     def _flush(self, seconds: float) -> None:
@@ -160,11 +165,11 @@ class Writer:
             failure, self._failure = self._failure, None
             raise failure
 
-    def _part(self) -> None:
-        """Closes on the way out, when the caller can neither wait long nor take another exception."""
+    def _close_quietly(self) -> None:
+        """Closes during an exception or an exit, when the caller can neither wait long nor take an error."""
         try:
             if not self._closed:
-                self._flush(_PARTING_SECONDS)
+                self._flush(_LAST_FLUSH_SECONDS)
         except Exception as error:
             logger.warning("the writer's last flush failed: %s", error)
         finally:
@@ -179,28 +184,31 @@ class Writer:
             self._changed.notify_all()
 
     def _wake_sender(self) -> None:
-        if self._sending:
+        if self._sender and self._sender.is_alive():
             self._changed.notify_all()
         else:
             self._due = time.monotonic() + self._interval
-            threading.Thread(target=self._send_all, name="replayring-writer", daemon=True).start()
-            self._sending = True
+            thread = threading.Thread(target=self._send_all, name="replayring-writer", daemon=True)
+            thread.start()
+            self._sender = thread
 
     def _send_all(self) -> None:
         """Runs until nothing is left or a send fails, so an idle writer has no thread."""
         try:
             while (chunks := self._next_batch()) is not None:
                 if chunks:
-                    self._outbox.extend(self._store.divide(self._packer.unpack(chunks)))
+                    self._outbox.extend(self._target.divide(self._packer.unpack(chunks)))
                 self._send_first()
         except Exception as error:
             with self._lock:
-                self._failure, self._sending = error, False
+                self._failure, self._sender = error, None
                 self._changed.notify_all()
 
     def _next_batch(self) -> list[Chunk] | None:
         """Waits until there is something to send. Returns no chunks while the outbox has rows."""
         with self._lock:
+            if self._sender is not threading.current_thread():  # Ctrl-C came as it was started
+                return None
             while self._added > self._sent and not self._closed:
                 if self._outbox:
                     return []
@@ -208,7 +216,7 @@ class Writer:
                 if left <= 0 or self._sent < self._flush_to or self._added - self._sent >= self._batch_size:
                     return self._take()
                 self._changed.wait(min(left, threading.TIMEOUT_MAX))
-            self._sending = False
+            self._sender = None
             return None
 
     def _take(self) -> list[Chunk]:
@@ -227,17 +235,17 @@ class Writer:
     def _send_first(self) -> None:
         rows = self._outbox[0]
         count = len(rows["_stream"])
-        policy = Policy(self._timeout, changes=True, ticket=self._ticket, cancel=self._cancel)
+        options = Options(self._timeout, cancel=self._cancel, sequencer=self._sequencer)
         try:
-            self._store.call("append", rows, {}, policy)
+            self._target.call(Call(self._path, APPEND, inputs=rows), options)
         except (ConflictError, TooLargeError):
-            # Too much for --max-body, or for a queue to hold beside the rows that its reader waits for.
+            # The batch is above --max-body, or a queue cannot hold it beside the rows that its reader waits
+            # for. A refusal means that it is not in doubt, so it can be split.
             if count == 1:
                 raise
             self._outbox[0] = {name: column[count // 2 :] for name, column in rows.items()}
             self._outbox.appendleft({name: column[: count // 2] for name, column in rows.items()})
             return
-        self._ticket.seq += 1
         self._outbox.popleft()
         with self._lock:
             self._sent += count
@@ -245,6 +253,6 @@ class Writer:
 
 
 @atexit.register
-def _part_with_all() -> None:
+def _close_all() -> None:
     for writer in list(_open_writers):
-        writer._part()
+        writer._close_quietly()

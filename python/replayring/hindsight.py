@@ -36,7 +36,7 @@ def sample(
     if not 0 <= probability <= 1:
         raise ValueError(f"probability is {probability}, expected 0 to 1")
     desired = [desired] if isinstance(desired, str) else desired
-    roles = table._description.get("episodes") or {}
+    roles = table._spec.episode_roles
     drawn = table.sample(n, future=achieved, seed=seed, **options)
     batch = dict(drawn)
     goals = batch.pop(f"_future.{achieved}")

@@ -1,6 +1,6 @@
 """Moves tables to and from files: safetensors, .npz, Minari datasets and D4RL-style HDF5.
 
-Each function has the `replayring` command do the moving, a few megabytes at a time. `progress` draws bars on
+Each function runs the `replayring` command, which moves a few megabytes at a time. `progress` draws bars on
 standard error, by default if that is a terminal.
 """
 
@@ -12,6 +12,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ._client import Client
@@ -24,7 +25,8 @@ from ._transport.http import with_scheme
 __all__ = ["export_table", "import_d4rl", "import_file", "import_minari"]
 
 _Path = str | os.PathLike[str]
-_LONGEST_RETRY_SECONDS = 1e9  # Go's durations end soon after
+_Convert = Callable[[Any, str, bool], None]
+_LONGEST_RETRY_SECONDS = 1e9  # close to the longest duration that Go can hold
 
 
 def export_table(
@@ -67,11 +69,8 @@ def import_minari(
     progress: bool | None = None,
 ) -> Table:
     """Appends a `MinariDataset`, or the one with this folder or local id. Otherwise like `import_file`."""
-
-    def convert(scratch: str) -> None:
-        convert_minari(dataset, scratch, _draws(progress))
-
-    return _import_converted(client, name, dataset, convert, capacity, overwrite, timeout, progress)
+    flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
+    return _import_converted(client, name, dataset, convert_minari, flags)
 
 
 def import_d4rl(
@@ -89,43 +88,25 @@ def import_d4rl(
 
     `episode_steps` is the environment's time limit, for a file that has no `timeouts`.
     """
-
-    def convert(scratch: str) -> None:
-        convert_d4rl(path, scratch, episode_steps, _draws(progress))
-
-    return _import_converted(client, name, path, convert, capacity, overwrite, timeout, progress)
+    flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
+    return _import_converted(client, name, path, partial(convert_d4rl, episode_steps=episode_steps), flags)
 
 
 def _import_converted(
-    client: Client,
-    name: str,
-    source: Any,
-    convert: Callable[[str], None],
-    capacity: int | None,
-    overwrite: bool,
-    timeout: float,
-    progress: bool | None,
+    client: Client, name: str, source: Any, convert: _Convert, flags: dict[str, Any]
 ) -> Table:
-    with suppress(NotFoundError):  # an absent server should be known before the long part
+    with suppress(NotFoundError):  # find out that the server is absent before the long conversion
         client.table(name)
     with tempfile.TemporaryDirectory(prefix="replayring-") as folder:
         scratch = os.path.join(folder, "rows.safetensors")
-        convert(scratch)
+        convert(source, scratch, _shows_progress(flags["progress"]))
         try:
-            return import_file(
-                client,
-                name,
-                scratch,
-                capacity=capacity,
-                overwrite=overwrite,
-                timeout=timeout,
-                progress=progress,
-            )
+            return import_file(client, name, scratch, **flags)
         except Error as error:
             raise type(error)(str(error).replace(scratch, str(getattr(source, "id", source)))) from None
 
 
-def _draws(progress: bool | None) -> bool:
+def _shows_progress(progress: bool | None) -> bool:
     return sys.stderr.isatty() if progress is None else progress
 
 
@@ -133,16 +114,17 @@ def _run(client: Client, verb: str, name: str, path: _Path, progress: bool | Non
     """Runs a command against the client's server, and returns its JSON result."""
     if len(client.shards) > 1:
         raise InvalidError("a file goes to or from one server: pick it with client.shards[i]")
-    url, token, retry, ca_file, _ = client._servers[0]._arguments
-    flags |= {"url": with_scheme(url), "ca_file": ca_file}
-    flags |= {"retry": f"{min(retry, _LONGEST_RETRY_SECONDS):f}s"}
-    flags |= {"json": True, "progress": "always" if _draws(progress) else "never"}
+    server = client._servers[0]
+    flags |= {"url": with_scheme(server.url), "ca_file": server.ca_file}
+    flags |= {"retry": f"{min(server.retry, _LONGEST_RETRY_SECONDS):f}s"}
+    flags |= {"json": True, "progress": "always" if _shows_progress(progress) else "never"}
+    variables = {"REPLAYRING_TOKEN": server.token or "", "REPLAYRING_PYTHON": sys.executable}
     with subprocess.Popen(
         [find_binary(), verb, *spell_flags(flags), "--", name, os.path.expanduser(path)],
-        env={**bare_environment(), "REPLAYRING_TOKEN": token or "", "REPLAYRING_PYTHON": sys.executable},
+        env=bare_environment() | variables,
         stdout=subprocess.PIPE,
-        stderr=None if _draws(progress) else subprocess.PIPE,
-        start_new_session=True,  # it gets one signal, below: a second would cut its cleaning up short
+        stderr=None if _shows_progress(progress) else subprocess.PIPE,
+        start_new_session=True,  # so that Ctrl-C reaches it once, from below: a second would stop its cleanup
     ) as command:
         try:
             result, complaint = command.communicate()

@@ -19,7 +19,7 @@ from ._batches import Batches
 from ._errors import InvalidError, NotFoundError, NotReadyError
 from ._fields import Field, dtype_name
 from ._table import Table
-from ._transport.server import deadline_after
+from ._transport.retry import deadline_after
 
 __all__ = ["TensorDictPrioritizedReplayBuffer", "TensorDictReplayBuffer"]
 

@@ -19,7 +19,7 @@ from faulty_link import FaultyLink
 
 import replayring
 from replayring import _errors
-from replayring._transport import server as _server
+from replayring._transport import retry
 
 
 def counters(client, capacity=10_000, **options):
@@ -152,7 +152,7 @@ def test_a_server_that_is_restoring_or_overloaded_is_waited_for():
 
 
 def test_a_long_wait_is_made_of_several_requests(client, link, monkeypatch):
-    monkeypatch.setattr(_server, "_LONGEST_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(retry, "_LONGEST_WAIT_SECONDS", 0.01)
     table = counters(replayring.connect(link.url, transport="http"))
     link.faults.extend([None, None, None, lambda: client.table("t").append({"x": 5})])
     assert table.sample(1)["x"].tolist() == [5]
@@ -167,7 +167,7 @@ def test_waits_that_a_proxy_cuts_short_are_no_outage(link, monkeypatch):
     def half_a_minute_passes():
         clock.now += 30
 
-    monkeypatch.setattr(_server, "time", clock)
+    monkeypatch.setattr(retry, "time", clock)
     link.faults.extend([half_a_minute_passes] * 5)
     assert table.sample(1)["x"].tolist() == [5]
     link.faults.extend([half_a_minute_passes] * 3)

@@ -11,6 +11,7 @@ import termios
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,7 +22,9 @@ from test_shared import usage
 
 import replayring
 from replayring._cuda import driver, slots
-from replayring._transport import session as _link
+from replayring._transport import session
+from replayring._transport.call import Call, Refusal
+from replayring._transport.verbs import APPEND
 
 pytestmark = [pytest.mark.device, pytest.mark.cudasim, pytest.mark.usefixtures("torch")]
 
@@ -83,11 +86,11 @@ def test_rows_cross_neither_the_bus_nor_the_socket(counted_server, settings, tor
     table = client.create_table("t", capacity=200, like=like, sampler="prioritized", **settings)
     rows = {name: on_gpu(torch, column) for name, column in values.items()}
     append = partial(table.append, rows, stream=1 if settings else None)
-    priorities, sent, sendall = on_gpu(torch, np.ones(n, np.float32)), [], _link.socket.socket.sendall
+    priorities, sent, sendall = on_gpu(torch, np.ones(n, np.float32)), [], session.socket.socket.sendall
     append()
     with gpu_batches(table, n, prefetch=0) as batches:
         monkeypatch.setattr(
-            _link.socket.socket,
+            session.socket.socket,
             "sendall",
             lambda s, data, *rest: (sent.append(len(data)), sendall(s, data, *rest)),
         )
@@ -114,8 +117,8 @@ def test_a_batch_costs_one_upload_one_launch_and_at_most_one_wait(counted_server
 
     def count_when_idle(batches):
         """The server is idle when the reply to each call ahead has come."""
-        link = batches._stream._feed._link
-        until(lambda: len(link._inbox) - link._at + unread(link._socket) == 16 * prefetch)
+        link = batches._stream.pipeline
+        until(lambda: len(link._inbox) + unread(link._socket) == 16 * prefetch)
         return counted_server.count()
 
     with gpu_batches(table, 64, prefetch=prefetch) as batches:
@@ -364,15 +367,18 @@ def test_ids_on_the_gpu_carry_their_epoch(client, torch):
 
 def test_nothing_in_a_slot_or_its_list_can_harm_the_server(client, torch):
     table = client.create_table("t", capacity=9, fields={"x": "int64", "flag": "bool"})
-    link, route = table._store.server.link(fresh=True), "/v1/tables/t/append"
+    link, route = table._target.open_session(), "/v1/tables/t/append"
     x = {"name": "x", "dtype": "int64", "shape": [2], "offset": 3}
     flag = {"name": "flag", "dtype": "bool", "shape": [2], "offset": GRANULE - 2}
 
     def append(*places):
-        return link.exchange(route, (), 60, json.dumps(places)).status
+        listed = SimpleNamespace(encode=lambda _: ((), json.dumps(places)))
+        link.send(Call("/v1/tables/t", APPEND, inputs=listed))
+        answer = link.receive()
+        return answer.status if isinstance(answer, Refusal) else 200
 
     assert append(x, flag) == 422  # there is no slot yet
-    slots.map_on_gpu(link, _link.GPU_INPUTS_SLOT, 1, 0, route, lambda *_: None)
+    slots.map_on_gpu(link, session.GPU_INPUTS_SLOT, 1, 0, route, lambda *_: None)
     for wrong in (
         *({"offset": offset} for offset in (-1, GRANULE - 15, 2**63 - 1, 2**64)),
         *({"shape": shape} for shape in ([-2], [-1, -2], [0], [2**61], [2**32, 2**32], [1] * 99)),

@@ -132,7 +132,7 @@ def test_closing_sends_the_sound_ones_and_then_raises(client, kind):
 
 def test_an_exception_does_not_hang_on_a_stuck_gpu(client, torch, monkeypatch, caplog):
     """Simulated work never runs unless something waits for it."""
-    monkeypatch.setattr(_batches, "_PARTING_SECONDS", 0)
+    monkeypatch.setattr(_batches, "_LAST_WAIT_SECONDS", 0)
     table = prioritized(client)
     with suppress(ZeroDivisionError), table.batches(1, seed=0) as batches:
         first, second = islice(batches, 2)

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import replayring
 from replayring._adapters.home import append_page
-from replayring._transport.resource import Resource
+from replayring._transport.server import Server
 from replayring.sb3 import ReplayBuffer
 
 BOX, CHOICE = spaces.Box(-1, 1, (3,)), spaces.Discrete(4)
@@ -254,8 +254,8 @@ def test_a_buffer_may_be_collected_on_the_thread_that_holds_its_writers_lock(cli
 
 
 def test_32_batches_share_a_request_until_a_hundredth_of_the_rows_are_new(ours, monkeypatch):
-    buffer, verbs, call = ours(2000, CHOICE, CHOICE), [], Resource.call
-    monkeypatch.setattr(Resource, "call", lambda *a: verbs.append(a[1]) or call(*a))
+    buffer, verbs, call = ours(2000, CHOICE, CHOICE), [], Server.call
+    monkeypatch.setattr(Server, "call", lambda *a: verbs.append(a[1].verb.name) or call(*a))
     fill(1000, buffer)
     batches = [buffer.sample(32) for _ in range(65)]
     assert verbs.count("sample") == 3

@@ -227,7 +227,7 @@ def test_close_raises_when_the_table_has_gone(client, caplog):
 
 
 def test_an_exception_is_not_held_up_by_a_blocked_writer(client, monkeypatch):
-    monkeypatch.setattr(_writer, "_PARTING_SECONDS", 0.05)
+    monkeypatch.setattr(_writer, "_LAST_FLUSH_SECONDS", 0.05)
     queue = counters(client, 1, sampler="fifo")
     queue.append({"x": 0})
     before = set(threading.enumerate())

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._client import Client, connect
-from .._cuda.fallback import Detour
+from .._cuda.fallback import FallbackWarning
 from .._data.arrays import Columns
 from .._errors import Error, InvalidError, TooLargeError
 from .._fields import numpy_dtype
@@ -54,8 +54,8 @@ class Home:
     def open_table(self, **definition: Any) -> Table:
         """Makes the table in host memory, where the buffers read rows. One that exists stays as it is."""
         table = self.client.create_table(self.name, device="cpu", **definition)
-        if (device := table._description["device"]) != "cpu":
-            Detour(f"samples of table {self.name!r}").warn(
+        if (device := table._spec.device) != "cpu":
+            FallbackWarning(f"samples of table {self.name!r}").warn(
                 f"it is on {device}, and this buffer reads on the host: use table.batches, or a table on cpu"
             )
         return table

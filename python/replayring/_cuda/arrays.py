@@ -2,13 +2,14 @@
 
 import math
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._data import bfloat16
 from .._data import torch as _torch
+from .._data.layout import stored_dtype, widen
 from .._errors import InvalidError
 from . import dlpack
 from .dlpack import View
@@ -51,11 +52,11 @@ def view_of(array: Any, stream: Stream) -> View:
     Keep the view until that work is done.
     """
     view = _export(array, stream)
-    return view if view.is_compact or not can_copy(array) else view_of_copy(array, stream)
+    return view if view.is_compact or not can_copy(array) else _view_of_copy(array, stream)
 
 
-def view_of_copy(array: Any, stream: Stream) -> View:
-    """As `view_of`, of a copy that the framework queues behind the work that makes the array.
+def _view_of_copy(array: Any, stream: Stream) -> View:
+    """As `view_of`, but of a copy, which the framework queues behind the work that makes the array.
 
     So the caller may at once overwrite, free or donate the array.
     """
@@ -77,7 +78,7 @@ def download(name: str, array: Any, ordinal: int) -> NDArray[Any]:
     gpu = open_gpu(ordinal)
     with gpu.borrow_stream() as stream:
         view = view_of(array, stream)
-    dtype = stored_dtype(name, view)
+    dtype = _stored_dtype(name, view)
     if not math.prod(view.shape):
         return widen(np.empty(view.shape, dtype), view.dtype)
     strides = [stride * dtype.itemsize for stride in view.strides]
@@ -87,13 +88,34 @@ def download(name: str, array: Any, ordinal: int) -> NDArray[Any]:
     return widen(np.ndarray(view.shape, dtype, memory, before, strides), view.dtype)
 
 
-def stored_dtype(name: str, view: View) -> np.dtype[Any]:
-    """Returns a NumPy dtype that holds the view's bits."""
+def _stored_dtype(name: str, view: View) -> np.dtype[Any]:
     if view.dtype is None:
         raise InvalidError(f"{name!r} has a dtype that no field has, want booleans, integers or floats")
-    return np.dtype("uint16" if view.dtype == "bfloat16" else view.dtype)
+    return stored_dtype(view.dtype)
 
 
-def widen(stored: NDArray[Any], dtype: str | None) -> NDArray[Any]:
-    """Turns the bits of bfloat16, which NumPy lacks, into float32."""
-    return bfloat16.widen(stored) if dtype == "bfloat16" else stored
+class Download:
+    """Brings to the host, in the background, the values that an array has once its queued work is done.
+
+    The array has at most one axis, and is not empty. Starting waits for nothing, and makes none of the
+    caller's streams wait.
+    """
+
+    def __init__(self, name: str, array: Any, ordinal: int) -> None:
+        gpu = open_gpu(ordinal)
+        stream = gpu.downloads
+        self._view = view = _view_of_copy(array, stream)
+        self._dtype = _stored_dtype(name, view)
+        self._pinned = pinned = gpu.take_pinned(view.nbytes)
+        # Reusing the memory is safe even if this copy is unfinished: the next is behind it on the stream.
+        weakref.finalize(self, gpu.give_pinned, pinned).atexit = False
+        pinned.start_download(view.address, view.nbytes, stream)
+
+    def is_done(self) -> bool:
+        return self._pinned.filled.has_passed()
+
+    def result(self) -> NDArray[Any]:
+        """Waits for the values."""
+        self._pinned.filled.wait()
+        stored: NDArray[Any] = np.ndarray(self._view.shape, self._dtype, self._pinned.memory)
+        return widen(stored.copy(), self._view.dtype)

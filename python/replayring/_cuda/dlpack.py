@@ -5,15 +5,15 @@ import math
 import struct
 import sys
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-CUDA, CUDA_MANAGED = 2, 13  # kDLCUDA, kDLCUDAManaged
+from .._data.layout import Place
 
-Place = Mapping[str, Any]  # a tensor's dtype, shape and offset, as in a layout
+CUDA, CUDA_MANAGED = 2, 13  # kDLCUDA, kDLCUDAManaged
 
 # DLTensor: data, device type and id, ndim, dtype code, bits and lanes, shape, strides, byte_offset
 _TENSOR = struct.Struct("PiiiBBHPPQ")

@@ -2,7 +2,6 @@
 
 import atexit
 import ctypes
-import logging
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,9 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import Error
-
-_logger = logging.getLogger("replayring")
+from .._errors import Error, logger
 
 _DEFAULT_STREAM = 1  # CU_STREAM_LEGACY, which torch calls 0
 _BY_DESCRIPTOR = 1  # CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
@@ -29,9 +26,9 @@ _NOT_READY = 600  # CUDA_ERROR_NOT_READY
 _RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 _UUID_BYTES = 16
 _LEAST_PINNED_BYTES = 4096
-_PARTING_SECONDS = 5.0
+_EXIT_WAIT_SECONDS = 5.0
 
-# The names are the library's, which cuda.h hides behind macros.
+# These are the library's own symbols. cuda.h hides their _v2 suffixes behind macros.
 _PARAMETERS: dict[str, list[Any]] = {
     "cuInit": [c_uint],
     "cuGetErrorName": [c_int, POINTER(c_char_p)],
@@ -99,9 +96,14 @@ class Gpu:
     def __exit__(self, *_: object) -> None:
         _call("cuCtxPopCurrent_v2", byref(c_void_p()))
 
+    def call(self, name: str, *arguments: Any) -> None:
+        """Calls the driver in this GPU's context."""
+        with self:
+            _call(name, *arguments)
+
     @contextmanager
     def borrow_stream(self) -> Iterator["Stream"]:
-        """Gives a stream that has no other work, and waits for it at the end of the block."""
+        """Lends an idle stream, and waits for it at the end of the block."""
         try:
             stream = self._idle_streams.pop()
         except IndexError:
@@ -114,7 +116,7 @@ class Gpu:
 
     @cached_property
     def downloads(self) -> "Stream":
-        """The stream of the copies that nobody waits for at once."""
+        """The stream for background copies to the host."""
         return Stream(self)
 
     def take_pinned(self, size: int) -> "Pinned":
@@ -125,14 +127,13 @@ class Gpu:
             return Pinned(self, size)
 
     def give_pinned(self, pinned: "Pinned") -> None:
-        """It calls no driver, so a finalizer on any thread may use it."""
+        """Keeps the memory for reuse. It makes no driver call, so a finalizer on any thread may use it."""
         self._idle_pinned[len(pinned.memory)].append(pinned)
 
     def read(self, address: int, size: int) -> NDArray[np.uint8]:
-        """Returns bytes that no queued work writes."""
+        """Copies bytes to the host. No queued work may be writing them."""
         memory = np.empty(size, np.uint8)
-        with self:
-            _call("cuMemcpyDtoH_v2", memory.ctypes.data, address, size)
+        self.call("cuMemcpyDtoH_v2", memory.ctypes.data, address, size)
         return memory
 
 
@@ -144,25 +145,21 @@ class Event:
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._handle = gpu, c_void_p()
-        with gpu:
-            _call("cuEventCreate", byref(self._handle), _BLOCKING_SYNC | _NO_TIMING)
+        gpu.call("cuEventCreate", byref(self._handle), _BLOCKING_SYNC | _NO_TIMING)
 
     def record(self, stream: int) -> None:
-        with self._gpu:
-            _call("cuEventRecord", self._handle, stream)
+        self._gpu.call("cuEventRecord", self._handle, stream)
 
     def has_passed(self) -> bool:
-        """Reports whether `wait` would end at once, which it also does by raising."""
+        """Reports whether `wait` would return or raise at once."""
         with self._gpu:
             return bool(_driver()["cuEventQuery"](self._handle) != _NOT_READY)
 
     def wait(self) -> None:
-        with self._gpu:
-            _call("cuEventSynchronize", self._handle)
+        self._gpu.call("cuEventSynchronize", self._handle)
 
     def destroy(self) -> None:
-        with self._gpu:
-            _call("cuEventDestroy_v2", self._handle)
+        self._gpu.call("cuEventDestroy_v2", self._handle)
 
 
 class Stream:
@@ -170,13 +167,11 @@ class Stream:
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu, self._end = gpu, Event(gpu)
-        with gpu:
-            _call("cuStreamCreate", byref(handle := c_void_p()), _NON_BLOCKING)
+        gpu.call("cuStreamCreate", byref(handle := c_void_p()), _NON_BLOCKING)
         self.handle = handle.value or 0
 
     def copy(self, to: int, source: int, size: int) -> None:
-        with self.gpu:
-            _call("cuMemcpyDtoDAsync_v2", to, source, size, self.handle)
+        self.gpu.call("cuMemcpyDtoDAsync_v2", to, source, size, self.handle)
 
     def wait(self) -> None:
         self._end.record(self.handle)
@@ -184,17 +179,15 @@ class Stream:
 
 
 class Pinned:
-    """Host memory that a GPU can fill while the host goes on. `filled` passes when it has."""
+    """Host memory that a GPU can fill in the background. The event `filled` passes when it has."""
 
     def __init__(self, gpu: Gpu, size: int) -> None:
         self._gpu, self.filled = gpu, Event(gpu)
-        with gpu:
-            _call("cuMemHostAlloc", byref(pointer := c_void_p()), size, 0)
+        gpu.call("cuMemHostAlloc", byref(pointer := c_void_p()), size, 0)
         self.memory = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(pointer.value or 0))
 
     def start_download(self, source: int, size: int, stream: Stream) -> None:
-        with self._gpu:
-            _call("cuMemcpyDtoHAsync_v2", self.memory.ctypes.data, source, size, stream.handle)
+        self._gpu.call("cuMemcpyDtoHAsync_v2", self.memory.ctypes.data, source, size, stream.handle)
         self.filled.record(stream.handle)
 
 
@@ -227,7 +220,7 @@ class GpuMemory:
             self.address, self._undo = address.value, undo.pop_all()
 
     def fence(self) -> None:
-        """Notes the work that the streams have now."""
+        """Records events behind the work that is now queued on the streams that use the memory."""
         self._events[0].record(_DEFAULT_STREAM)
         if other := self.stream is not None and self.stream.cuda_stream:
             self._events[1].record(other)
@@ -239,11 +232,11 @@ class GpuMemory:
             event.wait()
 
     def retire(self) -> None:
-        """Has the memory unmapped soon. It calls no driver, so a finalizer on any thread may use it."""
+        """Queues the memory to be unmapped. It makes no driver call, so a finalizer may use it."""
         self._retired.put(self)
 
     def _unmap(self) -> None:
-        # Unless it is relaxed, a wait on this thread would break a CUDA graph that another is capturing.
+        # Outside relaxed mode, a wait on this thread would break a CUDA graph that another is capturing.
         _call("cuThreadExchangeStreamCaptureMode", byref(c_int(_RELAXED)))
         self.fence()
         self.wait()  # unlike freeing, unmapping does not wait for queued work
@@ -260,12 +253,12 @@ def _start_unmapper() -> "SimpleQueue[GpuMemory | None]":
             try:
                 memory._unmap()
             except Error as error:
-                _logger.debug("GPU memory stays mapped: %s", error)
+                logger.debug("GPU memory stays mapped: %s", error)
 
     def stop() -> None:
         """Keeps the thread out of the driver while that shuts down."""
         retired.put(None)
-        thread.join(_PARTING_SECONDS)
+        thread.join(_EXIT_WAIT_SECONDS)
 
     thread = threading.Thread(None, work, "replayring-unmap", daemon=True)
     thread.start()

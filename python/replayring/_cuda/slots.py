@@ -7,17 +7,23 @@ slot in a request. So the two processes share no events, and neither can leave t
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from .._data import torch as _torch
 from .._data.arrays import Columns
+from .._data.layout import Layout, Place
 from .._errors import Error
-from .._transport.session import IDS_TO_HOST, Link
-from .._transport.slots import HostSlot, Layout
+from .._transport.call import Body
+from .._transport.session import COMPANION_OFFSET, IDS_TO_HOST, Session
+from .._transport.slots import HEADER_ROOM, HostSlot
 from . import dlpack
 from .driver import Gpu, GpuMemory, open_gpu
+from .fallback import FallbackWarning
 
 HOST_IDS = "_id on the host"  # names a NumPy copy of the ids among a reply's tensors. No field can have it
+_UPDATE_BYTES = 12  # an id and a priority
 
 _Made = TypeVar("_Made")
 
@@ -27,41 +33,41 @@ class GpuSlot:
 
     may_lend, flags = True, IDS_TO_HOST
 
-    def __init__(self, number: int, gpu: Gpu, descriptor: int, size: int, mark: bytes) -> None:
+    def __init__(self, number: int, gpu: Gpu, descriptor: int, size: int, pattern: bytes) -> None:
         self.number, self.size, self._ordinal = number, size, gpu.ordinal
         self.companion: HostSlot | None = None  # for a call's priorities, and then for its results' ids
         self._memory = GpuMemory(gpu, descriptor, size)
         self._exporter = dlpack.Exporter(
             self._memory.address, (dlpack.CUDA, gpu.ordinal), self._memory.retire
         )
-        _check_mark(mark, size, self._read)
+        _check_pattern(pattern, size, self._read)
 
     def _read(self, offset: int, size: int) -> bytes:
-        """Reads in the way that batches will be read."""
+        """Reads through torch, as batches will be read, so that the check covers that path too."""
         try:
             return bytes(self._tensors([{"dtype": "uint8", "shape": [size], "offset": offset}])[0].tolist())
         except RuntimeError as error:
             raise Error(f"torch cannot read the mapped memory: {error}") from error
 
-    def _tensors(self, places: Sequence[dlpack.Place]) -> list[Any]:
+    def _tensors(self, places: Sequence[Place]) -> list[Any]:
         self._memory.stream = _torch.current_stream(self._ordinal)
         return _torch.from_capsules(self._exporter.export(places))
 
-    def load(self, body: bytes) -> int:
+    def load(self, body: Body, size: int) -> int:
         self._memory.wait()
-        return self.companion.load(body) if self.companion else 0
+        return self.companion.load(body, size) if self.companion else 0
 
     def lend(self, layout: Layout) -> Columns:
-        return self._name(layout, self._tensors(layout.tensors))
+        return self._name(layout, self._tensors(layout.places))
 
     def copy(self, layout: Layout, size: int) -> Columns:
-        clones = _torch.make_aside(self._ordinal, lambda: [x.clone() for x in self._tensors(layout.tensors)])
+        clones = _torch.make_aside(self._ordinal, lambda: [x.clone() for x in self._tensors(layout.places)])
         return self._name(layout, clones)
 
     def _name(self, layout: Layout, tensors: Sequence[Any]) -> Columns:
         named = dict(zip(layout.names, tensors, strict=True))
-        if layout.host_ids_shape and self.companion:
-            named[HOST_IDS] = self.companion.read_ids(layout.host_ids_shape)
+        if layout.ids_on_host and self.companion:
+            named[HOST_IDS] = self.companion.read_ids(layout.places[layout.names.index("_id")]["shape"])
         return named
 
     def is_held(self) -> bool:
@@ -74,26 +80,44 @@ class GpuSlot:
         return False  # a forked child cannot use CUDA
 
 
+class WantedGpu(NamedTuple):
+    """The GPU on which the trainer wants its batches, by this process's numbering."""
+
+    ordinal: int
+    fallback: FallbackWarning
+
+    def map_slot(self, session: Session, route: str, example: Columns, number: int, size: int) -> GpuSlot:
+        """Maps a slot for replies like the example, with a companion for their ids and their updates."""
+        ids = example.get("_id", np.empty(0))
+        room = max(HEADER_ROOM + _UPDATE_BYTES * len(ids), ids.nbytes)
+        slot = map_on_gpu(session, number, size, self.ordinal, route, partial(GpuSlot, number))
+        slot.companion = session.map_host_slot(number + COMPANION_OFFSET, room)
+        return slot
+
+
 class InputSlot:
     """A slot for the rows of appends and updates. It needs no framework.
 
     `home` is its GPU, as this process numbers it and as the server names it.
     """
 
-    def __init__(self, home: tuple[int, str], gpu: Gpu, descriptor: int, size: int, mark: bytes) -> None:
+    def __init__(self, home: tuple[int, str], gpu: Gpu, descriptor: int, size: int, pattern: bytes) -> None:
         memory = GpuMemory(gpu, descriptor, size)
         weakref.finalize(self, memory.retire).atexit = False
         self.home, self.address, self.size = home, memory.address, size
-        _check_mark(mark, size, lambda offset, count: gpu.read(memory.address + offset, count).tobytes())
+        _check_pattern(
+            pattern, size, lambda offset, count: gpu.read(memory.address + offset, count).tobytes()
+        )
 
 
-def _check_mark(mark: bytes, size: int, read: Callable[[int, int], bytes]) -> None:
-    if not mark or any(read(offset, len(mark)) != mark for offset in (0, size - len(mark))):
+def _check_pattern(pattern: bytes, size: int, read: Callable[[int, int], bytes]) -> None:
+    """The server writes a pattern at both ends of a new slot, to prove that the two map the same memory."""
+    if not pattern or any(read(offset, len(pattern)) != pattern for offset in (0, size - len(pattern))):
         raise Error("the mapped memory does not hold the pattern that the server wrote")
 
 
 def map_on_gpu(
-    link: Link,
+    session: Session,
     number: int,
     size: int,
     ordinal: int,
@@ -102,4 +126,4 @@ def map_on_gpu(
 ) -> _Made:
     """Returns a checked slot on this process's GPU, or raises why the route's table cannot share one."""
     gpu = open_gpu(ordinal)
-    return link.map_apart(number, size, f"{gpu.uuid} {route}", partial(make, gpu))
+    return session.map_slot(number, size, partial(make, gpu), f"{gpu.uuid} {route}")

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .._cuda.fallback import Detour
+from .._cuda.fallback import FallbackWarning
 from .._errors import InvalidError
-from .._fields import ROW_EXTRAS, Field, check_names, conform, numpy_dtype, parse_fields
+from .._fields import ROW_EXTRAS, Field, check_names, conform, numpy_dtype
 from .arrays import Columns, add_once, as_array, as_columns, flatten
+from .spec import TableSpec
 
 Chunk = tuple[int, list[bytes]]  # a count of rows, and their bytes: each field, the stream, any priority
 
@@ -29,12 +30,9 @@ _STRUCT_CODES = {
 
 
 class Packer:
-    def __init__(self, description: Mapping[str, Any]) -> None:
-        self.fields = parse_fields(description["fields"])
-        self._name = description["name"]
-        self._prioritized = description["sampler"]["kind"] == "prioritized"
-        is_on_host = description["device"] == "cpu"
-        self._detour = None if is_on_host else Detour(f"CUDA arrays for a writer of table {self._name!r}")
+    def __init__(self, spec: TableSpec) -> None:
+        self._spec, self.fields = spec, spec.fields
+        self._fallback = FallbackWarning(f"CUDA arrays for a writer of table {spec.name!r}")
         arrays = {name: field for name, field in self.fields.items() if field.shape}
         scalars = {name: field for name, field in self.fields.items() if not field.shape}
         self._layout = {**arrays, **scalars, **ROW_EXTRAS}
@@ -84,15 +82,15 @@ class Packer:
         return packed
 
     def as_columns(self, rows: Mapping[str, Any]) -> Columns:
-        if self._detour:
+        if self._spec.is_on_gpu:
             for name, value in flatten(rows).items():
                 if type(value) is not _NDARRAY and name in self.fields:
                     self._notice(value)
         return as_columns(rows)
 
     def _notice(self, value: Any) -> None:
-        if self._detour:
-            self._detour.warn_if_on_gpu(value, "a writer queues its rows on the host, and append does not")
+        if self._spec.is_on_gpu:
+            self._fallback.warn_if_on_gpu(value, "a writer queues its rows on the host, and append does not")
 
     def pack_rows(self, rows: Columns, most: int) -> list[Chunk]:
         """Copies rows that fit the table into chunks of at most `most`."""
@@ -114,8 +112,8 @@ class Packer:
         }
 
     def _allow_priority(self) -> None:
-        if not self._prioritized:
-            raise InvalidError(f"table {self._name!r} is not prioritized, so it refuses '_priority'")
+        if not self._spec.has_priorities:
+            raise InvalidError(f"table {self._spec.name!r} is not prioritized, so it refuses '_priority'")
 
 
 def _either(row: dict[str, Any], name: str, keyword: Any) -> Any:

@@ -1,28 +1,35 @@
 """Checks a batch's new priorities, and makes updates of them."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._cuda.arrays import can_copy, cuda_ordinal
-from .._cuda.download import Download
+from .._cuda.arrays import Download, can_copy, cuda_ordinal
 from .._errors import Error
 from .._fields import ROW_EXTRAS, check_shape, conform
+from . import safetensors
 from .arrays import Array, Columns, as_array
 
 _FLOAT32, _BITS = np.dtype("<f4"), np.dtype("<u4")
-_INFINITY_BITS = 0x7F800000  # below these lie just the floats that are finite and have no minus sign
+_INFINITY_BITS = 0x7F800000  # read as integers, only finite floats with no minus sign are below this
 _POLL_SECONDS = 0.001
 
 
-class Update(NamedTuple):
-    """New priorities, as little-endian int64 and float32, and the life of the table that gave out the ids."""
+@dataclass(slots=True)  # quicker to make than a NamedTuple
+class Update:
+    """New priorities, as little-endian int64 and float32, and the epoch of the ids."""
 
     ids: bytes
     priorities: bytes
     epoch: str | None
+
+    def encode(self, _channel: Any) -> tuple[tuple[bytes], str]:
+        return (_header(len(self.ids) // 8) + self.ids + self.priorities,), ""
 
     def columns(self) -> Columns:
         return {"_id": np.frombuffer(self.ids, "<i8"), "_priority": np.frombuffer(self.priorities, "<f4")}
@@ -40,12 +47,14 @@ class LateUpdate(NamedTuple):
         return Update(self.ids, _checked(self.priorities.result(), shape), self.epoch)
 
 
-Part = Update | LateUpdate
+AnyUpdate = Update | LateUpdate
 
 
-def make_update(ids: Array, priorities: Any, epoch: str | None) -> Part:
+def make_update(ids: Array, priorities: Any, epoch: str | None) -> AnyUpdate:
     """Takes a priority for each id, or one for all. The caller may change them as soon as this returns."""
-    ordinal = None if type(priorities) is np.ndarray else cuda_ordinal(priorities)
+    if type(priorities) is np.ndarray and priorities.dtype is _FLOAT32:  # the usual case
+        return Update(ids.tobytes(), _checked(priorities, ids.shape), epoch)
+    ordinal = cuda_ordinal(priorities)
     if ordinal is None or not ids.size or not can_copy(priorities):
         return Update(ids.tobytes(), _checked(as_array("_priority", priorities), ids.shape), epoch)
     if shape := tuple(priorities.shape):
@@ -53,36 +62,43 @@ def make_update(ids: Array, priorities: Any, epoch: str | None) -> Part:
     return LateUpdate(ids.tobytes(), Download("_priority", priorities, ordinal), epoch)
 
 
-def have_arrived(parts: Sequence[Part]) -> bool:
-    return all(isinstance(part, Update) or part.priorities.is_done() for part in parts)
+def have_arrived(updates: Sequence[AnyUpdate]) -> bool:
+    return all(isinstance(update, Update) or update.priorities.is_done() for update in updates)
 
 
-def arrive_by(deadline: float, parts: Sequence[Part]) -> list[Part]:
-    """Returns those that are on the host by a time of `time.monotonic`, for a caller that must not hang."""
-    while not have_arrived(parts) and time.monotonic() < deadline:
+def arrive_by(deadline: float, updates: Sequence[AnyUpdate]) -> list[AnyUpdate]:
+    """Returns those that are on the host by the deadline, for a caller that must not hang."""
+    while not have_arrived(updates) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-    return [part for part in parts if have_arrived([part])]
+    return [update for update in updates if have_arrived([update])]
 
 
-def join(parts: Sequence[Part]) -> tuple[Update | None, list[Error]]:
-    """Waits for updates that have one epoch. Returns the sound ones as one, and the errors of the others."""
-    sound, refusals = [], []
-    for part in parts:
+def join(updates: Sequence[AnyUpdate], errors: deque[Error]) -> Update | None:
+    """Waits for updates of one epoch, and returns the valid ones as one. The others add to `errors`."""
+    valid = []
+    for update in updates:
         try:
-            sound.append(part if isinstance(part, Update) else part.arrive())
+            valid.append(update if isinstance(update, Update) else update.arrive())
         except Error as error:
-            # A new one, since the traceback of this one would keep the arrays.
-            refusals.append(type(error)(f"an update_priorities with a CUDA array was not applied: {error}"))
-    if not sound:
-        return None, refusals
-    ids, priorities = b"".join(p.ids for p in sound), b"".join(p.priorities for p in sound)
-    return Update(ids, priorities, sound[0].epoch), refusals
+            # A new error, since the traceback of this one would keep the arrays alive.
+            errors.append(type(error)(f"an update_priorities with a CUDA array was not applied: {error}"))
+    if not valid:
+        return None
+    return Update(b"".join(u.ids for u in valid), b"".join(u.priorities for u in valid), valid[0].epoch)
+
+
+@lru_cache(maxsize=64)
+def _header(count: int) -> bytes:
+    """Returns what goes before the ids and the priorities in an update's body."""
+    return safetensors.write_header((("_id", np.dtype("<i8"), (count,)), ("_priority", _FLOAT32, (count,))))[
+        0
+    ]
 
 
 def _checked(array: Array, shape: tuple[int, ...]) -> bytes:
     if array.dtype == _FLOAT32 and array.shape == shape and array.size:
         bits = array.view(_BITS)
-        if bits[bits.argmax()] < _INFINITY_BITS:
+        if bits.item(bits.argmax()) < _INFINITY_BITS:
             return array.tobytes()
     array = np.full(shape, array) if array.ndim == 0 else array
     return conform("_priority", array, ROW_EXTRAS["_priority"], shape).astype(_FLOAT32, copy=False).tobytes()

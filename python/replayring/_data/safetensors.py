@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from .._errors import MalformedError
-from . import bfloat16
 from .arrays import Array, Columns
+from .layout import Layout
 
 CONTENT_TYPE = "application/x-safetensors"
 
-_DTYPES: dict[str, np.dtype[Any]] = {
-    "BOOL": np.dtype("?"),
-    **{f"U{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
-    **{f"I{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
-    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
 }
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_CODES = {name: code for code, name in _DTYPES.items()}
 _LENGTH_BYTES = 8
-_COPY_BELOW_BYTES = 1 << 15  # a view takes longer to make
+_COPY_BELOW_BYTES = 1 << 15  # below this, a copy is quicker to make than a view
 
 _Entry = tuple[str, np.dtype[Any], tuple[int, ...]]
 
@@ -47,7 +47,7 @@ def write_header(entries: tuple[_Entry, ...]) -> tuple[bytes, list[_Entry]]:
     header, offset = {}, 0
     for name, dtype, shape in layout:
         end = offset + math.prod(shape) * dtype.itemsize
-        header[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": (offset, end)}
+        header[name] = {"dtype": _CODES[dtype.name], "shape": shape, "data_offsets": (offset, end)}
         offset = end
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
@@ -57,22 +57,18 @@ def write_header(entries: tuple[_Entry, ...]) -> tuple[bytes, list[_Entry]]:
 def decode(file: Array) -> Columns:
     """Returns views of a file's bytes, except that bfloat16 is widened to float32."""
     start = _LENGTH_BYTES + int.from_bytes(file.data[:_LENGTH_BYTES], "little")
-    tensors: Columns = {}
     try:
-        for (name, dtype, shape), offset, widen in _read_header(file.data[_LENGTH_BYTES:start].tobytes()):
-            array: Array = np.ndarray(shape, dtype, file, start + offset)
-            tensors[name] = bfloat16.widen(array) if widen else array
+        layout = _read_header(file.data[_LENGTH_BYTES:start].tobytes())
+        return layout.name(layout.views(file[start:]))
     except (ValueError, KeyError, TypeError) as error:
         raise MalformedError(f"a reply of {file.size} bytes is not safetensors: {error}") from error
-    return tensors
 
 
 @lru_cache(maxsize=256)
-def _read_header(text: bytes) -> list[tuple[_Entry, int, bool]]:
-    layout = []
-    for name, tensor in dict(json.loads(text)).items():
-        if name != "__metadata__":
-            widen = tensor["dtype"] == "BF16"
-            dtype = _DTYPES["U16" if widen else tensor["dtype"]]
-            layout.append(((name, dtype, tuple(tensor["shape"])), tensor["data_offsets"][0], widen))
-    return layout
+def _read_header(text: bytes) -> Layout:
+    places = [
+        {"name": name, "dtype": _DTYPES[t["dtype"]], "shape": t["shape"], "offset": t["data_offsets"][0]}
+        for name, t in dict(json.loads(text)).items()
+        if name != "__metadata__"
+    ]
+    return Layout(places)

@@ -30,7 +30,7 @@ def to_torch(place: Any, fields: Mapping[str, Any]) -> Callable[[Mapping[str, An
     """Returns a function from a reply's arrays to tensors. On the CPU they share their memory."""
     import torch
 
-    widened = [name for name, field in fields.items() if field["dtype"] == "bfloat16"]
+    widened = [name for name, field in fields.items() if field.dtype == "bfloat16"]
     widened += [f"_future.{name}" for name in widened]
     moves, is_cuda = place.type != "cpu", place.type == "cuda"
 

@@ -10,8 +10,10 @@ from .._batch import Batch
 from .._data.arrays import add_once, as_columns
 from .._errors import Error
 from .._fields import fields_json, parse_fields
-from .._transport.resource import Resource
-from .._transport.server import Policy
+from .._transport.call import Call, open_call, resource_path
+from .._transport.retry import Options
+from .._transport.server import Server
+from .._transport.verbs import DELETE, DESCRIBE, RUN
 from .structure import put_together, take_apart
 from .trace import Trace, recording, refuse_in_graph
 from .value import Value, as_value, operand
@@ -28,13 +30,13 @@ class Graph:
 
     def __init__(
         self,
-        resource: Resource,
+        server: Server,
         name: str,
         positional: Sequence[str] = (),
         outline: Any = ...,
         origins: Mapping[str, str] | None = None,
     ) -> None:
-        self._resource, self._name = resource, name
+        self._server, self._name, self._path = server, name, resource_path("graphs", name)
         self._positional, self._outline, self._origins = positional, outline, origins or {}
 
     def __repr__(self) -> str:
@@ -57,40 +59,39 @@ class Graph:
     def run(self, inputs: Mapping[str, Any] | None = None, *, timeout: float | None = None) -> Any:
         """Runs the graph on a mapping of inputs, waiting up to `timeout` seconds for its tables."""
         refuse_in_graph("running another graph")
-        body = as_columns({} if inputs is None else inputs)
-        with _located(self._origins):
-            tensors = self._resource.call("run", body, {}, Policy(timeout, changes=True)).tensors
+        call = Call(self._path, RUN, inputs=as_columns({} if inputs is None else inputs))
+        with _with_source_lines(self._origins):
+            tensors = self._server.call(call, Options(timeout)).result
         return Batch(tensors) if self._outline is ... else put_together(self._outline, tensors)
 
     def info(self) -> dict[str, Any]:
         """Returns the definition, as a configuration file takes it, with its name and its results' types."""
-        return dict(self._resource.manage("GET"))
+        return dict(self._server.call(Call(self._path, DESCRIBE)).result)
 
     def delete(self) -> None:
         """Removes the graph."""
-        self._resource.manage("DELETE")
+        self._server.call(Call(self._path, DELETE))
 
 
-def build_graph(
-    resource: Resource, name: str, inputs: Mapping[str, Any], function: Callable[..., Any]
-) -> Graph:
+def build_graph(server: Server, name: str, inputs: Mapping[str, Any], function: Callable[..., Any]) -> Graph:
     fields = parse_fields(inputs)
-    trace = Trace(resource.server, fields)
+    trace = Trace(server.url, fields)
     with recording(trace):
         traced = Batch({key: Value(key, field.dtype, len(field.shape)) for key, field in fields.items()})
         arguments = {top: traced[top] for top in (key.partition(".")[0] for key in fields)}
         leaves, outline = take_apart(function(**arguments))
         outputs = {key: operand(as_value(value)) for key, value in leaves.items()}
-    with _located(trace.origins):
-        resource.open({"inputs": fields_json(fields), "nodes": trace.blocks[0], "outputs": outputs})
+    definition = {"inputs": fields_json(fields), "nodes": trace.blocks[0], "outputs": outputs}
+    with _with_source_lines(trace.origins):
+        server.call(open_call(resource_path("graphs", name), definition))
     parameters = inspect.signature(function).parameters.values()
     positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD and p.name in arguments]
-    return Graph(resource, name, positional, outline, trace.origins)
+    return Graph(server, name, positional, outline, trace.origins)
 
 
 @contextmanager
-def _located(origins: Mapping[str, str]) -> Iterator[None]:
-    """Follows the server's message with the line of Python that made each node that it names."""
+def _with_source_lines(origins: Mapping[str, str]) -> Iterator[None]:
+    """Adds to the server's error, for each node that it names, the line of Python that made the node."""
     try:
         yield
     except Error as error:

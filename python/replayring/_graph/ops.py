@@ -5,12 +5,15 @@ from typing import Any
 
 from .._batch import Batch
 from .._data.arrays import add_once, flatten
+from .._data.spec import TableSpec
 from .._errors import InvalidError
-from .._fields import ROW_EXTRAS, Field, parse_fields
-from .._transport.resource import Resource, Store
+from .._fields import Field
+from .._transport.server import Server, Target
+from .._transport.verbs import FIELDS, FUTURES, OLD_VALUES, Verb
 from .trace import Trace, current
 from .value import Value, operand
 
+_Named = Mapping[str, Any]
 _Types = dict[str, tuple[str, int]]  # the dtype and the number of axes of each result
 
 
@@ -19,30 +22,26 @@ def check(flag: Any, message: str) -> None:
     current("check").add("check", {"in": [operand(flag)], "message": message})
 
 
-def size(store: Store, name: str) -> Any:
-    return Value(_trace_for(store, name, "size").add("size", {"table": name}), "int64", 0)
+def size(target: Target, name: str) -> Any:
+    return Value(_trace_for(target, name, "size").add("size", {"table": name}), "int64", 0)
 
 
-def read(resource: Resource, name: str, field: Field) -> tuple[Any, Any]:
-    node_id = _trace_for(resource, name, "read").add("read", {"variable": name})
+def read(target: Target, name: str, field: Field) -> tuple[Any, Any]:
+    node_id = _trace_for(target, name, "read").add("read", {"variable": name})
     return Value(node_id, field.dtype, len(field.shape)), Value(f"{node_id}._version", "int64", 0)
 
 
-def assign(resource: Resource, name: str, field: Field, op: str, value: Any) -> tuple[Any, Any, Any]:
-    node_id = _trace_for(resource, name, op).add(op, {"variable": name, "in": [operand(value)]})
+def assign(target: Target, name: str, field: Field, op: str, value: Any) -> tuple[Any, Any, Any]:
+    node_id = _trace_for(target, name, op).add(op, {"variable": name, "in": [operand(value)]})
     old, new = (Value(f"{node_id}.{result}", field.dtype, len(field.shape)) for result in ("old", "new"))
     return old, new, Value(f"{node_id}._version", "int64", 0)
 
 
 def table_op(
-    store: Store,
-    description: Mapping[str, Any],
-    op: str,
-    rows: Mapping[str, Any],
-    extras: Mapping[str, Any],
-    params: Mapping[str, Any],
+    target: Target, table: TableSpec, verb: Verb, rows: _Named, extras: _Named, params: _Named
 ) -> Batch:
-    trace = _trace_for(store, description["name"], op)
+    """Adds a node for a table's verb, and returns its results under the names that a real reply has."""
+    trace = _trace_for(target, table.name, verb.name)
     inputs = flatten(rows)
     for name, value in extras.items():
         if value is not None:
@@ -54,45 +53,40 @@ def table_op(
         keys["future"] = keys["future"].split(",")
     if inputs:
         keys["in"] = {name: operand(value) for name, value in inputs.items()}
-    node_id = trace.add(op, {"table": description["name"], **keys})
-    types = _select(_result_types(description, op, inputs, keys), wanted)
+    node_id = trace.add(verb.name, {"table": table.name, **keys})
+    types = _select(_result_types(table, verb, inputs, keys), wanted)
     return Batch({name: Value(f"{node_id}.{name}", *kind) for name, kind in types.items()})
 
 
-def _trace_for(store: Store, name: str, op: str) -> Trace:
+def _trace_for(target: Target, name: str, op: str) -> Trace:
     trace = current(op)
-    if not isinstance(store, Resource) or store.server.url != trace.server.url:
-        raise InvalidError(f"{name!r} is not on {trace.server.url} alone, and a graph runs on one server")
+    if not isinstance(target, Server) or target.url != trace.url:
+        raise InvalidError(f"{name!r} is not on {trace.url} alone, and a graph runs on one server")
     return trace
 
 
-def _result_types(
-    table: Mapping[str, Any], op: str, inputs: Mapping[str, Any], keys: Mapping[str, Any]
-) -> _Types:
-    """Mirrors the routes' replies, so that a traced batch has the names of a real one."""
-    lead = 2 if op == "sample" and table.get("sequence") else 1
+def _result_types(table: TableSpec, verb: Verb, inputs: _Named, keys: _Named) -> _Types:
+    """Returns those of the verb's results that this table and these arguments give."""
+    axes = 2 if table.has_windows and "_mask" in verb.results else 1  # that count rows: [n] or [n, length]
     if "_id" in inputs:
         ids = inputs["_id"]
-        lead = max(1, (ids if isinstance(ids, Value) else operand(ids)).ndim)
-    fields: _Types = {n: (f.dtype, lead + len(f.shape)) for n, f in parse_fields(table["fields"]).items()}
-    extras: _Types = {name: (field.dtype, 1) for name, field in ROW_EXTRAS.items()}
-    kept = {"_priority": extras["_priority"]} if table["sampler"]["kind"] == "prioritized" else {}
-    if op == "append":
-        return {"_id": ("int64", 1)}
-    if op == "update":
-        return {n: kind for n, kind in (fields | extras).items() if n in inputs} | {"_found": ("bool", lead)}
-    if op == "get":
-        return fields | kept | {"_found": ("bool", lead)}
-    if op == "scan":
-        if table.get("episodes") is not None or table.get("frames"):
-            kept["_stream"] = extras["_stream"]
-        return fields | kept | {"_id": ("int64", 1)}
-    types = fields | {"_id": ("int64", lead), "_probability": ("float32", 1), "_weight": ("float32", 1)}
-    if lead == 2:
-        types["_mask"] = ("bool", 2)
-    if "n_step" in keys:
-        types["_discount"] = ("float32", 1)
-    return types | {f"_future.{name}": fields[name] for name in keys.get("future", ()) if name in fields}
+        axes = max(1, (ids if isinstance(ids, Value) else operand(ids)).ndim)
+    fields: _Types = {name: (field.dtype, axes + len(field.shape)) for name, field in table.fields.items()}
+    priority: _Types = {"_priority": ("float32", 1)}
+    possible: dict[str, _Types] = {
+        FIELDS: fields,
+        OLD_VALUES: {name: kind for name, kind in (fields | priority).items() if name in inputs},
+        FUTURES: {f"_future.{name}": fields[name] for name in keys.get("future", ()) if name in fields},
+        "_id": {"_id": ("int64", axes)},
+        "_found": {"_found": ("bool", axes)},
+        "_probability": {"_probability": ("float32", 1)},
+        "_weight": {"_weight": ("float32", 1)},
+        "_priority": priority if table.has_priorities else {},
+        "_stream": {"_stream": ("int64", 1)} if table.has_streams else {},
+        "_mask": {"_mask": ("bool", 2)} if table.has_windows else {},
+        "_discount": {"_discount": ("float32", 1)} if "n_step" in keys else {},
+    }
+    return {name: kind for result in verb.results for name, kind in possible[result].items()}
 
 
 def _select(types: _Types, wanted: str | None) -> _Types:

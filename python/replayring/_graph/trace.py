@@ -9,16 +9,14 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-from .._transport.server import Server
-
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 Block = list[dict[str, Any]]
 
 
 class Trace:
-    def __init__(self, server: Server, inputs: Mapping[str, Any]) -> None:
-        self.server = server
+    def __init__(self, url: str, inputs: Mapping[str, Any]) -> None:
+        self.url = url  # of the graph's server
         self.blocks: list[Block] = [[]]  # from the graph's own to the innermost that is open
         self.origins: dict[str, str] = {}  # each node's line in the user's code
         self._taken = {name.partition(".")[0] for name in inputs}

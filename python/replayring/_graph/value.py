@@ -13,6 +13,10 @@ from .trace import current
 _BOOLEAN_OPS = {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"}
 
 
+def _unary(op: str) -> Callable[["Value"], "Value"]:
+    return lambda self: apply(op, self)
+
+
 def _forward(op: str) -> Callable[["Value", Any], "Value"]:
     return lambda self, other: apply(op, self, other)
 
@@ -55,20 +59,8 @@ class Value:
     __or__, __ror__ = _forward("or"), _reflected("or")
     __lt__, __le__, __gt__, __ge__ = _forward("lt"), _forward("le"), _forward("gt"), _forward("ge")
 
-    def __eq__(self, other: object) -> "Value":  # type: ignore[override]
-        return apply("eq", self, other)
-
-    def __ne__(self, other: object) -> "Value":  # type: ignore[override]
-        return apply("ne", self, other)
-
-    def __neg__(self) -> "Value":
-        return apply("neg", self)
-
-    def __abs__(self) -> "Value":
-        return apply("abs", self)
-
-    def __invert__(self) -> "Value":
-        return apply("not", self)
+    __eq__, __ne__ = _forward("eq"), _forward("ne")  # type: ignore[assignment]
+    __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("not")
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -184,7 +176,7 @@ class Value:
 
 
 def operand(value: Any) -> Any:
-    """Returns a value as a node names it: a reference, or a literal that takes the dtype it meets."""
+    """Returns a node's operand: a reference, or a literal that takes the other operands' dtype."""
     if not isinstance(value, Value):
         return as_array("a constant", value)
     if not any(block is value._block for block in current("a traced value").blocks):
@@ -214,7 +206,7 @@ def as_value(value: Any, dtype: str | None = None) -> Value:
     return value if isinstance(value, Value) else constant(value, dtype)
 
 
-def _meeting(operands: Sequence[Any]) -> list[Value]:
+def _with_one_dtype(operands: Sequence[Any]) -> list[Value]:
     """Gives constants the dtype of the first traced operand, or else of the first array."""
     typed = [x.dtype for x in operands if isinstance(x, Value)]
     typed += [dtype_name(x.dtype) for x in operands if hasattr(x, "dtype")]
@@ -224,7 +216,7 @@ def _meeting(operands: Sequence[Any]) -> list[Value]:
 
 
 def apply(op: str, *operands: Any) -> Value:
-    values = _meeting(operands)
+    values = _with_one_dtype(operands)
     ndim = max(value.ndim for value in values)
     if op == "matmul":
         ndim = max(ndim, 2) - sum(value.ndim == 1 for value in values)
@@ -232,12 +224,12 @@ def apply(op: str, *operands: Any) -> Value:
 
 
 def _where(condition: Any, x: Any, y: Any) -> Value:
-    values = [as_value(condition), *_meeting([x, y])]
+    values = [as_value(condition), *_with_one_dtype([x, y])]
     return node("where", values, values[1].dtype, max(value.ndim for value in values))
 
 
 def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Value:
-    values = _meeting(arrays)
+    values = _with_one_dtype(arrays)
     return node("concat", values, values[0].dtype, values[0].ndim, axis=operator.index(axis))
 
 
@@ -248,7 +240,7 @@ def _expand_dims(a: Value, axis: int) -> Value:
 
 
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Value:
-    return _concatenate([_expand_dims(value, axis) for value in _meeting(arrays)], axis)
+    return _concatenate([_expand_dims(value, axis) for value in _with_one_dtype(arrays)], axis)
 
 
 def _take(a: Any, indices: Any, axis: int | None = None) -> Value:

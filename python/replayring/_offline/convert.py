@@ -7,7 +7,6 @@ import argparse
 import errno
 import importlib
 import math
-import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -29,9 +28,7 @@ def convert_minari(dataset: Any, target: str, progress: bool) -> None:
         _write(target, *read(dataset), progress)
 
 
-def convert_d4rl(
-    path: str | os.PathLike[str], target: str, episode_steps: int | None, progress: bool
-) -> None:
+def convert_d4rl(path: Any, target: str, progress: bool, episode_steps: int | None) -> None:
     _require("h5py", "tqdm")
     from .d4rl import open_file, read
 
@@ -116,7 +113,7 @@ def main() -> None:
         if given.format == "minari":
             convert_minari(given.source, given.target, given.progress)
         else:
-            convert_d4rl(given.source, given.target, given.episode_steps, given.progress)
+            convert_d4rl(given.source, given.target, given.progress, given.episode_steps)
     except Error as error:
         print(str(error).removeprefix(f"{given.source}: "))
         sys.exit(1)

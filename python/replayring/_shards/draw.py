@@ -1,29 +1,27 @@
 """Samples from several servers as if from one table."""
 
-import dataclasses
 import operator
 import time
-from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._data.arrays import Array, Columns
 from .._errors import InvalidError, NotReadyError, UnavailableError
-from .._transport.server import Policy, deadline_after
-from .ids import join_rows, tag
-from .members import ABSENT, Shards
+from .._transport.call import Call
+from .._transport.retry import Options, deadline_after
+from .ids import join_rows
+from .members import Shards
 
 _DEFAULT_BETA = 0.4
 _POLL_SECONDS = 0.05
-_HASTY = Policy(hasty=True)
 
 
 class _Totals(NamedTuple):
-    ready: int
-    mass: float
-    least: float
+    ready: int  # rows or windows that can be drawn
+    mass: float  # the sum of their sampling weights
+    least: float  # the smallest of those weights
 
 
 class _Part(NamedTuple):
@@ -33,67 +31,62 @@ class _Part(NamedTuple):
     rows: Columns
 
 
-def sample(shards: Shards, params: Mapping[str, Any], policy: Policy) -> Columns:
-    n = operator.index(params["n"])
-    if n < 0:
-        raise InvalidError(f"n is {n}, want a count that is not negative")
-    deadline = deadline_after(policy.timeout)
-    if shards.description["sampler"]["kind"] == "fifo":
-        return _dequeue(shards, params, policy, deadline)
-    draw = _Draw(shards, params)
+def draw(shards: Shards, call: Call, options: Options, is_weighted: bool) -> Columns:
+    """Draws from every shard in proportion to its mass. The waiting is done here, by asking again."""
+    n, deadline, batch = _count(call), deadline_after(options.timeout), _Draw(shards, call, is_weighted)
     while True:
         try:
-            return draw.attempt(n)
+            return batch.attempt(n)
         except NotReadyError:
             if time.monotonic() >= deadline:
                 raise
-        _check_wanted(policy)
+        if options.is_cancelled:
+            raise UnavailableError("the sample was cancelled")
         time.sleep(_POLL_SECONDS)
 
 
-def _check_wanted(policy: Policy) -> None:
-    if policy.cancel and policy.cancel.is_set:
-        raise UnavailableError("the sample was cancelled")
-
-
-def _dequeue(shards: Shards, params: Mapping[str, Any], policy: Policy, deadline: float) -> Columns:
+def dequeue(shards: Shards, call: Call, options: Options) -> Columns:
     """Takes the whole batch from one shard, so that a call that fails has removed nothing."""
-    wait = 0.0
+    _count(call)
+    wait, deadline = 0.0, deadline_after(options.timeout)
     while True:
         refusal = None
         for index in np.random.default_rng().permutation(shards.live()).tolist():
-            brief = dataclasses.replace(
-                policy, timeout=max(0, min(wait, deadline - time.monotonic())), hasty=True
-            )
+            timeout = max(0, min(wait, deadline - time.monotonic()))
+            brief = options._replace(timeout=timeout, fail_fast=True, settle_doubt=True)
             try:
-                return tag(shards, index, shards.resources[index].call("sample", {}, params, brief))
+                if rows := shards.try_call(index, call, brief):
+                    return rows
             except NotReadyError as error:
                 refusal = error
-            except ABSENT as error:
-                _check_wanted(policy)
-                shards.fail(index, error)
         if refusal and time.monotonic() >= deadline:
             raise refusal
         wait = _POLL_SECONDS
 
 
-class _Draw:
-    """Asks each shard for its mass, shares the draws out, and reweighs what comes back."""
+def _count(call: Call) -> int:
+    if (n := operator.index(call.params["n"])) < 0:
+        raise InvalidError(f"n is {n}, want a count that is not negative")
+    return n
 
-    def __init__(self, shards: Shards, params: Mapping[str, Any]) -> None:
-        self._shards, self._params = shards, params
-        self._distinct = params["replace"] is not None and not params["replace"]
-        seed = params["seed"]
+
+class _Draw:
+    """Asks each shard for its mass, divides the draws among them, and rescales the probabilities."""
+
+    def __init__(self, shards: Shards, call: Call, is_weighted: bool) -> None:
+        self._shards, self._call, self._params, self._is_weighted = shards, call, call.params, is_weighted
+        self._distinct = call.params["replace"] is not None and not call.params["replace"]
+        seed = call.seed
         self._rng = np.random.default_rng(None if seed is None else operator.index(seed) % 2**64)
         self._first_state = self._rng.bit_generator.state
         self._refusals: dict[int, str] = {}
-        self._parts: list[_Part] = []  # kept between attempts, since a rate limit has counted them
+        self._parts: list[
+            _Part
+        ] = []  # rows drawn so far. A retry keeps them, since a rate limit has counted them
 
     def attempt(self, n: int) -> Columns:
-        probes: dict[int, Columns] = {}
         self._refusals.clear()
-        while not probes:
-            probes = self._shards.each(self._shards.live(), self._probe)
+        probes = self._shards.each_live(self._probe)
         totals = {index: _pop_totals(probe) for index, probe in probes.items()}
         if n == 0:
             return next(iter(probes.values()))
@@ -102,26 +95,30 @@ class _Draw:
             self._rng.bit_generator.state = self._first_state
         willing = {i: shard for i, shard in totals.items() if shard.mass > 0 and i not in self._refusals}
         while missing := n - sum(len(part.rows["_id"]) for part in self._parts):
-            orders = self._share(missing, {index: shard.mass for index, shard in willing.items()}, totals)
-            answers = self._shards.each(orders, partial(self._draw, orders))
+            shares = self._share(missing, {index: shard.mass for index, shard in willing.items()}, totals)
+            answers = self._shards.each(shares, partial(self._draw, shares))
             drawn = {index: rows for index, rows in answers.items() if rows is not None}
-            if len(drawn) == len(orders) or not self._distinct:
+            if len(drawn) == len(shares) or not self._distinct:
                 self._parts += [
                     _Part(i, self._shards.epochs[i], totals[i], rows) for i, rows in drawn.items()
                 ]
             # The share of a shard that is down or not ready goes to the others.
-            willing = {i: shard for i, shard in willing.items() if i in drawn or i not in orders}
+            willing = {i: shard for i, shard in willing.items() if i in drawn or i not in shares}
         return self._join({part.shard: part.totals for part in self._parts} | willing, n)
 
     def _probe(self, index: int) -> Columns:
-        resource = self._shards.resources[index]
         if self._shards.description.get("rate_limit"):
-            # Asking twice could find the others held back by their first share, so know beforehand.
-            state = resource.manage("GET", hasty=True)
+            # Find the shards that the limit holds back before drawing. Handing their share to the others
+            # afterwards could fail, since by then the first share may have used up those shards' allowance.
+            state = self._shards.describe(index)
             if state.get("rate_limit") and state["balance"] <= -state["rate_limit"]["tolerance"]:
                 self._refusals[index] = f"the rate limit holds samples, at a balance of {state['balance']}"
-        params = {**self._params, "n": 0, "totals": True}
-        return tag(self._shards, index, resource.call("sample", {}, params, _HASTY))
+        return self._ask(index, self._call.seed, n=0, totals=True)
+
+    def _ask(self, index: int, seed: int | None, **params: int) -> Columns:
+        return dict(
+            self._shards.call(index, self._call.replace(params={**self._params, **params}, seed=seed))
+        )
 
     def _share(
         self, n: int, masses: dict[int, float], totals: dict[int, _Totals]
@@ -129,9 +126,7 @@ class _Draw:
         """Returns the number of draws and the seed for each shard that gets any."""
         weights = np.array(list(masses.values()))
         if not masses or (self._distinct and weights.sum() < n):
-            reasons = "".join(
-                f"; {self._shards.resources[i].server.url}: {r}" for i, r in self._refusals.items()
-            )
+            reasons = "".join(f"; {self._shards.servers[i].url}: {r}" for i, r in self._refusals.items())
             ready = sum(shard.ready for shard in totals.values())
             least = self._shards.description["min_size"]
             raise NotReadyError(
@@ -147,11 +142,10 @@ class _Draw:
             i: (int(count), int(seed)) for i, count, seed in zip(masses, counts, seeds, strict=True) if count
         }
 
-    def _draw(self, orders: dict[int, tuple[int, int]], index: int) -> Columns | None:
-        n, seed = orders[index]
-        params = {**self._params, "n": n, "seed": seed}
+    def _draw(self, shares: dict[int, tuple[int, int]], index: int) -> Columns | None:
+        n, seed = shares[index]
         try:
-            return tag(self._shards, index, self._shards.resources[index].call("sample", {}, params, _HASTY))
+            return self._ask(index, seed, n=n)
         except NotReadyError as error:
             self._refusals[index] = str(error)
             return None
@@ -163,7 +157,7 @@ class _Draw:
             part.rows["_probability"] = part.rows["_probability"].astype(np.float64) * share
         ends = np.cumsum([len(part.rows["_id"]) for part in self._parts])
         batch = join_rows([part.rows for part in self._parts], np.split(self._rng.permutation(n), ends[:-1]))
-        if self._shards.description["sampler"]["kind"] == "prioritized":
+        if self._is_weighted:
             batch["_weight"] = self._weights(batch["_probability"], list(totals.values()), mass)
         batch["_probability"] = batch["_probability"].astype(np.float32)
         return batch

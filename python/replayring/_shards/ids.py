@@ -5,18 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._data.arrays import Array, Columns
-from .._transport.resource import Reply
-from .members import Shards
 
 _LOCAL_BITS = 48
 MOST_SHARDS = 1 << 15  # more would make ids negative
 
 
-def tag(shards: Shards, index: int, reply: Reply) -> Columns:
-    """Makes a shard's ids the whole table's, and notes their epoch. Padding stays -1."""
-    shards.epochs[index] = reply.epoch or ""
-    reply.tensors["_id"] |= index << _LOCAL_BITS
-    return reply.tensors
+def global_ids(ids: Array, index: int) -> Array:
+    """Turns a shard's ids into the whole table's. Padding stays -1."""
+    return ids | index << _LOCAL_BITS
 
 
 def shard_of(ids: Array) -> Array:

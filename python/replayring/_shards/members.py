@@ -7,10 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from .._errors import ConflictError, Error, NotFoundError, ShardWarning, UnavailableError
+from .._data.arrays import Columns
+from .._errors import ConflictError, Error, NotFoundError, ShardWarning, UnavailableError, logger
 from .._transport import fork
-from .._transport.resource import Resource
-from .._transport.server import Server, logger
+from .._transport.call import Call, open_call
+from .._transport.retry import FAIL_FAST, Options
+from .._transport.server import Server
+from .._transport.verbs import DESCRIBE
+from .ids import global_ids
 
 _T = TypeVar("_T")
 
@@ -19,23 +23,22 @@ _POLL_SECONDS = 0.2
 _SPARE_THREADS = 8
 _MUST_AGREE = ("fields", "sampler", "episodes", "sequence")
 _TUNABLE = ("min_size", "rate_limit")
-
-ABSENT = (UnavailableError, NotFoundError)
+_ABSENT = (UnavailableError, NotFoundError)
 
 
 def list_names(servers: Sequence[Server], collection: str) -> list[str]:
-    """Lists what any of the servers that answer holds. The last is waited for if no other did."""
+    """Lists the names on all the servers that answer. It waits for the last one if no other has answered."""
     names: set[str] | None = None
     for server in servers:
-        hasty = names is not None or server is not servers[-1]
+        fail_fast = names is not None or server is not servers[-1]
         try:
-            listed = server.json("GET", f"/v1/{collection}", hasty=hasty)[collection]
+            listed = server.call(Call(f"/v1/{collection}", DESCRIBE), Options(fail_fast=fail_fast)).result
         except UnavailableError as error:
-            if not hasty:
+            if not fail_fast:
                 raise
             warn(server, error)
         else:
-            names = (names or set()) | {item["name"] for item in listed}
+            names = (names or set()) | {item["name"] for item in listed[collection]}
     return sorted(names or ())
 
 
@@ -51,43 +54,41 @@ def _tuned_like(description: Mapping[str, Any], definition: Mapping[str, Any]) -
 class Shards:
     """One table on each of several servers. A shard that fails is left out until a probe finds it again."""
 
-    def __init__(self, servers: Sequence[Server], name: str, definition: Mapping[str, Any] | None) -> None:
-        self.resources = [Resource(server, "tables", name) for server in servers]
-        self.epochs = [""] * len(servers)
-        self.description: Mapping[str, Any] = {}
-        self._definition = definition
-        self._faults: dict[int, Error] = {}
-        self._after_fork()
-        fork.watch(self)
+    servers: Sequence[Server]
+    epochs: list[str]
+    description: Mapping[str, Any]
+
+    def __init__(self, servers: Sequence[Server], path: str, definition: Mapping[str, Any] | None) -> None:
+        self.__setstate__((servers, path, definition, [""] * len(servers), {}))
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.resources, self.epochs, self.description, self._definition
+        return self.servers, self.path, self._definition, self.epochs, self.description
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.resources, self.epochs, self.description, self._definition = state
-        self._faults = {}
+        self.servers, self.path, self._definition, self.epochs, self.description = state
+        self._faults: dict[int, Error] = {}
         self._after_fork()
         fork.watch(self)
 
     def _after_fork(self) -> None:
         self.lock = threading.Lock()
-        self._pool = ThreadPoolExecutor(len(self.resources) + _SPARE_THREADS, "replayring-shard")
-        self._next_probe = dict.fromkeys(self._faults, 0.0)  # lacks the shards that are being probed
+        self._pool = ThreadPoolExecutor(len(self.servers) + _SPARE_THREADS, "replayring-shard")
+        self._next_probe = dict.fromkeys(self._faults, 0.0)  # a shard is absent here during its probe
 
     def open(self) -> None:
         """Opens or creates the table on every server that is up, and waits if none is."""
-        found = self.each(range(len(self.resources)), lambda i: self._describe(i, self._definition))
+        found = self.each(range(len(self.servers)), lambda i: self.describe(i, self._definition))
         for index, description in found.items():
             self._accept(index, description)
         self.live()
 
     def live(self) -> list[int]:
         """Returns the shards that are up. While there are none, it retries as one server's client would."""
-        deadline = time.monotonic() + self.resources[0].server.retry
+        deadline = time.monotonic() + self.servers[0].retry
         while True:
             with self.lock:
                 faults = dict(self._faults)
-                up = [index for index in range(len(self.resources)) if index not in faults]
+                up = [index for index in range(len(self.servers)) if index not in faults]
                 due = [index for index, at in self._next_probe.items() if not up or at <= time.monotonic()]
                 for index in due:
                     del self._next_probe[index]
@@ -102,6 +103,29 @@ class Shards:
                 raise UnavailableError("every shard is down: " + "; ".join(map(str, faults.values())))
             time.sleep(_POLL_SECONDS)
 
+    def call(self, index: int, call: Call, options: Options = FAIL_FAST) -> Any:
+        """Runs a call on one shard. It turns the reply's ids into the whole table's."""
+        reply = self.servers[index].call(call, options)
+        if not call.verb.is_json and "_id" in reply.result:
+            reply.result["_id"], self.epochs[index] = (
+                global_ids(reply.result["_id"], index),
+                reply.epoch or "",
+            )
+        return reply.result
+
+    def try_call(self, index: int, call: Call, options: Options = FAIL_FAST) -> Columns | None:
+        """As `call`, but leaves out a shard that is down, and then returns None."""
+        try:
+            return dict(self.call(index, call, options))
+        except _ABSENT as error:
+            if options.is_cancelled:
+                raise
+            self._leave_out(index, error)
+            return None
+
+    def describe(self, index: int, definition: Mapping[str, Any] | None = None) -> Any:
+        return self.call(index, open_call(self.path, definition))
+
     def each(self, indexes: Iterable[int], action: Callable[[int], _T]) -> dict[int, _T]:
         """Runs an action that does not wait on several shards at once, and leaves out those that are down."""
         futures = {index: self._pool.submit(action, index) for index in indexes}
@@ -109,29 +133,35 @@ class Shards:
         for index, future in futures.items():
             try:
                 results[index] = future.result()
-            except ABSENT as error:
+            except _ABSENT as error:
                 faults[index] = error
         for index, fault in faults.items():
-            self.fail(index, fault, quietly=not results and isinstance(fault, NotFoundError))
+            self._leave_out(index, fault, quietly=not results and isinstance(fault, NotFoundError))
         return results
 
-    def fail(self, index: int, cause: Error, *, quietly: bool = False) -> None:
+    def each_live(self, action: Callable[[int], _T]) -> dict[int, _T]:
+        """Runs an action on all the shards that are up, until at least one answers."""
+        while not (results := self.each(self.live(), action)):
+            pass
+        return results
+
+    def _leave_out(self, index: int, cause: Error, *, quietly: bool = False) -> None:
         with self.lock:
             if index in self._faults:
                 return
             self._faults[index] = cause
             self._next_probe[index] = time.monotonic() + _PROBE_SECONDS
         if not quietly:
-            warn(self.resources[index].server, cause)
+            warn(self.servers[index], cause)
 
     def _probe(self, index: int, up: list[int]) -> bool:
         try:
-            # A table is made again only while it lives on elsewhere: one that is gone everywhere was deleted.
+            # Create a missing table only while another shard has it. If none has, it was deleted on purpose.
             definition = None if self.description else self._definition
             if up:
-                living = self._describe(up[0], None)
+                living = self.describe(up[0], None)
                 definition = self._definition and _tuned_like(living, self._definition)
-            self._accept(index, self._describe(index, definition))
+            self._accept(index, self.describe(index, definition))
         except Error as error:
             with self.lock:
                 self._faults[index] = error
@@ -139,18 +169,15 @@ class Shards:
             return False
         with self.lock:
             del self._faults[index]
-        logger.info("the shard at %s is back", self.resources[index].server.url)
+        logger.info("the shard at %s is back", self.servers[index].url)
         return True
-
-    def _describe(self, index: int, definition: Mapping[str, Any] | None) -> Any:
-        return self.resources[index].open(definition, hasty=True)
 
     def _accept(self, index: int, description: Mapping[str, Any]) -> None:
         self.description = self.description or description
         for key in _MUST_AGREE:
             if description.get(key) != self.description.get(key):
                 raise ConflictError(
-                    f"table {description['name']!r} at {self.resources[index].server.url} has {key} "
+                    f"table {description['name']!r} at {self.servers[index].url} has {key} "
                     f"{description.get(key)}, but another shard has {self.description.get(key)}"
                 )
         self.epochs[index] = description["epoch"]

@@ -2,25 +2,30 @@
 
 import http.client
 import io
+import json
 import re
-import select
 import socket
 import ssl
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from itertools import groupby
 from typing import Any, NamedTuple, cast
 from urllib.parse import urlsplit
 
 import numpy as np
 
-from .._data.arrays import Array, Columns
-from .._errors import InvalidError
+from .._data.arrays import Array
+from .._data.safetensors import CONTENT_TYPE, decode
+from .._errors import InvalidError, from_reply
+from .call import Call, Refusal, Reply
+from .channel import Channel, read_exactly, send_all
+from .sequence import Sequencer
+
+CONNECTION_ERRORS = (OSError, http.client.HTTPException)
 
 _CONNECT_SECONDS = 5.0
-_JOIN_BELOW_BYTES = 1 << 16  # below this, one copy is cheaper than a system call for each tensor
-_START_BYTES = 4096  # a reply's head, and with it an append's ids
-# The server's own head for tensors. http.client reads any other, but takes as long as a small sample.
+_START_BYTES = 4096  # enough for a reply's head and, after an append, its ids
+_JSON_HEADERS = "Content-Type: application/json\r\n"
+_TENSOR_HEADERS = f"Content-Type: {CONTENT_TYPE}\r\nAccept: {CONTENT_TYPE}\r\n"
+# The head that the server puts before tensors. Matching it is a fast path: http.client parses any other
+# head, but that takes as long as a whole small sample.
 _USUAL_HEAD = re.compile(
     rb"HTTP/1\.1 200 OK\r\nContent-Length: (\d+)\r\nContent-Type: application/x-safetensors\r\n"
     rb"(?:Replayring-Epoch: ([\w-]+)\r\n)?Date: [^\r\n]*\r\n\r\n"
@@ -54,97 +59,74 @@ def parse_address(url: str) -> Address:
     return Address(parts.scheme, parts.hostname, port or default_port, parts.path.rstrip("/"))
 
 
-class Response(NamedTuple):
-    status: int
-    epoch: str | None
-    body: Array
-    tensors: Columns | None = None  # over shared memory, in place of the body
-    size: int = 0  # of those
+class Connection(Channel):
+    """Carries one call at a time."""
 
-
-class Connection:
-    """An open connection. It serves one request at a time, and must be closed after any exception."""
-
-    def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, address: Address, tls: ssl.SSLContext | None, token: str | None) -> None:
         if address.scheme == "unix":
-            self._http = http.client.HTTPConnection("localhost")
-            self._http.sock = socket.socket(socket.AF_UNIX)
+            opener = http.client.HTTPConnection("localhost")
+            opener.sock = socket.socket(socket.AF_UNIX)
         elif tls:
-            self._http = http.client.HTTPSConnection(address.host, address.port, context=tls)
+            opener = http.client.HTTPSConnection(address.host, address.port, context=tls)
         else:
-            self._http = http.client.HTTPConnection(address.host, address.port)
-        self._http.timeout = self._silence = _CONNECT_SECONDS
+            opener = http.client.HTTPConnection(address.host, address.port)
+        opener.timeout = _CONNECT_SECONDS
         try:
             if address.scheme == "unix":
-                self._http.sock.settimeout(_CONNECT_SECONDS)
-                self._http.sock.connect(address.host)
+                opener.sock.settimeout(_CONNECT_SECONDS)
+                opener.sock.connect(address.host)
             else:
-                self._http.connect()
+                opener.connect()
         except BaseException:
-            self._http.close()
+            opener.close()
             raise
-        self._socket: socket.socket = self._http.sock
-        self._poller = select.poll() if hasattr(select, "poll") else None  # Windows has none
-        if self._poller:
-            self._poller.register(self._socket, select.POLLIN)
-        host = self._http.host.encode("idna").decode()
-        self._host = f"[{host}]" if ":" in host else host
-        if self._http.port != self._http.default_port:
-            self._host += f":{self._http.port}"
+        super().__init__(opener.sock)
+        host = opener.host.encode("idna").decode()
+        host = f"[{host}]" if ":" in host else host
+        port = "" if opener.port == opener.default_port else f":{opener.port}"
+        self._headers = f"Host: {host}{port}\r\n" + (f"Authorization: Bearer {token}\r\n" if token else "")
+        self._prefix, self._is_json = address.prefix, False
 
-    def is_usable(self) -> bool:
-        """Reports whether an idle connection is still open. It becomes readable when the server closes it."""
-        if self._http.sock is None:
-            return False
-        return not (self._poller.poll(0) if self._poller else select.select([self._socket], [], [], 0)[0])
+    def _set_silence(self, seconds: float) -> None:
+        self._socket.settimeout(seconds)
 
-    def exchange(
-        self,
-        method: str,
-        target: str,
-        headers: Mapping[str, str],
-        body: Sequence[bytes | memoryview],
-        silence: float,
-    ) -> Response:
-        """Makes one request, and gives up when the server says nothing for `silence` seconds."""
-        if silence != self._silence:
-            self._socket.settimeout(silence)
-            self._silence = silence
-        length = sum(map(len, body))
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        head = f"{method} {target} HTTP/1.1\r\nHost: {self._host}\r\n{lines}Content-Length: {length}\r\n\r\n"
-        pieces = (head.encode("ascii"), *body)
-        try:
-            for piece in (b"".join(pieces),) if length < _JOIN_BELOW_BYTES else _join_small(pieces):
-                self._socket.sendall(piece)
+    def send(self, call: Call, sequencer: Sequencer | None = None) -> None:
+        target, body, _ = self._encode(call, sequencer)
+        self._is_json, length = call.verb.is_json, sum(map(len, body))
+        headers = self._headers + (_JSON_HEADERS if self._is_json else _TENSOR_HEADERS)
+        head = (
+            f"{call.verb.method} {self._prefix}{target} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n\r\n"
+        )
+        try:  # noqa: SIM105 (suppress costs a few percent of a small call)
+            send_all(self._socket, (head.encode("ascii"), *body), length)
         except (ConnectionError, ssl.SSLEOFError):
             pass  # a server that refuses a request may hang up before the body ends; its reply is still there
+
+    def receive(self) -> Reply | Refusal:
+        status, epoch, body = self._read_response()
+        if not 200 <= status < 300:
+            return Refusal(status, from_reply(status, body.tobytes()))
+        if self._is_json:
+            return Reply(json.loads(body.tobytes()) if body.size else None, epoch)
+        return Reply(decode(body) if body.size else {}, epoch)
+
+    def _read_response(self) -> tuple[int, str | None, Array]:
         start = self._socket.recv(_START_BYTES)
         if usual := _USUAL_HEAD.match(start):
             epoch = usual[2].decode() if usual[2] else None
-            return Response(200, epoch, _read(self._socket.recv_into, int(usual[1]), start[usual.end() :]))
-        with http.client.HTTPResponse(
-            cast(socket.socket, _Begun(start, self._socket)), method=method
-        ) as response:
+            return 200, epoch, read_exactly(self._socket.recv_into, int(usual[1]), start[usual.end() :])
+        with http.client.HTTPResponse(cast(socket.socket, _PartlyRead(start, self._socket))) as response:
             response.begin()
             if response.length is None:
-                content = np.frombuffer(bytearray(response.read()), np.uint8)
+                body = np.frombuffer(bytearray(response.read()), np.uint8)
             else:
-                content = _read(response.readinto, response.length)
+                body = read_exactly(response.readinto, response.length)
         if response.will_close:
             self.close()
-        return Response(response.status, response.getheader("Replayring-Epoch"), content)
-
-    def hang_up(self) -> None:
-        """Ends the connection, even if a forked child holds it too. Any thread may call it."""
-        with suppress(OSError):
-            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath TLS, which is not thread-safe
-
-    def close(self) -> None:
-        self._http.close()
+        return response.status, response.getheader("Replayring-Epoch"), body
 
 
-class _Begun(io.RawIOBase):
+class _PartlyRead(io.RawIOBase):
     """A socket whose first bytes have been read already, for http.client."""
 
     def __init__(self, start: bytes, rest: socket.socket) -> None:
@@ -158,22 +140,3 @@ class _Begun(io.RawIOBase):
 
     def readinto(self, into: Any) -> int:
         return self._start.readinto(into) or self._rest.recv_into(into)
-
-
-def _join_small(pieces: Sequence[bytes | memoryview]) -> Iterator[bytes | memoryview]:
-    for is_small, group in groupby(pieces, lambda piece: len(piece) < _JOIN_BELOW_BYTES):
-        run = list(group)
-        yield from [b"".join(run)] if is_small else run
-
-
-def _read(read_into: Callable[[memoryview], int], length: int, start: bytes = b"") -> Array:
-    body = np.empty(length, np.uint8)
-    rest = body.data
-    rest[: len(start)] = start
-    rest = rest[len(start) :]
-    while rest:
-        count = read_into(rest)
-        if not count:
-            raise http.client.IncompleteRead(b"", len(rest))
-        rest = rest[count:]
-    return body

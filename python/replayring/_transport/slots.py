@@ -1,21 +1,22 @@
-"""Memory that is shared with the server, and the rule that none is used again while the caller holds it."""
+"""Slots of memory shared with the server. None is used again while the caller holds a view of it."""
 
 import json
 import mmap
 import os
 import sys
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Protocol
 from weakref import WeakSet
 
 import numpy as np
 
-from .._data import bfloat16
 from .._data.arrays import Array, Columns
-from .._fields import numpy_dtype
+from .._data.layout import Layout
+from .call import Body
 
 ALIGNMENT = 64  # of each tensor in a slot
-_MOST_LENDERS = 256  # a mapping keeps a descriptor open, and a held batch keeps its mapping
+HEADER_ROOM = 256  # for the header of a body that travels in its reply's slot
+_MOST_LENDERS = 256  # beyond this, copy: each held batch keeps a mapping, and so a descriptor, open
 _mappings: WeakSet[mmap.mmap] = WeakSet()
 _forks = 0
 
@@ -29,40 +30,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_count_fork, after_in_parent=_count_fork)
 
 
-class Layout:
-    """Where each tensor of a reply lies."""
-
-    def __init__(self, text: bytes) -> None:
-        described = json.loads(text)
-        self.epoch: str | None = described["epoch"] or None
-        self.tensors: list[dict[str, Any]] = described["tensors"]
-        self.names = [tensor["name"] for tensor in self.tensors]
-        # The shape of the ids, if the server also wrote them to the slot's companion in host memory.
-        self.host_ids_shape: list[int] | None = None
-        if described.get("ids_on_host"):
-            self.host_ids_shape = self.tensors[self.names.index("_id")]["shape"]
-        self.bfloat16 = [tensor["name"] for tensor in self.tensors if tensor["dtype"] == "bfloat16"]
-        self._places = [
-            (
-                tuple(t["shape"]),
-                numpy_dtype("uint16" if t["dtype"] == "bfloat16" else t["dtype"]),
-                t["offset"],
-            )
-            for t in self.tensors
-        ]
-
-    def views(self, memory: Array) -> list[Array]:
-        return [np.ndarray(shape, dtype, memory, offset) for shape, dtype, offset in self._places]
-
-    def name(self, views: Any) -> Columns:
-        """Names a reply's arrays, and widens bfloat16 to float32."""
-        tensors = dict(zip(self.names, views))  # noqa: B905 (the keyword doubles the cost)
-        for name in self.bfloat16:
-            tensors[name] = bfloat16.widen(tensors[name])
-        return tensors
+@lru_cache(maxsize=256)
+def parse_layout(text: bytes) -> Layout:
+    described = json.loads(text)
+    return Layout(described["tensors"], described["epoch"] or None, bool(described.get("ids_on_host")))
 
 
-parse_layout = lru_cache(maxsize=256)(Layout)
+def slot_size(example: Columns) -> int:
+    """Returns the room for a reply like this. An update's 12 bytes a row fit too: a sample has 16 or more."""
+    return HEADER_ROOM + sum(array.nbytes + ALIGNMENT for array in example.values())
 
 
 class Slot(Protocol):
@@ -73,7 +49,7 @@ class Slot(Protocol):
     may_lend: bool
     flags: int  # of a call whose results come here
 
-    def load(self, body: bytes) -> int:
+    def load(self, body: Body, size: int) -> int:
         """Gets ready for a call. Returns the number of the slot in which it put the body, or 0."""
 
     def lend(self, layout: Layout) -> Columns:
@@ -83,31 +59,33 @@ class Slot(Protocol):
         """Returns the reply in memory of its own."""
 
     def is_held(self) -> bool:
-        """Reports whether anything that was lent, or made from it, is alive."""
+        """Reports whether anything that was lent, or made from it, may be alive."""
 
     def is_spent(self) -> bool:
-        """Reports whether the slot was lent across a fork, so that a child may hold it unseen."""
+        """Reports whether the slot was lent across a fork. It then counts as held for ever."""
 
 
 class HostSlot:
     flags = 0
 
-    def __init__(self, number: int, descriptor: int, size: int, _mark: bytes = b"") -> None:
+    def __init__(self, number: int, descriptor: int, size: int, _pattern: bytes) -> None:
         self.number, self.size = number, size
-        # Pages are charged to the first process that touches them, and these may outlive the session.
-        self.memory = mmap.mmap(descriptor, size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        # Touch the pages now, so that they are charged to this process: they may outlive the session.
+        self._memory = mmap.mmap(descriptor, size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
         self.may_lend = len(_mappings) < _MOST_LENDERS
-        _mappings.add(self.memory)
-        # Every view, however it was made, keeps a reference to this array.
-        self._owner: Array = np.ndarray(size, np.uint8, self.memory)
+        _mappings.add(self._memory)
+        # Every view keeps a reference to this array, so its reference count tells whether any is alive.
+        self._owner: Array = np.ndarray(size, np.uint8, self._memory)
         self._layout: Layout | None = None
         self._views: list[Array] = []
         self._references = self._forks = 0
 
-    def load(self, body: bytes) -> int:
-        if not body or len(body) > self.size:
+    def load(self, body: Body, size: int) -> int:
+        if not size or size > self.size:
             return 0
-        self.memory[: len(body)] = body
+        self._memory.seek(0)
+        for piece in body:
+            self._memory.write(piece)
         return self.number
 
     def read_ids(self, shape: list[int]) -> Array:
@@ -124,7 +102,8 @@ class HostSlot:
         return layout.name(layout.views(self._owner[:size].copy()))
 
     def is_held(self) -> bool:
-        return sys.getrefcount(self._owner) != self._references
+        # In this order: if no view is alive at the first test, a fork after the second inherits none.
+        return sys.getrefcount(self._owner) != self._references or self._forks != _forks
 
     def is_spent(self) -> bool:
         return self._forks != _forks

@@ -1,0 +1,28 @@
+"""What the client needs to know about a table, derived once from the server's description of it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._fields import parse_fields
+from .._transport.call import resource_path
+from .._transport.verbs import DEQUEUE, SAMPLE
+
+
+class TableSpec:
+    """Code that decides how to draw, write or retry asks for a property here, not for the sampler's kind."""
+
+    def __init__(self, description: Mapping[str, Any]) -> None:
+        self.name: str = description["name"]
+        self.path = resource_path("tables", self.name)
+        self.fields = parse_fields(description["fields"])
+        self.capacity: int = description["capacity"]
+        self.device: str = description["device"]
+        self.episode_roles: Mapping[str, str] = description.get("episodes") or {}
+        self.sampler_name: str = description["sampler"]["kind"]  # for messages
+        self.has_priorities = self.sampler_name == "prioritized"
+        self.draws_remove_rows = self.sampler_name == "fifo"
+        self.draw_verb = DEQUEUE if self.draws_remove_rows else SAMPLE
+        self.blocks_writers = self.draws_remove_rows or bool(description.get("rate_limit"))
+        self.has_windows = bool(description.get("sequence"))
+        self.has_streams = description.get("episodes") is not None or bool(description.get("frames"))
+        self.is_on_gpu = self.device != "cpu"

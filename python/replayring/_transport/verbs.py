@@ -1,0 +1,49 @@
+"""The table of verbs. Retries, sequencing, sharding and a graph's table nodes all follow from it."""
+
+from typing import Literal, NamedTuple
+
+# How a call spreads over a table's shards. `ShardedTable` has a method for each.
+Spread = Literal["by stream", "by mass", "any one", "by id", "in order", "all", "summed"]
+
+# These stand among a verb's results for names that depend on the table or on the call.
+FIELDS = "<every field>"
+OLD_VALUES = "<each input but _id>"
+FUTURES = "<_future.NAME for each name in future=>"
+
+
+class Verb(NamedTuple):
+    """What the client knows about one kind of request."""
+
+    name: str  # the last part of its route, and its op in a graph. Empty for the resource's own route
+    spread: Spread | None = None  # None if tables lack it
+    waits: bool = False  # it may wait for a table. Otherwise a 429 can only mean overload
+    changes: bool = False  # applying it twice would do harm, so it carries a writer's name and a seq
+    results: tuple[str, ...] = ()  # all that its node in a graph can give
+    repeats: bool = False  # a training loop repeats it, so its replies are worth slots of shared memory
+    method: str = "POST"
+    is_json: bool = False  # it takes and gives a JSON document, and not tensors
+
+
+_DRAWN = (FIELDS, "_id", "_probability", "_weight", "_mask", "_discount", FUTURES)
+
+# Rows. A test holds these to the server's routes.
+APPEND = Verb("append", "by stream", waits=True, changes=True, results=("_id",))
+SAMPLE = Verb("sample", "by mass", waits=True, results=_DRAWN, repeats=True)
+DEQUEUE = SAMPLE._replace(spread="any one", changes=True)  # a sample that takes its rows out
+UPDATE = Verb("update", "by id", changes=True, results=(OLD_VALUES, "_found"))
+GET = Verb("get", "by id", results=(FIELDS, "_priority", "_found"))
+SCAN = Verb("scan", "in order", results=(FIELDS, "_priority", "_stream", "_id"))
+CLEAR = Verb("clear", "all", changes=True)
+
+# Variables and graphs.
+READ = Verb("", waits=True, method="GET")
+ASSIGN = Verb("assign", changes=True)
+RUN = Verb("run", waits=True, changes=True)
+
+# Definitions. The server takes no seq for these, since repeating one leaves the same state.
+DESCRIBE = Verb("", "summed", method="GET", is_json=True)
+CREATE = Verb("", method="PUT", is_json=True)
+TUNE = Verb("", "all", method="PATCH", is_json=True)
+DELETE = Verb("", "all", method="DELETE", is_json=True)
+
+INVITE = Verb("", is_json=True)  # asks for the socket and the ticket that open a session
