@@ -18,7 +18,7 @@ from ._graph.trace import refuse_in_graph, tracing
 from ._transport.call import Call
 from ._transport.retry import Options
 from ._transport.server import Target
-from ._transport.verbs import APPEND, CLEAR, DELETE, DESCRIBE, GET, SCAN, TUNE, UPDATE, Verb
+from ._transport.verbs import APPEND, CLEAR, DELETE, DESCRIBE, GET, REMOVE, SCAN, TUNE, UPDATE, Verb
 from ._writer import Writer
 
 _Named = Mapping[str, Any]
@@ -29,7 +29,7 @@ class Table:
     """A ring of rows on the server. Get one from `Client.create_table` or `Client.table`.
 
     A `timeout` is the seconds to wait for the table to be ready, and None waits for ever. Inside a graph's
-    function, `append`, `sample`, `update`, `get`, `scan` and `size` add a node and return traced values.
+    function, `size` and the calls that take or give rows add a node and return traced values.
     """
 
     def __init__(self, target: Target, description: Mapping[str, Any]) -> None:
@@ -96,9 +96,8 @@ class Table:
             return self._node(verb, {}, {}, {**params, "seed": seed})
         if update is not None:
             inputs, epoch = self._with_ids(update[0], {}, update[1])
-            with suppress(
-                AlreadyAppliedError
-            ):  # the priorities are set, and any batch can replace the lost one
+            # If the reply was lost, the priorities are set, and any other batch will do.
+            with suppress(AlreadyAppliedError):
                 return self._call(verb._replace(changes=True), params, inputs, epoch, seed, timeout)
         return self._call(verb, params, seed=seed, timeout=timeout)
 
@@ -139,11 +138,23 @@ class Table:
         """Returns the rows with these ids. Where `found` is false, a row is gone and holds zeros."""
         return self._by_id(GET, ids, {"fields": self._expand(fields)}, {})
 
+    def remove(self, ids: Any) -> Batch:
+        """Takes out the rows with these ids. `found` says which of them the table held before the call."""
+        return self._by_id(REMOVE, ids, {}, {})
+
     def scan(
-        self, start: int | None = None, n: int | None = None, *, fields: str | Sequence[str] | None = None
+        self,
+        start: int | None = None,
+        n: int | None = None,
+        *,
+        newest: int | None = None,
+        fields: str | Sequence[str] | None = None,
     ) -> Batch:
-        """Returns up to n rows (1000 by default) in id order, from the id `start` or the oldest row."""
-        params = {"from": start, "n": n, "fields": self._expand(fields)}
+        """Returns up to n rows (1000 by default) in id order, from the id `start` or the oldest row.
+
+        `newest` leaves out all but that many of the newest rows.
+        """
+        params = {"from": start, "n": n, "newest": newest, "fields": self._expand(fields)}
         return self._node(SCAN, {}, {}, params) if tracing() else self._call(SCAN, params)
 
     def size(self) -> int:
@@ -234,10 +245,8 @@ class Table:
 
     def _draw_params(self, *values: Any) -> _Named:
         params = dict(zip(_DRAW_PARAMS, values))  # noqa: B905 (the keyword doubles the cost)
-        params["future"], params["fields"] = (
-            self._expand(params["future"]) or None,
-            self._expand(params["fields"]),
-        )
+        params["future"] = self._expand(params["future"]) or None
+        params["fields"] = self._expand(params["fields"])
         return params
 
     def _expand(self, names: str | Sequence[str] | None) -> str | None:
@@ -255,7 +264,7 @@ class _LostReply(Mapping[str, Array]):
     """Stands for the reply to a change that was applied. It raises only if the caller reads it."""
 
     def __init__(self, verb: Verb) -> None:
-        self._message = f"the {verb.name} was applied, but its old values were lost with the connection"
+        self._message = f"the {verb.name} was applied, but its reply was lost with the connection"
 
     def _raise(self, *_: Any) -> NoReturn:
         raise AlreadyAppliedError(self._message)

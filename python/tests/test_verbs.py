@@ -52,13 +52,15 @@ def uses(kind):
         "sample": [lambda t: t.sample(4), lambda t: t.sample(4, fields=["nested"])],
         "update": [lambda t: t.update([1, 2], {"reward": [7.0, 8.0]})],
         "get": [lambda t: t.get([1, 99]), lambda t: t.get(1, fields="obs")],
-        "scan": [lambda t: t.scan(n=2), lambda t: t.scan(n=2, fields=[])],
+        "scan": [lambda t: t.scan(n=2), lambda t: t.scan(newest=1, fields=[])],
+        "remove": [lambda t: t.remove([1, 99])],
         "clear": [lambda t: t.clear()],
     }
     if "prioritized" in kind:
         calls["update"].append(lambda t: t.update([1, 2], priority=[3.0, 4.0]))
     if "windows" in kind:
         calls["get"].append(lambda t: t.get([[1, 2, 3]]))
+        calls["remove"].append(lambda t: t.remove([[4, 5, 6]]))
         calls["update"].append(lambda t: t.update([[1, 2, 3]], {"reward": [[0.0, 1.0, 2.0]]}))
     if kind == "episodes":
         calls["sample"].append(lambda t: t.sample(4, n_step=2, future=["obs", "nested"]))

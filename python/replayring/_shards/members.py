@@ -107,10 +107,8 @@ class Shards:
         """Runs a call on one shard. It turns the reply's ids into the whole table's."""
         reply = self.servers[index].call(call, options)
         if not call.verb.is_json and "_id" in reply.result:
-            reply.result["_id"], self.epochs[index] = (
-                global_ids(reply.result["_id"], index),
-                reply.epoch or "",
-            )
+            reply.result["_id"] = global_ids(reply.result["_id"], index)
+            self.epochs[index] = reply.epoch or ""
         return reply.result
 
     def try_call(self, index: int, call: Call, options: Options = FAIL_FAST) -> Columns | None:

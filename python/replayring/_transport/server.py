@@ -42,13 +42,8 @@ class Server:
     def __init__(
         self, url: str, token: str | None, retry: float, ca_file: str | None, transport: str
     ) -> None:
-        self.url, self.token, self.retry, self.ca_file, self._transport = (
-            url,
-            token,
-            retry,
-            ca_file,
-            transport,
-        )
+        self.url, self.token, self.retry, self.ca_file = url, token, retry, ca_file
+        self._transport = transport
         self._remote_until = math.inf if transport == "http" else 0.0
         self._address = parse_address(url)
         self._tls = ssl.create_default_context(cafile=ca_file) if self._address.scheme == "https" else None

@@ -33,6 +33,7 @@ DEQUEUE = SAMPLE._replace(spread="any one", changes=True)  # a sample that takes
 UPDATE = Verb("update", "by id", changes=True, results=(OLD_VALUES, "_found"))
 GET = Verb("get", "by id", results=(FIELDS, "_priority", "_found"))
 SCAN = Verb("scan", "in order", results=(FIELDS, "_priority", "_stream", "_id"))
+REMOVE = Verb("remove", "by id", changes=True, results=("_found",))
 CLEAR = Verb("clear", "all", changes=True)
 
 # Variables and graphs.

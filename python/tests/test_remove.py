@@ -1,0 +1,61 @@
+"""Removing rows."""
+
+import numpy as np
+import pytest
+from faulty_link import FaultyLink
+
+import replayring
+
+
+def numbered(client, count=6):
+    table = client.create_table("t", capacity=100, fields={"x": "int64"})
+    return table, table.append({"x": np.arange(count)})
+
+
+def test_removed_rows_are_gone_and_found_is_as_before_the_call(client):
+    table, ids = numbered(client)
+    assert table.remove([ids[1], ids[4], ids[4], 99]).found.tolist() == [True, True, True, False]
+    assert table.remove(ids[:2]).found.tolist() == [True, False]
+    assert table.size() == 3
+    assert table.scan(newest=2)["x"].tolist() == [3, 5]
+    assert set(table.sample(200)["x"].tolist()) == {2, 3, 5}
+
+
+def test_ids_of_an_earlier_table_remove_nothing(client):
+    table, old_ids = numbered(client)
+    table.delete()
+    table, _ = numbered(client)
+    with pytest.raises(replayring.ConflictError):
+        table.remove(old_ids)
+    assert table.size() == 6
+
+
+def test_a_graph_removes_the_rows_that_it_picks(client):
+    table, _ = numbered(client)
+
+    @client.graph("prune", inputs={"limit": "int64"})
+    def prune(limit):
+        rows = table.scan()
+        return table.remove(rows.ids[rows["x"] > limit]).found
+
+    assert prune(3).tolist() == [True, True]
+    assert table.scan()["x"].tolist() == [0, 1, 2, 3]
+
+
+def test_each_id_is_removed_from_its_own_shard(server, start_server):
+    cluster = replayring.connect([server.url, start_server().url])
+    table = cluster.create_table("t", capacity=100, fields={"x": "int64"})
+    for index, shard in enumerate(cluster.shards):
+        shard.table("t").append({"x": 10 * index + np.arange(3)})
+    rows = table.scan()
+    assert table.remove(rows.ids[[4, 0]]).found.tolist() == [True, True]
+    assert table.scan()["x"].tolist() == [1, 2, 10, 12]
+    assert table.scan(newest=1)["x"].tolist() == [2, 12]
+
+
+def test_a_retry_after_a_lost_reply_still_finds_the_rows(server):
+    with FaultyLink(server) as link:
+        table, ids = numbered(replayring.connect(link.url, transport="http"))
+        link.faults.append("reply")
+        assert table.remove(ids[:2]).found.tolist() == [True, True]
+        assert table.size() == 4
