@@ -115,6 +115,15 @@ def test_images_are_drawn_pixel_for_pixel(page, client, server):
         assert [np.reshape(d, (8, 12, 4))[..., :3].tolist() for d in drawn] == [p.tolist() for p in pictures]
 
 
+def test_the_newest_rows_pass_over_removed_ones(page, client, server):
+    table = client.create_table("t", capacity=16, like={"x": 0})
+    table.append({"x": np.arange(100, 110)})
+    table.remove([5, 7, 8, 9])
+    page.goto(server.url)
+    expect(page.locator("td[data-label^=x]")).to_have_text(["106", "104", "103"])
+    expect(figure(page, "Fill")).to_have_text("37.5%6 of 16 rows")
+
+
 def test_values_of_every_kind_are_shown(page, client, server):
     values = {
         "a": ("int64", -(2**63), "-9223372036854775808"),
