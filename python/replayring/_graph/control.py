@@ -1,6 +1,6 @@
 """Branches and loops inside a graph."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from .._errors import InvalidError
@@ -16,13 +16,12 @@ def cond(flag: Any, then: Callable[[], Any], otherwise: Callable[[], Any] = lamb
     """
     trace = current("cond")
     condition = operand(flag)
-    yes: Block = []
-    no: Block = []
-    with trace.inside(yes):
+    with trace.inside([]) as yes:
         if_true, outline = take_apart(then())
-    with trace.inside(no):
+    with trace.inside([]) as no:
         if_false, _ = take_apart(otherwise())
     _match("cond: then", if_true, "otherwise", if_false)
+    # Reopen each branch to add its constants, which take the dtypes of the other branch's values.
     with trace.inside(yes):
         if_true = {name: as_value(x, _traced_dtype(if_false[name])) for name, x in if_true.items()}
         blocks = {"then": _block(yes, if_true, if_true)}
@@ -46,27 +45,23 @@ def while_loop(
     first = {name: as_value(value) for name, value in first.items()}
     node_id = trace.new_id("while")
     keys: dict[str, Any] = {"state": _outputs(first, first)}
-    with trace.inside([]):
+    with trace.inside([]) as nodes:
         flag = as_value(test(put_together(outline, _results(node_id, first))))
-        keys["test"] = {"nodes": trace.blocks[-1], "outputs": {"continue": operand(flag)}}
-    with trace.inside([]):
+        keys["test"] = {"nodes": nodes, "outputs": {"continue": operand(flag)}}
+    with trace.inside([]) as nodes:
         returned = body(put_together(outline, _results(node_id, first)))
-        following, extras, extras_outline = _split_body(returned, collect)
+        if collect and not (isinstance(returned, tuple) and len(returned) == 2):
+            raise InvalidError("while_loop: with collect=True the body must return (state, extra)")
+        following, _ = take_apart(returned[0] if collect else returned, "state")
+        extras, extras_outline = take_apart(returned[1] if collect else None, "extra")
         _match("while_loop: the first state", first, "the body", following)
         outputs = {name: as_value(following[name], value.dtype) for name, value in first.items()}
         outputs |= {name: as_value(value) for name, value in extras.items()}
-        keys["body"] = _block(trace.blocks[-1], outputs, outputs)
+        keys["body"] = _block(nodes, outputs, outputs)
     trace.add("while", keys, node_id)
     results = _results(node_id, outputs, stacked=extras)
     last = put_together(outline, results)
     return (last, put_together(extras_outline, results)) if collect else last
-
-
-def _split_body(returned: Any, collect: bool) -> tuple[dict[str, Any], dict[str, Any], Any]:
-    if collect and not (isinstance(returned, tuple) and len(returned) == 2):
-        raise InvalidError("while_loop: with collect=True the body must return (state, extra)")
-    state, extra = returned if collect else (returned, None)
-    return take_apart(state, "state")[0], *take_apart(extra, "extra")
 
 
 def _match(this: str, these: Mapping[str, Any], that: str, those: Mapping[str, Any]) -> None:
@@ -89,10 +84,9 @@ def _block(nodes: Block, order: Mapping[str, Any], values: Mapping[str, Value]) 
     return {"nodes": nodes, "outputs": _outputs(order, values)}
 
 
-def _results(
-    node_id: str, like: Mapping[str, Value], stacked: Mapping[str, Any] | None = None
-) -> dict[str, Value]:
+def _results(node_id: str, like: Mapping[str, Value], stacked: Container[str] = ()) -> dict[str, Value]:
+    """Returns the node's numbered outputs under the names in `like`. Stacked ones have one more axis."""
     return {
-        name: Value(f"{node_id}.v{i}", value.dtype, value.ndim + (name in (stacked or ())))
+        name: Value(f"{node_id}.v{i}", value.dtype, value.ndim + (name in stacked))
         for i, (name, value) in enumerate(like.items())
     }

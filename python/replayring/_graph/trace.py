@@ -3,10 +3,10 @@
 import linecache
 import os
 import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -35,10 +35,11 @@ class Trace:
         return node_id
 
     @contextmanager
-    def inside(self, block: Block) -> Iterator[None]:
+    def inside(self, block: Block) -> Iterator[Block]:
+        """Sends new nodes to this block until the `with` ends."""
         self.blocks.append(block)
         try:
-            yield
+            yield block
         finally:
             self.blocks.pop()
 
@@ -70,13 +71,9 @@ def refuse_in_graph(what: str) -> None:
 
 
 def _caller() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame and (
-        frame.f_code.co_filename.startswith(_PACKAGE)
-        or frame.f_globals.get("__name__", "").startswith("numpy.")
-    ):
-        frame = frame.f_back
-    if frame is None:
-        return ""
-    file, line = frame.f_code.co_filename, frame.f_lineno
-    return f'File "{file}", line {line}: {linecache.getline(file, line).strip()}'
+    """Describes the innermost line on the stack that is neither ours nor NumPy's."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+        if not file.startswith(_PACKAGE) and not module.startswith("numpy."):
+            return f'File "{file}", line {line}: {linecache.getline(file, line).strip()}'
+    return ""
