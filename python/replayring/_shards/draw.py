@@ -17,6 +17,8 @@ from .members import Shards
 _DEFAULT_BETA = 0.4
 _POLL_SECONDS = 0.05
 
+_Shares = dict[int, tuple[int, int]]  # by shard: the number of draws, and their seed
+
 
 class _Totals(NamedTuple):
     ready: int  # rows or windows that can be drawn
@@ -80,9 +82,8 @@ class _Draw:
         self._rng = np.random.default_rng(None if seed is None else operator.index(seed) % 2**64)
         self._first_state = self._rng.bit_generator.state
         self._refusals: dict[int, str] = {}
-        self._parts: list[
-            _Part
-        ] = []  # rows drawn so far. A retry keeps them, since a rate limit has counted them
+        # The rows drawn so far. A retry keeps them, since a rate limit has already counted them.
+        self._parts: list[_Part] = []
 
     def attempt(self, n: int) -> Columns:
         self._refusals.clear()
@@ -99,9 +100,8 @@ class _Draw:
             answers = self._shards.each(shares, partial(self._draw, shares))
             drawn = {index: rows for index, rows in answers.items() if rows is not None}
             if len(drawn) == len(shares) or not self._distinct:
-                self._parts += [
-                    _Part(i, self._shards.epochs[i], totals[i], rows) for i, rows in drawn.items()
-                ]
+                for index, rows in drawn.items():
+                    self._parts.append(_Part(index, self._shards.epochs[index], totals[index], rows))
             # The share of a shard that is down or not ready goes to the others.
             willing = {i: shard for i, shard in willing.items() if i in drawn or i not in shares}
         return self._join({part.shard: part.totals for part in self._parts} | willing, n)
@@ -116,14 +116,11 @@ class _Draw:
         return self._ask(index, self._call.seed, n=0, totals=True)
 
     def _ask(self, index: int, seed: int | None, **params: int) -> Columns:
-        return dict(
-            self._shards.call(index, self._call.replace(params={**self._params, **params}, seed=seed))
-        )
+        call = self._call.replace(params={**self._params, **params}, seed=seed)
+        return dict(self._shards.call(index, call))
 
-    def _share(
-        self, n: int, masses: dict[int, float], totals: dict[int, _Totals]
-    ) -> dict[int, tuple[int, int]]:
-        """Returns the number of draws and the seed for each shard that gets any."""
+    def _share(self, n: int, masses: dict[int, float], totals: dict[int, _Totals]) -> _Shares:
+        """Divides n draws among the shards by mass, and leaves out those that get none."""
         weights = np.array(list(masses.values()))
         if not masses or (self._distinct and weights.sum() < n):
             reasons = "".join(f"; {self._shards.servers[i].url}: {r}" for i, r in self._refusals.items())
@@ -138,11 +135,10 @@ class _Draw:
         else:
             counts = self._rng.multinomial(n, weights / weights.sum())
         seeds = self._rng.integers(2**63, size=len(masses))
-        return {
-            i: (int(count), int(seed)) for i, count, seed in zip(masses, counts, seeds, strict=True) if count
-        }
+        shares = zip(masses, counts.tolist(), seeds.tolist(), strict=True)
+        return {index: (count, seed) for index, count, seed in shares if count}
 
-    def _draw(self, shares: dict[int, tuple[int, int]], index: int) -> Columns | None:
+    def _draw(self, shares: _Shares, index: int) -> Columns | None:
         n, seed = shares[index]
         try:
             return self._ask(index, seed, n=n)

@@ -54,21 +54,17 @@ def _tuned_like(description: Mapping[str, Any], definition: Mapping[str, Any]) -
 class Shards:
     """One table on each of several servers. A shard that fails is left out until a probe finds it again."""
 
-    servers: Sequence[Server]
-    epochs: list[str]
-    description: Mapping[str, Any]
-
     def __init__(self, servers: Sequence[Server], path: str, definition: Mapping[str, Any] | None) -> None:
-        self.__setstate__((servers, path, definition, [""] * len(servers), {}))
-
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self.servers, self.path, self._definition, self.epochs, self.description
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.servers, self.path, self._definition, self.epochs, self.description = state
-        self._faults: dict[int, Error] = {}
+        self.servers, self.path, self._definition = servers, path, definition
+        self.epochs = [""] * len(servers)
+        self.description: Mapping[str, Any] = {}  # from the first shard that answers
+        self._faults: dict[int, Error] = {}  # why each shard that is down was left out
         self._after_fork()
         fork.watch(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        learned = {"epochs": self.epochs, "description": self.description}
+        return Shards, (self.servers, self.path, self._definition), learned
 
     def _after_fork(self) -> None:
         self.lock = threading.Lock()

@@ -159,10 +159,8 @@ class ShardedTable:
         check_names(values, fields, complete=False)
         checked = {"_id": ids}
         for name, array in values.items():
-            field, lead = (
-                (ROW_EXTRAS[name], ids.shape[:1]) if name in ROW_EXTRAS else (fields[name], ids.shape)
-            )
-            checked[name] = conform(name, array, field, lead)
+            lead = ids.shape[:1] if name in ROW_EXTRAS else ids.shape  # a window has one priority
+            checked[name] = conform(name, array, ROW_EXTRAS.get(name) or fields[name], lead)
         return checked if ids.ndim else {name: array[np.newaxis] for name, array in checked.items()}
 
     def _in_order(self, call: Call) -> Columns:
