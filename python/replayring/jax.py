@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ._data import torch as _torch
 from ._data.arrays import Array, as_array, flatten
 from ._data.keys import nest
+from ._data.torch import compact_copy, is_torch
 from ._errors import InvalidError
 from ._fields import dtype_name
 
@@ -34,14 +34,16 @@ def to_jax(batch: Mapping[str, Any], device: Any = None) -> dict[str, Any]:
     for name, value in flatten(batch).items():
         if name in ("_id", "_stream"):
             continue
-        if not _torch.is_torch(value):
+        if not is_torch(value):
             arrays[name] = _fit_array(name, as_array(name, value))
         elif value.is_cuda:
             by_gpu.setdefault(value.device.index, {})[name] = _fit_tensor(name, value)
         else:
             arrays[name] = jax.dlpack.from_dlpack(_fit_tensor(name, value))
     for ordinal, tensors in by_gpu.items():
-        with _torch.on_gpu(ordinal):
+        import torch
+
+        with torch.cuda.device(ordinal):  # torch exports only from its current GPU
             arrays |= _adopt(tensors)
     return nest(jax.device_put(arrays, device))
 
@@ -59,14 +61,17 @@ def _fit_array(name: str, array: Array) -> Array:
 
 def _fit_tensor(name: str, tensor: Any) -> Any:
     """Returns a copy in JAX's dtype. Torch makes it, so it waits for none of JAX's steps."""
+    import torch
+
     if tensor.element_size() < 8:
-        return _torch.compact_copy(tensor)
+        return compact_copy(tensor)
     narrow = np.dtype(jax.dtypes.canonicalize_dtype(dtype_name(tensor.dtype)))
     if narrow.kind in "iu" and narrow.itemsize < 8 and tensor.numel():
-        least, greatest = _torch.extremes(tensor)
+        # Read as int64, since torch cannot reduce uint64. This waits for the current stream.
+        least, greatest = torch.stack(torch.aminmax(tensor.view(torch.int64))).tolist()
         if least < np.iinfo(narrow).min or greatest > np.iinfo(narrow).max:
             _fit_array(name, as_array(name, tensor))  # raises, with the value
-    return _torch.compact_copy(tensor, narrow.name)
+    return compact_copy(tensor, narrow.name)
 
 
 def _adopt(tensors: dict[str, Any]) -> dict[str, Any]:

@@ -182,12 +182,12 @@ class Pinned:
     """Host memory that a GPU can fill in the background. The event `filled` passes when it has."""
 
     def __init__(self, gpu: Gpu, size: int) -> None:
-        self._gpu, self.filled = gpu, Event(gpu)
+        self.filled = Event(gpu)
         gpu.call("cuMemHostAlloc", byref(pointer := c_void_p()), size, 0)
         self.memory = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(pointer.value or 0))
 
     def start_download(self, source: int, size: int, stream: Stream) -> None:
-        self._gpu.call("cuMemcpyDtoHAsync_v2", self.memory.ctypes.data, source, size, stream.handle)
+        stream.gpu.call("cuMemcpyDtoHAsync_v2", self.memory.ctypes.data, source, size, stream.handle)
         self.filled.record(stream.handle)
 
 

@@ -38,12 +38,11 @@ class GpuInputs:
 
         The server keeps ids, streams and priorities on the host, so reading those here spares it a wait.
         """
-        return {
-            name: value
-            if type(value) is not np.ndarray and self._stays(name, value)
-            else as_array(name, value)
-            for name, value in flatten(rows).items()
-        }
+        columns = flatten(rows)
+        for name, value in columns.items():
+            if type(value) is np.ndarray or not self._stays(name, value):
+                columns[name] = as_array(name, value)
+        return columns
 
     def _stays(self, name: str, value: Any) -> bool:
         if name not in self._spec.fields:
@@ -94,9 +93,8 @@ class GpuInputs:
         if not (isinstance(slot, InputSlot) and slot.home == home and slot.size >= size):
             session.gpu_inputs = None
             make = partial(InputSlot, home)
-            session.gpu_inputs = slot = map_on_gpu(
-                session, GPU_INPUTS_SLOT, size + size // 4, ordinal, route, make
-            )
+            slot = map_on_gpu(session, GPU_INPUTS_SLOT, size + size // 4, ordinal, route, make)
+            session.gpu_inputs = slot
         return slot
 
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._data import torch as _torch
 from .._data.arrays import Columns
 from .._data.layout import Layout, Place
+from .._data.torch import make_aside
 from .._errors import Error
 from .._transport.call import Body
 from .._transport.session import COMPANION_OFFSET, IDS_TO_HOST, Session
@@ -26,6 +26,7 @@ HOST_IDS = "_id on the host"  # names a NumPy copy of the ids among a reply's te
 _UPDATE_BYTES = 12  # an id and a priority
 
 _Made = TypeVar("_Made")
+_Make = Callable[[Gpu, int, int, bytes], _Made]  # makes a slot from its GPU, descriptor, size and pattern
 
 
 class GpuSlot:
@@ -37,9 +38,8 @@ class GpuSlot:
         self.number, self.size, self._ordinal = number, size, gpu.ordinal
         self.companion: HostSlot | None = None  # for a call's priorities, and then for its results' ids
         self._memory = GpuMemory(gpu, descriptor, size)
-        self._exporter = dlpack.Exporter(
-            self._memory.address, (dlpack.CUDA, gpu.ordinal), self._memory.retire
-        )
+        device = dlpack.CUDA, gpu.ordinal
+        self._exporter = dlpack.Exporter(self._memory.address, device, self._memory.retire)
         _check_pattern(pattern, size, self._read)
 
     def _read(self, offset: int, size: int) -> bytes:
@@ -50,8 +50,10 @@ class GpuSlot:
             raise Error(f"torch cannot read the mapped memory: {error}") from error
 
     def _tensors(self, places: Sequence[Place]) -> list[Any]:
-        self._memory.stream = _torch.current_stream(self._ordinal)
-        return _torch.from_capsules(self._exporter.export(places))
+        import torch
+
+        self._memory.stream = torch.cuda.current_stream(self._ordinal)
+        return list(map(torch.from_dlpack, self._exporter.export(places)))  # type: ignore[attr-defined, unused-ignore]
 
     def load(self, body: Body, size: int) -> int:
         self._memory.wait()
@@ -61,7 +63,7 @@ class GpuSlot:
         return self._name(layout, self._tensors(layout.places))
 
     def copy(self, layout: Layout, size: int) -> Columns:
-        clones = _torch.make_aside(self._ordinal, lambda: [x.clone() for x in self._tensors(layout.places)])
+        clones = make_aside(self._ordinal, lambda: [x.clone() for x in self._tensors(layout.places)])
         return self._name(layout, clones)
 
     def _name(self, layout: Layout, tensors: Sequence[Any]) -> Columns:
@@ -105,9 +107,7 @@ class InputSlot:
         memory = GpuMemory(gpu, descriptor, size)
         weakref.finalize(self, memory.retire).atexit = False
         self.home, self.address, self.size = home, memory.address, size
-        _check_pattern(
-            pattern, size, lambda offset, count: gpu.read(memory.address + offset, count).tobytes()
-        )
+        _check_pattern(pattern, size, lambda offset, count: gpu.read(self.address + offset, count).tobytes())
 
 
 def _check_pattern(pattern: bytes, size: int, read: Callable[[int, int], bytes]) -> None:
@@ -117,12 +117,7 @@ def _check_pattern(pattern: bytes, size: int, read: Callable[[int, int], bytes])
 
 
 def map_on_gpu(
-    session: Session,
-    number: int,
-    size: int,
-    ordinal: int,
-    route: str,
-    make: Callable[[Gpu, int, int, bytes], _Made],
+    session: Session, number: int, size: int, ordinal: int, route: str, make: _Make[_Made]
 ) -> _Made:
     """Returns a checked slot on this process's GPU, or raises why the route's table cannot share one."""
     gpu = open_gpu(ordinal)

@@ -1,7 +1,7 @@
 """What is asked of torch. It is imported only when tensors are wanted."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -40,9 +40,8 @@ def to_torch(place: Any, fields: Mapping[str, Any]) -> Callable[[Mapping[str, An
             if name in tensors:
                 tensors[name] = tensors[name].bfloat16()
         if is_cuda:
-            moved = make_aside(
-                place.index, lambda: [x.to(place, non_blocking=True) for x in tensors.values()]
-            )
+            on_host = tensors.values()
+            moved = make_aside(place.index, lambda: [x.to(place, non_blocking=True) for x in on_host])
             return dict(zip(tensors, moved, strict=True))
         return {name: tensor.to(place) for name, tensor in tensors.items()} if moves else tensors
 
@@ -56,9 +55,10 @@ def make_aside(ordinal: int, make: Callable[[], list[Any]]) -> list[Any]:
     """
     import torch
 
-    aside, users = _side_stream(ordinal), {current_stream(ordinal), torch.cuda.default_stream(ordinal)}
-    # Without the first, leaving the second would make a context on the GPU that was current.
-    with on_gpu(ordinal), torch.cuda.stream(aside):
+    aside = _side_stream(ordinal)
+    users = {torch.cuda.current_stream(ordinal), torch.cuda.default_stream(ordinal)}
+    # Select the GPU first. Otherwise leaving the stream would create a context on the previous GPU.
+    with torch.cuda.device(ordinal), torch.cuda.stream(aside):
         try:
             tensors = make()
         finally:
@@ -84,34 +84,9 @@ def compact_copy(tensor: Any, dtype: str | None = None) -> Any:
     return tensor.detach().to(dtype=wanted, copy=True, memory_format=torch.contiguous_format)
 
 
-def extremes(tensor: Any) -> list[int]:
-    """Waits for the current stream, and returns the range of 64-bit integers, read as signed."""
-    import torch
-
-    return torch.stack(torch.aminmax(tensor.view(torch.int64))).tolist()
-
-
 def to_capsule(tensor: Any, stream: int) -> Any:
     """Exports a CUDA tensor, and makes the stream wait for the current one."""
-    with on_gpu(tensor.device.index):
+    import torch
+
+    with torch.cuda.device(tensor.device.index):  # torch exports only from its current GPU
         return tensor.detach().resolve_neg().__dlpack__(stream=stream)
-
-
-def on_gpu(ordinal: int) -> Any:
-    """Makes a GPU torch's current one for a `with` block. Torch exports tensors only from that one."""
-    import torch
-
-    return torch.cuda.device(ordinal)
-
-
-def from_capsules(capsules: Iterable[Any]) -> list[Any]:
-    import torch
-
-    return list(map(torch.from_dlpack, capsules))  # type: ignore[attr-defined, unused-ignore]
-
-
-def current_stream(ordinal: int) -> Any:
-    """Returns this thread's stream on a GPU."""
-    import torch
-
-    return torch.cuda.current_stream(ordinal)
