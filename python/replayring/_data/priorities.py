@@ -90,9 +90,8 @@ def join(updates: Sequence[AnyUpdate], errors: deque[Error]) -> Update | None:
 @lru_cache(maxsize=64)
 def _header(count: int) -> bytes:
     """Returns what goes before the ids and the priorities in an update's body."""
-    return safetensors.write_header((("_id", np.dtype("<i8"), (count,)), ("_priority", _FLOAT32, (count,))))[
-        0
-    ]
+    entries = ("_id", np.dtype("<i8"), (count,)), ("_priority", _FLOAT32, (count,))
+    return safetensors.write_header(entries)[0]
 
 
 def _checked(array: Array, shape: tuple[int, ...]) -> bytes:

@@ -41,13 +41,14 @@ def encode(tensors: Mapping[str, Array]) -> list[bytes | memoryview]:
 
 
 @lru_cache(maxsize=256)
-def write_header(entries: tuple[_Entry, ...]) -> tuple[bytes, list[_Entry]]:
-    layout = [(name, dtype.newbyteorder("<"), shape) for name, dtype, shape in entries]
-    layout.sort(key=lambda entry: -entry[1].itemsize)  # so that every tensor is aligned
-    header, offset = {}, 0
-    for name, dtype, shape in layout:
+def write_header(entries: tuple[_Entry, ...]) -> tuple[bytes, list[tuple[str, np.dtype[Any], int]]]:
+    """Returns the header, and each tensor's name, dtype and offset after the header, in the file's order."""
+    header, layout, offset = {}, [], 0
+    # The widest dtypes go first, so that every tensor is aligned.
+    for name, dtype, shape in sorted(entries, key=lambda entry: -entry[1].itemsize):
         end = offset + math.prod(shape) * dtype.itemsize
         header[name] = {"dtype": _CODES[dtype.name], "shape": shape, "data_offsets": (offset, end)}
+        layout.append((name, dtype.newbyteorder("<"), offset))
         offset = end
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)

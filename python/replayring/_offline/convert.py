@@ -6,7 +6,6 @@ The command runs this module for the formats that only Python reads.
 import argparse
 import errno
 import importlib
-import math
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -65,38 +64,28 @@ def _reading(source: object) -> Iterator[None]:
 
 
 def _write(target: str, total: int, chunks: Iterable[Columns], progress: bool) -> None:
-    """Every chunk has the names, dtypes and row shapes of the first."""
+    """Writes `total` rows as safetensors. No chunk is empty, and all have the same fields."""
     from tqdm import tqdm
 
-    done, starts = 0, dict[str, int]()
-    with (
-        open(target, "wb") as file,
-        tqdm(desc="reading", total=total, unit=" rows", disable=not progress) as bar,
-    ):
+    done = 0
+    bar = tqdm(desc="reading", total=total, unit=" rows", disable=not progress)
+    with bar, open(target, "wb") as file:
         for chunk in chunks:
-            if not starts:
-                header, starts = _lay_out(chunk, total)
+            if not done:
+                entries = tuple((name, a.dtype, (total, *a.shape[1:])) for name, a in chunk.items())
+                header, layout = write_header(entries)
                 file.write(header)
-            rows = len(chunk["_stream"])
-            for name, column in chunk.items():
-                values = np.ascontiguousarray(column, column.dtype.newbyteorder("<"))
-                file.seek(starts[name] + done * values[0].nbytes)
+            for name, dtype, offset in layout:
+                values = np.ascontiguousarray(chunk[name], dtype)
+                file.seek(len(header) + offset + done * values[0].nbytes)
                 file.write(values.data)
+            rows = len(chunk["_stream"])
             done += rows
             bar.update(rows)
     if done != total:
         raise MalformedError(f"it has {done} steps, and its metadata says {total}")
     if not done:
         raise InvalidError("it holds no transitions")
-
-
-def _lay_out(chunk: Columns, total: int) -> tuple[bytes, dict[str, int]]:
-    header, layout = write_header(tuple((name, a.dtype, (total, *a.shape[1:])) for name, a in chunk.items()))
-    starts, start = {}, len(header)
-    for name, dtype, shape in layout:
-        starts[name] = start
-        start += math.prod(shape) * dtype.itemsize
-    return header, starts
 
 
 def main() -> None:

@@ -66,9 +66,8 @@ def _check_column(array: Any, rows: int | None, *, single: bool) -> int:
     if not isinstance(array, h5py.Dataset) or array.dtype.kind not in "biuf" or not array.shape:
         raise InvalidError(f"{name!r} is not an array of numbers")
     if 0 in array.shape[1:] or (single and math.prod(array.shape[1:]) != 1):
-        raise InvalidError(
-            f"{name!r} has the shape {array.shape}, want {'one value' if single else 'values'} a row"
-        )
+        want = "one value" if single else "values"
+        raise InvalidError(f"{name!r} has the shape {array.shape}, want {want} a row")
     if rows is not None and len(array) != rows:
         raise InvalidError(f"{name!r} has {len(array)} rows and 'rewards' has {rows}, want the same number")
     return len(array)
@@ -117,10 +116,9 @@ def _jumps(arrays: _Arrays) -> Array:
 
 
 def _ranges(arrays: _Arrays) -> Iterator[tuple[int, int]]:
-    rows, width = (
-        len(arrays["reward"]),
-        sum(math.prod(a.shape[1:]) * a.dtype.itemsize for a in arrays.values()),
-    )
+    """Returns the start and the end of each chunk of rows."""
+    rows = len(arrays["reward"])
+    width = sum(math.prod(a.shape[1:]) * a.dtype.itemsize for a in arrays.values())
     step = max(1, _CHUNK_BYTES // width)
     return ((start, min(start + step, rows)) for start in range(0, rows, step))
 
