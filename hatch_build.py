@@ -68,11 +68,8 @@ class ServerHook(BuildHookInterface):
         return THIS_PLATFORM
 
     def run(self, *command: str) -> str:
-        environment = os.environ | {
-            "PYTHON": sys.executable,
-            "GOOS": "",
-            "GOARCH": "",
-        }  # the recipe runs here
+        # With GOOS and GOARCH cleared, Go builds the recipe for this machine. Flags give it the target.
+        environment = os.environ | {"PYTHON": sys.executable, "GOOS": "", "GOARCH": ""}
         done = subprocess.run(command, cwd=self.root, env=environment, stdout=subprocess.PIPE)
         if done.returncode:
             sys.exit(f"cannot build replayring's server: `{' '.join(command)}` failed, as shown above")

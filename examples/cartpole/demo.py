@@ -60,9 +60,8 @@ class Processes(ExitStack):
         time.sleep(0.05)
         for name, child in children.items():
             if child.poll() is not None:
-                sys.exit(
-                    f"{self.path(name).read_text()}demo: the {name} ended with status {child.returncode}"
-                )
+                output = self.path(name).read_text()
+                sys.exit(f"{output}demo: the {name} ended with status {child.returncode}")
 
 
 def _stop(child: subprocess.Popen[bytes]) -> None:

@@ -222,9 +222,8 @@ class SampleStream(Prefetcher):
     def _new_call(self) -> Call | SampleRequest:
         call, pending, seed = self.call, self._pending, None
         if self._seed:
-            seed = int.from_bytes(
-                blake2b(b"%b %d" % (self._seed, self._step), digest_size=8).digest(), "little"
-            )
+            digest = blake2b(b"%b %d" % (self._seed, self._step), digest_size=8).digest()
+            seed = int.from_bytes(digest, "little")
         elif not pending:
             return call
         request: Call | SampleRequest

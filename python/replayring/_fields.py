@@ -1,5 +1,6 @@
 """Fields: how users describe them, and the server's rules for fitting values to them."""
 
+import math
 import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -37,6 +38,11 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype("float32" if name == "bfloat16" else name)
 
 
+def row_bytes(fields: Mapping[str, Field]) -> int:
+    """Returns the size of one row in NumPy's dtypes."""
+    return sum(numpy_dtype(dtype).itemsize * math.prod(shape) for dtype, shape in fields.values())
+
+
 def parse_shape(shape: Any) -> tuple[int, ...]:
     axes = shape if np.iterable(shape) else [shape]
     return tuple(-1 if axis is None else operator.index(axis) for axis in axes)
@@ -48,11 +54,10 @@ def parse_fields(specs: Mapping[str, Any], prefix: str = "") -> dict[str, Field]
     for key, spec in specs.items():
         name = f"{prefix}{key}"
         if isinstance(spec, Mapping) and not ("dtype" in spec and spec.keys() <= {"dtype", "shape"}):
-            found = parse_fields(spec, f"{name}.")
+            for inner, field in parse_fields(spec, f"{name}.").items():
+                add_once(fields, inner, field)
         else:
-            found = {name: _parse_field(name, spec)}
-        for inner, field in found.items():
-            add_once(fields, inner, field)
+            add_once(fields, name, _parse_field(name, spec))
     return fields
 
 
@@ -99,9 +104,8 @@ def convert(name: str, array: Array, dtype: str) -> Array:
             if dtype == "bfloat16":
                 converted = _off_ties(array, converted)
     if name == "_priority":
-        _refuse(
-            name, array, ~(np.isfinite(array) & (array >= 0)), "want a finite number that is not negative"
-        )
+        is_valid = np.isfinite(array) & (array >= 0)
+        _refuse(name, array, ~is_valid, "want a finite number that is not negative")
     return converted
 
 

@@ -17,7 +17,6 @@ from ._errors import Error
 
 logger = logging.getLogger("replayring.server")
 
-_LEVELS = {"DEBUG": logging.DEBUG, "INFO": logging.INFO, "WARN": logging.WARNING, "ERROR": logging.ERROR}
 _LOG_LINE = re.compile(r'\{?"?time\W.*?level\W+(DEBUG|INFO|WARN|ERROR)')
 _ANY_HOST = re.compile(r"//(\[::\]|0\.0\.0\.0):")
 _LINES_KEPT = 40
@@ -107,7 +106,7 @@ class _Process:
             for raw in log:
                 line = raw.decode(errors="replace").rstrip()
                 if entry := _LOG_LINE.match(line):
-                    logger.log(_LEVELS[entry[1]], "%s", line)
+                    logger.log(getattr(logging, entry[1]), "%s", line)
                     continue
                 self._last_words.append(line)
                 if self._ready:

@@ -69,7 +69,7 @@ class Table:
         lead = leading_axes(columns, self._spec.fields)
         add_extra(columns, "_stream", stream, lead)
         add_extra(columns, "_priority", priority, lead)
-        return self._call(APPEND, {}, columns, timeout=timeout).ids
+        return self._call(Call(self._spec.path, APPEND, {}, columns), timeout).ids
 
     def sample(
         self,
@@ -89,17 +89,18 @@ class Table:
     ) -> Batch:
         """Draws n rows or windows. `update` is (ids, priorities), which the same run applies first."""
         params = self._draw_params(n, beta, normalize, replace, newest, n_step, gamma, future, fields)
-        verb = self._spec.draw_verb
+        path, verb = self._spec.path, self._spec.draw_verb
         if tracing():
             if update is not None:
                 self.update(update[0], priority=update[1])
             return self._node(verb, {}, {}, {**params, "seed": seed})
         if update is not None:
             inputs, epoch = self._with_ids(update[0], {}, update[1])
+            with_update = verb._replace(changes=True)
             # If the reply was lost, the priorities are set, and any other batch will do.
             with suppress(AlreadyAppliedError):
-                return self._call(verb._replace(changes=True), params, inputs, epoch, seed, timeout)
-        return self._call(verb, params, seed=seed, timeout=timeout)
+                return self._call(Call(path, with_update, params, inputs, epoch, seed), timeout)
+        return self._call(Call(path, verb, params, None, None, seed), timeout)
 
     def batches(
         self,
@@ -155,7 +156,9 @@ class Table:
         `newest` leaves out all but that many of the newest rows.
         """
         params = {"from": start, "n": n, "newest": newest, "fields": self._expand(fields)}
-        return self._node(SCAN, {}, {}, params) if tracing() else self._call(SCAN, params)
+        if tracing():
+            return self._node(SCAN, {}, {}, params)
+        return self._call(Call(self._spec.path, SCAN, params))
 
     def size(self) -> int:
         """Returns the number of rows stored."""
@@ -197,7 +200,7 @@ class Table:
         """Removes every row. Ids go on counting."""
         refuse_in_graph("clear")
         with suppress(AlreadyAppliedError):
-            self._call(CLEAR, {})
+            self._call(Call(self._spec.path, CLEAR))
 
     def delete(self) -> None:
         """Removes the table and frees its memory."""
@@ -207,16 +210,7 @@ class Table:
     def _as_columns(self, rows: Mapping[str, Any]) -> Columns:
         return self._gpu_inputs.as_columns(rows) if self._gpu_inputs else as_columns(rows)
 
-    def _call(
-        self,
-        verb: Verb,
-        params: Mapping[str, Any],
-        inputs: Columns | None = None,
-        epoch: str | None = None,
-        seed: int | None = None,
-        timeout: float | None = 0,
-    ) -> Batch:
-        call = Call(self._spec.path, verb, params, inputs, epoch, seed)
+    def _call(self, call: Call, timeout: float | None = 0) -> Batch:
         if self._gpu_inputs:
             call = self._gpu_inputs.wrap(call)
         reply = self._target.call(call, Options(timeout))
@@ -232,7 +226,7 @@ class Table:
         if tracing():
             return self._node(verb, values, {"_id": ids, "_priority": priority}, params)
         try:
-            return self._call(verb, params, *self._with_ids(ids, values, priority))
+            return self._call(Call(self._spec.path, verb, params, *self._with_ids(ids, values, priority)))
         except AlreadyAppliedError:
             return Batch(_LostReply(verb))
 

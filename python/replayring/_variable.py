@@ -74,11 +74,9 @@ class Variable:
             if if_version is not None:
                 ops.check(self.get().version == if_version, f"variable {self._name} has changed")
             return Assignment(*ops.assign(self._server, self._name, self._field, "assign", value))
+        inputs = {"value": as_array("value", value)}
         epoch = None if if_version is None else self._epoch
-        call = Call(
-            self._path, ASSIGN, {"if_version": if_version}, {"value": as_array("value", value)}, epoch
-        )
-        tensors = self._call(call)
+        tensors = self._call(Call(self._path, ASSIGN, {"if_version": if_version}, inputs, epoch))
         return Assignment(tensors["old"], tensors["new"], int(tensors["_version"]))
 
     def assign_add(self, value: Any) -> Assignment:

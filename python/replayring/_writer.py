@@ -116,9 +116,9 @@ class Writer:
         fields = self._packer.fields
         rows = self._packer.as_columns(columns)
         lead = leading_axes(rows, fields)
-        add_extra(
-            rows, "_stream", self._stream if streams is None and "_stream" not in rows else streams, lead
-        )
+        if streams is None and "_stream" not in rows:
+            streams = self._stream
+        add_extra(rows, "_stream", streams, lead)
         add_extra(rows, "_priority", priorities, lead)
         self._enqueue(*self._packer.pack_rows(conform_rows(rows, fields), self._batch_size))
 

@@ -10,13 +10,12 @@ from gymnasium import Env, Wrapper, spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
-from ._data.arrays import as_array
+from ._data.arrays import Columns, as_array
 from ._data.keys import escape
 from ._fields import Field
 
 __all__ = ["fields", "record"]
 
-_Columns = dict[str, NDArray[Any]]
 _Mask = NDArray[np.bool_]
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -88,7 +87,7 @@ class _Layout:
             self.fields[name] = Field(np.dtype(space.dtype).name, tuple(map(int, space.shape or ())))
             self._paths[name] = path
 
-    def copy(self, value: Any) -> _Columns:
+    def copy(self, value: Any) -> Columns:
         """Copies value's leaves, since environments and agents reuse their arrays."""
         leaves = {}
         for name, path in self._paths.items():
@@ -108,7 +107,7 @@ class _Episodes:
     """Pairs each step of some environments with the observations before it, and writes the rows."""
 
     def __init__(self, count: int, writer: _Sink) -> None:
-        self.obs: _Columns = {}
+        self.obs: Columns = {}
         self._writer = writer
         self._streams = _new_streams(count)
         self._unfinished = np.ones(count, bool)  # the stream's last row may not end an episode
@@ -121,12 +120,12 @@ class _Episodes:
         self._streams[cut] = _new_streams(int(cut.sum()))
         self._unfinished &= ~mask
 
-    def start(self, obs: _Columns, mask: _Mask, cancels_autoreset: bool = True) -> None:
+    def start(self, obs: Columns, mask: _Mask, cancels_autoreset: bool = True) -> None:
         self.cut(mask)
         self._skip &= ~mask | (self._ended & (not cancels_autoreset))
         self.obs = obs
 
-    def write(self, row: _Columns, after: _Columns, obs: _Columns, restarted: bool) -> None:
+    def write(self, row: Columns, after: Columns, obs: Columns, restarted: bool) -> None:
         """Writes a step that led to after. The next starts from obs, in a new episode if restarted."""
         ended = row["terminated"] | row["truncated"]
         keep = ~self._skip
@@ -150,7 +149,7 @@ class _Episodes:
             raise
 
 
-def _outcome(reward: Any, terminated: Any, truncated: Any) -> _Columns:
+def _outcome(reward: Any, terminated: Any, truncated: Any) -> Columns:
     return {
         "reward": as_array("reward", reward).ravel(),
         "terminated": as_array("terminated", terminated).ravel().astype(bool),
@@ -158,7 +157,7 @@ def _outcome(reward: Any, terminated: Any, truncated: Any) -> _Columns:
     }
 
 
-def _one_row(leaves: _Columns) -> _Columns:
+def _one_row(leaves: Columns) -> Columns:
     return {name: leaf[np.newaxis] for name, leaf in leaves.items()}
 
 
@@ -220,7 +219,7 @@ class _VectorRecorder(VectorWrapper):
             self._episodes.write(row, after, obs, restarted)
         return result
 
-    def _with_final_obs(self, obs: _Columns, info: Any, ended: _Mask) -> _Columns:
+    def _with_final_obs(self, obs: Columns, info: Any, ended: _Mask) -> Columns:
         is_listed = isinstance(info, list)  # by DictInfoToList
         finals = [each.get("final_obs") for each in info] if is_listed else info.get("final_obs")
         if finals is None:

@@ -13,10 +13,11 @@ from stable_baselines3.common.type_aliases import DictReplayBufferSamples, Repla
 from stable_baselines3.common.vec_env import VecNormalize
 
 from ._adapters import sb3_rows
-from ._adapters.home import Home, Url, append_page, check_url, read_pages, row_bytes
+from ._adapters.home import Home, Url, append_page, check_url, read_pages
 from ._adapters.sb3_rows import Rows
 from ._data.arrays import Columns
 from ._errors import ConflictError, InvalidError
+from ._fields import row_bytes
 from ._table import Table
 from ._writer import Writer
 
@@ -184,7 +185,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if n < 1:
             raise InvalidError(f"batch_size is {n}, want at least 1")
         table = self.table
-        count = max(1, min(1 + self._prefetch, _DRAW_BYTES // (n * row_bytes(table))))
+        count = max(1, min(1 + self._prefetch, _DRAW_BYTES // (n * row_bytes(table.fields))))
         rows = table.sample(
             count * n,
             seed=int(np.random.randint(2**63 - 1, dtype=np.int64)),  # noqa: NPY002 (what the model's seed sets)

@@ -31,9 +31,8 @@ class Dataset(IterableDataset[dict[str, Any]]):
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         self._rank = options.pop("rank", torch.distributed.get_rank() if is_distributed else 0)
         self._table, self._n, self._steps, self._options = table, n, steps, options
-        table.batches(
-            n, **options
-        ).close()  # sends nothing, but refuses a wrong keyword here, not in a worker
+        # This sends nothing. It makes a wrong keyword raise here, and not later in a worker.
+        table.batches(n, **options).close()
 
     def __len__(self) -> int:
         if self._steps is None:

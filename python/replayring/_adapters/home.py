@@ -1,6 +1,5 @@
 """Where a drop-in buffer keeps its rows: a table on the user's server, or on a private one."""
 
-import math
 import os
 import secrets
 import threading
@@ -15,7 +14,7 @@ from .._client import Client, connect
 from .._cuda.fallback import FallbackWarning
 from .._data.arrays import Columns
 from .._errors import Error, InvalidError, TooLargeError
-from .._fields import numpy_dtype
+from .._fields import row_bytes
 from .._serve import serve
 from .._table import Table
 
@@ -76,13 +75,9 @@ def _abandon(cleanup: ExitStack, owner: int) -> None:
         threading.Thread(target=cleanup.__exit__, args=failure, daemon=False).start()
 
 
-def row_bytes(table: Table) -> int:
-    return sum(numpy_dtype(dtype).itemsize * math.prod(shape) for dtype, shape in table.fields.values())
-
-
 def read_pages(table: Table) -> list[Columns]:
     """Copies a table, oldest rows first, as batches that `append` takes with their streams and priorities."""
-    page_rows = max(1, _PAGE_BYTES // max(1, row_bytes(table)))
+    page_rows = max(1, _PAGE_BYTES // max(1, row_bytes(table.fields)))
     pages: list[Columns] = []
     start, left = None, table.size()  # counted first, so that other writers cannot keep the copy going
     while left > 0:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._cuda.fallback import FallbackWarning
 from .._errors import InvalidError
-from .._fields import ROW_EXTRAS, Field, check_names, conform, numpy_dtype
+from .._fields import ROW_EXTRAS, Field, check_names, conform, numpy_dtype, row_bytes
 from .arrays import Columns, add_once, as_array, as_columns, flatten
 from .spec import TableSpec
 
@@ -36,16 +36,13 @@ class Packer:
         arrays = {name: field for name, field in self.fields.items() if field.shape}
         scalars = {name: field for name, field in self.fields.items() if not field.shape}
         self._layout = {**arrays, **scalars, **ROW_EXTRAS}
-        self._arrays = [
-            (name, _native(f), f.shape, _packer(name, f, self._notice)) for name, f in arrays.items()
-        ]
-        self._scalars = [
-            (name, _struct_kinds(f), _struct(f), _packer(name, f, self._notice))
-            for name, f in scalars.items()
-        ]
+        pack = {name: _packer(name, field, self._notice) for name, field in self.fields.items()}
+        # Plain tuples, which the loops in `_pack_fields` unpack faster than they could read attributes.
+        self._arrays = [(name, _native(f), f.shape, pack[name]) for name, f in arrays.items()]
+        self._scalars = [(name, _struct_kinds(f), _struct(f), pack[name]) for name, f in scalars.items()]
         self._own_stream: tuple[int | None, bytes] = (None, b"")
         self._pack_stream = _packer("_stream", ROW_EXTRAS["_stream"], lambda _: None)
-        self.row_bytes = sum(numpy_dtype(d).itemsize * math.prod(shape) for d, shape in self._layout.values())
+        self.row_bytes = row_bytes(self._layout)
 
     def pack_row(self, row: Mapping[str, Any], stream: Any, priority: Any, own_stream: int) -> list[bytes]:
         packed = self._pack_fields(row) if type(row) is dict and len(row) == len(self.fields) else None
