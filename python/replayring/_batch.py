@@ -1,4 +1,4 @@
-"""What a table gives back."""
+"""Batches, and the ids in them."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
@@ -30,7 +30,7 @@ def with_epoch(ids: Array, epoch: str | None) -> Ids:
 
 
 class _Result:
-    """One of a batch's tensors whose name starts with "_", as an attribute."""
+    """Exposes one of the server's tensors as an attribute: `batch.ids` is `batch["_id"]`."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -32,7 +32,7 @@ _epoch_of = operator.attrgetter("epoch")
 
 
 class DrawnBatch(Batch):
-    """A batch from `Table.batches`. It stays as it is for as long as any part of it is held."""
+    """A batch from `Table.batches`. Its memory is not reused while any part of it is referenced."""
 
     __slots__ = ("_epoch", "_ids", "_stream")
 
@@ -58,7 +58,7 @@ class Batches(Iterator[DrawnBatch]):
 
     def __init__(self, stream: "SampleStream") -> None:
         self._stream, self._convert = stream, stream.convert
-        weakref.finalize(self, self._stream.close_quietly)  # a batch holds only the stream
+        weakref.finalize(self, self._stream.close_quietly)  # batches keep the stream alive, but not this
 
     def __next__(self) -> DrawnBatch:
         reply = self._stream.next()
@@ -130,7 +130,10 @@ def _depth(prefetch: int | None, spec: TableSpec) -> int:
 
 
 def _wanted_gpu(place: Any, spec: TableSpec) -> WantedGpu | None:
-    """A draw that removes rows passes through the host in any case, where the server keeps it for a retry."""
+    """Returns the GPU that the server should gather into, if any.
+
+    A queue's batches always go through the host, because the server keeps them there for a retry.
+    """
     if place is None or place.type != "cuda" or not spec.is_on_gpu or spec.draws_remove_rows:
         return None
     return WantedGpu(place.index, FallbackWarning(f"batches of table {spec.name!r}"))
@@ -141,7 +144,7 @@ class SampleRequest(NamedTuple):
 
     call: Call
     updates: list[AnyUpdate]  # of one epoch
-    errors: deque[Error]  # gets the errors of those that hold a bad value
+    errors: deque[Error]  # collects an error for each update that holds a bad value
 
     def is_ready(self) -> bool:
         return have_arrived(self.updates)
@@ -216,7 +219,7 @@ class SampleStream(Prefetcher):
         """Closes during an exception or an exit, when the caller can neither wait long nor take an error."""
         try:
             self.close(FAIL_FAST)
-        except (Error, RuntimeError) as error:  # the latter from the shards' threads, as Python exits
+        except (Error, RuntimeError) as error:  # a thread pool raises RuntimeError as Python exits
             self._warn_unsent(error)
 
     def _new_call(self) -> Call | SampleRequest:
@@ -241,6 +244,7 @@ class SampleStream(Prefetcher):
         return request
 
     def _run(self, call: Call, options: Options) -> Reply:
+        """If the update is for an earlier epoch of the table, drops it and samples again."""
         try:
             return self._target.call(call, options)
         except ConflictError as error:
@@ -264,6 +268,7 @@ class SampleStream(Prefetcher):
         return arrived
 
     def _send_alone(self, updates: list[AnyUpdate], options: Options) -> None:
+        """Sends updates without a sample, in one call for each epoch."""
         for epoch, same in groupby(updates, _epoch_of):
             if update := join(list(same), self._late_errors):
                 try:

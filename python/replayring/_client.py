@@ -127,7 +127,7 @@ class Client:
         if value is None and dtype is None:
             if shape is not None or device is not None:
                 raise InvalidError(f"variable {name!r} needs a value or a dtype")
-            # A variable's own route gives its value. Only the listing tells bfloat16 from float32.
+            # Use the listing: a variable's own route gives its value, in which bfloat16 looks like float32.
             for found in server.call(Call("/v1/variables", DESCRIBE)).result["variables"]:
                 if found["name"] == name:
                     return Variable(server, found)

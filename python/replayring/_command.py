@@ -1,4 +1,4 @@
-"""Finds the server's binary, and is the `replayring` command."""
+"""Finds the server's binary, and runs it as the `replayring` command."""
 
 import os
 import signal
@@ -53,7 +53,7 @@ def spell_flags(flags: dict[str, Any]) -> list[str]:
 def main() -> None:
     try:
         command = [find_binary(), *sys.argv[1:]]
-        os.environ.pop("REPLAYRING_BIN", None)  # if it names this command, that would run itself for ever
+        os.environ.pop("REPLAYRING_BIN", None)  # it may name this script, which would then loop for ever
         os.environ.setdefault("REPLAYRING_PYTHON", sys.executable)  # for `import` of Minari and HDF5
         if sys.platform == "win32":  # it has no exec, and gives Ctrl-C to both processes
             signal.signal(signal.SIGINT, lambda *_: None)

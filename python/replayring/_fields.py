@@ -110,6 +110,7 @@ def convert(name: str, array: Array, dtype: str) -> Array:
 
 
 def _lost(array: Array, converted: Array, dtype: str) -> Any:
+    """Marks the values that the conversion changed, other than by rounding a float."""
     if dtype == "bfloat16":
         return np.isfinite(array) & (np.abs(converted) >= _BFLOAT16_OVERFLOW)
     if converted.dtype.kind == "f":
@@ -121,7 +122,10 @@ def _lost(array: Array, converted: Array, dtype: str) -> Any:
 
 
 def _off_ties(array: Array, converted: Array) -> Array:
-    """bfloat16 travels as float32. A value that only this rounding put on a tie must not round as one."""
+    """Avoids double rounding: bfloat16 travels as float32, which the server rounds again.
+
+    If the first rounding lands exactly between two bfloat16 values, move one step back towards the original.
+    """
     on_tie = (converted.view(np.uint32) & np.uint32(0xFFFF) == 0x8000) & (converted != array)
     side = np.where(array > converted, np.float32(np.inf), np.float32(-np.inf))
     return np.where(on_tie, np.nextafter(converted, side), converted)
@@ -135,7 +139,7 @@ def _refuse(name: str, array: Array, wrong: Any, why: str) -> None:
 def conform(name: str, array: Array, field: Field, lead: tuple[int, ...] = ()) -> Array:
     """Returns array in the field's dtype, if its shape is the field's after the axes in lead."""
     want = (*lead, *field.shape)
-    if not (lead == (0,) and array.shape == (0,)):
+    if not (lead == (0,) and array.shape == (0,)):  # an empty list is zero rows of any shape
         check_shape(name, array.shape, want)
     return convert(name, array, field.dtype).reshape(want)
 

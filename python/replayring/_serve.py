@@ -102,6 +102,7 @@ class _Process:
         self._relay.start()
 
     def _relay_log(self) -> None:
+        """Passes log entries to the logger, and keeps the other lines to explain a failure."""
         with cast(IO[bytes], self.popen.stderr) as log:
             for raw in log:
                 line = raw.decode(errors="replace").rstrip()
@@ -113,7 +114,7 @@ class _Process:
                     logger.error("%s", line)
 
     def wait_until_ready(self) -> str:
-        """Returns the server's address. There is no deadline, since a restore takes what it takes."""
+        """Returns the server's address. There is no deadline, since a restore can take any time."""
         with cast(IO[bytes], self.popen.stdout) as output:
             url = os.fsdecode(output.readline()).strip()
         if not url.startswith(("http://", "https://", "unix:")):
@@ -126,7 +127,7 @@ class _Process:
         if os.getpid() != self._owner or self not in _running:
             return None
         with suppress(OSError, ValueError), cast(IO[bytes], self.popen.stdin) as lifeline:
-            lifeline.write(b"\n")  # closing is not enough while a fork holds the pipe too
+            lifeline.write(b"\n")  # tells it to stop. A fork may hold the pipe, so closing is not enough
         status = self.popen.wait()
         self._relay.join()
         _running.discard(self)

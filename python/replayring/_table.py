@@ -34,7 +34,7 @@ class Table:
 
     def __init__(self, target: Target, description: Mapping[str, Any]) -> None:
         self._target, self._spec = target, TableSpec(description)
-        self._epoch: str | None = description["epoch"]  # of the last ids given out
+        self._epoch: str | None = description["epoch"]  # assumed for ids that carry no epoch
         self._gpu_inputs = GpuInputs(self._spec) if self._spec.is_on_gpu else None
 
     def __repr__(self) -> str:

@@ -24,7 +24,7 @@ from ._transport.server import Target
 from ._transport.verbs import APPEND
 
 _BATCH_ROWS, _BATCH_BYTES = 1024, 4 << 20
-_LIMITED_BATCH_ROWS = 256  # where writers can block: a larger append waits longer, and overshoots more
+_LIMITED_BATCH_ROWS = 256  # for a queue or a rate limit, where a larger append waits longer
 _PENDING_BATCHES = 8
 _LAST_FLUSH_SECONDS = 3.0
 
@@ -71,9 +71,9 @@ class Writer:
         self._lock = threading.RLock()  # reentrant, since a signal handler may close the writer
         self._changed = threading.Condition(self._lock)
         self._chunks: deque[Chunk] = deque()
-        self._outbox: deque[Columns] = deque()  # the sender's. The first stays whole while it is in doubt
+        self._outbox: deque[Columns] = deque()  # for the sender thread. A batch in doubt is never split
         self._added = self._sent = self._flush_to = 0  # rows, counted from the start
-        self._due = 0.0
+        self._due = 0.0  # when a batch that is not full is sent
         self._sender: threading.Thread | None = None
         self._failure: Exception | None = None
         self._sequencer, self._cancel = Sequencer(), Cancel()
@@ -207,7 +207,7 @@ class Writer:
     def _next_batch(self) -> list[Chunk] | None:
         """Waits until there is something to send. Returns no chunks while the outbox has rows."""
         with self._lock:
-            if self._sender is not threading.current_thread():  # Ctrl-C came as it was started
+            if self._sender is not threading.current_thread():  # Ctrl-C interrupted `_wake_sender`
                 return None
             while self._added > self._sent and not self._closed:
                 if self._outbox:

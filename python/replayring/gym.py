@@ -110,9 +110,9 @@ class _Episodes:
         self.obs: Columns = {}
         self._writer = writer
         self._streams = _new_streams(count)
-        self._unfinished = np.ones(count, bool)  # the stream's last row may not end an episode
-        self._ended = np.zeros(count, bool)  # by the last step
-        self._skip = np.ones(count, bool)  # the next step is no transition from self.obs
+        self._unfinished = np.ones(count, bool)  # the stream may stop in the middle of an episode
+        self._ended = np.zeros(count, bool)  # the last step ended an episode
+        self._skip = np.ones(count, bool)  # the next step does not follow self.obs, so it gives no row
 
     def cut(self, mask: _Mask) -> None:
         """Makes sure that no later row continues these environments' episodes."""
@@ -121,12 +121,17 @@ class _Episodes:
         self._unfinished &= ~mask
 
     def start(self, obs: Columns, mask: _Mask, cancels_autoreset: bool = True) -> None:
+        """Notes a manual reset of the environments in mask."""
         self.cut(mask)
+        # Their next step counts, unless it will be an autoreset that the manual reset did not cancel.
         self._skip &= ~mask | (self._ended & (not cancels_autoreset))
         self.obs = obs
 
     def write(self, row: Columns, after: Columns, obs: Columns, restarted: bool) -> None:
-        """Writes a step that led to after. The next starts from obs, in a new episode if restarted."""
+        """Writes one step, with `after` as its next_obs. The following step starts from `obs`.
+
+        `restarted` means that the environments that ended have already been reset, within this step.
+        """
         ended = row["terminated"] | row["truncated"]
         keep = ~self._skip
         columns = {**self.obs, **row, **{f"next_{name}": leaf for name, leaf in after.items()}}
@@ -140,7 +145,7 @@ class _Episodes:
 
     @contextmanager
     def cut_on_error(self) -> Iterator[None]:
-        """After a failure a row may be missing, and the environments may have moved on unseen."""
+        """Cuts every episode after an exception, since a step may have gone unrecorded."""
         try:
             yield
         except BaseException:
@@ -220,6 +225,7 @@ class _VectorRecorder(VectorWrapper):
         return result
 
     def _with_final_obs(self, obs: Columns, info: Any, ended: _Mask) -> Columns:
+        """Returns a copy of obs in which each ended environment has its observation before the reset."""
         is_listed = isinstance(info, list)  # by DictInfoToList
         finals = [each.get("final_obs") for each in info] if is_listed else info.get("final_obs")
         if finals is None:
@@ -232,7 +238,7 @@ class _VectorRecorder(VectorWrapper):
 
 
 def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
-    # The attribute comes first: ale-py's environments all write their mode to one shared metadata dict.
+    # Prefer the attribute: ale-py's environments all write their mode to one shared metadata dict.
     mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
     if mode is None:
         raise ValueError(f"{env} does not say how it resets; set its metadata['autoreset_mode']")

@@ -60,7 +60,7 @@ def _fit_array(name: str, array: Array) -> Array:
 
 
 def _fit_tensor(name: str, tensor: Any) -> Any:
-    """Returns a copy in JAX's dtype. Torch makes it, so it waits for none of JAX's steps."""
+    """Returns a copy in JAX's dtype. Torch makes the copy, so it does not wait for JAX's queued work."""
     import torch
 
     if tensor.element_size() < 8:
@@ -92,5 +92,5 @@ def _adopt(tensors: dict[str, Any]) -> dict[str, Any]:
 
 @jax.jit
 def _copy(views: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-    """The token is ready when the copies are. They cannot tell that themselves once they are donated."""
+    """Returns copies, and a token that is ready when they are. A donated copy can no longer be polled."""
     return {name: view.copy() for name, view in views.items()}, jax.numpy.zeros(())

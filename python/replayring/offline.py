@@ -95,6 +95,7 @@ def import_d4rl(
 def _import_converted(
     client: Client, name: str, source: Any, convert: _Convert, flags: dict[str, Any]
 ) -> Table:
+    """Converts a dataset to a scratch file and imports that. Errors name the dataset, not the file."""
     with suppress(NotFoundError):  # find out that the server is absent before the long conversion
         client.table(name)
     with tempfile.TemporaryDirectory(prefix="replayring-") as folder:
@@ -124,7 +125,8 @@ def _run(client: Client, verb: str, name: str, path: _Path, progress: bool | Non
         env=bare_environment() | variables,
         stdout=subprocess.PIPE,
         stderr=None if _shows_progress(progress) else subprocess.PIPE,
-        start_new_session=True,  # so that Ctrl-C reaches it once, from below: a second would stop its cleanup
+        # Keep the terminal's Ctrl-C from it. We signal it below, and a second signal would stop its cleanup.
+        start_new_session=True,
     ) as command:
         try:
             result, complaint = command.communicate()

@@ -23,10 +23,11 @@ from ._writer import Writer
 
 __all__ = ["ReplayBuffer"]
 
-_DRAW_BYTES = 1 << 20  # beyond this, moving the rows costs more than asking for them
-_UNSEEN_SHARE = 0.01
+_DRAW_BYTES = 1 << 20  # the most to prefetch: above this, copying the rows costs more than a round trip
+_UNSEEN_SHARE = 0.01  # prefetched batches are dropped once this share of the rows is newer than they are
 
-# A buffer saved by version 0.1.0 names `Rows` by this path. Pickle imports this module first, for the buffer.
+# Pickles from version 0.1.0 name `Rows` by its old module. The alias is in place before pickle looks for it,
+# because the buffer's own class is loaded first.
 sys.modules["replayring._sb3_rows"] = sb3_rows
 
 
@@ -39,9 +40,9 @@ class _Connection(NamedTuple):
 class ReplayBuffer(buffers.ReplayBuffer):
     """Stands in for ReplayBuffer, DictReplayBuffer and NStepReplayBuffer. It connects when first used.
 
-    The keywords after the star go in `replay_buffer_kwargs`. With no `url` it starts a private server, and
-    with no `table` it has one of its own, which it removes again. One request draws a batch and up to
-    `prefetch` more. `frame_stack` is the length of the observations' first axis, to store each frame once.
+    The keywords after the star go in `replay_buffer_kwargs`. With no `url` it starts a private server. With
+    no `table` it creates a temporary one. One request draws a batch and up to `prefetch` more. Set
+    `frame_stack` to the length of the observations' first axis to store each frame only once.
 
     `model.save` writes those keywords to its file, so the token comes from REPLAYRING_TOKEN instead.
     """
@@ -75,7 +76,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 "n_steps needs gamma in replay_buffer_kwargs, since the model does not pass its own"
             )
         steps = max(int(buffer_size) // n_envs, 1)
-        # The direct parent would allocate the arrays that this class does without.
+        # Skip ReplayBuffer.__init__, which would allocate arrays for all the rows.
         buffers.BaseBuffer.__init__(self, steps, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
@@ -156,12 +157,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
         super().reset()
 
     def close(self) -> None:
-        """Sends the last rows, and ends a private server or an unnamed table, as dropping it does."""
+        """Sends the last rows, and ends a private server or a temporary table. Dropping it does too."""
         self._drawn.clear()
         if self._connection:
             self._connection.home.cleanup.close()
 
     def _joins_table(self) -> bool:
+        """Reports whether this buffer uses a named table that others may fill, with no rows to load."""
         return self.url is not None and self.table_name is not None and not self._loaded
 
     def _connect(self) -> _Connection:
@@ -191,12 +193,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
             seed=int(np.random.randint(2**63 - 1, dtype=np.int64)),  # noqa: NPY002 (what the model's seed sets)
             n_step=self.n_steps if self.n_steps > 1 else None,
             gamma=1.0 if self.n_steps > 1 else None,
-            timeout=None if self._joins_table() else 0,  # nobody else would fill it
+            timeout=None if self._joins_table() else 0,  # wait only if others can add rows
         ).fields
         self._drawn = deque({name: rows[name][i * n : (i + 1) * n] for name in rows} for i in range(count))
         self._held, self._unseen = min(self._held + self._unseen, self.buffer_size * self.n_envs), 0
 
     def _returns(self, batch: Columns, env: VecNormalize | None) -> tuple[Any, Any]:
+        """Returns the normalized n-step rewards, and their discounts if n is above 1."""
         if self.n_steps == 1:
             return self._normalize_reward(batch["reward"][:, None], env), None
         rewards, counts = self._rows.rewards(batch)

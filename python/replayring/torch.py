@@ -18,7 +18,7 @@ __all__ = ["Dataset"]
 class Dataset(IterableDataset[dict[str, Any]]):
     """Gives batches of n, as nested dicts of tensors on the CPU. Its DataLoader needs `batch_size=None`.
 
-    A pass is `steps` batches between all the workers, or endless. `options` are those of `Table.batches`.
+    A pass is `steps` batches across all the workers, or endless. `options` are those of `Table.batches`.
     The seeds come from torch's, and differ for each pass, worker and rank of torch.distributed.
     """
 

@@ -30,12 +30,13 @@ class TensorDictReplayBuffer:
     """Keeps TensorDicts in a table, whose fields are those of the first one added. An index is a row's id.
 
     `storage` is a capacity, or a TorchRL storage of which only the size and the device are used. `sampler` is
-    a RandomSampler or a PrioritizedSampler, of which only the settings are. With no `url` it starts a private
-    server, and with no `table` it has one of its own, which it removes again. The token comes from
-    REPLAYRING_TOKEN. A pickled or forked copy uses the same table.
+    a RandomSampler or a PrioritizedSampler, of which only the settings are used. With no `url` it starts a
+    private server. With no `table` it creates a temporary one. The token comes from REPLAYRING_TOKEN.
+
+    A pickled or forked copy uses the same table, and holds no rows. To save the rows, use `state_dict`.
     """
 
-    _storage = None  # a collector with workers takes this to mean that there is nothing to prepare
+    _storage = None  # TorchRL's multiprocess collectors read this. None means no storage to initialize
 
     def __init__(
         self,
@@ -71,7 +72,7 @@ class TensorDictReplayBuffer:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "_batches": None}
-        if self._prioritized:  # a PrioritizedSampler refuses to go to another process
+        if self._prioritized:  # a PrioritizedSampler cannot be pickled for another process
             state["sampler"] = self.sampler.beta, self.sampler.reduction
         return state
 
@@ -199,7 +200,7 @@ class TensorDictReplayBuffer:
             append_page(self.table, page)
 
     def close(self) -> None:
-        """Ends a private server or an unnamed table. Dropping the buffer does too."""
+        """Ends a private server or a temporary table. Dropping the buffer does too."""
         self._stop_prefetching()
         self._home.cleanup.close()
 
@@ -208,6 +209,7 @@ class TensorDictReplayBuffer:
         return self._table
 
     def _figure(self, name: str) -> int:
+        """Returns a number from the table's info, or 0 if there is no table yet."""
         try:
             return int(self.table.info()[name])
         except NotFoundError:
@@ -220,13 +222,13 @@ class TensorDictReplayBuffer:
         return self._transform(data) if len(self._transform) else data
 
     def _untransformed(self, data: Any) -> Any:
-        """Returns None where a transform holds the rows back."""
+        """Applies the inverse transform, which may return None to hold the rows back."""
         if not isinstance(data, TensorDictBase):
             raise InvalidError(f"got a {type(data).__name__}, want a TensorDict")
         return self._transform.inv(data) if len(self._transform) else data
 
     def _append(self, rows: TensorDictBase, with_priorities: bool) -> torch.Tensor:
-        # What sampling and a loss add is no field, so a sample can be added again.
+        # Leave out the keys that `sample` and a loss module add, so that a sample can be added again.
         extras = ["index", "priority_weight", *([self.priority_key] if self._prioritized else [])]
         columns = to_columns(rows.exclude(*extras))
         table = self._table or self._open(

@@ -30,9 +30,10 @@ def check_url(url: Any) -> None:
 
 
 class Home:
-    """A client and a table's name. A private server, or a table that the user did not name, ends with it.
+    """A client and a table's name. It owns a private server, or a table that the user did not name.
 
-    A pickled or forked copy reaches the same table, and ends nothing.
+    Closing `cleanup`, or dropping the Home, stops that server or deletes that table. A pickled or forked copy
+    uses the same table, but owns nothing.
     """
 
     def __init__(self, url: Url, name: str | None, ca_file: str | None) -> None:
@@ -51,7 +52,7 @@ class Home:
         return {**vars(self), "cleanup": ExitStack()}
 
     def open_table(self, **definition: Any) -> Table:
-        """Makes the table in host memory, where the buffers read rows. One that exists stays as it is."""
+        """Creates the table in host memory, where the buffers read rows, or opens it if it exists."""
         table = self.client.create_table(self.name, device="cpu", **definition)
         if (device := table._spec.device) != "cpu":
             FallbackWarning(f"samples of table {self.name!r}").warn(
@@ -66,12 +67,14 @@ def _remove(client: Client, name: str) -> None:
 
 
 def _abandon(cleanup: ExitStack, owner: int) -> None:
+    """Cleans up after a Home that was not closed, but only in the process that made it."""
     if os.getpid() != owner:
         return
-    failure = GeneratorExit, GeneratorExit(), None  # so that a writer waits only briefly, and raises nothing
+    # Exit as if by an exception, so that a writer flushes only briefly and raises nothing.
+    failure = GeneratorExit, GeneratorExit(), None
     if threading.current_thread() is threading.main_thread():
         cleanup.__exit__(*failure)
-    else:  # the collector may have interrupted the very thread that the cleanup waits for
+    else:  # the garbage collector may be running on the writer's thread, which the cleanup waits for
         threading.Thread(target=cleanup.__exit__, args=failure, daemon=False).start()
 
 

@@ -1,4 +1,4 @@
-"""How Stable-Baselines3's transitions lie in a table."""
+"""How Stable-Baselines3's transitions are stored in a table."""
 
 import math
 from collections.abc import Mapping
@@ -17,10 +17,11 @@ from .._fields import Field, dtype_name
 class Rows:
     """The table's definition, and the conversions to and from its rows.
 
-    VecNormalize clips each reward before an n-step return sums them, with statistics that are known only at
-    the draw. So the server has to give the n rewards apart. A row holds its reward in slot `step % n_steps`
-    of `reward_slots`, and 1 in a last slot. Their undiscounted sum over up to n steps is then those steps'
-    rewards, rotated by the first row's `slot`, and their count.
+    An n-step return needs its n rewards separately: VecNormalize clips each one before they are summed, using
+    statistics that are known only when sampling. But the server returns only a sum. So each row also has a
+    vector `reward_slots`, with its reward at index `step % n_steps`, a 1 at the end, and zeros elsewhere.
+    The undiscounted sum of up to n such vectors holds each step's reward, and then the number of steps.
+    The field `slot` gives the index of the first step's reward.
     """
 
     def __init__(
@@ -83,7 +84,7 @@ class Rows:
 
 
 def _reshape(name: str, column: Array, want: tuple[int, ...]) -> Array:
-    """Discrete values and a lone environment's come without an axis of 1, and an action may have several."""
+    """Adds or drops axes of length 1, and flattens an action. Any other mismatch is an error."""
     is_flattened = name == "action" and column.size == math.prod(want)
     if not is_flattened and column.squeeze().shape != tuple(axis for axis in want if axis != 1):
         raise InvalidError(f"{name} has the shape {list(column.shape)}, want {list(want)}")

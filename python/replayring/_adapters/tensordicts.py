@@ -11,9 +11,9 @@ from .._data.keys import escape, nest, unescape
 from .._errors import InvalidError
 from .._fields import Field
 
-# No key escapes to a name that starts like either of these.
+# `escape` never returns a name that starts like either of these, so they cannot clash with a key.
 _LEAD = "key--x"  # goes before a key that does not start with a letter, as a field's name must
-_AXES = "batch--size"  # its shape records batch axes beyond the parent's: a trajectory's steps, or agents
+_AXES = "batch--size"  # a dummy field whose shape records extra batch axes, such as time steps or agents
 
 
 def _field_name(key: str) -> str:
@@ -38,7 +38,7 @@ def to_columns(data: TensorDictBase, prefix: str = "", outer_axes: int = 1) -> d
 
 
 def to_tensordict(rows: Mapping[str, Any], fields: Mapping[str, Field], device: Any) -> TensorDict:
-    """The tensors share the arrays' memory where they can."""
+    """Undoes `to_columns`. The tensors share the arrays' memory where they can."""
     tensors = {name: torch.from_numpy(rows[name]) for name in fields}
     for name, field in fields.items():
         if field.dtype == "bfloat16":

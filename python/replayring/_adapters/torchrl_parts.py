@@ -1,4 +1,4 @@
-"""Reads the settings out of TorchRL's storages and samplers, which do none of their own work here."""
+"""Reads the settings out of TorchRL's storages and samplers. Only their settings are used."""
 
 import operator
 from collections.abc import Callable, Mapping

@@ -66,7 +66,10 @@ def _view_of_copy(array: Any, stream: Stream) -> View:
 
 
 def _export(array: Any, stream: Stream) -> View:
-    """The framework makes the stream wait for its current one, which it looks up on the current GPU."""
+    """Exports an array, and has its framework make `stream` wait for the framework's current stream.
+
+    The framework looks that stream up on the current GPU, so the array's GPU is made current first.
+    """
     if _torch.is_torch(array):
         return View(_torch.to_capsule(array, stream.handle))
     with stream.gpu:
@@ -81,6 +84,7 @@ def download(name: str, array: Any, ordinal: int) -> NDArray[Any]:
     dtype = _stored_dtype(name, view)
     if not math.prod(view.shape):
         return widen(np.empty(view.shape, dtype), view.dtype)
+    # Copy the whole span of memory that the array touches. Negative strides reach before its address.
     strides = [stride * dtype.itemsize for stride in view.strides]
     reaches = [(length - 1) * stride for length, stride in zip(view.shape, strides, strict=True)]
     before = -sum(reach for reach in reaches if reach < 0)

@@ -38,7 +38,7 @@ def _compact_strides(shape: Sequence[int]) -> list[int]:
 
 
 class View:
-    """Another framework's array. Its capsule stays unconsumed, and so frees the memory when this goes.
+    """Another framework's array. It holds the unconsumed capsule, which keeps the memory alive.
 
     `dtype` is None for one that no field can have. `strides` count elements.
     """
@@ -59,7 +59,7 @@ class View:
 
 
 class _Anchor(np.ndarray[Any, Any]):
-    """What every capsule refers to. It keeps the shapes and strides to which they point."""
+    """An empty array that every capsule references. It owns the shapes and strides that they point to."""
 
     axes: list[Any]
 
@@ -81,7 +81,7 @@ class Exporter:
         weakref.finalize(self._anchor, release).atexit = False
 
     def export(self, places: Sequence[Place]) -> list[Any]:
-        """Returns a "dltensor" capsule for each place. Nothing from other places may still be held."""
+        """Returns a "dltensor" capsule for each place. Tensors of other places must have been dropped."""
         if places is not self._places:
             self._anchor.axes = []
             self._places, self._tensors = places, [self._describe(place) for place in places]

@@ -23,7 +23,7 @@ from .driver import open_gpu
 from .fallback import NOT_LOCAL, SHARDED, FallbackWarning
 from .slots import InputSlot, map_on_gpu
 
-_REFUSED_SECONDS = 60.0  # until a slot is asked for again
+_REFUSED_SECONDS = 60.0  # how long to use the host after a GPU slot is refused
 
 
 class GpuInputs:
@@ -45,6 +45,7 @@ class GpuInputs:
         return columns
 
     def _stays(self, name: str, value: Any) -> bool:
+        """Reports whether a value can stay on its GPU."""
         if name not in self._spec.fields:
             return False
         if cuda_ordinal(value) is None:
@@ -89,6 +90,7 @@ class GpuInputs:
         return places
 
     def _slot(self, session: Session, route: str, ordinal: int, size: int) -> InputSlot:
+        """Returns the session's input slot, replacing it if it is too small or on another GPU."""
         slot, home = session.gpu_inputs, (ordinal, self._spec.device)
         if not (isinstance(slot, InputSlot) and slot.home == home and slot.size >= size):
             session.gpu_inputs = None

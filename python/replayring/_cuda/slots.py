@@ -79,7 +79,7 @@ class GpuSlot:
         return False
 
     def is_spent(self) -> bool:
-        return False  # a forked child cannot use CUDA
+        return False  # a forked child cannot use CUDA, so it cannot hold the slot
 
 
 class WantedGpu(NamedTuple):
@@ -111,7 +111,7 @@ class InputSlot:
 
 
 def _check_pattern(pattern: bytes, size: int, read: Callable[[int, int], bytes]) -> None:
-    """The server writes a pattern at both ends of a new slot, to prove that the two map the same memory."""
+    """The server writes a pattern at both ends of a new slot, to prove that both sides map one memory."""
     if not pattern or any(read(offset, len(pattern)) != pattern for offset in (0, size - len(pattern))):
         raise Error("the mapped memory does not hold the pattern that the server wrote")
 

@@ -17,7 +17,7 @@ Columns = dict[str, Array]
 
 _EXACT_IN_FLOAT64 = 2.0**53
 _PLAIN_DTYPES = {np.dtype(code) for code in "?bBhHiIqQefd"}
-_COMMON_LEAVES = {np.ndarray, bool, int, float}  # spared the slower test for a Mapping
+_COMMON_LEAVES = {np.ndarray, bool, int, float}  # these skip the slower isinstance test for a Mapping
 
 
 def flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
@@ -120,5 +120,5 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return _plain(value.tolist())
     if isinstance(value, float) and not math.isfinite(value):
-        return json.dumps(value)  # the API spells them as json does, but in quotes
+        return json.dumps(value)  # the API wants the strings "NaN", "Infinity" and "-Infinity"
     return value

@@ -18,7 +18,7 @@ def unescape(part: str) -> str:
 
 
 def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
-    """Turns dotted names into dicts. Beside a field "a", the name "a.b" has to stay as it is."""
+    """Turns dotted names into nested dicts. If there is also a field "a", the name "a.b" stays flat."""
     flat = dict(flat)  # a Batch would also claim to hold "a" where it has only "a.b"
     nested: dict[str, Any] = {}
     for name, value in flat.items():

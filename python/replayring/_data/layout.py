@@ -12,7 +12,7 @@ Place = Mapping[str, Any]  # one tensor's name, dtype, shape and offset
 class Layout:
     def __init__(self, places: Sequence[Place], epoch: str | None = None, ids_on_host: bool = False) -> None:
         self.places, self.epoch = places, epoch
-        self.ids_on_host = ids_on_host  # beside a slot on a GPU, its companion in host memory has the ids too
+        self.ids_on_host = ids_on_host  # a GPU slot's companion in host memory has a copy of the ids
         self.names = [place["name"] for place in places]
         self._bfloat16 = [place["name"] for place in places if place["dtype"] == "bfloat16"]
         self._arrays = [(tuple(p["shape"]), stored_dtype(p["dtype"]), p["offset"]) for p in places]

@@ -30,6 +30,8 @@ _STRUCT_CODES = {
 
 
 class Packer:
+    """Turns rows into bytes in the table's dtypes, and chunks of those bytes back into a batch."""
+
     def __init__(self, spec: TableSpec) -> None:
         self._spec, self.fields = spec, spec.fields
         self._fallback = FallbackWarning(f"CUDA arrays for a writer of table {spec.name!r}")
@@ -114,13 +116,14 @@ class Packer:
 
 
 def _either(row: dict[str, Any], name: str, keyword: Any) -> Any:
+    """Returns a value that came as a keyword or in the row. Giving both is an error."""
     if keyword is not None:
         add_once(row, name, keyword)
     return row.get(name)
 
 
 def _pack_slowly(name: str, field: Field, value: Any) -> bytes:
-    """Takes whatever can be converted, and words the error for the rest."""
+    """Packs any value that can be converted, and raises a full error message for any other."""
     return conform(name, as_array(name, value), field).tobytes()
 
 
@@ -131,7 +134,7 @@ def _pack_priority(value: Any) -> bytes:
 
 
 def _packer(name: str, field: Field, notice: Callable[[Any], None]) -> _Pack:
-    """`notice` sees each value that takes the slow way."""
+    """Returns a function that packs one value of a field. It calls `notice` before taking the slow path."""
     count, shape = math.prod(field.shape), field.shape
     dtype, kinds, pack_numbers = _native(field), _struct_kinds(field), _struct(field)
 
@@ -154,7 +157,7 @@ def _packer(name: str, field: Field, notice: Callable[[Any], None]) -> _Pack:
 
 
 def _native(field: Field) -> np.dtype[Any] | None:
-    """None for bfloat16, whose values all need a check."""
+    """Returns the field's NumPy dtype, or None for bfloat16, which always takes the slow path."""
     return np.dtype(field.dtype) if field.dtype in _STRUCT_CODES else None
 
 

@@ -95,6 +95,7 @@ def _header(count: int) -> bytes:
 
 
 def _checked(array: Array, shape: tuple[int, ...]) -> bytes:
+    """Returns the priorities as float32 bytes, or raises if any is negative or not finite."""
     if array.dtype == _FLOAT32 and array.shape == shape and array.size:
         bits = array.view(_BITS)
         if bits.item(bits.argmax()) < _INFINITY_BITS:

@@ -1,4 +1,4 @@
-"""What is asked of torch. It is imported only when tensors are wanted."""
+"""Helpers for torch tensors. Torch is optional, so each function imports it when called."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ def is_torch(value: Any) -> bool:
 
 
 def find_device(device: Any) -> Any:
-    """Returns a torch.device. That of a GPU has its index."""
+    """Returns a torch.device, with its index filled in for a GPU."""
     try:
         import torch
     except ModuleNotFoundError as error:
@@ -22,7 +22,7 @@ def find_device(device: Any) -> Any:
         raise ModuleNotFoundError(f"{error}; {advice}", name=error.name) from error
     try:
         return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, TypeError) as error:  # the second is a torch built without CUDA
+    except (RuntimeError, AssertionError, TypeError) as error:  # AssertionError: torch lacks CUDA
         raise InvalidError(f"torch cannot use the device {device!r}: {error}") from error
 
 

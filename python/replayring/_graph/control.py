@@ -76,7 +76,7 @@ def _traced_dtype(value: Any) -> str | None:
 
 
 def _outputs(order: Mapping[str, Any], values: Mapping[str, Value]) -> dict[str, Any]:
-    """A block's outputs are numbered, since the user's keys need not be valid names."""
+    """Names the values v0, v1, ... in the given order, since the user's keys need not be valid names."""
     return {f"v{i}": operand(values[name]) for i, name in enumerate(order)}
 
 

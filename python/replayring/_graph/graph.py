@@ -37,6 +37,7 @@ class Graph:
         origins: Mapping[str, str] | None = None,
     ) -> None:
         self._server, self._name, self._path = server, name, resource_path("graphs", name)
+        # `outline` is the structure of the function's result, or ... for a graph that was opened by name.
         self._positional, self._outline, self._origins = positional, outline, origins or {}
 
     def __repr__(self) -> str:

@@ -67,7 +67,7 @@ def _trace_for(target: Target, name: str, op: str) -> Trace:
 
 def _result_types(table: TableSpec, verb: Verb, inputs: _Named, keys: _Named) -> _Types:
     """Returns those of the verb's results that this table and these arguments give."""
-    axes = 2 if table.has_windows and "_mask" in verb.results else 1  # that count rows: [n] or [n, length]
+    axes = 2 if table.has_windows and "_mask" in verb.results else 1  # leading axes: [n] or [n, length]
     if "_id" in inputs:
         ids = inputs["_id"]
         axes = max(1, (ids if isinstance(ids, Value) else operand(ids)).ndim)

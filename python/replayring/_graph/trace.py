@@ -17,7 +17,7 @@ Block = list[dict[str, Any]]
 class Trace:
     def __init__(self, url: str, inputs: Mapping[str, Any]) -> None:
         self.url = url  # of the graph's server
-        self.blocks: list[Block] = [[]]  # from the graph's own to the innermost that is open
+        self.blocks: list[Block] = [[]]  # a stack: the graph's own block, then open branches and loops
         self.origins: dict[str, str] = {}  # each node's line in the user's code
         self._taken = {name.partition(".")[0] for name in inputs}
 

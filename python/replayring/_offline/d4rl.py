@@ -78,6 +78,7 @@ def _flag(file: Any, key: str) -> Array:
 
 
 def _time_limits(file: Any, arrays: _Arrays, terminated: Array, episode_steps: int | None) -> Array:
+    """Marks the truncated rows, from the best evidence that the file has."""
     if "timeouts" in file:
         if episode_steps is not None:
             raise InvalidError("it has its own timeouts, so leave out the episode's steps")
@@ -95,6 +96,7 @@ def _time_limits(file: Any, arrays: _Arrays, terminated: Array, episode_steps: i
 
 
 def _every(steps: int, terminated: Array) -> Array:
+    """Marks the rows at which an episode reaches a time limit of `steps`."""
     if steps < 1:
         raise InvalidError(f"episode_steps is {steps}, want 1 or more")
     limits, start = np.zeros_like(terminated), 0
@@ -131,7 +133,7 @@ def _chunks(arrays: _Arrays, terminated: Array, truncated: Array, kept: Array) -
         rows["terminated"], rows["truncated"] = terminated[start:end], truncated[start:end]
         ends = rows["terminated"] | rows["truncated"]
         for name in (name for name in arrays if name.startswith("obs") and f"next_{name}" not in arrays):
-            # A terminal step's outcome is not in the file. It counts for nothing, so the observation repeats.
+            # A terminal step's outcome is not in the file. Learning ignores it, so repeat the observation.
             places = np.minimum(np.arange(end - start) + ~rows["terminated"], len(terminated) - 1 - start)
             rows[f"next_{name}"] = np.concatenate([rows[name], arrays[name][end : end + 1]])[places]
         rows, ends = {name: column[kept[start:end]] for name, column in rows.items()}, ends[kept[start:end]]

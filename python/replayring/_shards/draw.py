@@ -86,6 +86,7 @@ class _Draw:
         self._parts: list[_Part] = []
 
     def attempt(self, n: int) -> Columns:
+        """Returns the batch, or raises NotReadyError and keeps the rows drawn so far for the next attempt."""
         self._refusals.clear()
         probes = self._shards.each_live(self._probe)
         totals = {index: _pop_totals(probe) for index, probe in probes.items()}
@@ -107,6 +108,7 @@ class _Draw:
         return self._join({part.shard: part.totals for part in self._parts} | willing, n)
 
     def _probe(self, index: int) -> Columns:
+        """Asks a shard for its totals, which come with a sample of no rows."""
         if self._shards.description.get("rate_limit"):
             # Find the shards that the limit holds back before drawing. Handing their share to the others
             # afterwards could fail, since by then the first share may have used up those shards' allowance.
@@ -147,6 +149,7 @@ class _Draw:
             return None
 
     def _join(self, totals: dict[int, _Totals], n: int) -> Columns:
+        """Shuffles the parts into one batch, with the probabilities and weights of the whole table."""
         mass = sum(shard.mass for shard in totals.values())
         for part in self._parts:
             share = totals[part.shard].mass / mass

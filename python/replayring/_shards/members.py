@@ -47,6 +47,7 @@ def warn(server: Server, cause: Error) -> None:
 
 
 def _tuned_like(description: Mapping[str, Any], definition: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the definition with a live shard's min_size and rate_limit, which `tune` may have changed."""
     kept = {key: value for key, value in definition.items() if key not in _TUNABLE}
     return kept | {key: description[key] for key in _TUNABLE if description.get(key) is not None}
 
@@ -121,7 +122,7 @@ class Shards:
         return self.call(index, open_call(self.path, definition))
 
     def each(self, indexes: Iterable[int], action: Callable[[int], _T]) -> dict[int, _T]:
-        """Runs an action that does not wait on several shards at once, and leaves out those that are down."""
+        """Runs an action on several shards at once, and leaves out those that are down. It must not wait."""
         futures = {index: self._pool.submit(action, index) for index in indexes}
         results, faults = {}, {}
         for index, future in futures.items():
@@ -149,6 +150,7 @@ class Shards:
             warn(self.servers[index], cause)
 
     def _probe(self, index: int, up: list[int]) -> bool:
+        """Tries to bring back a shard that was left out, and reports whether it did."""
         try:
             # Create a missing table only while another shard has it. If none has, it was deleted on purpose.
             definition = None if self.description else self._definition

@@ -35,7 +35,7 @@ class ShardedTable:
         self._shards = Shards(servers, path, definition)
         self._shards.open()
         self._spec = TableSpec(self._shards.description)
-        # For the streams whose home is each shard: where they go now, and what their numbers are XORed with.
+        # For each home shard: the shard that now takes its streams, and a salt to XOR with their numbers.
         self._routes = [(home, 0) for home in range(len(servers))]
 
     @property
@@ -114,7 +114,11 @@ class ShardedTable:
                 return result
 
     def _route_of(self, home: int) -> tuple[int, int]:
-        """Streams that move get new numbers, so that no shard joins rows across the part that it missed."""
+        """Returns the shard that now takes a home's streams, and their salt.
+
+        Each move picks a new salt, which renumbers the streams. Otherwise a shard could link the rows before
+        and after a gap into one episode.
+        """
         live = self._shards.live()
         with self._shards.lock:
             index, _ = self._routes[home]
