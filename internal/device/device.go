@@ -41,7 +41,7 @@ type Stream interface {
 	// Upload returns scratch memory that holds data. The host returns data itself;
 	// a GPU has finished with data when the call returns.
 	Upload(data []byte) (Span, error)
-	// Download returns host memory, aligned like src, that holds src from the next Wait until Close.
+	// Download queues a copy of src to host memory, aligned like src, that is valid from the next Wait until Close.
 	// The host returns src's own memory.
 	Download(src Span) ([]byte, error)
 
@@ -54,14 +54,13 @@ type Stream interface {
 	// Match finds an equal frame for each of a batch's frames, and blocks until it has. See Frames.
 	Match(frames Frames, matches []int16) error
 
-	// Convert sets each Out to its In as [tensor.Convert] does, in one launch, but takes any byte other
-	// than 0 for a true bool. If misfit is not empty, its one byte becomes 1 if tensor.Convert would refuse
-	// any value, and otherwise 0. The Out that holds such a value is undefined.
+	// Convert sets each Out to its In as [tensor.Convert] does, in one launch, except that any byte but 0 is a true bool.
+	// misfit is empty, or one byte that is set to 1 if tensor.Convert would refuse any value, and otherwise to 0.
+	// An Out with a refused value is undefined.
 	Convert(conversions []Conversion, misfit Span) error
 	// Discount computes n-step returns: out[i] is the sum of gamma^k × in[start+k] over the rows from start
 	// up to ends[i], where start is ends[i-1], or 0 for the first.
-	// Both have one float dtype and two axes. Sums are made
-	// in float64, in order, so every device gives the same bits.
+	// out and in have the same float dtype and two axes. Sums are made in float64, in order, so every device gives the same bits.
 	Discount(out, in Array, ends []int, gamma float64) error
 
 	// Map sets out to op of the inputs, which broadcast to out's shape as in NumPy.
@@ -76,14 +75,14 @@ type Stream interface {
 	MatMul(out, a, b Array, deadline time.Time) error
 
 	// Wait blocks until the stream's work is done. If it fails, the device's Err is set.
-	// Streams that wait at one time, or one after another, share a wait where they can.
+	// One wait for the GPU covers all the work that any stream had queued by then.
 	Wait() error
 	// Close waits, and frees all the stream's scratch memory.
 	Close()
 }
 
 // Column pairs one field of a ring with a dense batch of that field.
-// Columns that follow each other and share one Slots slice are moved together.
+// Consecutive columns that share one Slots slice are moved together.
 type Column struct {
 	Ring   Span // starts at the field's place in slot 0
 	Stride int  // bytes from one slot to the next

@@ -21,7 +21,7 @@ type recycler struct {
 type block struct {
 	Span
 	kept bool // by Keep, until the run ends
-	live bool // Recycle's result for this block
+	live bool // a live array pointed into it at the last Recycle
 }
 
 type sizeClass struct {
@@ -52,13 +52,13 @@ func (w *Work) Keep(span Span) {
 	}
 }
 
-// rank returns how many known blocks on span's device start no later than span.
+// rank returns the index in r.known of the first block that starts after span's start.
 func (r *recycler) rank(span Span) int {
 	known := r.known[span.GPU]
 	return sort.Search(len(known), func(i int) bool { return known[i].Start() > span.Start() })
 }
 
-// holder returns the block that span starts in, or nil.
+// holder returns the block that span starts in. It returns nil if there is none, or outside a loop.
 func (r *recycler) holder(span Span) *block {
 	if r.depth == 0 {
 		return nil

@@ -94,7 +94,8 @@ func (d *Disagreement) Error() string {
 	return fmt.Sprintf("byte %d of the result of %s is %#02x, want %#02x", d.Offset, d.Work, d.Got, d.Want)
 }
 
-func runSelfChecks(dev Device) ([]string, error) {
+// runSelfChecks returns the result of each check on dev.
+func runSelfChecks(dev Device) ([][]byte, error) {
 	stream, err := dev.Open()
 	if err != nil {
 		return nil, err
@@ -114,14 +115,13 @@ func runSelfChecks(dev Device) ([]string, error) {
 	if err := stream.Wait(); err != nil {
 		return nil, err
 	}
-	results := make([]string, len(downloads)) // copies, since closing the stream frees the downloads
 	for i, data := range downloads {
-		results[i] = string(data)
+		downloads[i] = slices.Clone(data) // closing the stream frees the original
 	}
-	return results, nil
+	return downloads, nil
 }
 
-// probe is a stream that makes inputs, the same ones on every device.
+// probe is a stream that also makes random inputs. Its seed is fixed, so every device gets the same ones.
 type probe struct {
 	Stream
 	random *rand.Rand

@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -21,7 +22,7 @@ type Work struct {
 	used        int
 	downloading bool // whether a download was queued since the last wait
 	streams     []openStream
-	lengths     []int // backs the results of Shape
+	lengths     []int // the memory of the shapes that Shape returns
 	loops       recycler
 }
 
@@ -37,11 +38,7 @@ func (w *Work) Stream(gpu Device) (Stream, error) {
 			return open.Stream, nil
 		}
 	}
-	owner := gpu
-	if gpu == nil {
-		owner = w.Host
-	}
-	stream, err := owner.Open()
+	stream, err := cmp.Or(gpu, w.Host).Open()
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +77,7 @@ func (w *Work) alloc(gpu Device, size int) (Span, error) {
 	return stream.Alloc(size)
 }
 
+// charged counts size bytes against the limit, and returns the stream on which to allocate them.
 func (w *Work) charged(gpu Device, size int) (Stream, error) {
 	if err := w.Charge(size); err != nil {
 		return nil, err
@@ -118,7 +116,8 @@ func (w *Work) Shape(lead []int, rest ...int) []int {
 	return w.lengths[from:len(w.lengths):len(w.lengths)]
 }
 
-// Download returns src in host memory, which holds it from the next Wait or AwaitDownloads.
+// Download queues a copy of src to the host. The result may be read after the next Wait or AwaitDownloads.
+// If src is on the host, the result is its own memory.
 func (w *Work) Download(src Span) ([]byte, error) {
 	if src.GPU == nil {
 		return src.Host, nil
@@ -131,7 +130,7 @@ func (w *Work) Download(src Span) ([]byte, error) {
 	return stream.Download(src)
 }
 
-// AwaitDownloads is Wait if a download is on its way, and otherwise does nothing.
+// AwaitDownloads calls Wait if a download was queued since the last one.
 func (w *Work) AwaitDownloads() error {
 	if !w.downloading {
 		return nil
@@ -139,7 +138,7 @@ func (w *Work) AwaitDownloads() error {
 	return w.Wait()
 }
 
-// Move returns src itself if it is on that device, and otherwise a copy there. Leaving a GPU waits for it.
+// Move returns src itself if it is on that device, and otherwise a copy there. A copy from a GPU blocks until it is done.
 func (w *Work) Move(src Span, gpu Device) (Span, error) {
 	if src.GPU == gpu {
 		return src, nil
@@ -158,13 +157,13 @@ func (w *Work) Move(src Span, gpu Device) (Span, error) {
 	return stream.Upload(data)
 }
 
-// Read returns the elements of src on the host, which must not be changed.
+// Read returns the elements of src on the host. They may share its memory, so the caller must not change them.
 func Read[T any](w *Work, src Span) ([]T, error) {
 	span, err := w.Move(src, nil)
 	return elem.View[T](span.Host), err
 }
 
-// ReadAs is Read of an array that the host first converts to dtype.
+// ReadAs is like Read, but converts the elements to dtype on the host.
 func ReadAs[T any](w *Work, a Array, dtype tensor.DType) (_ []T, err error) {
 	if a.Span, err = w.Move(a.Span, nil); err != nil {
 		return nil, err
@@ -222,7 +221,7 @@ func (w *Work) transfer(columns []Column, gpu Device, launch func(Stream, []Colu
 
 var onlySlot = []int32{0}
 
-// Whole returns the column that pairs all of ring with a batch of the same size.
+// Whole returns a column of one slot, by which a gather or a scatter copies all of ring to or from a batch of the same size.
 func Whole(ring, batch Span) Column {
 	return Column{Ring: ring, Stride: ring.Size, Width: ring.Size, Slots: onlySlot, Batch: batch}
 }
@@ -241,9 +240,7 @@ func (w *Work) Wait() error {
 	var failed error
 	w.downloading = false
 	for _, open := range w.streams {
-		if err := open.Wait(); err != nil {
-			failed = errors.Join(failed, err)
-		}
+		failed = errors.Join(failed, open.Wait())
 	}
 	return failed
 }

@@ -74,6 +74,7 @@ func (a *arena) release() {
 	a.free = nil
 }
 
+// takeChunk returns a pooled or new chunk of at least size bytes, aligned to a cache line.
 func takeChunk(size int) (*chunk, error) {
 	if size > maxPooled {
 		mapping, data, err := mapAligned(size)

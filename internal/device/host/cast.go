@@ -33,7 +33,7 @@ func cast(out, in vector) {
 	}
 }
 
-// castFromHalf goes by way of float32, which is exact.
+// castFromHalf converts a 16-bit float through float32, which holds it exactly.
 func castFromHalf(out, in vector) {
 	var buffer [64]float32
 	halves := read[uint16](in)
@@ -86,6 +86,7 @@ func convert[D, S number](out, in vector) {
 	}
 }
 
+// toInteger wraps an integer. It truncates and saturates a float, and turns NaN into 0.
 func toInteger[D integer, S number](out, in vector) {
 	if !in.dtype.IsFloat() {
 		convert[D, S](out, in)
@@ -96,7 +97,7 @@ func toInteger[D integer, S number](out, in vector) {
 		low = D(1) << (8*elem.Size[D]() - 1)
 		high = ^low
 	}
-	// Go leaves the conversion of a float that is out of range to the processor.
+	// Check the range here: in Go, the result of converting a float that is out of range depends on the processor.
 	z, a := elements[D](out), read[S](in)
 	for i := range z {
 		switch x := float64(a.at(i)); {

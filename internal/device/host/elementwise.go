@@ -8,27 +8,28 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-// compute runs an op whose inputs share one of Go's own types.
+// compute runs an op whose inputs share a dtype other than the 16-bit floats, for which see applyToHalves.
+// It is a switch because a table of functions would need a copy of the operands for each call, or move them to the heap.
 func compute(op device.Op, out vector, in *operands) {
 	switch in[0].dtype {
 	case tensor.Bool:
 		logic(op, out, in)
 	case tensor.Uint8:
-		integers[uint8](op, out, in)
+		numbers[uint8](op, out, in)
 	case tensor.Int8:
-		integers[int8](op, out, in)
+		numbers[int8](op, out, in)
 	case tensor.Uint16:
-		integers[uint16](op, out, in)
+		numbers[uint16](op, out, in)
 	case tensor.Int16:
-		integers[int16](op, out, in)
+		numbers[int16](op, out, in)
 	case tensor.Uint32:
-		integers[uint32](op, out, in)
+		numbers[uint32](op, out, in)
 	case tensor.Int32:
-		integers[int32](op, out, in)
+		numbers[int32](op, out, in)
 	case tensor.Uint64:
-		integers[uint64](op, out, in)
+		numbers[uint64](op, out, in)
 	case tensor.Int64:
-		integers[int64](op, out, in)
+		numbers[int64](op, out, in)
 	case tensor.Float32:
 		floats[float32](op, out, in)
 	default:
@@ -53,21 +54,6 @@ func logic(op device.Op, out vector, in *operands) {
 		}
 	default:
 		numbers[uint8](op, out, in)
-	}
-}
-
-func integers[T integer](op device.Op, out vector, in *operands) {
-	if op != device.Abs {
-		numbers[T](op, out, in)
-		return
-	}
-	z, a := elements[T](out), read[T](in[0])
-	for i := range z {
-		x := a.at(i)
-		if x < 0 {
-			x = -x
-		}
-		z[i] = x
 	}
 }
 
@@ -107,27 +93,14 @@ func floats[T float](op device.Op, out vector, in *operands) {
 	}
 }
 
-// numbers runs the ops that are written alike for integers and floats.
+// numbers runs every op on integers, and those on floats that are written the same way.
 func numbers[T number](op device.Op, out vector, in *operands) {
 	a, b := read[T](in[0]), read[T](in[1])
-	switch op {
-	case device.Add, device.Sub, device.Mul, device.Neg:
-		arithmetic(op, elements[T](out), a, b)
-	case device.Min, device.Max, device.Clip:
-		bound(op, elements[T](out), a, b, read[T](in[2]))
-	case device.Eq, device.Ne, device.Lt, device.Le:
+	if device.Eq <= op && op <= device.Ge {
 		compare(op, elements[bool](out), a, b)
-	case device.Gt:
-		compare(device.Lt, elements[bool](out), b, a)
-	case device.Ge:
-		compare(device.Le, elements[bool](out), b, a)
-	default:
-		panic(fmt.Sprintf("host: op %d does not take %s", op, in[0].dtype))
+		return
 	}
-}
-
-func arithmetic[T number](op device.Op, z []T, a, b reader[T]) {
-	switch op {
+	switch z := elements[T](out); op {
 	case device.Add:
 		for i := range z {
 			z[i] = a.at(i) + b.at(i)
@@ -144,11 +117,14 @@ func arithmetic[T number](op device.Op, z []T, a, b reader[T]) {
 		for i := range z {
 			z[i] = -a.at(i)
 		}
-	}
-}
-
-func bound[T number](op device.Op, z []T, a, b, c reader[T]) {
-	switch op {
+	case device.Abs:
+		for i := range z {
+			x := a.at(i)
+			if x < 0 {
+				x = -x
+			}
+			z[i] = x
+		}
 	case device.Min:
 		for i := range z {
 			z[i] = least(a.at(i), b.at(i))
@@ -158,13 +134,16 @@ func bound[T number](op device.Op, z []T, a, b, c reader[T]) {
 			z[i] = greatest(a.at(i), b.at(i))
 		}
 	case device.Clip:
+		c := read[T](in[2])
 		for i := range z {
 			z[i] = least(greatest(a.at(i), b.at(i)), c.at(i))
 		}
+	default:
+		panic(fmt.Sprintf("host: op %d does not take %s", op, in[0].dtype))
 	}
 }
 
-// least differs from the built-in min in giving the first of two zeros.
+// least is min, except that of 0 and -0 it returns the first, as device.Min requires.
 func least[T number](a, b T) T {
 	if b < a || isNaN(b) {
 		return b
@@ -199,6 +178,10 @@ func compare[T number](op device.Op, z []bool, a, b reader[T]) {
 		for i := range z {
 			z[i] = a.at(i) <= b.at(i)
 		}
+	case device.Gt:
+		compare(device.Lt, z, b, a)
+	case device.Ge:
+		compare(device.Le, z, b, a)
 	}
 }
 

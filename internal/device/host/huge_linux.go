@@ -2,7 +2,7 @@ package host
 
 import "golang.org/x/sys/unix"
 
-// adviseHugePages spares random reads of data most of their TLB misses.
+// adviseHugePages asks for huge pages, with which random reads of data have far fewer TLB misses.
 func adviseHugePages(data []byte) {
-	_ = unix.Madvise(data, unix.MADV_HUGEPAGE) // a kernel without them refuses, and small pages serve
+	_ = unix.Madvise(data, unix.MADV_HUGEPAGE) // fails on a kernel without them, where small pages still work
 }

@@ -23,7 +23,8 @@ func (s *stream) Map(op device.Op, out device.Array, in ...device.Array) error {
 	return nil
 }
 
-// broadcast peels leading axes off shape until each input is as long as out or is one element.
+// broadcast loops over the leading axes of shape, until each input is as long as out or is one element.
+// The kernels handle those two cases themselves.
 func (s *stream) broadcast(op device.Op, shape []int, arrays []device.Array, out vector, in *operands) {
 	if in.flat(out.n) {
 		s.apply(op, out, in)
@@ -50,6 +51,7 @@ func (s *stream) broadcast(op device.Op, shape []int, arrays []device.Array, out
 	}
 }
 
+// flat reports whether each input has n elements, or at most one.
 func (in *operands) flat(n int) bool {
 	for i := range in {
 		if in[i].n > 1 && in[i].n != n {
@@ -81,7 +83,7 @@ func (s *stream) apply(op device.Op, out vector, in *operands) {
 	}
 }
 
-// applyToHalves computes in float32, a tile at a time.
+// applyToHalves runs op on 16-bit floats. It widens a tile of each input to float32, computes, and rounds the results once.
 func (s *stream) applyToHalves(op device.Op, out vector, in *operands) {
 	for from := 0; from < out.n; from += tileSize {
 		n := min(tileSize, out.n-from)

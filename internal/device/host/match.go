@@ -7,7 +7,7 @@ import (
 	"github.com/replayring/replayring/internal/device"
 )
 
-// distinctFrame is one distinct content among a row's candidates. match is the result for the next frame that equals it.
+// distinctFrame is a frame that later ones are compared with. match is the result for the next frame that equals it.
 type distinctFrame struct {
 	data  []byte
 	match int
@@ -36,7 +36,7 @@ func (s *stream) Match(f device.Frames, matches []int16) error {
 }
 
 // appendDistinct adds the previous row's frames, without those that repeat an earlier frame of that row.
-// A stored frame is a repeat if it shares a slot. One in the batch is if its own result is a frame of its row.
+// A stored frame is a repeat if it has an earlier frame's slot. A frame of the batch is one if it matched within its own row.
 func appendDistinct(known []distinctFrame, f *device.Frames, previous int, matches []int16) []distinctFrame {
 	perRow := f.PerRow()
 	inBatch := previous - len(f.Stored)/perRow

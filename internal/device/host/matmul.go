@@ -31,7 +31,8 @@ func (s *stream) MatMul(out, a, b device.Array, deadline time.Time) error {
 	return nil
 }
 
-// broadcastIndex maps a flat index over batch to one over the same axes of shape.
+// broadcastIndex returns which matrix of an input goes into the output's matrix with this index.
+// batch is the output's leading axes, and shape is the input's.
 func broadcastIndex(index int, batch, shape []int) int {
 	flat, stride := 0, 1
 	for axis := len(batch) - 1; axis >= 0; axis-- {
@@ -51,6 +52,7 @@ type product struct {
 	tiles    int
 }
 
+// overdue counts a tile, and now and then checks whether the deadline has passed.
 func (p *product) overdue() bool {
 	p.tiles++
 	return p.tiles%tilesPerClockRead == 0 && !p.deadline.IsZero() && time.Until(p.deadline) < 0

@@ -7,14 +7,14 @@ import (
 )
 
 const (
-	// Rows are moved in blocks, a column at a time, while the next block is on its way to the cache.
+	// Rows are moved in blocks, a column at a time, while the next block is prefetched.
 	blockRows  = 16
 	blockBytes = 8 << 10
 	// prefetchBytes of a wide row are enough to start the processor's own prefetcher.
 	prefetchBytes = 512
 
-	// A group of largeBytes outgrows a core's own cache, and takes long enough to be worth waking
-	// a second thread for. The two take pieces in turn.
+	// A group of largeBytes or more does not fit a core's cache, and is worth a second thread.
+	// The two threads then share it in pieces of pieceBytes.
 	largeBytes = 1 << 20
 	pieceBytes = 64 << 10
 )

@@ -22,13 +22,14 @@ func (s *stream) Reduce(op device.Op, out, in device.Array) error {
 	return nil
 }
 
+// reduction folds an input of shape [outer, length, inner] along its middle axis.
 type reduction struct {
 	op                   device.Op
 	outer, length, inner int
 	tiles                *[4]tile
 }
 
-// reduce folds strips of the inner axis that fit a tile, in the accumulator's type T.
+// reduce works in the accumulator's type T. It cuts the inner axis into strips whose totals fit a tile.
 func reduce[T number](r *reduction, out, in vector) {
 	for outer := range r.outer {
 		for column := 0; column < r.inner; column += tileSize {
@@ -39,7 +40,7 @@ func reduce[T number](r *reduction, out, in vector) {
 	}
 }
 
-// foldStrip sets totals from the strip whose first element is in's nth.
+// foldStrip computes the totals of one strip, which starts at element nth of in.
 func foldStrip[T number](r *reduction, totals, in vector, nth int) {
 	z := elements[T](totals)
 	if r.op == device.Min || r.op == device.Max {
@@ -49,7 +50,7 @@ func foldStrip[T number](r *reduction, totals, in vector, nth int) {
 	}
 	rows := 1
 	if totals.n == r.inner {
-		rows = int(tileSize / uint32(totals.n)) // whole rows follow each other, so a tile takes several
+		rows = int(tileSize / uint32(totals.n)) // the strip has whole rows, which are contiguous, so widen several at once
 	}
 	for row := 0; row < r.length; row += rows {
 		block := in.slice(nth+row*r.inner, min(rows, r.length-row)*totals.n)
@@ -62,7 +63,7 @@ func foldStrip[T number](r *reduction, totals, in vector, nth int) {
 	}
 }
 
-// fold takes rows of len(totals) values into totals.
+// fold combines values, which are rows of len(totals) elements, into totals.
 func fold[T number](op device.Op, totals, values []T) {
 	for column, total := range totals {
 		switch op {

@@ -7,19 +7,17 @@ import (
 )
 
 // streams is shared by all host devices, since scratch memory counts against no device's limit.
-var streams = sync.Pool{New: func() any { return newStream() }}
+var streams = sync.Pool{New: func() any {
+	s := new(stream)
+	s.group.splitter.init(s.group.movePiece)
+	return s
+}}
 
 type stream struct {
 	open    bool
 	scratch arena
 	group   group
 	tiles   [4]tile
-}
-
-func newStream() *stream {
-	s := new(stream)
-	s.group.splitter.init(s.group.movePiece)
-	return s
 }
 
 func (s *stream) Alloc(size int) (device.Span, error) {
