@@ -10,7 +10,7 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// integer is any int64 or uint64.
+// integer holds any int64 or uint64 exactly, as a sign and a magnitude.
 type integer struct {
 	negative  bool
 	magnitude uint64
@@ -52,8 +52,9 @@ func (d DType) fromInteger(n integer) (uint64, bool) {
 		}
 		return n.magnitude, n.magnitude <= bounds[d].above
 	}
-	// Going through float64 could round twice. Fold the low bits that it would lose into one sticky bit:
-	// the first step is then exact, and the second still sees that something was there.
+	// An integer above 2^53 is rounded on its way to float64, and rounding again to a narrower float could give the
+	// wrong neighbour. So replace the 11 low bits, which float64 may drop, with a sticky bit above them.
+	// The conversion to float64 is then exact, and the one rounding that is left sees that the value is no tie.
 	const lost = 1<<11 - 1
 	if d != Float64 && n.magnitude >= 1<<53 && n.magnitude&lost != 0 {
 		n.magnitude = n.magnitude&^lost | (lost + 1)
@@ -65,7 +66,8 @@ func (d DType) fromInteger(n integer) (uint64, bool) {
 }
 
 // fromFloat returns x's bits in this dtype, and whether it fits.
-// A finite x overflows a float from halfway between its greatest value and the next power of two, where it would round to infinity.
+// A finite x does not fit a float dtype if it would round to infinity. That starts halfway between the dtype's greatest
+// value and the next power of two. Any other dtype takes only whole numbers.
 func (d DType) fromFloat(x float64) (uint64, bool) {
 	size := math.Abs(x)
 	overflows := func(bound float64) bool { return size >= bound && size <= math.MaxFloat64 }
@@ -125,7 +127,7 @@ func (d DType) toFloat(word uint64) float64 {
 	return math.Float64frombits(word)
 }
 
-// toInteger reads the bits of any other dtype.
+// toInteger reads the bits of a bool or integer dtype. Signed ones are in two's complement.
 func (d DType) toInteger(word uint64) integer {
 	if b := bounds[d]; b.below > 0 && word > b.above {
 		return integer{true, 2*b.below - word}
@@ -144,7 +146,7 @@ func (d DType) Holds(from DType) bool {
 }
 
 // Convert returns t in a dtype, by the rules of a [Decoder], or an error that names the first value that
-// does not survive. The data of t need not be aligned. If it is, and has that dtype, the result shares it.
+// does not fit. The data of t need not be aligned. If it is aligned and already has that dtype, the result shares it.
 func Convert(t Tensor, dtype DType) (Tensor, error) {
 	if t.DType == Bool {
 		if i := slices.IndexFunc(t.Data, func(b byte) bool { return b > 1 }); i >= 0 {

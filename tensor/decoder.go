@@ -17,8 +17,8 @@ type Limits struct {
 }
 
 const (
-	leadingAxes     = 2
-	reservedTensors = 16
+	leadingAxes     = 2  // batch and time, allowed on top of Limits.Rank
+	reservedTensors = 16 // names such as _id, allowed on top of Limits.Tensors
 )
 
 func (l Limits) withDefaults() Limits {
@@ -50,7 +50,7 @@ func (l Limits) checkCount(tensors int) error {
 // A value converts only if the new dtype can represent it. Numbers round once to the nearest float, 1.0 is an integer,
 // 0 and 1 are booleans, and booleans are numbers. Overflow and fractions as integers are refused.
 type Decoder struct {
-	// DTypeOf gives the dtype for a tensor. Its error refuses the name, and is returned as it is.
+	// DTypeOf gives the dtype for a tensor. An error from it ends the decoding, and is returned unchanged.
 	DTypeOf func(name string) (DType, error)
 	Limits  Limits
 	// MaxBytes bounds the decoded data of one body. Zero is no limit.

@@ -53,7 +53,7 @@ func (r *rowReader) readAll() error {
 		switch r.tokens.PeekKind() {
 		case '[':
 			err = r.readArray()
-		case 0:
+		case 0: // the end of the text, or a syntax error
 			if _, err = r.tokens.ReadToken(); errors.Is(err, io.EOF) {
 				return nil
 			}
@@ -128,7 +128,7 @@ func (r *rowReader) readObject() error {
 
 func (r *rowReader) readMember() error {
 	switch r.tokens.PeekKind() {
-	case 0:
+	case 0: // a syntax error, which reading the token reports
 		return r.skipToken()
 	case '{':
 		r.name = append(r.name, '.')
@@ -164,13 +164,13 @@ func (r *rowReader) addColumn(name string) (*column, error) {
 	return c, nil
 }
 
-// ParseLiteral reads one JSON value as a tensor. With no dtype it takes the one that is written:
+// ParseLiteral reads one JSON value as a tensor. With no dtype it infers one from the text:
 // float32 if a number has a point or an exponent, bool if all are true or false, and otherwise int64.
 func ParseLiteral(name string, text []byte, dtype DType) (Tensor, error) {
 	if dtype == 0 {
 		dtype = writtenDType(text)
 	}
-	// The rank is for the caller to limit. The depth still bounds it.
+	// The caller checks the rank, so here only the limit on nesting applies.
 	p := newParser(Decoder{Limits: Limits{Rank: Limits{}.withDefaults().Depth}}, text)
 	p.literal = true
 	c := newColumn(name, dtype)
@@ -183,6 +183,7 @@ func ParseLiteral(name string, text []byte, dtype DType) (Tensor, error) {
 	return c.Tensor, nil
 }
 
+// writtenDType infers a dtype for ParseLiteral. A string means a float, since only NaN and the infinities are strings.
 func writtenDType(text []byte) DType {
 	dtype := Float32 // of an empty list
 	tokens := jsontext.NewDecoder(bytes.NewBuffer(text))

@@ -20,7 +20,7 @@ type column struct {
 	Tensor
 	rank  int // unknown until the first element or empty array
 	count int // elements so far
-	rows  int
+	rows  int // that have given it a value
 }
 
 func newColumn(name string, dtype DType) *column {
@@ -55,6 +55,7 @@ func newParser(d Decoder, text []byte) *parser {
 	return &parser{Decoder: d, text: text, tokens: jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true))}
 }
 
+// readValue reads an array or an element at p.index, and checks it against the shape that c has so far.
 func (p *parser) readValue(c *column) error {
 	axis, kind := len(p.index), p.tokens.PeekKind()
 	if kind == '[' && (c.rank == unknown || axis < c.rank) {
@@ -63,18 +64,18 @@ func (p *parser) readValue(c *column) error {
 	if c.rank == unknown {
 		c.rank = axis
 	}
-	if axis < c.rank {
+	switch {
+	case axis < c.rank:
 		return p.unexpected(c, fmt.Sprintf("an array of %d like the earlier ones", c.Shape[axis]))
-	}
-	if kind == '[' {
+	case kind == '[':
 		return p.unexpected(c, "a single value like the earlier ones")
-	}
-	if kind == '{' {
+	case kind == '{':
 		return p.unexpected(c, c.DType.domain())
 	}
 	return p.readElement(c, kind)
 }
 
+// readAxis reads one array. The first array on an axis sets that axis's length.
 func (p *parser) readAxis(c *column, axis int) error {
 	if axis == len(c.Shape) {
 		if err := p.Limits.checkRank(c.Name, axis+1); err != nil {
@@ -150,6 +151,7 @@ func (p *parser) skipToken() error {
 	return nil
 }
 
+// unexpected returns the error for a next value that is not what c wants.
 func (p *parser) unexpected(c *column, want string) error {
 	got, err := p.describeNext()
 	if err != nil {
@@ -184,7 +186,7 @@ func describe(text jsontext.Value) string {
 	return shown
 }
 
-// invalid refuses the token that was read last.
+// invalid returns an error about the token that was read last, with its row and its place in the text.
 func (p *parser) invalid(format string, args ...any) error {
 	row := ""
 	if p.stacked {
@@ -196,8 +198,7 @@ func (p *parser) invalid(format string, args ...any) error {
 // malformed explains the tokenizer's error.
 func (p *parser) malformed(err error) error {
 	offset := p.tokens.InputOffset()
-	var syntax *jsontext.SyntacticError
-	if errors.As(err, &syntax) {
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		offset, err = min(syntax.ByteOffset, int64(len(p.text))), syntax.Err
 	}
 	switch bare := fault.BareNonFinite(p.text[offset:]); {

@@ -41,7 +41,7 @@ func EncodeSafetensorsHeader(tensors []Tensor, metadata map[string]string) (head
 	}), offsets
 }
 
-// encodeHeader calls place for each tensor in the order of the data, with its offset, to learn its size in bytes.
+// encodeHeader lays the tensors out, widest dtype first. It calls place with each one's offset, to learn its size in bytes.
 func encodeHeader(tensors []Tensor, metadata map[string]string, place func(t *Tensor, offset int) (size int)) []byte {
 	header := append(make([]byte, lengthBytes, 32+96*len(tensors)), '{')
 	if len(metadata) > 0 {
@@ -129,14 +129,14 @@ func (d Decoder) Safetensors(body []byte) ([]Tensor, error) {
 }
 
 // SafetensorsHeader reads the JSON header of a safetensors file, for a caller that reads the data in pieces.
-// The tensors have no Data. They are in the order of their data, which the header is checked to lay end to end.
+// The tensors have no Data. They are in the order of their data, which is checked to have no gaps or overlaps.
 func (d Decoder) SafetensorsHeader(header []byte) (tensors []Tensor, metadata map[string]string, err error) {
 	l, err := readLayout(header, d.Limits.withDefaults())
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, p := range l.parts {
-		tensors = append(tensors, Tensor{Name: p.name, DType: p.DType, Shape: p.Shape})
+	for _, e := range l.entries {
+		tensors = append(tensors, Tensor{Name: e.name, DType: e.dtype, Shape: e.Shape})
 	}
 	return tensors, l.metadata, nil
 }

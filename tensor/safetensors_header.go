@@ -19,16 +19,19 @@ import (
 // layout is a header that has been parsed and checked. It never changes once made, so goroutines can share it.
 type layout struct {
 	header   string
-	limits   Limits // that the header is within
-	parts    []part // in the order of their data, with no gaps
-	axes     int    // of all the parts
+	limits   Limits  // that the header was checked against
+	entries  []entry // in the order of their data, with no gaps
+	axes     int     // of all the entries together
 	metadata map[string]string
 }
 
-type part struct {
-	Spec
-	name string
-	end  int
+// entry is one tensor in a header.
+type entry struct {
+	name    string
+	dtype   DType  // what Code names
+	Code    string `json:"dtype"`
+	Shape   []int  `json:"shape"`
+	Offsets []int  `json:"data_offsets"`
 }
 
 // Senders repeat their headers, and parsing one takes as long as appending a few hundred small rows.
@@ -50,7 +53,7 @@ func layoutOf(header []byte, limits Limits) (*layout, error) {
 	}
 	l, err := readLayout(header, limits)
 	if err == nil {
-		l.header, l.limits = string(header), limits
+		l.header = string(header)
 		cached.Store(l)
 	}
 	return l, err
@@ -58,26 +61,20 @@ func layoutOf(header []byte, limits Limits) (*layout, error) {
 
 // views checks that the layout covers data exactly, and returns views of it, which may be unaligned.
 func (l *layout) views(data []byte) ([]Tensor, error) {
-	tensors, lengths, start := make([]Tensor, len(l.parts)), make([]int, 0, l.axes), 0
-	for i, p := range l.parts {
-		if p.end > len(data) {
-			return nil, fault.Malformed.Errorf("safetensors: tensor %q ends at byte %d but the data has %d; the body is cut short", p.name, p.end, len(data))
+	tensors, lengths, start := make([]Tensor, len(l.entries)), make([]int, 0, l.axes), 0
+	for i, e := range l.entries {
+		end := e.Offsets[1]
+		if end > len(data) {
+			return nil, fault.Malformed.Errorf("safetensors: tensor %q ends at byte %d but the data has %d; the body is cut short", e.name, end, len(data))
 		}
-		lengths = append(lengths[len(lengths):], p.Shape...) // a copy, since the caller may change it and the layout is shared
-		tensors[i], start = Tensor{p.name, p.DType, slices.Clip(lengths), data[start:p.end:p.end]}, p.end
+		// Copy the shape, since the caller may change it and the layout is shared. All the copies use one allocation.
+		lengths = append(lengths[len(lengths):], e.Shape...)
+		tensors[i], start = Tensor{e.name, e.dtype, slices.Clip(lengths), data[start:end:end]}, end
 	}
 	if start != len(data) {
 		return nil, fault.Malformed.Errorf("safetensors: the data has %d bytes but the tensors cover %d", len(data), start)
 	}
 	return tensors, nil
-}
-
-// entry is one tensor in a header.
-type entry struct {
-	name    string
-	Code    string `json:"dtype"`
-	Shape   []int  `json:"shape"`
-	Offsets []int  `json:"data_offsets"`
 }
 
 // noNulls refuses a null that would otherwise be read as 0 or as "".
@@ -87,7 +84,7 @@ func notNull[T any](tokens *jsontext.Decoder, _ *T) error {
 	if tokens.PeekKind() == 'n' {
 		return errors.New("want a value")
 	}
-	return errors.ErrUnsupported // goes on to the usual reading
+	return errors.ErrUnsupported // tells the library to use its default decoding
 }
 
 func readLayout(header []byte, limits Limits) (*layout, error) {
@@ -95,7 +92,7 @@ func readLayout(header []byte, limits Limits) (*layout, error) {
 	if token, err := tokens.ReadToken(); err != nil || token.Kind() != '{' {
 		return nil, fault.Malformed.Errorf("safetensors: the header starts with %.16q, want a JSON object", header)
 	}
-	l, entries := new(layout), make([]entry, 0, 8)
+	l := &layout{limits: limits, entries: make([]entry, 0, 8)}
 	for {
 		token, err := tokens.ReadToken()
 		if err != nil {
@@ -108,42 +105,41 @@ func readLayout(header []byte, limits Limits) (*layout, error) {
 			if err := json.UnmarshalDecode(tokens, &l.metadata, noNulls); err != nil {
 				return nil, fault.Malformed.Errorf("safetensors: __metadata__ must be an object of strings: %w", err)
 			}
-		} else if entries, err = readEntry(entries, name, tokens, limits); err != nil {
+		} else if err := l.readEntry(name, tokens); err != nil {
 			return nil, err
 		}
 	}
 	if _, err := tokens.ReadToken(); !errors.Is(err, io.EOF) {
 		return nil, fault.Malformed.Errorf("safetensors: the header goes on after its object, want only spaces")
 	}
-	return l, l.addParts(entries)
+	return l, l.checkEntries()
 }
 
-func readEntry(entries []entry, name string, tokens *jsontext.Decoder, limits Limits) ([]entry, error) {
-	entries = append(entries, entry{name: name})
-	e := &entries[len(entries)-1]
+func (l *layout) readEntry(name string, tokens *jsontext.Decoder) error {
+	l.entries = append(l.entries, entry{name: name})
+	e := &l.entries[len(l.entries)-1]
 	if err := json.UnmarshalDecode(tokens, e, noNulls); err != nil {
-		return nil, fault.Malformed.Errorf("safetensors: tensor %q: %w", name, err)
+		return fault.Malformed.Errorf("safetensors: tensor %q: %w", name, err)
 	}
 	if e.Code == "" || e.Shape == nil || len(e.Offsets) != 2 {
-		return nil, fault.Malformed.Errorf("safetensors: tensor %q needs a dtype, a shape and two data_offsets", name)
+		return fault.Malformed.Errorf("safetensors: tensor %q needs a dtype, a shape and two data_offsets", name)
 	}
-	return entries, cmp.Or(limits.checkCount(len(entries)), limits.checkRank(name, len(e.Shape)))
+	l.axes += len(e.Shape)
+	return cmp.Or(l.limits.checkCount(len(l.entries)), l.limits.checkRank(name, len(e.Shape)))
 }
 
-// addParts checks that the entries have known dtypes, and that their data lies end to end from byte 0.
-func (l *layout) addParts(entries []entry) error {
-	slices.SortStableFunc(entries, func(a, b entry) int { return slices.Compare(a.Offsets, b.Offsets) })
-	l.parts = make([]part, 0, len(entries))
+// checkEntries sorts the entries, sets their dtypes, and checks that their data lies end to end from byte 0.
+func (l *layout) checkEntries() error {
+	slices.SortStableFunc(l.entries, func(a, b entry) int { return slices.Compare(a.Offsets, b.Offsets) })
 	next := 0
-	for _, e := range entries {
+	for i, e := range l.entries {
 		dtype := slices.Index(safetensorsCodes[:], e.Code)
 		if dtype < 0 {
 			return fault.Invalid.Errorf("tensor %q: got the dtype %.16q, want one of %s",
 				e.name, e.Code, strings.Join(safetensorsCodes[Bool:], ", "))
 		}
-		start, end, spec := e.Offsets[0], e.Offsets[1], Spec{DType(dtype), e.Shape}
-		size, valid := spec.Size()
-		switch {
+		start, end := e.Offsets[0], e.Offsets[1]
+		switch size, valid := (Spec{DType(dtype), e.Shape}).Size(); {
 		case !valid:
 			return fault.Malformed.Errorf("safetensors: tensor %q has the impossible shape %v", e.name, e.Shape)
 		case start != next:
@@ -151,7 +147,7 @@ func (l *layout) addParts(entries []entry) error {
 		case end < start || end-start != size:
 			return fault.Malformed.Errorf("safetensors: tensor %q has the data_offsets %v, want %d bytes for %s %v", e.name, e.Offsets, size, e.Code, e.Shape)
 		}
-		l.parts, l.axes, next = append(l.parts, part{spec, e.name, end}), l.axes+len(e.Shape), end
+		l.entries[i].dtype, next = DType(dtype), end
 	}
 	return nil
 }

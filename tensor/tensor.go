@@ -26,6 +26,7 @@ type Spec struct {
 func (s Spec) Size() (int, bool) {
 	size := uint64(s.DType.Size())
 	for _, length := range s.Shape {
+		// A length of 0 counts as 1, so that the other lengths of an empty tensor are checked too.
 		high, low := bits.Mul64(size, uint64(max(length, 1)))
 		if length < 0 || high != 0 || low > math.MaxInt {
 			return 0, false
