@@ -24,16 +24,16 @@ var strict = json.JoinOptions(json.RejectUnknownMembers(true), json.WithUnmarsha
 // Decode reads JSON into a definition. It refuses unknown keys, and names the place of every mistake.
 func Decode(text []byte, definition any) error {
 	err := json.Unmarshal(text, definition, strict)
-	var semantic *json.SemanticError
-	var syntactic *jsontext.SyntacticError
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	case errors.As(err, &syntactic):
+	}
+	if syntactic, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		offset := min(int(syntactic.ByteOffset), len(text))
 		line := 1 + bytes.Count(text[:offset], []byte("\n"))
 		return fault.Malformed.Errorf("the definition is not valid JSON, on line %d: %w", line, cmp.Or(fault.BareNonFinite(text[offset:]), err))
-	case !errors.As(err, &semantic):
+	}
+	semantic, ok := errors.AsType[*json.SemanticError](err)
+	if !ok {
 		return fault.Malformed.Errorf("the definition is not valid JSON: %w", err)
 	}
 	place := "the definition"
@@ -46,10 +46,10 @@ func Decode(text []byte, definition any) error {
 	case semantic.Err != nil:
 		return fault.Invalid.Errorf("%s: %w", place, semantic.Err)
 	}
-	return fault.Invalid.Errorf("%s: got %s, want %s", place, jsonKinds[semantic.JSONKind], wanted(semantic.GoType))
+	return fault.Invalid.Errorf("%s: got %s, want %s", place, jsonKinds[semantic.JSONKind], cmp.Or(wantedKinds[semantic.GoType.Kind()], "a string"))
 }
 
-// wholeNumber also takes 1e6 and 1000.0, which is how people and Python write sizes.
+// wholeNumber decodes every int of a definition. It also takes 1e6 and 1000.0, as people and Python often write sizes.
 func wholeNumber(decoder *jsontext.Decoder, n *int) error {
 	text, err := decoder.ReadValue()
 	if err == nil {
@@ -74,22 +74,13 @@ var jsonKinds = map[jsontext.Kind]string{
 	'n': "null", 't': "true", 'f': "false", '"': "a string", '0': "a number", '{': "an object", '[': "a list",
 }
 
-func wanted(t reflect.Type) string {
-	switch t.Kind() {
-	case reflect.Struct, reflect.Map:
-		return "an object"
-	case reflect.Slice:
-		return "a list"
-	case reflect.Bool:
-		return "true or false"
-	case reflect.Float64:
-		return "a number"
-	case reflect.Int32, reflect.Int64:
-		return "a whole number"
-	}
-	return "a string"
+// wantedKinds says what JSON a Go type takes. Any other type takes a string.
+var wantedKinds = map[reflect.Kind]string{
+	reflect.Struct: "an object", reflect.Map: "an object", reflect.Slice: "a list", reflect.Bool: "true or false",
+	reflect.Float64: "a number", reflect.Int32: "a whole number", reflect.Int64: "a whole number",
 }
 
+// keysOf lists the JSON keys of a struct.
 func keysOf(t reflect.Type) []string {
 	var keys []string
 	for _, field := range reflect.VisibleFields(t) {
@@ -100,7 +91,7 @@ func keysOf(t reflect.Type) []string {
 	return keys
 }
 
-// Encode returns a definition as JSON with its maps in order.
+// Encode returns a definition as JSON with the keys of its maps sorted, so that equal definitions give equal text.
 func Encode(definition any) []byte {
 	text, err := json.Marshal(definition, json.Deterministic(true))
 	if err != nil {
@@ -118,7 +109,7 @@ func Difference(have, want []byte, ignored ...string) string {
 func difference(path string, have, want jsontext.Value, ignored []string) string {
 	haveParts, wantParts := parts(have), parts(want)
 	if haveParts == nil || wantParts == nil {
-		if string(have) == string(want) { // by spelling: in a graph, 1 and 1.0 are different literals
+		if string(have) == string(want) { // compare the text, since in a graph 1 and 1.0 have different dtypes
 			return ""
 		}
 		return fmt.Sprintf("%s is %s, not %s", path[1:], excerpt(have), excerpt(want))

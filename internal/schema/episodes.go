@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -8,7 +9,8 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// Episodes names the fields that episodes are tracked by. An empty name says that there is no such field.
+// Episodes names the fields that hold a row's reward, its end flags and its next observation.
+// A name that is left out takes its default, and an empty one means that there is no such field.
 type Episodes struct {
 	Reward     *string  `json:"reward"`
 	Terminated *string  `json:"terminated"`
@@ -16,21 +18,21 @@ type Episodes struct {
 	Next       []string `json:"next"`
 }
 
-// What a window does at the end of an episode.
+// The values of Sequence.Ends, which says what a window does at the end of an episode.
 const (
 	Stop  = "stop"
 	Pad   = "pad"
 	Cross = "cross"
 )
 
-// Sequence makes each draw a window of one stream.
+// Sequence makes each draw a window: Length consecutive rows of one stream.
 type Sequence struct {
 	Length int    `json:"length"`
 	Stride *int   `json:"stride"`
 	Ends   string `json:"ends"`
 }
 
-// Frames stores each frame of some stacked fields once.
+// Frames names fields that are stacks of frames, such as the last four screens. A repeated frame is stored once.
 type Frames struct {
 	Fields   []string `json:"fields"`
 	Stack    int      `json:"stack"`
@@ -40,6 +42,7 @@ type Frames struct {
 // maxRowFrames bounds the work of an append, which compares each frame of a row with the others.
 const maxRowFrames = 256
 
+// completeEpisodes fills in the defaults of t.Episodes and checks it. The other complete methods do so for their parts.
 func (t *Table) completeEpisodes() error {
 	e := t.Episodes
 	if e == nil {
@@ -61,15 +64,10 @@ func (t *Table) completeEpisodes() error {
 			return err
 		}
 	}
-	if err := t.checkFlag("terminated", *e.Terminated); err != nil {
-		return err
-	}
-	if err := t.checkFlag("truncated", *e.Truncated); err != nil {
-		return err
-	}
-	return t.checkListed("episodes.next", e.Next)
+	return cmp.Or(t.checkFlag("terminated", *e.Terminated), t.checkFlag("truncated", *e.Truncated), t.checkListed("episodes.next", e.Next))
 }
 
+// checkFlag checks that a name is empty, or is that of a field with one element.
 func (t *Table) checkFlag(key, name string) error {
 	spec, ok := t.Fields[name]
 	if !ok && name != "" {
@@ -81,7 +79,8 @@ func (t *Table) checkFlag(key, name string) error {
 	return nil
 }
 
-// checkListed sorts a list of fields, whose order means nothing, and checks that each exists once.
+// checkListed checks that each name is a field and is listed once. It sorts the list, so that definitions which
+// differ only in its order are equal.
 func (t *Table) checkListed(key string, names []string) error {
 	slices.Sort(names)
 	for i, name := range names {

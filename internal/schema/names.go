@@ -2,6 +2,7 @@ package schema
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/replayring/replayring/internal/fault"
@@ -29,7 +30,7 @@ func CheckFieldName(what, name string) error {
 	return nil
 }
 
-// CheckTensorName checks the name of a graph's input or output, which may also be one of our _ names.
+// CheckTensorName checks the name of a graph's input or output, which may also start with _, as _id does.
 func CheckTensorName(what, name string) error {
 	if rest, ours := strings.CutPrefix(name, "_"); ours && fieldName.MatchString(rest) {
 		return nil
@@ -39,13 +40,9 @@ func CheckTensorName(what, name string) error {
 
 // checkStored checks the spec of a field or a variable.
 func checkStored(spec tensor.Spec, maxRank int) error {
-	size, fits := spec.Size()
-	for _, length := range spec.Shape {
-		if length < 1 {
-			return fault.Invalid.Errorf("shape %v: every length must be 1 or more", spec.Shape)
-		}
-	}
-	switch {
+	switch size, fits := spec.Size(); {
+	case slices.ContainsFunc(spec.Shape, func(length int) bool { return length < 1 }):
+		return fault.Invalid.Errorf("shape %v: every length must be 1 or more", spec.Shape)
 	case spec.DType == 0:
 		return fault.Invalid.Errorf(`"dtype" is missing`)
 	case len(spec.Shape) > maxRank:

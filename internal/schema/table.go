@@ -68,7 +68,7 @@ func (s Sampler) HasPriorities() bool { return s.kind().priorities }
 // Consumes reports whether the table is a queue: whether a draw takes its row out.
 func (s Sampler) Consumes() bool { return s.kind().consumes }
 
-// RateLimit keeps draws and appended rows in proportion.
+// RateLimit makes samples or appends wait, to hold the draws per appended row near SamplesPerInsert.
 type RateLimit struct {
 	SamplesPerInsert float64 `json:"samples_per_insert"`
 	Tolerance        float64 `json:"tolerance"`
@@ -77,7 +77,7 @@ type RateLimit struct {
 const (
 	// maxSlots is the most that an int32 slot can address.
 	maxSlots = math.MaxInt32
-	// maxAlpha keeps every float32 priority's power, and the sum of a table of them, within a float64.
+	// maxAlpha keeps priority^alpha finite in float64 for every float32 priority, even when summed over a full table.
 	maxAlpha = 6
 )
 
@@ -167,6 +167,7 @@ func (s *Sampler) complete() error {
 	return nil
 }
 
+// checkFlow checks the settings that make requests wait: min_size, rate_limit and a queue's restrictions.
 func (t *Table) checkFlow() error {
 	if t.Sampler.Consumes() && (t.RateLimit != nil || t.Frames != nil || t.Sequence != nil) {
 		return fault.Invalid.Errorf("a fifo queue takes no rate_limit, frames or sequence: it delivers every row exactly once")
@@ -191,19 +192,20 @@ func (t *Table) Unit() string {
 	return "rows"
 }
 
-// MostReady bounds the number of rows that a draw can start at.
+// MostReady returns an upper bound on the rows that a draw can start at. A min_size above it could never be reached.
 func (t *Table) MostReady() int {
 	switch s := t.Sequence; {
 	case s == nil || s.Ends == Pad:
 		return t.Capacity
 	case s.Ends == Cross:
-		// Each stream starts a window of its own, so with a long stride many short streams hold more than one long one.
+		// One long stream has a window every Stride rows. Streams of just Length rows have one each, which is more if Stride is long.
 		return max((t.Capacity-s.Length) / *s.Stride + 1, t.Capacity/s.Length)
 	default:
 		return t.Capacity - s.Length + 1
 	}
 }
 
+// fill gives an optional value its default, unless it is set.
 func fill[T any](value **T, fallback T) {
 	if *value == nil {
 		*value = &fallback

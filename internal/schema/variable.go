@@ -9,7 +9,7 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-// Variable is a variable's definition. The initial value is no part of it.
+// Variable is a variable's definition. It leaves out the initial value, which matters only at creation.
 type Variable struct {
 	DType  tensor.DType `json:"dtype"`
 	Shape  []int        `json:"shape"`
