@@ -22,7 +22,7 @@ const (
 		"choose another GPU, or as root run `nvidia-smi --compute-mode=DEFAULT`"
 )
 
-// advice gives the cause and the way forward for the errors that opening a GPU is known to meet.
+// advice gives the cause and the remedy for the errors that are known to occur when a GPU is opened.
 var advice = map[C.CUresult]string{
 	C.CUDA_ERROR_NO_DEVICE: "no GPU is visible: check `nvidia-smi` and CUDA_VISIBLE_DEVICES, " +
 		"and in a container pass the GPU in, as with `docker run --gpus all`",
@@ -60,8 +60,8 @@ func openErrorWith(text, doing string, err error) error {
 	return code.Errorf("%s (%s while %s)", text, errorName(err), doing)
 }
 
-// contextError explains a failure to make a context. Drivers give various errors for a compute mode
-// that forbids one, CUDA_ERROR_UNKNOWN among them, so it asks for the mode.
+// contextError explains a failure to make a context. It reads the compute mode, because drivers return various errors,
+// even CUDA_ERROR_UNKNOWN, when the mode forbids a context.
 func contextError(handle cu.Device, err error) error {
 	const doing = "making a context"
 	mode, _ := handle.Attribute(cu.ComputeMode) // without the mode, the error alone is explained

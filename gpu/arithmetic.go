@@ -58,7 +58,7 @@ type pass struct {
 	in, out              uint64
 	outer, length, inner int
 	parts, partLength    int // each part folds this many consecutive elements
-	divisor              int
+	divisor              int // for Mean: the length of the original axis
 }
 
 // Reduce gives each output element one thread. With few outputs that would leave most of the GPU idle, so a long axis is
@@ -148,7 +148,7 @@ func (s *stream) MatMul(out, a, b device.Array, deadline time.Time) error {
 	})
 }
 
-// stepUntil queues the steps, each once the one before is done and only if the deadline has not passed.
+// stepUntil queues the steps one at a time. Before each, it waits for the previous one and checks the deadline.
 func (s *stream) stepUntil(deadline time.Time, steps int, queue func(step int) error) error {
 	for step := range steps {
 		if step > 0 {
@@ -163,7 +163,7 @@ func (s *stream) stepUntil(deadline time.Time, steps int, queue func(step int) e
 			if step == 0 {
 				return err
 			}
-			s.card.fail("part of the way through a kernel's output", err) // the earlier steps cannot be taken back
+			s.card.fail("part of the way through a kernel's output", err) // a failed call must have queued nothing, unless the device has a fault
 			return s.card.Err()
 		}
 	}

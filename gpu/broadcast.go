@@ -37,7 +37,8 @@ func (s *stream) addAxis(size int, stride [3]uint64) {
 	s.axes = append(s.axes, axis{uint64(size), stride})
 }
 
-// addBroadcastAxes adds shape's axes, all but the last skip, for inputs that broadcast to it.
+// addBroadcastAxes adds shape's axes, innermost first, and leaves out the last skip of them.
+// An input's stride is 0 along an axis on which it is broadcast.
 func (s *stream) addBroadcastAxes(shape []int, skip int, in ...device.Array) {
 	dense := [3]uint64{1, 1, 1}
 	for back := 1; back <= len(shape); back++ {

@@ -16,13 +16,10 @@ const (
 
 func (s *stream) Upload(data []byte) (device.Span, error) {
 	span, err := s.Alloc(len(data))
-	if err == nil {
-		err = s.copyIn(span.Address, data)
-	}
 	if err != nil {
 		return device.Span{}, err
 	}
-	return span, nil
+	return span, s.copyIn(span.Address, data)
 }
 
 // setDescriptors queues a copy of the next launch's descriptors to s.descriptors, with the parts end to end.
@@ -35,7 +32,7 @@ func (s *stream) setDescriptors(parts ...[]byte) error {
 
 // copyIn queues a copy of the parts, end to end, to the address. The copy reads pinned memory, never the Go heap.
 func (s *stream) copyIn(address uint64, parts ...[]byte) error {
-	var part []byte // what is left of the one that is being copied
+	var part []byte // the rest of the part that is being copied
 	for left := totalSize(parts); left > 0; left -= uploadPiece {
 		staged, err := s.stage(min(left, uploadPiece), left)
 		if err != nil {
@@ -96,13 +93,10 @@ func (s *stream) Download(src device.Span) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.copyOut(b, src.Address); err != nil {
-		return nil, err
-	}
-	return b.host, nil
+	return b.host, s.copyOut(b, src.Address)
 }
 
-// copyOut queues a copy from the address that fills a block of pinned memory.
+// copyOut queues a copy from the address into a block of pinned memory, which it fills.
 func (s *stream) copyOut(b block, address uint64) error {
 	return s.queue("downloading", func(handle cu.Stream) error {
 		return cu.MemcpyDtoHAsync(b.pointer(), cu.DevicePtr(address), int64(b.size), handle)

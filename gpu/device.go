@@ -28,7 +28,7 @@ type card struct {
 	queue   queue
 	scratch pool      // device memory
 	pinned  pool      // host memory
-	streams sync.Pool // of closed streams, which keep only Go memory
+	streams sync.Pool // closed streams, for reuse. They hold no memory of the driver's
 	failure atomic.Pointer[error]
 
 	mu       sync.Mutex
@@ -145,7 +145,7 @@ func (c *card) recycle(s *stream) {
 }
 
 // Close refuses while memory or a stream is in use, since releasing the context would take it away.
-// It returns an error only if closing itself fails, and not for an earlier fault.
+// It does not report a fault from before the call.
 func (c *card) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

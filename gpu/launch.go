@@ -17,7 +17,7 @@ var ptx string
 const (
 	blockThreads = 256
 	warpThreads  = 32
-	// A few times what a multiprocessor holds at once, so that blocks which end early leave no gap.
+	// This is a few times the blocks that a multiprocessor runs at once, so it stays busy when some end early.
 	blocksPerMultiprocessor = 32
 )
 
@@ -61,25 +61,18 @@ func arityOf(name string) int {
 	return strings.Count(parameters, ".param ")
 }
 
-// arguments is a launch's arguments in the form that gorgonia.org/cu takes, kept for reuse.
-type arguments struct {
-	values   []uint64
-	pointers []unsafe.Pointer
-}
-
 // launch queues k with a thread for each piece of work, up to a limit for this GPU. Past that, each thread loops.
 func (s *stream) launch(k kernel, pieces int, values ...uint64) error {
 	if len(values) != k.arity { // the driver would read past the list
 		panic(fmt.Sprintf("gpu: kernel %s takes %d arguments, not %d", k.name, k.arity, len(values)))
 	}
-	a := &s.arguments
-	a.values, a.pointers = append(a.values[:0], values...), a.pointers[:0]
-	for i := range a.values {
-		a.pointers = append(a.pointers, unsafe.Pointer(&a.values[i]))
+	s.arguments, s.pointers = append(s.arguments[:0], values...), s.pointers[:0]
+	for i := range s.arguments {
+		s.pointers = append(s.pointers, unsafe.Pointer(&s.arguments[i]))
 	}
 	threads := min(roundUp(pieces, warpThreads), blockThreads)
 	blocks := min(divideUp(pieces, threads), s.card.kernels.multiprocessors*blocksPerMultiprocessor)
 	return s.queue("launching a kernel", func(handle cu.Stream) error {
-		return k.function.Launch(blocks, 1, 1, threads, 1, 1, 0, handle, a.pointers)
+		return k.function.Launch(blocks, 1, 1, threads, 1, 1, 0, handle, s.pointers)
 	})
 }

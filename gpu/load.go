@@ -29,7 +29,7 @@ import (
 )
 
 // loadDriver loads and initialises the driver, whose functions all fail until then.
-// The first outcome stands for the life of the process.
+// It tries only once in a process.
 var loadDriver = sync.OnceValue(func() error {
 	runtime.LockOSThread() // dlerror's text belongs to the thread
 	defer runtime.UnlockOSThread()

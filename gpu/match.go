@@ -10,7 +10,7 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// frameBatch is FrameBatch in kernels/match.cuh.
+// frameBatch is FrameBatch in kernels/match.cuh. stacks, stored and previous are offsets of lists that follow it in the upload.
 type frameBatch struct {
 	width, depth, perRow, storedRows, ring uint64
 	stacks, stored, previous               uint64
@@ -52,7 +52,8 @@ func (s *stream) Match(f device.Frames, matches []int16) error {
 	return nil
 }
 
-// firstEqual returns the first of a frame's candidates whose bit is clear.
+// firstEqual returns the first candidate that equals a frame, which is the first whose bit is clear. The candidates are
+// the earlier frames of its row and, numbered from perRow, those of the previous row.
 func firstEqual(differs []uint32, frame, perRow int, hasPrevious bool) int16 {
 	for candidate := range 2 * perRow {
 		compared := candidate < frame || hasPrevious && candidate >= perRow

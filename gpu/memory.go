@@ -69,7 +69,7 @@ func memHostAlloc(size int) ([]byte, error) {
 	}
 }
 
-// allocate tries a second time if memory is short and the pool had some lying idle.
+// allocate calls attempt. If memory is short, it frees the pool's idle blocks and tries once more.
 func (c *card) allocate(p *pool, attempt func() error) error {
 	err := c.call("allocating", attempt)
 	if errors.Is(err, fault.OutOfSpace) && p.trim(0) {
@@ -78,6 +78,7 @@ func (c *card) allocate(p *pool, attempt func() error) error {
 	return err
 }
 
+// explainShortage returns the error for a lack of device memory, with how much is free.
 func (c *card) explainShortage(size int) error {
 	var free, total int64
 	err := c.call("allocating", func() (err error) {

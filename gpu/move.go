@@ -16,7 +16,8 @@ const (
 	tileUnits      = blockThreads * unitsPerThread
 )
 
-// column is Column in kernels/move.cuh.
+// column is Column in kernels/move.cuh. A unit is what a thread moves in one access, from 1 to 16 bytes,
+// and a tile is the units that one block of threads moves at a time.
 type column struct {
 	firstTile                    uint64
 	ring, stride, batch          uint64
@@ -39,6 +40,7 @@ type mover struct {
 	tiles    int
 }
 
+// listKey identifies a slice of slots by its address, so that columns which share one upload it once.
 type listKey struct {
 	first  *int32
 	length int
@@ -170,7 +172,7 @@ func (m *mover) addBytes(c device.Column, list slotList, from, to int) {
 	m.tiles += divideUp(units, tileUnits)
 }
 
-// unitOf returns the widest access that is aligned at some addresses and lengths, given their bitwise or.
+// unitOf returns the widest unit that divides some addresses and lengths. It takes their bitwise or, and finds its lowest set bit.
 func unitOf(offsets uint64) uint64 {
 	offsets |= widestUnit
 	return offsets & -offsets

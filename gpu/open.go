@@ -12,7 +12,7 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// What the PTX needs, by its .version and .target.
+// The oldest driver and GPU that can run the PTX, as its .version and .target lines say.
 const (
 	oldestCUDA       = 12000
 	oldestDriver     = 525
@@ -32,8 +32,8 @@ const (
 func Open(ordinal int, limit int64) (device.Device, error) { return OpenWaiting(ordinal, limit, Block) }
 
 // OpenWaiting returns the GPU with that ordinal, and loads the driver on first use. The limit caps the bytes
-// that may be reserved on it; with 0, only the card's memory does. The way to wait holds for the GPU's primary
-// context, which the whole process shares. An error gives the cause and the way forward, and leaves no context.
+// that may be reserved on it, and 0 is no limit. wait is set on the GPU's primary context, so it applies to the
+// whole process. An error gives the cause and the remedy, and leaves no context behind.
 func OpenWaiting(ordinal int, limit int64, wait Wait) (device.Device, error) {
 	if err := checkDriver(); err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func OpenWaiting(ordinal int, limit int64, wait Wait) (device.Device, error) {
 		return nil, err
 	}
 	if err := c.retainContext(wait); err != nil {
-		return nil, err
+		return nil, contextError(c.handle, err)
 	}
 	if err := c.inContext(c.kernels.load); err != nil {
 		_ = c.Close() // the first error is the cause
@@ -94,10 +94,7 @@ func (c *card) retainContext(wait Wait) (err error) {
 	if err = c.handle.SetPrimaryCtxFlags(cu.ContextFlags(wait)); err == nil {
 		c.context, err = c.handle.RetainPrimaryCtx()
 	}
-	if err != nil {
-		return contextError(c.handle, err)
-	}
-	return nil
+	return err
 }
 
 // Hardware is what the server's log says of a GPU.

@@ -19,7 +19,7 @@ type pool struct {
 	release  func(block)
 
 	mu        sync.Mutex
-	idle      []block // the longest idle first
+	idle      []block // in the order in which they were given back
 	idleBytes int
 }
 
@@ -96,7 +96,8 @@ func (a *arena) take(size int) (block, error) {
 	return b.slice(0, size), nil
 }
 
-// grow makes a reusable block hold at least size bytes. It does not keep the contents.
+// grow replaces a block with a larger one if it has less than size bytes. The contents are not copied.
+// The old block stays allocated until reset, since queued work may still use it.
 func (a *arena) grow(b *block, size int) error {
 	if size <= b.size {
 		return nil

@@ -15,7 +15,7 @@ import (
 // With one stream, a request need not wait before it unlocks its tables, and one wait covers all the work that was queued before it.
 type queue struct {
 	handle cu.Stream
-	queued atomic.Uint64 // counts the driver calls that have queued work
+	queued atomic.Uint64 // counts the driver calls that have queued work. A position is a value of it
 
 	mu      sync.Mutex
 	done    uint64 // how many of those are known to be done
@@ -31,14 +31,8 @@ func (q *queue) open() error {
 	return err
 }
 
-// enqueue makes a driver call that queues work, and returns the position to pass to await.
-func (c *card) enqueue(doing string, work func(cu.Stream) error) (position uint64, err error) {
-	err = c.call(doing, func() error { return work(c.queue.handle) })
-	return c.queue.queued.Add(1), err
-}
-
-// await returns when the work up to a position is done, or the card has a fault.
-// One goroutine at a time waits in the driver, on behalf of all that had queued their work by then.
+// await blocks until the work up to a position is done, or the card has a fault.
+// One goroutine at a time waits in the driver. The others sleep, and need no wait of their own if that one covered their work.
 func (c *card) await(position uint64) {
 	q := &c.queue
 	q.mu.Lock()

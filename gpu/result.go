@@ -18,6 +18,7 @@ type cuError interface {
 	error
 }
 
+// toCU and fromCU convert to and from that type. Pass cu.Success as the first argument, from which Go infers T.
 func toCU[T cuError](_ T, status C.CUresult) error { return T(status) }
 
 func fromCU[T cuError](_ T, err error) (C.CUresult, bool) {

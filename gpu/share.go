@@ -53,8 +53,8 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// Memory is shared through the driver's virtual-memory calls, and not cuIpcGetMemHandle. With that, freeing
-// memory that a client has open is undefined, and cuMemAlloc may have put other allocations in the same block.
+// Memory is shared through the driver's virtual-memory calls, because cuIpcGetMemHandle has two faults: freeing
+// memory that a client has open is undefined, and a handle can expose other allocations from the same block.
 var _ device.Sharer = (*card)(nil)
 
 func (c *card) Sharing() (uuid string, granule int, err error) {

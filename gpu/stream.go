@@ -3,6 +3,8 @@
 package gpu
 
 import (
+	"unsafe"
+
 	"gorgonia.org/cu"
 
 	"github.com/replayring/replayring/internal/device"
@@ -23,13 +25,18 @@ type stream struct {
 	partials    block // intermediate results
 	readBack    block // pinned; for a download that one call waits for and reads
 
+	// Reused by each launch, to spare allocations.
 	mover     mover
 	axes      []axis
-	arguments arguments
+	arguments []uint64
+	pointers  []unsafe.Pointer // to the arguments, which is how gorgonia.org/cu takes them
 }
 
-func (s *stream) queue(doing string, work func(cu.Stream) error) (err error) {
-	s.position, err = s.card.enqueue(doing, work)
+// queue makes a driver call that queues work, and notes the position that Wait must reach.
+func (s *stream) queue(doing string, work func(cu.Stream) error) error {
+	c := s.card
+	err := c.call(doing, func() error { return work(c.queue.handle) })
+	s.position = c.queue.queued.Add(1)
 	return err
 }
 
@@ -50,7 +57,8 @@ func (s *stream) Alloc(size int) (device.Span, error) {
 	return s.card.span(b.address, size), nil
 }
 
-// check returns an error unless span is on this card and has size bytes. A kernel would corrupt other memory, or crash the context.
+// check returns an error unless span is on this card and has size bytes. Kernels check no bounds:
+// given a wrong span, one would corrupt other memory or crash the context.
 func (s *stream) check(span device.Span, size int) error {
 	if size > 0 && span.GPU != device.Device(s.card) {
 		return fault.Internal.Errorf("%s was given another device's memory", s.card.name)
