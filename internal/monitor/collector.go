@@ -15,7 +15,7 @@ import (
 	"github.com/replayring/replayring/internal/local"
 )
 
-// State is the parts of a server at the time of a scrape.
+// State is what a scrape reads of a server.
 type State struct {
 	Engine  *graph.Engine  // nil unless the server is ready
 	Sources []any          // each marshals to a source's status
@@ -25,7 +25,7 @@ type State struct {
 
 type collector func() State
 
-// Describe sends nothing, which registers a collector whose metrics come and go.
+// Describe sends nothing. That makes the collector unchecked, so its metrics may differ from one scrape to the next.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
@@ -60,7 +60,7 @@ func (o output) with(label, value string) output {
 	return output{o.metrics, append(o.labels[:n:n], label), append(o.values[:n:n], value)}
 }
 
-// add sends a gauge, or a counter if its name says so.
+// add sends a counter if the name ends in _total, and otherwise a gauge.
 func (o output) add(name, help string, value float64) {
 	kind := prometheus.GaugeValue
 	if strings.HasSuffix(name, "_total") {
@@ -69,7 +69,7 @@ func (o output) add(name, help string, value float64) {
 	o.metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc("replayring_"+name, help, o.labels, nil), kind, value, o.values...)
 }
 
-// check passes an error on to the log, unless it is of a thing that was removed meanwhile.
+// check sends an error as an invalid metric, which the handler logs. It ignores a table that was removed during the scrape.
 func (o output) check(err error) {
 	if err != nil && !errors.Is(err, fault.NotFound) {
 		o.metrics <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
@@ -115,6 +115,7 @@ func (o output) table(e *graph.Engine, name string) error {
 	return nil
 }
 
+// source reads a status through its JSON, since this package may not import ingest.
 func (o output) source(status any) error {
 	var s struct {
 		Name, State                                            string

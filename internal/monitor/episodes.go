@@ -10,14 +10,14 @@ import (
 
 const (
 	keptEpisodes = 500
-	// One hold of the lock reads at most stepsAtOnce rows, and rewardBytesAtOnce.
+	// The table's lock is held for at most this many rows, and this many bytes of rewards, at a time.
 	stepsAtOnce       = 2048
 	rewardBytesAtOnce = 64 << 10
-	holdsPerLook      = 128
-	mostStreams       = 1 << 16
+	holdsPerLook      = 128     // how often one request takes the lock. It skips any older rows
+	mostStreams       = 1 << 16 // past this, the unfinished episodes are forgotten
 )
 
-// Episode is one that has ended, and of which every row was read.
+// Episode is a finished episode. Only those whose rows were all read are reported.
 type Episode struct {
 	LastID int64 `json:"last_id"`
 	Length int64 `json:"length"`
@@ -25,11 +25,11 @@ type Episode struct {
 	Return *float64 `json:"return"`
 }
 
-// follower adds up episodes from the rows that have come since its last look, so appends do no work for it.
+// follower sums up a table's episodes. It reads the new rows when statistics are asked for, so it costs appends nothing.
 type follower struct {
 	mu    sync.Mutex
-	next  int64
-	open  map[int64]progress // by stream
+	next  int64              // the id after the last row read
+	open  map[int64]progress // the unfinished episode of each stream
 	ended []Episode
 }
 
@@ -39,7 +39,7 @@ type progress struct {
 	broken bool // some of its rows were not read
 }
 
-// catchUp reads up to the id end, skipping rows if there are too many, and returns the latest episodes.
+// catchUp reads the new rows with ids below end, or only the newest if there are too many, and returns the latest episodes.
 func (f *follower) catchUp(end int64, table *schema.Table, read func(from int64, n int) ([]inspect.Step, error)) ([]Episode, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -54,7 +54,7 @@ func (f *follower) catchUp(end int64, table *schema.Table, read func(from int64,
 		if len(steps) == 0 {
 			break
 		}
-		f.prepare(steps[0].ID)
+		f.skipTo(steps[0].ID)
 		for _, step := range steps {
 			f.take(step, rewarded)
 		}
@@ -62,8 +62,8 @@ func (f *follower) catchUp(end int64, table *schema.Table, read func(from int64,
 	return append([]Episode{}, f.ended...), nil
 }
 
-// prepare comes before the rows from an id on.
-func (f *follower) prepare(id int64) {
+// skipTo prepares to read from an id on. If that skips rows, they may have been any stream's, so all open episodes are broken.
+func (f *follower) skipTo(id int64) {
 	if f.open == nil || len(f.open) > mostStreams {
 		f.open = map[int64]progress{}
 	}
@@ -74,8 +74,10 @@ func (f *follower) prepare(id int64) {
 	}
 }
 
+// take adds a row to its stream's episode, and records the episode if the row ends it.
 func (f *follower) take(step inspect.Step, rewarded bool) {
 	p, known := f.open[step.Stream]
+	// The episode lacks rows if it began before the first row read, or if this row does not follow its last one.
 	joinedLate, afterGap := !known && !step.Unlinked, p.length > 0 && step.Unlinked
 	p = progress{p.sum + step.Reward, p.length + 1, p.broken || joinedLate || afterGap || step.Cut}
 	if step.Ends {

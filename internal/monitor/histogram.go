@@ -13,7 +13,7 @@ type Histogram struct {
 	Counts []int     `json:"counts"`
 }
 
-// evenHistogram has bins of one whole width, which cover the values and all numbers below span.
+// evenHistogram uses bins of equal, integer width. They cover the values, and at least the range from 0 to span.
 func evenHistogram(values []float64, span int64) *Histogram {
 	if len(values) == 0 {
 		return count(nil, nil)
@@ -26,7 +26,7 @@ func evenHistogram(values []float64, span int64) *Histogram {
 	return count(values, edges)
 }
 
-// logHistogram has bins of one ratio, after a bin for the zeros if there are any.
+// logHistogram uses bins of equal width on a log scale. Any zeros get a first bin of their own.
 func logHistogram(values []float64) *Histogram {
 	if len(values) == 0 {
 		return count(nil, nil)
@@ -47,6 +47,7 @@ func logHistogram(values []float64) *Histogram {
 	return count(values, append(edges, math.Nextafter(high, math.Inf(1))))
 }
 
+// count sorts values into bins. Each must be at least the first edge, and below the last.
 func count(values, edges []float64) *Histogram {
 	h := &Histogram{Edges: append([]float64{}, edges...), Counts: make([]int, max(len(edges)-1, 0))}
 	for _, v := range values {

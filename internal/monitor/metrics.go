@@ -34,8 +34,8 @@ func NewMetrics(state func() State, logger *slog.Logger) *Metrics {
 	})}
 }
 
-// Observe counts a request that has ended. The route is a pattern of the router's, or "" if none matched:
-// nothing that a client made up becomes a label.
+// Observe counts a request that has ended. route is the router's pattern, or "" if none matched.
+// Unmatched requests share one label, so that clients cannot create series without limit.
 func (m *Metrics) Observe(method, route string, began time.Time, err error) {
 	code := "ok"
 	if err != nil {

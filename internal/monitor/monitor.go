@@ -20,7 +20,7 @@ const (
 	priorityProbes = 2048
 )
 
-// Monitor remembers what tables do not: their past rates, and the episodes that it has read.
+// Monitor keeps the history that tables do not keep themselves: their past rates and their finished episodes.
 type Monitor struct {
 	engine *graph.Engine
 
@@ -29,25 +29,25 @@ type Monitor struct {
 	timer  *time.Timer      // nil unless started
 }
 
-// past belongs to one life of a table.
+// past is one table's history. A table that is made again has a new epoch, and gets a new one.
 type past struct {
 	epoch    string
 	episodes follower
 
 	// Guarded by the monitor's mu.
-	at     time.Time
+	at     time.Time // when counts were read
 	counts inspect.Counts
 	rates  []Rate
 }
 
-// Rate is a table's rows a second in the period that ended at a Unix time.
+// Rate is the rows appended and sampled per second, in the period that ended at Time, in Unix seconds.
 type Rate struct {
 	Time     float64 `json:"time"`
 	Appended float64 `json:"appended"`
 	Sampled  float64 `json:"sampled"`
 }
 
-// Statistics describe a table's traffic and contents. What does not apply to it is absent.
+// Statistics describe a table's traffic and contents. Fields that do not apply to the table are left out of the JSON.
 type Statistics struct {
 	Epoch    string     `json:"epoch"`
 	Rates    []Rate     `json:"rates"`
@@ -56,7 +56,7 @@ type Statistics struct {
 	Episodes []Episode  `json:"episodes,omitzero"`
 }
 
-// New returns a monitor, which leaves the engine alone until it is started or asked.
+// New returns a monitor. It does not use the engine until Start or Statistics is called.
 func New(engine *graph.Engine) *Monitor { return &Monitor{engine: engine, tables: map[string]*past{}} }
 
 // Start records the rates until Stop.
@@ -110,6 +110,7 @@ func (m *Monitor) record(now func() time.Time) error {
 	return nil
 }
 
+// pastOf returns a table's history, which it makes on first use. The caller holds mu.
 func (m *Monitor) pastOf(name string, t inspect.Table) *past {
 	if p := m.tables[name]; p == nil || p.epoch != t.Epoch() {
 		m.tables[name] = &past{epoch: t.Epoch()}
@@ -130,7 +131,7 @@ func (p *past) add(now time.Time, counts inspect.Counts) {
 
 func newest[T any](values []T, n int) []T { return values[max(len(values)-n, 0):] }
 
-// Statistics looks at a table. Each hold of its lock reads a few thousand rows at most.
+// Statistics returns a table's statistics. It holds the table's lock for a few thousand rows at a time, at most.
 func (m *Monitor) Statistics(name string) (s Statistics, err error) {
 	var (
 		p                *past
@@ -153,7 +154,7 @@ func (m *Monitor) Statistics(name string) (s Statistics, err error) {
 	if priorities != nil {
 		s.Priority = logHistogram(priorities)
 	}
-	// A queue's rows are taken before they can be read.
+	// A queue gets no episodes, since samples remove its rows before they can be read here.
 	if definition.Episodes != nil && !definition.Sampler.Consumes() {
 		s.Episodes, err = p.episodes.catchUp(counts.Appended, definition, func(from int64, n int) (steps []inspect.Step, err error) {
 			err = m.engine.Inspect(name, func(t inspect.Table) (err error) {
