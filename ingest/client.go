@@ -158,10 +158,9 @@ func (c *client) listOffset(ctx context.Context, partition int32, which int64, i
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
-		return ctx.Err() == nil
 	case <-ctx.Done():
-		return false
 	}
+	return ctx.Err() == nil
 }
 
 // backoff spaces out retries. The zero value is ready.

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+
+	"github.com/replayring/replayring/internal/schema"
 )
 
 // Source says which topic to read and where its records go.
@@ -36,15 +38,12 @@ const (
 	startLatest       = "latest"
 )
 
-var (
-	sourceName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
-	topicName  = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
-)
+var topicName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
 
 func (s Source) check(name string) error {
 	const topicRule = "want 1 to 249 letters, digits, dots, _ or -"
 	switch {
-	case !sourceName.MatchString(name):
+	case schema.CheckName("source", name) != nil:
 		return fmt.Errorf("name %q: want 1 to 128 letters, digits, _ or -", name)
 	case !topicName.MatchString(s.Topic):
 		return fmt.Errorf("topic %q: %s", s.Topic, topicRule)

@@ -1,10 +1,11 @@
 package ingest
 
 import (
-	"encoding/binary"
 	"hash/crc32"
 
 	"github.com/segmentio/kafka-go/protocol"
+
+	"github.com/replayring/replayring/internal/elem"
 )
 
 // message advances a partition's position to offset+1. It is a Kafka record, or a jump over offsets that give none.
@@ -56,9 +57,7 @@ func (m *message) fingerprint() fingerprint {
 	if m.jump != nil {
 		return m.jump.last
 	}
-	var head [16]byte
-	binary.LittleEndian.PutUint64(head[:], uint64(m.time))
-	binary.LittleEndian.PutUint64(head[8:], uint64(m.size))
-	sum := crc32.Update(crc32.Checksum(head[:], castagnoli), castagnoli, m.key)
+	head := elem.Bytes([]int64{m.time, int64(m.size)})
+	sum := crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, m.key)
 	return fingerprint{Offset: m.offset, Sum: crc32.Update(sum, castagnoli, m.value[:min(m.size, fingerprintBytes)])}
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -68,8 +69,5 @@ func plainScalar(node *yaml.Node) (jsontext.Value, error) {
 		return json.Marshal(value)
 	}
 	text := strconv.FormatFloat(x, 'e', -1, 64)
-	if word, is := nonFinite[text]; is {
-		text = word
-	}
-	return jsontext.Value(text), nil
+	return jsontext.Value(cmp.Or(nonFinite[text], text)), nil
 }
