@@ -1,6 +1,5 @@
 """What Linux knows about a process, and a server to ask it about."""
 
-import json
 import os
 import subprocess
 import tempfile
@@ -58,13 +57,9 @@ class Server(NamedTuple):
 def serve(scratch: str, durable: bool = False) -> Iterator[Server]:
     """Runs a replayring server on loopback, with its default settings."""
     with tempfile.TemporaryDirectory(dir=scratch) as directory:
-        flags = ["--listen=127.0.0.1:0", "--device=cpu", "--log-format=json"]
-        flags += [f"--data-dir={directory}/data"] if durable else []
-        log = Path(directory, "log")
-        with log.open("w") as sink, child([REPLAYRING, "serve", *flags], stderr=sink) as process:
-            while '"msg":"ready"' not in (text := log.read_text()):
-                if process.poll() is not None:
-                    raise RuntimeError(f"the server did not start: {log.read_text()}")
-                time.sleep(0.005)
-            serving = next(line for line in text.splitlines() if '"msg":"serving"' in line)
-            yield Server(json.loads(serving)["url"], process.pid)
+        command = [REPLAYRING, "serve", "--attached", "--listen=127.0.0.1:0", "--log-level=warn"]
+        command += [f"--data-dir={directory}/data"] if durable else []
+        with child(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            if not (url := process.stdout and process.stdout.readline().strip()):
+                raise RuntimeError(f"the server did not start: status {process.wait()}")
+            yield Server(url, process.pid)
