@@ -17,18 +17,16 @@ import (
 // grantedRoute is a route that checks for itself what the request's token may do.
 type grantedRoute func(http.ResponseWriter, *http.Request, *access.Grant) error
 
-// admitted lets a request through if it has a token, where one is needed, and the server is ready.
-func (h *Handler) admitted(next grantedRoute) route {
-	return func(w http.ResponseWriter, r *http.Request) error {
+// granted lets a request through if it has a token, where one is needed, and the server is ready.
+func (h *Handler) granted(next grantedRoute) http.HandlerFunc {
+	return h.observed(func(w http.ResponseWriter, r *http.Request) error {
 		grant, err := h.identify(r)
 		if err := cmp.Or(err, h.checkReady()); err != nil {
 			return err
 		}
 		return next(w, r, grant)
-	}
+	})
 }
-
-func (h *Handler) granted(next grantedRoute) http.HandlerFunc { return h.public(h.admitted(next)) }
 
 var crossOrigin = http.NewCrossOriginProtection()
 
@@ -51,8 +49,8 @@ func (h *Handler) identify(r *http.Request) (*access.Grant, error) {
 	return grant, nil
 }
 
-// checkHost stops a web page whose own name has been pointed at this server, and so is of the same origin.
-// Nobody can do that with an address or with localhost, nor reach a Unix socket from a browser.
+// checkHost stops DNS rebinding, in which a web page points its own name at this server and so has the same origin.
+// That is not possible with an address, with localhost or over a Unix socket.
 func (h *Handler) checkHost(r *http.Request) error {
 	name := strings.TrimSuffix((&url.URL{Host: r.Host}).Hostname(), ".")
 	allows := func(allowed string) bool { return allowed == "*" || strings.EqualFold(allowed, name) }

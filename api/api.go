@@ -129,23 +129,23 @@ type route func(http.ResponseWriter, *http.Request) error
 
 func (h *Handler) addRoutes() {
 	h.mux.Use(middleware.StripSlashes)
-	h.mux.NotFound(h.public(notFound))
+	h.mux.NotFound(h.observed(notFound))
 	h.mux.MethodNotAllowed(h.methodNotAllowed)
 	for _, method := range []string{http.MethodGet, http.MethodHead} {
-		h.mux.Method(method, "/healthz", h.public(alive))
-		h.mux.Method(method, "/readyz", h.public(h.ready))
+		h.mux.Method(method, "/healthz", h.observed(h.alive))
+		h.mux.Method(method, "/readyz", h.observed(h.ready))
 	}
 
 	for _, kind := range graph.Kinds {
 		collection := "/v1/" + plural(kind)
-		h.mux.Get(collection, h.granted(h.list(kind)))
+		h.mux.Get(collection, h.granted(noParams(h.list(kind))))
 		h.mux.Put(collection+"/{name}", h.granted(h.define(kind)))
 		h.mux.Delete(collection+"/{name}", h.granted(h.remove(kind)))
 		for _, verb := range graph.Verbs(kind) {
 			if kind == graph.Variable && verb == "get" {
-				h.mux.Get(collection+"/{name}", h.data(kind, verb))
+				h.mux.Get(collection+"/{name}", h.granted(h.run(kind, verb)))
 			} else {
-				h.mux.Post(dataPattern(kind, verb), h.data(kind, verb))
+				h.mux.Post(dataPattern(kind, verb), h.granted(h.run(kind, verb)))
 			}
 		}
 	}
@@ -153,24 +153,14 @@ func (h *Handler) addRoutes() {
 	h.mux.Patch("/v1/tables/{name}", h.granted(h.tune))
 	h.mux.Get("/v1/graphs/{name}", h.granted(h.describe(graph.Graph)))
 
-	h.mux.Get("/v1/sources", h.granted(h.listSources))
-	h.mux.Get("/v1/sources/{name}", h.granted(h.describeSource))
-	h.mux.Post("/v1/snapshot", h.granted(h.snapshot))
-	h.mux.Get("/v1/local", h.granted(h.localUsage))
-	h.mux.Post("/v1/local", h.granted(h.invite))
+	h.mux.Get("/v1/sources", h.granted(noParams(h.listSources)))
+	h.mux.Get("/v1/sources/{name}", h.granted(noParams(h.describeSource)))
+	h.mux.Post("/v1/snapshot", h.granted(noParams(h.snapshot)))
+	h.mux.Get("/v1/local", h.granted(noParams(h.localUsage)))
+	h.mux.Post("/v1/local", h.granted(noParams(h.invite)))
 }
 
-// public is a route that needs no token.
-func (h *Handler) public(next route) http.HandlerFunc {
-	observed := h.observed(next)
-	return func(w http.ResponseWriter, r *http.Request) { observed(&timedWriter{ResponseWriter: w, handler: h}, r) }
-}
-
-// data is a route that moves tensors. It sets its own deadlines, which saves allocating a timedWriter.
-func (h *Handler) data(kind graph.Kind, verb string) http.HandlerFunc {
-	return h.observed(h.admitted(h.run(kind, verb)))
-}
-
+// observed answers a route's error, and counts the request in the metrics. By itself it asks for no token.
 func (h *Handler) observed(next route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		began, err := time.Now(), error(fault.Internal) // the metrics see this if next panics
@@ -179,7 +169,7 @@ func (h *Handler) observed(next route) http.HandlerFunc {
 			err = fault.Unavailable.Errorf("the client closed its connection, so the request was dropped")
 		}
 		if err != nil {
-			h.fail(w, r, err)
+			h.writeProblem(w, h.refusal(err, "request failed", "method", r.Method, "path", clip(r.URL.Path), "client", r.RemoteAddr))
 		}
 	}
 }
@@ -197,14 +187,13 @@ func (h *Handler) methodNotAllowed(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	if allowed == nil {
-		h.public(notFound)(w, r)
+		h.observed(notFound)(w, r)
 		return
 	}
 	defer h.metrics.Observe(r.Method, "", time.Now(), fault.Invalid)
-	h.beginReply(w)
 	w.Header().Set("Allow", strings.Join(allowed, ", "))
-	writeProblem(w, http.StatusMethodNotAllowed,
-		fault.Invalid.Errorf("%q got the method %s, want %s", r.URL.Path, r.Method, strings.Join(allowed, " or ")))
+	refusal := fault.Invalid.Errorf("%q got the method %s, want %s", r.URL.Path, r.Method, strings.Join(allowed, " or "))
+	h.writeProblem(w, newProblem(http.StatusMethodNotAllowed, refusal))
 }
 
 func plural(kind graph.Kind) string { return string(kind) + "s" }

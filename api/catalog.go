@@ -15,9 +15,6 @@ import (
 
 func (h *Handler) list(kind graph.Kind) grantedRoute {
 	return func(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
-		if _, err := onlyParams(r); err != nil {
-			return err
-		}
 		descriptions := []json.RawMessage{}
 		for _, name := range h.config.Engine.Names(kind) {
 			if h.config.Engine.Permit(grant, access.Describe, kind, name) != nil {
@@ -31,7 +28,7 @@ func (h *Handler) list(kind graph.Kind) grantedRoute {
 			}
 			descriptions = append(descriptions, description.JSON)
 		}
-		return writeValue(w, http.StatusOK, jsonType, map[string]any{plural(kind): descriptions})
+		return h.writeJSON(w, http.StatusOK, map[string]any{plural(kind): descriptions})
 	}
 }
 
@@ -41,7 +38,7 @@ func (h *Handler) describe(kind graph.Kind) grantedRoute {
 		if err != nil {
 			return err
 		}
-		return writeDescription(w, http.StatusOK, description)
+		return h.writeDescription(w, http.StatusOK, description)
 	}
 }
 
@@ -67,7 +64,7 @@ func (h *Handler) define(kind graph.Kind) grantedRoute {
 		if err != nil {
 			return err
 		}
-		return writeDescription(w, status, description)
+		return h.writeDescription(w, status, description)
 	}
 }
 
@@ -86,7 +83,7 @@ func (h *Handler) tune(w http.ResponseWriter, r *http.Request, grant *access.Gra
 	if err != nil {
 		return err
 	}
-	return writeDescription(w, http.StatusOK, description)
+	return h.writeDescription(w, http.StatusOK, description)
 }
 
 func (h *Handler) remove(kind graph.Kind) grantedRoute {
@@ -100,7 +97,8 @@ func (h *Handler) remove(kind graph.Kind) grantedRoute {
 			return err
 		}
 		h.config.Logger.Info("removed", "kind", kind, "name", nameOf(r))
-		w.WriteHeader(http.StatusNoContent) // sent once the handler has returned, and so unlocked
+		h.beginReply(w)
+		w.WriteHeader(http.StatusNoContent) // sent after the handler returns, so a slow client holds no lock
 		return nil
 	}
 }
@@ -149,7 +147,7 @@ func (h *Handler) readText(w http.ResponseWriter, r *http.Request) (*body, error
 	return body, nil
 }
 
-func writeDescription(w http.ResponseWriter, status int, description graph.Description) error {
+func (h *Handler) writeDescription(w http.ResponseWriter, status int, description graph.Description) error {
 	setEpoch(w, description.Epoch)
-	return writeValue(w, status, jsonType, json.RawMessage(description.JSON))
+	return h.writeJSON(w, status, json.RawMessage(description.JSON))
 }

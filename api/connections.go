@@ -22,7 +22,7 @@ func (h *Handler) Server() *http.Server {
 	return &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Context().Value(excessKey{}) != nil {
-				h.public(h.refuseConnection)(w, r)
+				h.observed(h.refuseConnection)(w, r)
 				return
 			}
 			h.ServeHTTP(w, r)
@@ -133,32 +133,7 @@ func (c *connections) closeOldest(excess bool) bool {
 	return true
 }
 
-// timedWriter gives the client the transfer timeout to read a reply, from the moment that the reply begins.
-type timedWriter struct {
-	http.ResponseWriter
-	handler *Handler
-	begun   bool
-}
-
-func (w *timedWriter) begin() {
-	if !w.begun {
-		w.begun = true
-		w.handler.beginReply(w.ResponseWriter)
-	}
-}
-
-func (w *timedWriter) WriteHeader(status int) {
-	w.begin()
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w *timedWriter) Write(p []byte) (int, error) {
-	w.begin()
-	return w.ResponseWriter.Write(p)
-}
-
-func (w *timedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
+// beginReply gives the client the transfer timeout to read a reply. Every route calls it just before it writes.
 func (h *Handler) beginReply(w http.ResponseWriter) {
 	// This fails only for a writer with no connection under it.
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(h.config.TransferTimeout))

@@ -20,9 +20,6 @@ func (h *Handler) Close() {
 
 // invite gives a client that has passed access control the way to shared memory, where it has the same rights.
 func (h *Handler) invite(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
-	if _, err := onlyParams(r); err != nil {
-		return err
-	}
 	if h.config.NoSharedMemory {
 		return fault.Conflict.Errorf("this server shares no memory (--no-shared-memory)")
 	}
@@ -31,14 +28,11 @@ func (h *Handler) invite(w http.ResponseWriter, r *http.Request, grant *access.G
 		return err
 	}
 	w.Header().Set("Cache-Control", "no-store")
-	return writeValue(w, http.StatusOK, jsonType, invitation)
+	return h.writeJSON(w, http.StatusOK, invitation)
 }
 
 func (h *Handler) localUsage(w http.ResponseWriter, r *http.Request, _ *access.Grant) error {
-	if _, err := onlyParams(r); err != nil {
-		return err
-	}
-	return writeValue(w, http.StatusOK, jsonType, h.local.Usage())
+	return h.writeJSON(w, http.StatusOK, h.local.Usage())
 }
 
 // localService is the data routes, for the caller of one invite.
@@ -99,12 +93,7 @@ func splitDataPath(path string) (kind graph.Kind, name, verb string, found bool)
 }
 
 func (h *Handler) refuseLocal(err error) (status int, text []byte) {
-	code, log := fault.CodeOf(err), h.config.Logger.Debug
-	if code == fault.Internal {
-		log = h.config.Logger.Error
-	}
-	status = statuses[code]
-	log("local request failed", "code", code, "error", clip(err.Error()))
-	text, _ = json.Marshal(problem{http.StatusText(status), status, code, clip(err.Error())}) // strings and a number always marshal
-	return status, text
+	p := h.refusal(err, "local request failed")
+	text, _ = json.Marshal(p) // strings and a number always marshal
+	return p.Status, text
 }

@@ -20,13 +20,13 @@ func (h *Handler) addMonitoring() {
 	h.monitor = monitor.New(h.config.Engine)
 	h.metrics = monitor.NewMetrics(h.state, h.config.Logger)
 	// These three hold no data, so they need no token.
-	h.mux.Get("/", h.public(page))
-	h.mux.Get("/static/{name}", h.public(page))
-	h.mux.Get("/openapi.json", h.public(openAPI))
+	h.mux.Get("/", h.observed(h.page))
+	h.mux.Get("/static/{name}", h.observed(h.page))
+	h.mux.Get("/openapi.json", h.observed(h.openAPI))
 
-	h.mux.Get("/metrics", h.public(h.scrape))
-	h.mux.Get("/v1/waiters", h.granted(h.listWaiters))
-	h.mux.Get("/v1/tables/{name}/statistics", h.granted(h.statistics))
+	h.mux.Get("/metrics", h.observed(h.scrape))
+	h.mux.Get("/v1/waiters", h.granted(noParams(h.listWaiters)))
+	h.mux.Get("/v1/tables/{name}/statistics", h.granted(noParams(h.statistics)))
 }
 
 // localRoutes has the pattern of each route that shared memory serves, by its kind and verb.
@@ -48,7 +48,10 @@ func (h *Handler) observeLocal(target string, began time.Time, refusal error) {
 	h.metrics.Observe("local", localRoutes[[2]string{string(kind), verb}], began, refusal)
 }
 
-func page(w http.ResponseWriter, r *http.Request) error { return statuspage.Serve(w, nameOf(r)) }
+func (h *Handler) page(w http.ResponseWriter, r *http.Request) error {
+	h.beginReply(w)
+	return statuspage.Serve(w, nameOf(r))
+}
 
 // scrape also answers while the server is not ready, which is when metrics matter most.
 // Metrics concern the whole server, so a token that is limited to some tables gets none.
@@ -57,6 +60,7 @@ func (h *Handler) scrape(w http.ResponseWriter, r *http.Request) error {
 	if err := cmp.Or(err, grant.CheckAll(access.Read)); err != nil {
 		return err
 	}
+	h.beginReply(w)
 	h.metrics.ServeHTTP(w, r)
 	return nil
 }
@@ -80,21 +84,15 @@ func (h *Handler) listWaiters(w http.ResponseWriter, r *http.Request, grant *acc
 	if !grant.Has(access.Read) {
 		return grant.Lacks(access.Read, "see who is waiting")
 	}
-	if _, err := onlyParams(r); err != nil {
-		return err
-	}
 	limited := grant.CheckAll(access.Read) != nil
 	all := slices.DeleteFunc(h.config.Engine.Waiters(), func(waiter inspect.Waiter) bool {
 		return limited && h.config.Engine.Permit(grant, access.Read, graph.Kind(waiter.Kind), waiter.Name) != nil
 	})
-	return writeValue(w, http.StatusOK, jsonType, map[string]any{"total": len(all), "waiters": all[:min(len(all), listedWaiters)]})
+	return h.writeJSON(w, http.StatusOK, map[string]any{"total": len(all), "waiters": all[:min(len(all), listedWaiters)]})
 }
 
 func (h *Handler) statistics(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
 	if err := grant.Check(access.Read, access.Table, nameOf(r)); err != nil {
-		return err
-	}
-	if _, err := onlyParams(r); err != nil {
 		return err
 	}
 	statistics, err := h.monitor.Statistics(nameOf(r))
@@ -102,5 +100,5 @@ func (h *Handler) statistics(w http.ResponseWriter, r *http.Request, grant *acce
 		return err
 	}
 	setEpoch(w, statistics.Epoch)
-	return writeValue(w, http.StatusOK, jsonType, statistics)
+	return h.writeJSON(w, http.StatusOK, statistics)
 }

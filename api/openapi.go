@@ -17,10 +17,10 @@ var openAPIDocument = sync.OnceValues(func() (document map[string]any, err error
 	return document, err
 })
 
-func openAPI(w http.ResponseWriter, _ *http.Request) error {
+func (h *Handler) openAPI(w http.ResponseWriter, _ *http.Request) error {
 	document, err := openAPIDocument()
 	if err != nil {
 		return err
 	}
-	return writeValue(w, http.StatusOK, jsonType, document)
+	return h.writeJSON(w, http.StatusOK, document)
 }

@@ -32,27 +32,29 @@ type problem struct {
 	Detail string     `json:"detail"`
 }
 
-// fail answers with an error. The client's own mistakes are logged only at the debug level.
-func (h *Handler) fail(w http.ResponseWriter, r *http.Request, err error) {
-	code, log := fault.CodeOf(err), h.config.Logger.Debug
-	if code == fault.Internal {
-		log = h.config.Logger.Error
-	}
-	log("request failed", "method", r.Method, "path", clip(r.URL.Path), "client", r.RemoteAddr, "code", code, "error", clip(err.Error()))
-	h.beginReply(w)
-	writeProblem(w, statuses[code], err)
+func newProblem(status int, err error) problem {
+	return problem{http.StatusText(status), status, fault.CodeOf(err), clip(err.Error())}
 }
 
-func writeProblem(w http.ResponseWriter, status int, err error) {
-	code := fault.CodeOf(err)
-	switch code {
+// refusal logs a failed request, and returns its reply. A client's own mistake is logged only at the debug level.
+func (h *Handler) refusal(err error, message string, attributes ...any) problem {
+	p, log := newProblem(statuses[fault.CodeOf(err)], err), h.config.Logger.Debug
+	if p.Code == fault.Internal {
+		log = h.config.Logger.Error
+	}
+	log(message, append(attributes, "code", p.Code, "error", p.Detail)...)
+	return p
+}
+
+func (h *Handler) writeProblem(w http.ResponseWriter, p problem) {
+	switch p.Code {
 	case fault.NotReady, fault.Unavailable:
 		w.Header().Set("Retry-After", "1")
 	case fault.Unauthorized:
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
-	// Strings and a number always marshal.
-	_ = writeValue(w, status, "application/problem+json", problem{http.StatusText(status), status, code, clip(err.Error())})
+	w.Header().Set("Content-Type", "application/problem+json")
+	_ = h.writeJSON(w, p.Status, p) // strings and a number always marshal
 }
 
 // clip drops the middle of a text that quotes too much of a request.
@@ -73,5 +75,5 @@ func (h *Handler) recoverPanic(w http.ResponseWriter, r *http.Request) {
 	if w.Header().Get("Content-Type") != "" { // the reply has begun, so only a broken connection can say that it failed
 		panic(http.ErrAbortHandler)
 	}
-	writeProblem(w, http.StatusInternalServerError, errors.New("the server hit a bug, which its log describes"))
+	h.writeProblem(w, newProblem(http.StatusInternalServerError, errors.New("the server hit a bug, which its log describes")))
 }

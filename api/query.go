@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/fault"
 )
 
@@ -29,7 +30,7 @@ func parseQuery(raw string) (map[string]string, error) {
 		if len(values) > 1 && name != "fields" && !graph.IsList(name) {
 			return nil, fault.Invalid.Errorf("the parameter %q is given %d times, want it once", name, len(values))
 		}
-		// An empty guard, as an unset shell variable gives, must not mean no guard.
+		// An unset shell variable gives "epoch=", which must not turn that check off in silence.
 		if values[0] == "" && name != "fields" {
 			return nil, fault.Invalid.Errorf("the parameter %q has no value", name)
 		}
@@ -47,6 +48,16 @@ func onlyParams(r *http.Request, known ...string) (map[string]string, error) {
 		}
 	}
 	return params, err
+}
+
+// noParams refuses a request that has any parameter.
+func noParams(next grantedRoute) grantedRoute {
+	return func(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
+		if _, err := onlyParams(r); err != nil {
+			return err
+		}
+		return next(w, r, grant)
+	}
 }
 
 // parseRequest reads the parameters that all data routes share, and leaves the rest to the program.

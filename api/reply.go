@@ -3,6 +3,7 @@ package api
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"mime"
@@ -89,15 +90,16 @@ func writeJSONTensors(header http.Header, out *bufio.Writer, tensors []tensor.Te
 	return out.Flush()
 }
 
-// writeValue answers with a value as JSON. If that fails, it has written nothing.
-func writeValue(w http.ResponseWriter, status int, contentType string, value any) error {
+// writeJSON answers with a value. If that fails, it has written nothing.
+func (h *Handler) writeJSON(w http.ResponseWriter, status int, value any) error {
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(value); err != nil {
 		return fmt.Errorf("encoding the reply: %w", err)
 	}
-	w.Header().Set("Content-Type", contentType)
+	h.beginReply(w)
+	w.Header().Set("Content-Type", cmp.Or(w.Header().Get("Content-Type"), jsonType))
 	w.Header().Set("Content-Length", strconv.Itoa(text.Len()))
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)

@@ -10,15 +10,15 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-func alive(w http.ResponseWriter, _ *http.Request) error {
-	return writeValue(w, http.StatusOK, jsonType, map[string]string{"status": "alive"})
+func (h *Handler) alive(w http.ResponseWriter, _ *http.Request) error {
+	return h.writeJSON(w, http.StatusOK, map[string]string{"status": "alive"})
 }
 
 func (h *Handler) ready(w http.ResponseWriter, _ *http.Request) error {
 	if err := h.checkReady(); err != nil {
 		return err
 	}
-	return writeValue(w, http.StatusOK, jsonType, map[string]string{"status": "ready"})
+	return h.writeJSON(w, http.StatusOK, map[string]string{"status": "ready"})
 }
 
 func (h *Handler) checkReady() error {
@@ -32,11 +32,8 @@ func (h *Handler) checkReady() error {
 }
 
 func (h *Handler) listSources(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
-	if _, err := onlyParams(r); err != nil {
-		return err
-	}
 	visible := slices.DeleteFunc(h.started.Load().statuses(), func(status any) bool { return h.permitSource(grant, status) != nil })
-	return writeValue(w, http.StatusOK, jsonType, map[string]any{"sources": visible})
+	return h.writeJSON(w, http.StatusOK, map[string]any{"sources": visible})
 }
 
 // permitSource checks that a token may read what a source feeds, since its last error can quote a record.
@@ -71,15 +68,12 @@ func (s *services) statuses() []any {
 }
 
 func (h *Handler) describeSource(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
-	if _, err := onlyParams(r); err != nil {
-		return err
-	}
 	if sources := h.started.Load().sources; sources != nil {
 		if status, found := sources.Status(nameOf(r)); found {
 			if err := h.permitSource(grant, status); err != nil {
 				return err
 			}
-			return writeValue(w, http.StatusOK, jsonType, status)
+			return h.writeJSON(w, http.StatusOK, status)
 		}
 	}
 	return fault.NotFound.Errorf("no source %q; sources are set in the file that --config names", nameOf(r))
@@ -87,9 +81,6 @@ func (h *Handler) describeSource(w http.ResponseWriter, r *http.Request, grant *
 
 func (h *Handler) snapshot(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
 	if err := grant.CheckAll(access.Manage); err != nil {
-		return err
-	}
-	if _, err := onlyParams(r); err != nil {
 		return err
 	}
 	snapshots := h.started.Load().snapshots
@@ -100,5 +91,5 @@ func (h *Handler) snapshot(w http.ResponseWriter, r *http.Request, grant *access
 	if err != nil {
 		return err
 	}
-	return writeValue(w, http.StatusOK, jsonType, result)
+	return h.writeJSON(w, http.StatusOK, result)
 }
