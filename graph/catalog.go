@@ -45,19 +45,12 @@ type entry struct {
 	resource    buffer.Resource // nil for a graph
 	device      string
 	programs    map[string]*Program // by verb
-	uses        []*entry            // what a graph names
-	users       map[string]int      // what keeps it from being removed
+	uses        []*entry            // the tables and variables of a graph
+	users       map[string]int      // the graphs and sources that keep it from being removed
 	author      *access.Grant       // of a graph
 }
 
-func (c *catalog) init() {
-	c.byName = map[Kind]map[string]*entry{Table: {}, Variable: {}, Graph: {}}
-	c.byEpoch = map[string]*entry{}
-}
-
-func label(kind Kind, name string) string { return string(kind) + ` "` + name + `"` }
-
-func (en *entry) label() string { return label(en.kind, en.name) }
+func (en *entry) label() string { return string(en.kind) + ` "` + en.name + `"` }
 
 func (en *entry) effect() effect.Definition {
 	return effect.Definition{Kind: string(en.kind), Name: en.name, Epoch: en.epoch, JSON: en.definition}
@@ -87,7 +80,7 @@ func (c *catalog) all() (entries []*entry) {
 func (c *catalog) add(en *entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.byName[en.kind][en.name] = en
+	c.byName[en.kind][en.name], en.users = en, map[string]int{}
 	if en.resource != nil {
 		c.byEpoch[en.epoch] = en
 	}
@@ -114,9 +107,6 @@ func (en *entry) close() {
 }
 
 func (en *entry) addUser(user string, count int) {
-	if en.users == nil {
-		en.users = map[string]int{}
-	}
 	if en.users[user] += count; en.users[user] == 0 {
 		delete(en.users, user)
 	}

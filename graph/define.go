@@ -1,11 +1,11 @@
 package graph
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"fmt"
 	"math"
+	"math/rand/v2"
 
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/access"
@@ -28,7 +28,7 @@ func (e *Engine) Define(kind Kind, name string, definition []byte) (created bool
 	return e.DefineAs(nil, kind, name, definition)
 }
 
-// DefineAs is Define for the holder of a token. One that may only see the thing may still have it compared.
+// DefineAs is Define for the holder of a token. If the thing exists, the right to describe it is enough.
 func (e *Engine) DefineAs(grant *access.Grant, kind Kind, name string, definition []byte) (created bool, err error) {
 	err = e.change(func() (int64, error) {
 		if err := e.available(); err != nil {
@@ -103,9 +103,7 @@ func (e *Engine) create(d *draft) ([]effect.Change, error) {
 	if d.kind == Graph {
 		return nil, nil
 	}
-	var random [8]byte
-	_, _ = rand.Read(random[:]) // never fails
-	d.epoch = hex.EncodeToString(random[:])
+	d.epoch = fmt.Sprintf("%016x", rand.Uint64())
 	place, err := e.device(d.device)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", d.label(), err)
@@ -121,33 +119,19 @@ func (e *Engine) create(d *draft) ([]effect.Change, error) {
 	return []effect.Change{first}, nil
 }
 
-func (e *Engine) reserve(d *draft, place device.Device) error {
+// reserve takes the memory of a table or variable, and makes its routes. A device's fault stops the engine.
+func (e *Engine) reserve(d *draft, place device.Device) (err error) {
 	home := buffer.Home{Name: d.name, Epoch: d.epoch, Host: e.config.Host, Device: place}
-	d.device = place.Name()
-	if d.kind == Table {
-		t, err := buffer.NewTable(home, d.table)
-		if err != nil {
-			return e.checkDevice(place, err)
-		}
-		d.resource = t
-		d.programs = e.tablePrograms(d.entry, t)
-		return nil
+	if d.device = place.Name(); d.kind == Table {
+		d.resource, err = buffer.NewTable(home, d.table)
+	} else {
+		d.resource, err = buffer.NewVariable(home, d.variable.Spec())
 	}
-	v, err := buffer.NewVariable(home, d.variable.Spec())
 	if err != nil {
-		return e.checkDevice(place, err)
+		return cmp.Or(e.stopOn(place.Err()), err)
 	}
-	d.resource = v
-	d.programs = e.variablePrograms(d.entry, v)
+	d.programs = e.routes(d.entry)
 	return nil
-}
-
-// checkDevice returns err, and stops the engine if it came from a device's fault.
-func (e *Engine) checkDevice(place device.Device, err error) error {
-	if stopped := e.stopOn(place.Err()); stopped != nil {
-		return stopped
-	}
-	return err
 }
 
 // unlimitedWork is scratch memory for the engine's own use.

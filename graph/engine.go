@@ -63,7 +63,7 @@ type Engine struct {
 	marks   marks
 	runs    sync.Pool
 	waiters atomic.Int64
-	parked  parked
+	parked  sync.Map            // the wait of each *run that is waiting
 	scratch *semaphore.Weighted // of Limits.TotalWorkingBytes
 
 	journal Journal
@@ -83,10 +83,9 @@ func New(config Config) *Engine {
 	e.config.Logger = cmp.Or(config.Logger, slog.Default())
 	e.draining, e.drain = context.WithCancel(context.Background())
 	e.scratch = semaphore.NewWeighted(int64(e.limits.TotalWorkingBytes))
-	e.catalog.init()
+	e.catalog.byName, e.catalog.byEpoch = map[Kind]map[string]*entry{Table: {}, Variable: {}, Graph: {}}, map[string]*entry{}
 	e.writers = retry.New(e.limits.Writers, e.limits.ReplyBytes)
 	e.marks.values = map[string][]byte{}
-	e.parked.runs = map[*run]wait{}
 	return e
 }
 

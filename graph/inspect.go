@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/replayring/replayring/buffer"
@@ -36,39 +34,22 @@ func (e *Engine) Check() (failed error) {
 
 // Waiters returns the requests that are waiting, longest first.
 func (e *Engine) Waiters() []inspect.Waiter {
-	e.parked.mu.Lock()
-	now, all := time.Now(), make([]inspect.Waiter, 0, len(e.parked.runs))
-	for r, wait := range e.parked.runs {
-		kind, name, _ := strings.Cut(r.program.label, " ")
+	now, all := time.Now(), []inspect.Waiter{}
+	for _, value := range e.parked.Range {
+		w := value.(wait)
 		all = append(all, inspect.Waiter{
-			Kind: kind, Name: strings.Trim(name, `"`), Verb: r.program.verb, Client: inspect.Client(r.ctx), Writer: r.writer,
-			Seconds: now.Sub(wait.since).Seconds(), Reason: wait.reason.Error(),
+			Kind: string(w.program.of.kind), Name: w.program.of.name, Verb: w.program.verb, Client: w.client, Writer: w.writer,
+			Seconds: now.Sub(w.since).Seconds(), Reason: w.reason.Error(),
 		})
 	}
-	e.parked.mu.Unlock()
 	slices.SortFunc(all, func(a, b inspect.Waiter) int { return cmp.Compare(b.Seconds, a.Seconds) })
 	return all
 }
 
-// parked lists the runs that wait. A run that goes at its first attempt never comes here.
-type parked struct {
-	mu   sync.Mutex
-	runs map[*run]wait
-}
-
+// wait describes a waiting run. It does not refer to the run, which is reused as soon as it ends.
 type wait struct {
-	since  time.Time
-	reason error
-}
-
-func (p *parked) note(r *run, w wait) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.runs[r] = w
-}
-
-func (p *parked) forget(r *run) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.runs, r)
+	program        *Program
+	client, writer string
+	since          time.Time
+	reason         error
 }

@@ -3,10 +3,11 @@ package graph
 import (
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/tensor"
 )
 
 // destination is where a route's sample may gather its fields. A sequenced run gathers into memory
-// of its own, since its reply is read again to be kept.
+// of its own, because its reply is copied to the retry cache and the client could change Into meanwhile.
 func (r *run) destination() device.Span {
 	if r.writer != "" {
 		return device.Span{}
@@ -14,29 +15,15 @@ func (r *run) destination() device.Span {
 	return r.into
 }
 
-// lay gives each output of a committed run its offset, and returns the bytes that they span.
-func (r *Result) lay() (size int) {
-	r.Offsets = r.Offsets[:0]
-	for i := range r.Outputs {
-		offset := buffer.NextOffset(size)
-		r.Offsets, size = append(r.Offsets, offset), offset+r.size(i)
-	}
-	return size
-}
-
-func (r *Result) size(output int) int {
-	t := &r.Outputs[output]
-	size := t.DType.Size()
-	for _, length := range t.Shape {
-		size *= length
-	}
-	return size
-}
-
-// place copies to the request's span those outputs that are not there yet, if all of them fit.
+// place gives each output its offset in the request's Into. If all fit, it copies those that are not there yet.
 func (r *run) place() error {
 	result := &r.result
-	result.Size = result.lay()
+	result.Offsets, result.Size = result.Offsets[:0], 0
+	for _, out := range result.Outputs {
+		offset := buffer.NextOffset(result.Size)
+		size, _ := tensor.Spec{DType: out.DType, Shape: out.Shape}.Size() // an output that is in place has no Data
+		result.Offsets, result.Size = append(result.Offsets, offset), offset+size
+	}
 	if result.Placed = r.into.Size > 0 && result.Size <= r.into.Size; !result.Placed || r.call.Placed {
 		return nil
 	}

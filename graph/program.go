@@ -21,8 +21,8 @@ type Program struct {
 	engine      *Engine
 	label, verb string
 	target      string // the two together, as a writer's last request names it
-	epoch       string
-	table       *entry // of a route that moves rows
+	of          *entry // the table, variable or graph
+	movesRows   bool   // it is a table's route that takes or gives tensors
 
 	locks     buffer.Locks
 	needs     []need
@@ -36,15 +36,22 @@ type Program struct {
 	input    func(name string) (input, error)
 	bound    func(r *run) error // checks the inputs as a whole, once they are in their registers; may be nil
 	params   buffer.ParamSet
-	ownKept  bool // whether fields= keeps the outputs that start with _
+	ownKept  bool // whether outputs that start with _ are given whatever fields= lists
 	isAppend bool
 
-	indexed  sync.Once      // by the first request that lists fields
-	outputAt map[string]int // by name
+	outputIndex func() map[string]int // by name; built by the first request that lists fields
 }
 
 func newProgram(e *Engine, en *entry, verb string) *Program {
-	return &Program{engine: e, label: en.label(), verb: verb, target: verb + " of " + en.label(), epoch: en.epoch}
+	p := &Program{engine: e, label: en.label(), verb: verb, target: verb + " of " + en.label(), of: en}
+	p.outputIndex = sync.OnceValue(func() map[string]int {
+		index := map[string]int{}
+		for i, out := range p.outputs {
+			index[out.name] = i
+		}
+		return index
+	})
+	return p
 }
 
 // step is one node, compiled.
@@ -126,7 +133,7 @@ func (p *Program) Input(name string) (tensor.DType, error) {
 }
 
 // Epoch returns the epoch of the table or variable, or "" for a graph.
-func (p *Program) Epoch() string { return p.epoch }
+func (p *Program) Epoch() string { return p.of.epoch }
 
 // Run runs the program as one transaction, trying again while it is not ready and has time left.
 // If it fails, also because ctx has ended, it has changed nothing, unless the engine has stopped.
@@ -164,11 +171,11 @@ func (r *run) accept(request *Request) error {
 		return err
 	}
 	switch {
-	case request.Epoch != "" && p.epoch == "":
+	case request.Epoch != "" && p.of.epoch == "":
 		return fault.Invalid.Errorf("%s has no epoch: only tables and variables do", p.label)
-	case request.Epoch != "" && request.Epoch != p.epoch:
+	case request.Epoch != "" && request.Epoch != p.of.epoch:
 		return fault.Conflict.Errorf("%s has the epoch %s, not %.40q: it has been made anew, and earlier ids and versions mean nothing",
-			p.label, p.epoch, request.Epoch)
+			p.label, p.of.epoch, request.Epoch)
 	}
 	if request.Writer != "" {
 		if err := schema.CheckName("writer", request.Writer); err != nil {
@@ -204,7 +211,7 @@ func (r *run) parseParams(query map[string]string) error {
 	return set.CheckNeeds(given)
 }
 
-// choose notes which outputs a list of fields leaves out.
+// choose marks the outputs that a request's list of fields leaves out.
 func (r *run) choose(fields []string) error {
 	p := r.program
 	r.omit = slices.Grow(r.omit[:0], len(p.outputs))[:len(p.outputs)]
@@ -212,8 +219,7 @@ func (r *run) choose(fields []string) error {
 		r.omit[i] = fields != nil && (!p.ownKept || !strings.HasPrefix(out.name, "_"))
 	}
 	for _, name := range fields {
-		p.indexed.Do(p.indexOutputs)
-		i, found := p.outputAt[name]
+		i, found := p.outputIndex()[name]
 		if !found {
 			return fault.Invalid.Errorf("fields: %s gives no tensor %.300q", p.label, name)
 		}
@@ -222,14 +228,7 @@ func (r *run) choose(fields []string) error {
 	return nil
 }
 
-func (p *Program) indexOutputs() {
-	p.outputAt = make(map[string]int, len(p.outputs))
-	for i, out := range p.outputs {
-		p.outputAt[out.name] = i
-	}
-}
-
-// bind starts the registers afresh with the inputs.
+// bind resets the registers, and puts the inputs in theirs.
 func (r *run) bind(inputs []tensor.Tensor) error {
 	p := r.program
 	r.registers = append(r.registers[:0], p.registers...)

@@ -38,7 +38,12 @@ func (e *Engine) route(en *entry, verb string, lock buffer.Access, right access.
 	return p
 }
 
-func (e *Engine) tablePrograms(en *entry, t *buffer.Table) map[string]*Program {
+// routes returns the programs of a table or variable, by verb.
+func (e *Engine) routes(en *entry) map[string]*Program {
+	t, isTable := en.resource.(*buffer.Table)
+	if !isTable {
+		return e.variableRoutes(en, en.resource.(*buffer.Variable))
+	}
 	programs := map[string]*Program{}
 	for _, op := range buffer.Ops {
 		programs[op.Name] = e.tableRoute(en, t, op)
@@ -56,8 +61,7 @@ func (e *Engine) tableRoute(en *entry, t *buffer.Table, op *buffer.Op) *Program 
 	})
 	p.addTableOp(en, op, false)
 	p.registers, p.params, p.ownKept, p.isAppend = make([]device.Array, 2*len(columns)), op.Params, true, op == buffer.Append
-	if op.IsNode() {
-		p.table = en
+	if p.movesRows = op.IsNode(); p.movesRows {
 		for i, column := range columns {
 			p.outputs = append(p.outputs, output{name: column.Name, register: len(columns) + i})
 		}
@@ -85,7 +89,7 @@ const (
 	versionRegister
 )
 
-func (e *Engine) variablePrograms(en *entry, v *buffer.Variable) map[string]*Program {
+func (e *Engine) variableRoutes(en *entry, v *buffer.Variable) map[string]*Program {
 	get := e.route(en, "get", buffer.Read, access.Read, func(r *run) (err error) {
 		if version := r.tx.Version(v); version <= int64(r.params.Version) {
 			return fault.NotReady.Errorf("%s is at version %d, not after %d", en.label(), version, r.params.Version)

@@ -12,6 +12,7 @@ import (
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/inspect"
 	"github.com/replayring/replayring/internal/retry"
 )
 
@@ -107,9 +108,9 @@ func (r *run) waitAndRetry(timeout time.Duration, body func() error, err error) 
 	}
 	timer, since := time.NewTimer(timeout), time.Now()
 	defer timer.Stop()
-	defer e.parked.forget(r)
+	defer e.parked.Delete(r)
 	for errors.Is(err, fault.NotReady) {
-		e.parked.note(r, wait{since, err})
+		e.parked.Store(r, wait{r.program, inspect.Client(r.ctx), r.writer, since, err})
 		r.freeScratch()
 		wake := r.tx.Waiter.Wake
 		if r.quota.lacked > 0 {
@@ -135,6 +136,7 @@ func (r *run) waitAndRetry(timeout time.Duration, body func() error, err error) 
 	return err
 }
 
+// abandoned returns an error once the client has gone.
 func (r *run) abandoned() error {
 	if err := r.ctx.Err(); err != nil {
 		return fault.Unavailable.Errorf("the request was given up: %w", err)
@@ -191,7 +193,7 @@ func (r *run) attempt(body func() error) error {
 	return err
 }
 
-// stopOnPanic keeps a half-done run, which only a broken invariant leaves, from being served.
+// stopOnPanic stops the engine, since a panic may have left a transaction half applied.
 func (e *Engine) stopOnPanic() {
 	if cause := recover(); cause != nil {
 		e.Stop(fmt.Errorf("a run panicked: %v", cause))
@@ -238,7 +240,7 @@ func (r *run) commit(sequenced bool) (err error) {
 func (r *run) runSteps(steps []step) error {
 	for _, s := range steps {
 		err := s.run(r)
-		if s.id == "" { // a route, which is bounded by its memory
+		if s.id == "" { // a route has one step and no time limit, since its memory bounds its work
 			return err
 		}
 		if errors.Is(err, device.ErrDeadline) || err == nil && time.Until(r.deadline) < 0 {

@@ -11,11 +11,11 @@ import (
 // counted, so small runs take no lock.
 const scratchStep = 256 << 10
 
-// quota is a run's part of the working memory of all runs. It lasts until the reply has been sent.
+// quota is a run's share of the working memory that all runs have. It lasts until the reply has been sent.
 type quota struct {
-	metered bool // whether more can be refused, which it cannot once the run is committed or being undone
+	metered bool // whether a request for more may be refused. It is false during a commit or an undo
 	held    int
-	lacked  int // what the last attempt was refused
+	lacked  int // the total that the last attempt asked for in vain
 }
 
 // growQuota makes the run's quota cover a total of working memory.

@@ -17,10 +17,10 @@ type SharedInput struct {
 
 // Device returns the device of the table whose route this is.
 func (p *Program) Device() (device.Device, error) {
-	if p.table == nil {
+	if !p.movesRows {
 		return nil, fault.Invalid.Errorf("%s: %s is not a route that moves a table's rows", p.label, p.verb)
 	}
-	return p.engine.device(p.table.device)
+	return p.engine.device(p.of.device)
 }
 
 // takeShared sets the registers of the shared inputs, before an attempt takes its locks. It makes at most
