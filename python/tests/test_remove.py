@@ -42,7 +42,7 @@ def test_a_graph_removes_the_rows_that_it_picks(client):
     assert table.scan()["x"].tolist() == [0, 1, 2, 3]
 
 
-def test_each_id_is_removed_from_its_own_shard(server, start_server):
+def test_each_id_is_removed_from_its_own_shard(client, server, start_server):
     cluster = replayring.connect([server.url, start_server().url])
     table = cluster.create_table("t", capacity=100, fields={"x": "int64"})
     for index, shard in enumerate(cluster.shards):
@@ -53,7 +53,7 @@ def test_each_id_is_removed_from_its_own_shard(server, start_server):
     assert table.scan(newest=1)["x"].tolist() == [2, 12]
 
 
-def test_a_retry_after_a_lost_reply_still_finds_the_rows(server):
+def test_a_retry_after_a_lost_reply_still_finds_the_rows(client, server):
     with FaultyLink(server) as link:
         table, ids = numbered(replayring.connect(link.url, transport="http"))
         link.faults.append("reply")

@@ -63,7 +63,7 @@ def uses(kind):
         calls["remove"].append(lambda t: t.remove([[4, 5, 6]]))
         calls["update"].append(lambda t: t.update([[1, 2, 3]], {"reward": [[0.0, 1.0, 2.0]]}))
     if kind == "episodes":
-        calls["sample"].append(lambda t: t.sample(4, n_step=2, future=["obs", "nested"]))
+        calls["sample"] += [lambda t: t.sample(4, n_step=2), lambda t: t.sample(4, future=["obs", "nested"])]
     return calls
 
 
