@@ -70,6 +70,7 @@ type Sources interface {
 type Handler struct {
 	config   Config
 	mux      *chi.Mux
+	patterns map[[2]string]string // of the data routes by kind and verb, for the metrics of sessions
 	buffers  bufferPool
 	local    *local.Server
 	monitor  *monitor.Monitor
@@ -94,7 +95,7 @@ func New(config Config) *Handler {
 	if config.Token != "" {
 		config.Tokens = config.Tokens.WithRoot(config.Token)
 	}
-	h := &Handler{config: config, mux: chi.NewRouter()}
+	h := &Handler{config: config, mux: chi.NewRouter(), patterns: map[[2]string]string{}}
 	h.buffers.limit = cmp.Or(int64(config.MaxInFlight), 4*int64(config.MaxBody))
 	h.buffers.decoders = make(chan struct{}, zstdDecoders)
 	h.local = local.New(local.Config{
@@ -142,10 +143,11 @@ func (h *Handler) addRoutes() {
 		h.mux.Put(collection+"/{name}", h.granted(h.define(kind)))
 		h.mux.Delete(collection+"/{name}", h.granted(h.remove(kind)))
 		for _, verb := range graph.Verbs(kind) {
-			if kind == graph.Variable && verb == "get" {
+			pattern := collection + "/{name}/" + verb
+			if h.patterns[[2]string{string(kind), verb}] = pattern; kind == graph.Variable && verb == "get" {
 				h.mux.Get(collection+"/{name}", h.granted(h.run(kind, verb)))
 			} else {
-				h.mux.Post(dataPattern(kind, verb), h.granted(h.run(kind, verb)))
+				h.mux.Post(pattern, h.granted(h.run(kind, verb)))
 			}
 		}
 	}
@@ -197,10 +199,6 @@ func (h *Handler) methodNotAllowed(w http.ResponseWriter, r *http.Request) {
 }
 
 func plural(kind graph.Kind) string { return string(kind) + "s" }
-
-func dataPattern(kind graph.Kind, verb string) string {
-	return "/v1/" + plural(kind) + "/{name}/" + verb
-}
 
 // nameOf returns the name in a request's path.
 func nameOf(r *http.Request) string {

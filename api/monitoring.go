@@ -29,23 +29,12 @@ func (h *Handler) addMonitoring() {
 	h.mux.Get("/v1/tables/{name}/statistics", h.granted(noParams(h.statistics)))
 }
 
-// localRoutes has the pattern of each route that shared memory serves, by its kind and verb.
-var localRoutes = func() map[[2]string]string {
-	routes := map[[2]string]string{}
-	for _, kind := range graph.Kinds {
-		for _, verb := range graph.Verbs(kind) {
-			routes[[2]string{string(kind), verb}] = dataPattern(kind, verb)
-		}
-	}
-	return routes
-}()
-
 func (h *Handler) observeLocal(target string, began time.Time, refusal error) {
 	if end := strings.IndexAny(target, "?\n"); end >= 0 {
 		target = target[:end]
 	}
 	kind, _, verb, _ := splitDataPath(target)
-	h.metrics.Observe("local", localRoutes[[2]string{string(kind), verb}], began, refusal)
+	h.metrics.Observe("local", h.patterns[[2]string{string(kind), verb}], began, refusal)
 }
 
 func (h *Handler) page(w http.ResponseWriter, r *http.Request) error {

@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -131,9 +132,7 @@ func (c *Call) admit(r limiter.Request) error {
 		if err != nil {
 			return t.wrap(err)
 		}
-		if lack == "" {
-			lack = lacking
-		}
+		lack = cmp.Or(lack, lacking)
 	}
 	behind := false
 	// Skip the line if this transaction was already admitted: those ahead may be waiting for what it will commit.

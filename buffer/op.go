@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/replayring/replayring/buffer/internal/column"
@@ -50,12 +51,7 @@ func (op *Op) IsNode() bool { return op.gives != nil }
 func (op *Op) NeedsInputs() bool { return op.takes != 0 && op.carries == nil }
 
 // WithInputs returns the op whose access and right a call needs if it has inputs.
-func (op *Op) WithInputs() *Op {
-	if op.carries != nil {
-		return op.carries
-	}
-	return op
-}
+func (op *Op) WithInputs() *Op { return cmp.Or(op.carries, op) }
 
 // Batch holds a table's tensors by column. A tensor with no dtype is absent.
 type Batch = column.Batch
@@ -70,7 +66,10 @@ func (t *Table) Columns() []column.Column { return t.columns.All }
 func (t *Table) Input(op *Op, name string) (int, error) {
 	c, known := t.columns.ByName[name]
 	takes := func(kind inputs) bool { return op.takes&kind != 0 }
-	_, settable := t.kept(c).(rows.Settable)
+	settable := false
+	if c < column.FirstField {
+		_, settable = t.values[c].(rows.Settable)
+	}
 	var err error
 	switch role := t.columns.All[c].Role; {
 	case !known && takes(takesFields):
@@ -87,14 +86,6 @@ func (t *Table) Input(op *Op, name string) (int, error) {
 		err = fault.Invalid.Errorf("%s takes no tensor %.300q", op.Name, name)
 	}
 	return c, t.wrap(err)
-}
-
-// kept returns the part that keeps a column, or nil.
-func (t *Table) kept(c int) rows.Values {
-	if c < column.FirstField {
-		return t.values[c]
-	}
-	return nil
 }
 
 // ReadsOnHost reports whether the table looks at an input's values, so that a caller which has them on a GPU

@@ -26,23 +26,11 @@ var sample = &Op{
 		Needs:    []Need{{"gamma", "n_step", "n_step=1 gives _discount for single steps"}},
 		Defaults: Params{sampler: sampler.Params{Beta: 0.4}, gamma: 0.99},
 		ByName: map[string]Param{
-			"n": {
-				Parse:   func(p *Params, text string) error { return ParseInt(&p.n, text, 0, math.MaxInt32) },
-				Operand: IntegerOperand, Placeholder: func(p *Params) { p.n = -1 },
-			},
-			"newest": {
-				Parse:   func(p *Params, text string) error { return ParseInt(&p.sampler.Newest, text, 1, math.MaxInt64) },
-				Operand: IntegerOperand, Placeholder: func(p *Params) { p.sampler.Newest = math.MaxInt64 },
-			},
-			"n_step": {
-				Parse:   func(p *Params, text string) error { return ParseInt(&p.steps, text, 1, math.MaxInt64) },
-				Operand: IntegerOperand, Placeholder: func(p *Params) { p.steps = 1 },
-			},
-			"gamma": {
-				Parse:   func(p *Params, text string) error { return parseFloat(&p.gamma, text, 1) },
-				Operand: RealOperand,
-			},
-			"beta":      {Parse: func(p *Params, text string) error { return parseFloat(&p.sampler.Beta, text, math.MaxFloat32) }, Operand: RealOperand},
+			"n":         intParam(func(p *Params) *int { return &p.n }, 0, math.MaxInt32, -1),
+			"newest":    intParam(func(p *Params) *int { return &p.sampler.Newest }, 1, math.MaxInt64, math.MaxInt64),
+			"n_step":    intParam(func(p *Params) *int { return &p.steps }, 1, math.MaxInt64, 1),
+			"gamma":     floatParam(func(p *Params) *float64 { return &p.gamma }, 1),
+			"beta":      floatParam(func(p *Params) *float64 { return &p.sampler.Beta }, math.MaxFloat32),
 			"seed":      {Parse: parseSeed, Operand: IntegerOperand},
 			"normalize": {Parse: parseNormalize},
 			"replace":   {Parse: parseReplace},

@@ -15,9 +15,9 @@ var scan = &Op{
 	Params: ParamSet{
 		Defaults: Params{n: 1000, newest: math.MaxInt64},
 		ByName: map[string]Param{
-			"n":      {Operand: IntegerOperand, Parse: func(p *Params, text string) error { return ParseInt(&p.n, text, 0, math.MaxInt64) }},
-			"newest": {Operand: IntegerOperand, Parse: func(p *Params, text string) error { return ParseInt(&p.newest, text, 1, math.MaxInt64) }},
-			"from":   {Operand: IntegerOperand, Parse: func(p *Params, text string) error { return ParseInt(&p.from, text, 0, math.MaxInt64) }},
+			"n":      intParam(func(p *Params) *int { return &p.n }, 0, math.MaxInt64, -1),
+			"newest": intParam(func(p *Params) *int { return &p.newest }, 1, math.MaxInt64, 1),
+			"from":   intParam(func(p *Params) *int { return &p.from }, 0, math.MaxInt64, 0),
 		},
 	},
 	check: func(c *Call) error {

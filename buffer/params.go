@@ -78,19 +78,31 @@ func (s *ParamSet) CheckNeeds(given func(name string) bool) error {
 	return nil
 }
 
-// ParseInt parses a whole number within bounds.
-func ParseInt(into *int, text string, least, most int) (err error) {
-	if *into, err = schema.ParseInt(text); err != nil || *into < least || *into > most {
-		return fault.Invalid.Errorf("want a whole number from %d to %d", least, most)
+// intParam is a whole number within bounds, which a graph may compute. See Param for the placeholder.
+func intParam(field func(*Params) *int, least, most, placeholder int) Param {
+	parse := func(p *Params, text string) (err error) {
+		if *field(p), err = schema.ParseInt(text); err != nil || *field(p) < least || *field(p) > most {
+			return fault.Invalid.Errorf("want a whole number from %d to %d", least, most)
+		}
+		return nil
 	}
-	return nil
+	return Param{Parse: parse, Operand: IntegerOperand, Placeholder: func(p *Params) { *field(p) = placeholder }}
 }
 
-func parseFloat(into *float64, text string, most float64) (err error) {
-	if *into, err = strconv.ParseFloat(text, 64); err != nil || math.IsNaN(*into) || *into < 0 || *into > most {
-		return fault.Invalid.Errorf("want a number from 0 to %.3g", most)
-	}
-	return nil
+// floatParam is a number from 0 to a bound, which a graph may compute.
+func floatParam(field func(*Params) *float64, most float64) Param {
+	return Param{Operand: RealOperand, Parse: func(p *Params, text string) (err error) {
+		if *field(p), err = strconv.ParseFloat(text, 64); err != nil || math.IsNaN(*field(p)) || *field(p) < 0 || *field(p) > most {
+			return fault.Invalid.Errorf("want a number from 0 to %.3g", most)
+		}
+		return nil
+	}}
+}
+
+// VersionParams is the one parameter of a variable's route, which is -1 unless given.
+func VersionParams(name string, least int) ParamSet {
+	version := intParam(func(p *Params) *int { return &p.Version }, least, math.MaxInt64, 0)
+	return ParamSet{Defaults: Params{Version: -1}, ByName: map[string]Param{name: version}}
 }
 
 func parseBool(into *bool, text string) (err error) {

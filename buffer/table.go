@@ -3,6 +3,7 @@ package buffer
 import (
 	"errors"
 	"math"
+	"slices"
 	"sync/atomic"
 
 	"github.com/replayring/replayring/buffer/internal/column"
@@ -30,6 +31,7 @@ type Table struct {
 	slots    *state.Domain
 	storage  *storage.Storage
 	parts    []rows.Part
+	keepers  []rows.Keeper                  // all that keeps state about rows, each after what it depends on
 	values   [column.FirstField]rows.Values // the part that keeps a column, if any does
 	links    *episode.Links                 // one of the parts; nil without episodes and frames
 	drawable rows.Set                       // the rows that a draw can start at
@@ -53,8 +55,10 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 		func(count uint64) { t.sampled.Store(max(t.sampled.Load(), int64(count))) })
 
 	ring := rows.NewRing(s, definition.Capacity)
-	t.index, t.slots, t.drawable = ring, ring.Domain, ring
-	t.storage = storage.New(s, ring, definition, t.columns)
+	t.index, t.slots, t.drawable, t.keepers = ring, ring.Domain, ring, []rows.Keeper{ring}
+	if t.storage = storage.New(s, ring, definition, t.columns); t.storage.Frames != nil {
+		t.keepers = append(t.keepers, t.storage.Frames)
+	}
 	if definition.Episodes != nil || definition.Frames != nil {
 		t.links = episode.New(s, ring, definition, t.columns)
 		t.parts, t.values[column.Stream], t.drawable = append(t.parts, t.links), t.links, t.links.Drawable()
@@ -63,6 +67,9 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 	if definition.Sampler.HasPriorities() {
 		priorities = sampler.NewPriorities(s, t.slots, t.index)
 		t.parts, t.values[column.Priority] = append(t.parts, priorities), priorities
+	}
+	for _, part := range t.parts {
+		t.keepers = append(t.keepers, part)
 	}
 	t.sampler = sampler.New(sampler.Config{Definition: definition, State: s, Drawable: t.drawable, Priorities: priorities})
 
@@ -83,14 +90,7 @@ func (t *Table) among(newest int) sampler.Among {
 	return sampler.Among{First: first, Count: t.drawable.Len() - first}
 }
 
-func (t *Table) blocksWriters() bool {
-	for _, gate := range t.gates {
-		if gate.BlocksWriters() {
-			return true
-		}
-	}
-	return false
-}
+func (t *Table) blocksWriters() bool { return slices.ContainsFunc(t.gates, limiter.Gate.BlocksWriters) }
 
 // insert adds a checked batch of n rows, and evicts those that must make way.
 // The result is what appending each row alone would give.
@@ -198,21 +198,9 @@ func (tx *Tx) Tune(t *Table, definition *schema.Table) {
 // Cut puts a gap in some streams of a table with episodes, or in all: their next rows will not continue the stored ones.
 func (tx *Tx) Cut(t *Table, streams []int64, all bool) { t.links.Cut(streams, all) }
 
-// keepers lists what keeps state about rows, each after what it depends on.
-func (t *Table) keepers() []rows.Keeper {
-	keepers := []rows.Keeper{t.index}
-	for _, part := range t.parts {
-		keepers = append(keepers, part)
-	}
-	if t.storage.Frames != nil {
-		keepers = append(keepers, t.storage.Frames)
-	}
-	return keepers
-}
-
 // rebuild works out all that is not stored from the rows that the index holds.
 func (t *Table) rebuild() error {
-	for _, keeper := range t.keepers() {
+	for _, keeper := range t.keepers {
 		if err := keeper.Rebuild(); err != nil {
 			return t.wrap(err)
 		}
@@ -246,7 +234,7 @@ func (t *Table) Resume(latest *schema.Table) error {
 // Check implements Resource.
 func (t *Table) Check() error {
 	err := errors.Join(t.state.Check(), t.sampler.Check())
-	for _, keeper := range t.keepers() {
+	for _, keeper := range t.keepers {
 		err = errors.Join(err, keeper.Check())
 	}
 	for _, gate := range t.gates {

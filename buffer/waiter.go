@@ -129,7 +129,7 @@ func (w *Waiter) Leave() {
 func (w *Waiter) unwatch() {
 	for _, q := range w.watched {
 		q.mu.Lock()
-		q.watchers = w.removedFrom(q.watchers)
+		q.watchers = slices.DeleteFunc(q.watchers, w.is)
 		q.mu.Unlock()
 	}
 	w.watched = w.watched[:0]
@@ -143,16 +143,13 @@ func (w *Waiter) leaveLine() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	wasFirst := q.lines[w.side][0] == w
-	q.lines[w.side], w.line = w.removedFrom(q.lines[w.side]), nil
+	q.lines[w.side], w.line = slices.DeleteFunc(q.lines[w.side], w.is), nil
 	if wasFirst {
 		q.wakeFirsts()
 	}
 }
 
-func (w *Waiter) removedFrom(list []*Waiter) []*Waiter {
-	i := slices.Index(list, w)
-	return slices.Delete(list, i, i+1)
-}
+func (w *Waiter) is(other *Waiter) bool { return w == other }
 
 func (q *waiting) count() int {
 	q.mu.Lock()

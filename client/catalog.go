@@ -1,11 +1,13 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/replayring/replayring/tensor"
 )
@@ -43,30 +45,29 @@ type Description struct {
 // Define makes a thing, or describes it if it exists with this definition. Another definition is a Conflict.
 // The definition is JSON text, as a string or bytes, or a value for encoding/json to marshal.
 func (c *Client) Define(ctx context.Context, kind Kind, name string, definition any) (Description, error) {
-	text, err := definitionText(definition)
-	if err != nil {
-		return Description{}, Invalid.errorf("the definition of %s %q: %w", kind, name, err)
-	}
-	return c.describe(ctx, http.MethodPut, kind, name, text)
+	return c.submit(ctx, http.MethodPut, kind, name, "definition", definition)
 }
 
 // Tune changes a table's min_size or rate_limit. The patch takes the same forms as Define's definition.
 func (c *Client) Tune(ctx context.Context, table string, patch any) (Description, error) {
-	text, err := definitionText(patch)
-	if err != nil {
-		return Description{}, Invalid.errorf("the patch of table %q: %w", table, err)
-	}
-	return c.describe(ctx, http.MethodPatch, Table, table, text)
+	return c.submit(ctx, http.MethodPatch, Table, table, "patch", patch)
 }
 
-func definitionText(definition any) ([]byte, error) {
-	switch text := definition.(type) {
+// submit sends a definition or a patch, which errors call what.
+func (c *Client) submit(ctx context.Context, method string, kind Kind, name, what string, document any) (Description, error) {
+	var text []byte
+	var err error
+	switch given := document.(type) {
 	case string:
-		return []byte(text), nil
+		text = []byte(given)
 	case []byte:
-		return text, nil
+		text = given
+	default:
+		if text, err = json.Marshal(document); err != nil {
+			return Description{}, Invalid.errorf("the %s of %s %q: %w", what, kind, name, err)
+		}
 	}
-	return json.Marshal(definition)
+	return c.describe(ctx, method, kind, name, text)
 }
 
 // Describe returns the description of a thing.
@@ -76,15 +77,10 @@ func (c *Client) Describe(ctx context.Context, kind Kind, name string) (Descript
 	}
 	// A GET of a variable gives its value, so its description has to come from the list.
 	all, err := c.List(ctx, kind)
-	if err != nil {
-		return Description{}, err
+	if i := slices.IndexFunc(all, func(d Description) bool { return d.Name == name }); i >= 0 {
+		return all[i], nil
 	}
-	for _, description := range all {
-		if description.Name == name {
-			return description, nil
-		}
-	}
-	return Description{}, NotFound.errorf("no %s %q", kind, name)
+	return Description{}, cmp.Or[error](err, NotFound.errorf("no %s %q", kind, name))
 }
 
 // List describes every thing of a kind, in the order of their names.

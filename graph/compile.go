@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -79,11 +80,7 @@ func (e *Engine) compile(en *entry, text []byte, limits Limits) error {
 }
 
 // check records a mistake, if err is one and it is the first.
-func (c *compiler) check(err error) {
-	if c.err == nil {
-		c.err = err
-	}
-}
+func (c *compiler) check(err error) { c.err = cmp.Or(c.err, err) }
 
 func (c *compiler) invalid(format string, args ...any) {
 	c.check(fault.Invalid.Errorf(format, args...))

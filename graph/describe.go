@@ -12,6 +12,7 @@ type Description struct {
 	JSON  []byte
 }
 
+// heading starts every description.
 type heading struct {
 	Name  string `json:"name"`
 	Epoch string `json:"epoch,omitzero"`
@@ -24,28 +25,22 @@ func (e *Engine) Describe(kind Kind, name string) (Description, error) {
 	if err != nil {
 		return Description{}, err
 	}
-	head := heading{Name: name, Epoch: en.epoch}
 	var described any
-	switch resource := en.resource.(type) {
+	switch r := en.resource.(type) {
 	case *buffer.Table:
-		head.Bytes = resource.Bytes()
-		described, err = e.describeTable(en, head, resource)
+		described, err = e.describeTable(en, r)
 	case *buffer.Variable:
-		head.Bytes = resource.Bytes()
 		described = struct {
 			heading
 			schema.Variable
-		}{head, schema.Variable{DType: resource.Spec().DType, Shape: resource.Spec().Shape, Device: en.device}}
+		}{heading{name, en.epoch, r.Bytes()}, schema.Variable{DType: r.Spec().DType, Shape: r.Spec().Shape, Device: en.device}}
 	default:
-		described, err = describeGraph(en, head)
+		described, err = describeGraph(en)
 	}
-	if err != nil {
-		return Description{}, err
-	}
-	return Description{Epoch: en.epoch, JSON: schema.Encode(described)}, nil
+	return Description{Epoch: en.epoch, JSON: schema.Encode(described)}, err
 }
 
-func (e *Engine) describeTable(en *entry, head heading, t *buffer.Table) (any, error) {
+func (e *Engine) describeTable(en *entry, t *buffer.Table) (any, error) {
 	e.catalog.mu.RLock()
 	definition := *en.table
 	e.catalog.mu.RUnlock()
@@ -56,10 +51,10 @@ func (e *Engine) describeTable(en *entry, head heading, t *buffer.Table) (any, e
 		heading
 		schema.Table
 		buffer.Figures
-	}{head, definition, figures}, err
+	}{heading{en.name, en.epoch, t.Bytes()}, definition, figures}, err
 }
 
-func describeGraph(en *entry, head heading) (any, error) {
+func describeGraph(en *entry) (any, error) {
 	var definition graphDefinition
 	err := schema.Decode(en.definition, &definition)
 	results := map[string]tensor.Spec{}
@@ -70,5 +65,5 @@ func describeGraph(en *entry, head heading) (any, error) {
 		heading
 		graphDefinition
 		Results map[string]tensor.Spec `json:"results"`
-	}{head, definition, results}, err
+	}{heading{Name: en.name}, definition, results}, err
 }

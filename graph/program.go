@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -184,10 +185,7 @@ func (r *run) accept(request *Request) error {
 		r.writer, r.seq = request.Writer, request.Seq
 	}
 	r.grant, r.asJSON, r.into, r.shared = request.Grant, request.AsJSON, request.Into, request.Shared
-	if err := r.parseParams(request.Params); err != nil {
-		return err
-	}
-	if err := r.choose(request.Fields); err != nil {
+	if err := cmp.Or(r.parseParams(request.Params), r.choose(request.Fields)); err != nil {
 		return err
 	}
 	return r.bind(request.Inputs)

@@ -1,7 +1,6 @@
 package graph
 
 import (
-	"math"
 	"slices"
 
 	"github.com/replayring/replayring/buffer"
@@ -98,7 +97,7 @@ func (e *Engine) variableRoutes(en *entry, v *buffer.Variable) map[string]*Progr
 		r.registers[versionRegister], err = r.integers(nil, r.tx.Version(v))
 		return err
 	})
-	get.params, get.registers = versionParams("after", -1), make([]device.Array, 3)
+	get.params, get.registers = buffer.VersionParams("after", -1), make([]device.Array, 3)
 	get.outputs = []output{{name: "value", register: valueRegister}, {name: "_version", register: versionRegister}}
 
 	assign := e.route(en, "assign", buffer.Write, access.Change, func(r *run) (err error) {
@@ -112,7 +111,7 @@ func (e *Engine) variableRoutes(en *entry, v *buffer.Variable) map[string]*Progr
 		r.registers[versionRegister], err = r.integers(nil, r.tx.Version(v))
 		return err
 	})
-	assign.params, assign.registers = versionParams("if_version", 0), get.registers
+	assign.params, assign.registers = buffer.VersionParams("if_version", 0), get.registers
 	assign.outputs = []output{{name: "old", register: oldRegister}, {name: "new", register: valueRegister}, get.outputs[1]}
 	assign.input = func(name string) (input, error) {
 		if name != "value" {
@@ -130,15 +129,6 @@ func (e *Engine) variableRoutes(en *entry, v *buffer.Variable) map[string]*Progr
 		return nil
 	}
 	return map[string]*Program{"get": get, "assign": assign}
-}
-
-// versionParams is the one parameter of a variable's route, which is -1 unless given.
-func versionParams(name string, least int) buffer.ParamSet {
-	return buffer.ParamSet{Defaults: buffer.Params{Version: -1}, ByName: map[string]buffer.Param{
-		name: {Parse: func(p *buffer.Params, text string) error {
-			return buffer.ParseInt(&p.Version, text, least, math.MaxInt64)
-		}},
-	}}
 }
 
 // integers returns an int64 array on the host, filled with one value.

@@ -78,8 +78,7 @@ func wiped[T any](s []T) []T {
 
 // execute makes attempts at a transaction until one commits or the timeout has passed. See complete.
 func (r *run) execute(timeout time.Duration, body func() error) error {
-	r.tx.Waiter = nil
-	if timeout > 0 {
+	if r.tx.Waiter = nil; timeout > 0 {
 		r.tx.Waiter = buffer.NewWaiter()
 	}
 	err := r.attempt(body)
@@ -160,13 +159,7 @@ func (r *run) attempt(body func() error) error {
 		return cmp.Or(e.stopOn(r.work.Err()), err)
 	}
 	begun := r.tx.Begin(r.locks)
-	if err := e.available(); err != nil {
-		return err
-	}
-	if begun != nil {
-		return begun
-	}
-	if err := r.checkDraws(); err != nil {
+	if err := cmp.Or(e.available(), begun, r.checkDraws()); err != nil { // a shutdown is the reason if it has closed a table
 		return err
 	}
 	sequenced := r.writer != "" && r.tx.MayChange()
@@ -232,7 +225,7 @@ func (r *run) commit(sequenced bool) (err error) {
 	e.marks.apply(marks)
 	if sequenced {
 		applied.Position = r.position
-		e.writers.Remember(r.writerKey(), applied, r.result.Outputs)
+		e.writers.Remember(r.writerKey(), applied, r.result.Outputs, !r.program.isAppend)
 	}
 	return nil
 }

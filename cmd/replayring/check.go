@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"log/slog"
 	"maps"
@@ -89,10 +90,7 @@ func (c *checkCommand) dryRun() (things []checkedThing, memory map[string]int64,
 			thing := checkedThing{Kind: kind, Name: name}
 			if kind == graph.Table || kind == graph.Variable {
 				described, err := engine.Describe(kind, name)
-				if err != nil {
-					return nil, nil, err
-				}
-				if err := json.Unmarshal(described.JSON, &thing); err != nil {
+				if err := cmp.Or(err, json.Unmarshal(described.JSON, &thing)); err != nil {
 					return nil, nil, err
 				}
 			}
@@ -102,21 +100,8 @@ func (c *checkCommand) dryRun() (things []checkedThing, memory map[string]int64,
 	return things, memory, nil
 }
 
-// countingDevice adds each reservation's size to totals, under the device's name.
-type countingDevice struct {
-	device.Device
-	totals map[string]int64
-}
-
-func (d *countingDevice) Reserve(size int) (device.Span, error) {
-	d.totals[d.Name()] += int64(size)
-	return d.Device.Reserve(size)
-}
-
 func countingDevices(standard string, totals map[string]int64) (*devices, error) {
-	d := &devices{host: &countingDevice{host.Dry("cpu"), totals}, gpus: map[int]device.Device{}}
-	d.openGPU = func(ordinal int) (device.Device, error) {
-		return &countingDevice{host.Dry("cuda:" + strconv.Itoa(ordinal)), totals}, nil
-	}
+	d := &devices{host: host.Dry("cpu", totals), gpus: map[int]device.Device{}}
+	d.openGPU = func(ordinal int) (device.Device, error) { return host.Dry("cuda:"+strconv.Itoa(ordinal), totals), nil }
 	return d, d.choose(standard, slog.New(slog.DiscardHandler))
 }

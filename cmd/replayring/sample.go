@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -64,11 +65,8 @@ func (c *sampleCommand) Run() error {
 // checkConsume refuses to sample a queue without --consume, since that removes the rows.
 func (c *sampleCommand) checkConsume(ctx context.Context, server *replay.Client) error {
 	described, err := server.Describe(ctx, replay.Table, c.Table)
-	if err != nil {
-		return err
-	}
 	var table struct{ Sampler schema.Sampler }
-	if err := json.Unmarshal(described.JSON, &table); err != nil {
+	if err := cmp.Or(err, json.Unmarshal(described.JSON, &table)); err != nil {
 		return err
 	}
 	if table.Sampler.Consumes() && !c.Consume {

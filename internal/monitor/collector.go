@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"strconv"
@@ -79,7 +80,7 @@ func (o output) check(err error) {
 func (o output) engine(e *graph.Engine) {
 	o.add("reserved_bytes", "Memory reserved by all tables and variables.", float64(e.Bytes()))
 	o.add("waiters", "Requests that are waiting.", float64(len(e.Waiters())))
-	for _, kind := range []graph.Kind{graph.Table, graph.Variable, graph.Graph} {
+	for _, kind := range graph.Kinds {
 		o.with("kind", string(kind)).add("definitions", "Tables, variables and graphs that exist.", float64(len(e.Names(kind))))
 	}
 	for _, name := range e.Names(graph.Table) {
@@ -89,14 +90,11 @@ func (o output) engine(e *graph.Engine) {
 
 func (o output) table(e *graph.Engine, name string) error {
 	description, err := e.Describe(graph.Table, name)
-	if err != nil {
-		return err
-	}
 	var t struct {
 		buffer.Figures
 		Capacity, Bytes float64
 	}
-	if err := json.Unmarshal(description.JSON, &t); err != nil {
+	if err := cmp.Or(err, json.Unmarshal(description.JSON, &t)); err != nil {
 		return err
 	}
 	o.add("table_rows", "Rows held.", float64(t.Size))
@@ -123,10 +121,7 @@ func (o output) source(status any) error {
 		Partitions                                             []struct{ Partition, Lag int }
 	}
 	text, err := json.Marshal(status)
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(text, &s); err != nil {
+	if err := cmp.Or(err, json.Unmarshal(text, &s)); err != nil {
 		return err
 	}
 	o = o.with("source", s.Name)

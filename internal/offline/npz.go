@@ -2,6 +2,7 @@ package offline
 
 import (
 	"archive/zip"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -123,13 +124,10 @@ func writeNPZ(ctx context.Context, w io.Writer, d *dataset, progress Progress) e
 		err = eachChunk([]column{c}, func(first int, chunk []tensor.Tensor) error {
 			progress("packing", (i*c.rows+first+chunk[0].Shape[0])/len(d.columns), c.rows)
 			t, err := tensor.Convert(chunk[0], dtype)
-			if err != nil {
-				return err
+			if err == nil {
+				_, err = member.Write(t.Data)
 			}
-			if _, err = member.Write(t.Data); err != nil {
-				return err
-			}
-			return context.Cause(ctx)
+			return cmp.Or(err, context.Cause(ctx))
 		})
 		if err != nil {
 			return err

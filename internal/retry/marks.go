@@ -33,7 +33,7 @@ func (c *Cache) Replay(mark effect.Mark, position int64) error {
 	}
 	number := func(i int) int64 { return int64(binary.LittleEndian.Uint64(value[8*i:])) }
 	name, token, _ := strings.Cut(name, "@")
-	c.remember(Key{token, name}, AppliedRequest{number(0), string(value[24:]), number(1), number(2), position}, nil, false)
+	c.Remember(Key{token, name}, AppliedRequest{number(0), string(value[24:]), number(1), number(2), position}, nil, false)
 	return nil
 }
 

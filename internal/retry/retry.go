@@ -97,12 +97,8 @@ func (c *Cache) Find(key Key, seq int64, target string) (last AppliedRequest, re
 	return last, nil, false, err
 }
 
-// Remember notes a writer's request, and copies its outputs unless it was an append.
-func (c *Cache) Remember(key Key, applied AppliedRequest, outputs []tensor.Tensor) {
-	c.remember(key, applied, outputs, applied.Rows == NoRows)
-}
-
-func (c *Cache) remember(key Key, applied AppliedRequest, outputs []tensor.Tensor, keep bool) {
+// Remember notes a writer's request. With keep, it copies the outputs too.
+func (c *Cache) Remember(key Key, applied AppliedRequest, outputs []tensor.Tensor, keep bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	own := c.byToken[key.Token]

@@ -71,10 +71,5 @@ func (d disk) Remove(name string) error { return os.Remove(d.Path(name)) }
 
 type diskFile struct{ *os.File }
 
-func (f diskFile) Size() (int64, error) {
-	info, err := f.Stat()
-	if err != nil {
-		return 0, err
-	}
-	return info.Size(), nil
-}
+// Size may move the offset, which no other method uses.
+func (f diskFile) Size() (int64, error) { return f.Seek(0, io.SeekEnd) }

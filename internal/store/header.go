@@ -56,10 +56,7 @@ func (c corruption) Error() string { return string(c) }
 
 func corruptf(format string, args ...any) error { return corruption(fmt.Sprintf(format, args...)) }
 
-func isCorrupt(err error) bool {
-	_, ok := errors.AsType[corruption](err)
-	return ok
-}
+func isCorrupt(err error) bool { return errors.As(err, new(corruption)) }
 
 func readHeader(f file, offset int64, magic string) (header, error) {
 	var h header

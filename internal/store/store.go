@@ -180,7 +180,6 @@ func (s *Store) Snapshot(ctx context.Context) (any, error) {
 	case <-s.closing:
 		return nil, errClosed
 	case <-ctx.Done():
-		return nil, fault.Unavailable.Errorf("gave up waiting for a snapshot: %w", ctx.Err())
 	}
 	select {
 	case result := <-reply:

@@ -17,12 +17,7 @@ func (b Batch) Has(column int) bool { return b[column].DType != 0 }
 
 // Any reports whether any tensor is present.
 func (b Batch) Any() bool {
-	for column := range b {
-		if b.Has(column) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(b, func(a device.Array) bool { return a.DType != 0 })
 }
 
 // The columns of every table, in the order of a reply. The table's fields follow in the order of their names,

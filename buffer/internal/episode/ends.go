@@ -22,8 +22,7 @@ func (l *Links) ReadEnds(work *device.Work, in column.Batch, n int, meanwhile fu
 			if err != nil {
 				return err
 			}
-			fields[i] = in[c]
-			fields[i].Span = device.HostSpan(data)
+			fields[i] = device.Array{DType: in[c].DType, Shape: in[c].Shape, Span: device.HostSpan(data)}
 		}
 	}
 	if err := meanwhile(); err != nil {

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 
@@ -25,12 +26,7 @@ func NewRate(s *state.Set, limit *schema.RateLimit, minimum *Minimum) *Rate {
 	return &Rate{minimum, state.NewValue(s, orNone(limit)), state.NewFloat(s, effect.Balance, 0.0)}
 }
 
-func orNone(limit *schema.RateLimit) schema.RateLimit {
-	if limit == nil {
-		return schema.RateLimit{}
-	}
-	return *limit
-}
+func orNone(limit *schema.RateLimit) schema.RateLimit { return *cmp.Or(limit, &schema.RateLimit{}) }
 
 // Tune changes the limit, and reports whether the new one differs.
 func (g *Rate) Tune(limit *schema.RateLimit) bool {

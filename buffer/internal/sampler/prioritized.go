@@ -91,7 +91,7 @@ func (s *prioritized) Weigh(p *Params, among Among, slots []rows.Slot, probabili
 	switch p.Normalize {
 	case ByBatch:
 		for _, slot := range slots {
-			if mass := tree.Mass(slot); mass < base {
+			if mass := tree.Mass(slot); mass < base { // quicker than min, which looks out for NaN
 				base = mass
 			}
 		}

@@ -106,14 +106,11 @@ func (s *Sharer) Place(row int, slot rows.Slot) (displaced rows.ID) {
 // where their stacks were given, so that a journal downloads only new frames, and none that came from the host.
 func (s *Sharer) Write(tx *state.Tx) error {
 	fresh := s.fresh[max(0, len(s.fresh)-s.capacity):]
-	sources, err := device.Scratch[int32](tx.Work, len(fresh)) // each frame's place in its field
+	both, err := device.Scratch[int32](tx.Work, 2*len(fresh))
 	if err != nil {
 		return err
 	}
-	slots, err := device.Scratch[int32](tx.Work, len(fresh))
-	if err != nil {
-		return err
-	}
+	sources, slots := both[:len(fresh)], both[len(fresh):] // each frame's place in its field, and in the ring
 	for which, field := range s.fields {
 		stacks, n := s.in[field].Span, 0
 		for i, at := range fresh {

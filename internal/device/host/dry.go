@@ -7,17 +7,19 @@ import (
 
 // Dry returns a device for a dry run, which finds out how much memory definitions need. It has the given name and
 // no limit, and reserves only address space: a page takes memory once it is written.
-func Dry(name string) device.Device { return &dry{New(0), name} }
+// It adds the size of each reservation to totals, under its name.
+func Dry(name string, totals map[string]int64) device.Device { return &dry{New(0), name, totals} }
 
 type dry struct {
 	device.Device
-	name string
+	name   string
+	totals map[string]int64
 }
 
 func (d *dry) Name() string { return d.name }
 
 func (d *dry) Reserve(size int) (device.Span, error) {
-	if size == 0 {
+	if d.totals[d.name] += int64(size); size == 0 {
 		return device.Span{}, nil
 	}
 	data, err := mapAddresses(size)
