@@ -60,9 +60,7 @@ def _matching(pattern: str) -> list[str]:
 
 
 def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        "python -m bench", description=__doc__, epilog="rows: " + ", ".join(ROWS)
-    )
+    parser = argparse.ArgumentParser("python -m bench", None, __doc__, epilog=f"rows: {', '.join(ROWS)}")
     parser.add_argument("rows", nargs="*", type=_matching, help="names, groups (tcp) or patterns (*pixels*)")
     parser.add_argument("--size", choices=SIZES, default="full", help="only full judges the targets")
     parser.add_argument("--no-peers", action="store_true", help="run only our side, the floor and the disk")
@@ -73,14 +71,12 @@ def _parse() -> argparse.Namespace:
 def _setting(size: str) -> dict[str, str]:
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip(" \t:")
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    commit = subprocess.run(
-        ["git", "describe", "--always", "--dirty"], cwd=ROOT, capture_output=True, text=True
-    )
+    git = subprocess.run(["git", "describe", "--always", "--dirty"], cwd=ROOT, capture_output=True, text=True)
     return {
         "size": size if size == "full" else f"{size}, which is too small to judge the targets by",
         "machine": f"{len(os.sched_getaffinity(0))} cores of {cpu or platform.machine()}, {memory:.0f} GiB",
         "software": f"Linux {platform.release()}, Python {platform.python_version()}",
-        "commit": commit.stdout.strip() or "unknown",
+        "commit": git.stdout.strip() or "unknown",
         "load average at the start": f"{os.getloadavg()[0]:.2f}",
     }
 

@@ -15,9 +15,8 @@ def _draw(side: Side, call: Callable[[], Any], n: int) -> Any:
 
 def check_sample(side: Side, way: str, call: Callable[[], Any], n: int) -> None:
     drawn = np.concatenate([_draw(side, call, n) for _ in range(max(2, 128 // n))])
-    require(
-        np.ptp(drawn) > min(side.capacity, side.rows.capacity) / 2, "the draws keep to part of the buffer"
-    )
+    half = min(side.capacity, side.rows.capacity) / 2
+    require(np.ptp(drawn) > half, "the draws keep to part of the buffer")
     distinct = side.capacity * -np.expm1(-drawn.size / side.capacity)  # expected of even draws
     require(len(np.unique(drawn)) > 0.7 * distinct, "the draws repeat")
     if side.kind == "sequence":
@@ -46,6 +45,5 @@ def check_write(side: Side, call: Callable[[], Any], written: Columns) -> None:
         call()
     side.flush()
     sample = next(iter(side.sample(64).values()))
-    require(
-        any(np.isin(_draw(side, sample, 64), numbers).any() for _ in range(400)), "the rows were not stored"
-    )
+    is_found = any(np.isin(_draw(side, sample, 64), numbers).any() for _ in range(400))
+    require(is_found, "the rows were not stored")

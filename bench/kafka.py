@@ -16,9 +16,7 @@ def kafka(arena: Arena) -> Result:
     arena.empty()
     broker = [str(ROOT / "scripts" / "kafka"), "run", "--"]
     flags = ["-test.run=^$", "-test.bench=ControlRecords", f"-test.benchtime={arena.size.passes}x"]
-    done = subprocess.run(
-        [*broker, BUILD / "ingest.test", *flags], capture_output=True, text=True, check=False
-    )
+    done = subprocess.run([*broker, BUILD / "ingest.test", *flags], capture_output=True, text=True)
     if done.returncode == MISSING_TOOL:
         return Result([Verdict(MEASURE, "at least 0.8x")], notes=[done.stderr.strip()])
     turns = re.findall(r"turn: (\w+) (\S+) µs a record, (\S+) of CPU", done.stdout)

@@ -35,13 +35,9 @@ def atari(arena: Arena) -> Result:
     arena.empty()
     capacity, episode = arena.size.atari, _episode()
     with serve(str(arena.scratch)) as server, replayring.connect(server.url) as client:
-        table = client.create_table(
-            "atari",
-            capacity=capacity,
-            like={name: column[0] for name, column in episode.items()},
-            episodes={},
-            frames={"fields": ["obs", "next_obs"], "stack": STACK},
-        )
+        like = {name: column[0] for name, column in episode.items()}
+        frames = {"fields": ["obs", "next_obs"], "stack": STACK}
+        table = client.create_table("atari", capacity=capacity, like=like, episodes={}, frames=frames)
         for number in range(capacity // EPISODE):
             _renumber(episode, number)
             for start in range(0, EPISODE, CHUNK):

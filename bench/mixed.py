@@ -44,16 +44,9 @@ def _snapshotting(server: Server) -> Iterator[None]:
 
 
 def _one_pass(arena: Arena, snapshots: bool, timing: Timing) -> Any:
-    flags = {
-        "sampler": "prioritized",
-        "capacity": arena.size.control,
-        "writers": WRITERS,
-        "writer-rate": ACTOR_STEPS_PER_SECOND,
-        "append-batch": APPEND_ROWS,
-        "trainers": TRAINERS,
-        "duration": f"{arena.size.long_seconds}s",
-    }
-    command = [REPLAYRING, "bench", "--json", *(f"--{name}={value}" for name, value in flags.items())]
+    command = [REPLAYRING, "bench", "--json", "--sampler=prioritized", f"--capacity={arena.size.control}"]
+    command += [f"--writers={WRITERS}", f"--writer-rate={ACTOR_STEPS_PER_SECOND}", f"--trainers={TRAINERS}"]
+    command += [f"--append-batch={APPEND_ROWS}", f"--duration={arena.size.long_seconds}s"]
     with (
         serve(str(arena.scratch), durable=True) as server,
         child([*command, f"--url={server.url}"], stdout=PIPE, stderr=PIPE) as load,

@@ -26,9 +26,8 @@ def _table(headings: list[str], lines: Iterable[str]) -> list[str]:
 
 def verdict_lines(name: str, result: Result) -> Iterator[str]:
     for v in [Verdict(f"failed: {result.error}", "")] if result.error else result.verdicts:
-        yield _line(
-            name, v.measure, _with_quartiles(v.value, v.unit) if v.value else "", v.target, OUTCOMES[v.met]
-        )
+        value = _with_quartiles(v.value, v.unit) if v.value else ""
+        yield _line(name, v.measure, value, v.target, OUTCOMES[v.met])
 
 
 def timing_lines(name: str, result: Result) -> Iterator[str]:

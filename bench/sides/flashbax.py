@@ -17,15 +17,14 @@ class Buffer(Side):
     package = "flashbax"
 
     def _functions(self, n: int, batched: bool = True) -> Any:
+        rows = self.capacity
         if self.kind == "sequence":
-            return flashbax.make_trajectory_buffer(
-                1, n, WINDOW, 1, WINDOW, max_length_time_axis=self.capacity
-            )
+            return flashbax.make_trajectory_buffer(1, n, WINDOW, 1, WINDOW, max_length_time_axis=rows)
         if self.prioritized:
             return flashbax.make_prioritised_item_buffer(
-                self.capacity, n, n, add_batches=True, priority_exponent=ALPHA
+                rows, n, n, add_batches=True, priority_exponent=ALPHA
             )
-        return flashbax.make_item_buffer(self.capacity, n, n, add_batches=batched)
+        return flashbax.make_item_buffer(rows, n, n, add_batches=batched)
 
     def fill(self) -> None:
         functions = self._functions(1)
@@ -37,10 +36,8 @@ class Buffer(Side):
                 chunk = {name: column[None] for name, column in chunk.items()}
             self.state = add(self.state, chunk)
         if self.prioritized:
-            everything = jnp.arange(self.capacity)
-            self.state = jax.jit(functions.set_priorities)(
-                self.state, everything, random_priorities(self.capacity)
-            )
+            everything, priorities = jnp.arange(self.capacity), random_priorities(self.capacity)
+            self.state = jax.jit(functions.set_priorities)(self.state, everything, priorities)
         self.flush()
 
     def size(self) -> int:

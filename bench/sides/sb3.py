@@ -10,6 +10,9 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from ..data import Columns
 from .base import Side, Ways
 
+NAMES = {"obs": "observations", "next_obs": "next_observations", "action": "actions"}
+NAMES |= {"reward": "rewards", "terminated": "dones"}
+
 
 class Buffer(Side):
     package = "stable-baselines3"
@@ -20,8 +23,7 @@ class Buffer(Side):
         observations = spaces.Box(0, 255, obs.shape, obs.dtype.type)
         actions = spaces.Box(0, 1, action.shape) if action.shape else spaces.Discrete(18)
         b = self.buffer = ReplayBuffer(self.capacity, observations, actions, device="cpu")
-        stores = {"obs": b.observations, "next_obs": b.next_observations, "action": b.actions}
-        for name, store in {**stores, "reward": b.rewards, "terminated": b.dones}.items():
+        for name, store in self.columns(b).items():  # the buffer's arrays have the names of a batch's
             store[:] = self.rows.columns[name][: self.capacity].reshape(store.shape)
         b.timeouts[:], b.full = 0, True
 
@@ -32,17 +34,10 @@ class Buffer(Side):
         return {"sample": lambda: self.buffer.sample(n)}
 
     def add(self, row: Columns) -> Ways:
-        names = "obs", "next_obs", "action", "reward", "terminated"
-        obs, next_obs, action, reward, done = (np.asarray(row[name])[None] for name in names)
+        obs, next_obs, action, reward, done = (np.asarray(row[name])[None] for name in NAMES)
         add = self.buffer.add
         infos: list[Columns] = [{}]
         return {"add": lambda: add(obs, next_obs, action, reward, done, infos)}
 
     def columns(self, batch: Any) -> Columns:
-        return {
-            "obs": batch.observations,
-            "next_obs": batch.next_observations,
-            "action": batch.actions,
-            "reward": batch.rewards,
-            "terminated": batch.dones,
-        }
+        return {ours: getattr(batch, theirs) for ours, theirs in NAMES.items()}

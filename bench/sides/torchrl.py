@@ -19,16 +19,16 @@ class Buffer(Side):
 
     def fill(self) -> None:
         self.threads = 0
-        self.storage = LazyTensorStorage(self.capacity)
         if self.prioritized:
-            self.sampler = PrioritizedSampler(self.capacity, ALPHA, BETA)
+            sampler = PrioritizedSampler(self.capacity, ALPHA, BETA)
         elif self.kind == "sequence":
-            self.sampler = SliceSampler(
+            sampler = SliceSampler(
                 slice_len=WINDOW, end_key="terminated", truncated_key=None, init_key=None, cache_values=True
             )
         else:
-            self.sampler = RandomSampler()
-        self.buffer = ReplayBuffer(storage=self.storage, sampler=self.sampler)
+            sampler = RandomSampler()
+        self.new_buffer = partial(ReplayBuffer, storage=LazyTensorStorage(self.capacity), sampler=sampler)
+        self.buffer = self.new_buffer()
         for chunk in self.rows.chunks():
             self.buffer.extend(TensorDict(chunk, [len(chunk["reward"])]))
 
@@ -50,9 +50,7 @@ class Buffer(Side):
 
         rows, ways = n * WINDOW if self.kind == "sequence" else n, {}
         for threads, prefetch in (1, None), (CORES, None), (1, 3):
-            buffer = ReplayBuffer(
-                storage=self.storage, sampler=self.sampler, batch_size=rows, prefetch=prefetch
-            )
+            buffer = self.new_buffer(batch_size=rows, prefetch=prefetch)
             ways[f"threads={threads}, prefetch={prefetch}"] = partial(call, buffer, threads)
         if self.prioritized:  # each new ReplayBuffer has given every row the highest priority yet
             spread = torch.from_numpy(random_priorities(self.capacity))

@@ -96,10 +96,6 @@ def an_agent_learns(setting: Setting, seed: int = 0) -> None:
                 collect(max(0.1, 1 - 2 * step / STEPS))
                 agent.learn(next(batches))
     after = agent.success()
-    print(
-        f"It reached the goal in {before:.0%} of episodes at first, and in {after:.0%} after {STEPS} steps."
-    )
+    print(f"It reached the goal in {before:.0%} of episodes at first, and {after:.0%} after {STEPS} steps.")
     if before > UNTRAINED_AT_MOST or after < TRAINED_AT_LEAST:
-        raise AssertionError(
-            f"want at most {UNTRAINED_AT_MOST:.0%} at first, and then {TRAINED_AT_LEAST:.0%} or more"
-        )
+        raise AssertionError(f"want at most {UNTRAINED_AT_MOST:.0%}, and then {TRAINED_AT_LEAST:.0%} or more")

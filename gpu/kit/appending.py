@@ -7,7 +7,7 @@ import numpy as np
 from baselines import Ring
 from numpy.testing import assert_equal
 from setting import Setting
-from timing import Call, Side, Timer
+from timing import Call, Side
 from workload import Rows, control_rows, served_workload
 
 import replayring
@@ -26,19 +26,11 @@ def time_appends(setting: Setting, episodes: bool) -> None:
     with served_workload(setting) as (server, work):
         rows = control_rows(work.envs, seed=1)
         tensors, stream = work.to_device(rows), np.arange(work.envs) if episodes else None
-        on_gpu, on_host = (
-            checked_append(
-                work.table(server, "episodes" if episodes else "uniform", device),
-                tensors,
-                rows,
-                stream=stream,
-            )
-            for device in (None, "cpu")
-        )
+        tables = [work.table(server, "episodes" if episodes else "uniform", place) for place in (None, "cpu")]
+        on_gpu, on_host = (checked_append(table, tensors, rows, stream=stream) for table in tables)
         sides = [
             Side("torch slices", partial(Ring(work.tensors).append, tensors)),
             Side("table on the GPU", on_gpu, server.pid, TARGET),
             Side("table on the host", on_host, server.pid),
         ]
-        title = f"append of 4,096 rows{', with episodes' * episodes}"
-        Timer(setting, work.torch.cuda.synchronize).compare(title, sides)
+        work.timer.compare(f"append of 4,096 rows{', with episodes' * episodes}", sides)

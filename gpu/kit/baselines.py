@@ -51,10 +51,8 @@ class ThreeStep(Uniform):
     def __init__(self, work: Workload, n: int) -> None:
         super().__init__(work, n)
         torch, tensors = work.torch, work.tensors
-        rows, goes_on = (
-            torch.arange(work.size, device=work.device),
-            ~(tensors["terminated"] | tensors["truncated"]),
-        )
+        rows = torch.arange(work.size, device=work.device)
+        goes_on = ~(tensors["terminated"] | tensors["truncated"])
         goes_on[-work.envs :] = False
         # Kept for each row, as an append could keep them: its successor or itself, and that one's discount.
         self.successors, self.factors = rows + goes_on * work.envs, goes_on * GAMMA

@@ -33,9 +33,7 @@ def time_jax(setting: Setting) -> None:
 
         @partial(jax.jit, donate_argnums=0)
         def write(ring: Rows, at: Any, rows: Rows) -> tuple[Rows, Any]:
-            ring = {
-                name: jax.lax.dynamic_update_slice_in_dim(x, rows[name], at, 0) for name, x in ring.items()
-            }
+            ring = jax.tree.map(lambda x, new: jax.lax.dynamic_update_slice_in_dim(x, new, at, 0), ring, rows)
             return ring, (at + work.envs) % work.size
 
         def plain_draw(n: int) -> None:
@@ -53,15 +51,12 @@ def time_jax(setting: Setting) -> None:
                 assert_array_equal(to_jax(batch)["obs"], work.rows["obs"][on_host(batch.ids)])
                 del batch
                 plain = Side("jitted indexing", partial(plain_draw, setting.size(n, 8)))
-                timer.compare(
-                    f"uniform, {n:,} control rows",
-                    [plain, Side(_OURS, partial(our_draw, batches), server.pid)],
-                )
+                ours = Side(_OURS, partial(our_draw, batches), server.pid)
+                timer.compare(f"uniform, {n:,} control rows", [plain, ours])
         arrays = jax.device_put(rows)
         ours = Side(_OURS, checked_append(table, arrays, rows), server.pid)
-        timer.compare(
-            "append of 4,096 rows", [Side("jitted update in place", partial(plain_append, arrays)), ours]
-        )
+        plain = Side("jitted update in place", partial(plain_append, arrays))
+        timer.compare("append of 4,096 rows", [plain, ours])
 
 
 def time_cupy(setting: Setting) -> None:
@@ -83,9 +78,7 @@ def time_cupy(setting: Setting) -> None:
                 found = {name: cupy.asnumpy(x).copy() for name, x in our_draw(batches).items()}
                 assert_array_equal(found["obs"], work.rows["obs"][found["_id"]])
                 plain = Side("CuPy take", partial(plain_draw, setting.size(n, 8)))
-                timer.compare(
-                    f"uniform, {n:,} control rows",
-                    [plain, Side(_OURS, partial(our_draw, batches), server.pid)],
-                )
+                ours = Side(_OURS, partial(our_draw, batches), server.pid)
+                timer.compare(f"uniform, {n:,} control rows", [plain, ours])
         ours = Side(_OURS, checked_append(table, arrays, rows), server.pid)
         timer.compare("append of 4,096 rows", [Side("CuPy slices", partial(Ring(ring).append, arrays)), ours])

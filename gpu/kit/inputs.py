@@ -68,12 +68,10 @@ def casts_match_the_hosts(client: replayring.Client, put: Put) -> None:
 
 def strides_are_followed(client: replayring.Client, put: Put) -> None:
     x = values()
+    doubled = x.repeat(2, axis=1) + np.arange(2 * WIDTH, dtype=np.int32)
     views: dict[str, tuple[np.ndarray, Callable[[Any], Any]]] = {
         "transposed": (x.T, lambda array: array.T),
-        "every other column": (
-            x.repeat(2, axis=1) + np.arange(2 * WIDTH, dtype=np.int32),
-            lambda array: array[:, 1::2],
-        ),
+        "every other column": (doubled, lambda array: array[:, 1::2]),
         "inside a larger array": (np.pad(x, 3), lambda array: array[3:-3, 3:-3]),
     }
     for kept in ("int32", "float32"):

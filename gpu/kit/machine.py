@@ -52,9 +52,8 @@ def _ask_driver() -> str:
     )
     if status:
         raise RuntimeError(f"the NVIDIA driver has no GPU to offer: CUDA error {status}")
-    return (
-        f"{name.value.decode()}, with a driver for CUDA {version.value // 1000}.{version.value % 1000 // 10}"
-    )
+    major, minor = divmod(version.value // 10, 100)
+    return f"{name.value.decode()}, with a driver for CUDA {major}.{minor}"
 
 
 def server_starts(setting: Setting) -> None:

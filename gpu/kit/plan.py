@@ -1,7 +1,6 @@
 """The kit's steps, the most informative first."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -27,15 +26,10 @@ from step import Step
 CHECK, FRAMEWORK, TIMING, COLD = 25, 45, 45, 90
 
 
-def _of_service(setting: Setting, check: Callable[..., None]) -> None:
+def _served(setting: Setting, check: Callable[..., None], with_torch: bool = False) -> None:
+    extras = [load_torch(setting)] if with_torch else []
     with serve(setting) as server:
-        check(server.client)
-
-
-def _of_torch(setting: Setting, check: Callable[..., None]) -> None:
-    torch = load_torch(setting)
-    with serve(setting) as server:
-        check(server.client, torch)
+        check(server.client, *extras)
 
 
 def plan(setting: Setting) -> list[Step]:
@@ -48,10 +42,10 @@ def plan(setting: Setting) -> list[Step]:
         return step(f"go-{group}", FRAMEWORK, device_tests.run_group, group)
 
     def served(name: str, check: Callable[..., None]) -> Step:
-        return step(f"service-{name}", CHECK, _of_service, check)
+        return step(f"service-{name}", CHECK, _served, check)
 
     def ipc(name: str, check: Callable[..., None]) -> Step:
-        return step(f"torch-{name}", CHECK, _of_torch, check)
+        return step(f"torch-{name}", CHECK, _served, check, with_torch=True)
 
     def appends(framework: str, seconds: float) -> list[Step]:
         return [
@@ -68,9 +62,7 @@ def plan(setting: Setting) -> list[Step]:
         step("server-starts", CHECK, machine.server_starts),
         go("moves"),
         served("rows", service.rows_come_back_unchanged),
-        replace(
-            step("torch-starts", COLD, machine.torch_starts), after_passing=partial(import_module, "torch")
-        ),
+        Step("torch-starts", partial(machine.torch_starts, setting), COLD, partial(import_module, "torch")),
         ipc("dtypes", sharing.every_dtype_goes_in_and_comes_out),
         step("agent-learns", FRAMEWORK, agent.an_agent_learns),
         # The figures that decide what to build next.

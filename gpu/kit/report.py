@@ -52,9 +52,7 @@ def _section(name: str, result: Result) -> str:
     took = f" ({result.seconds:.1f} s)" if result.seconds else ""
     parts = [f"## {name}: {result.outcome.value}{took}", result.findings]
     if not result.outcome.is_good:
-        parts += [
-            f"{source}:\n\n````\n{_shorten(text.rstrip())}\n````" for source, text in result.logs.items()
-        ]
+        parts += [f"{log}:\n\n````\n{_shorten(text.rstrip())}\n````" for log, text in result.logs.items()]
     return "\n\n".join(filter(None, parts))
 
 

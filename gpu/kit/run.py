@@ -33,18 +33,10 @@ def _parser() -> argparse.ArgumentParser:
     add("steps", nargs="*", metavar="STEP", help="run only these; a name, or a pattern such as 'jax-*'")
     add("--list", action="store_true", help="print the steps with their time limits, and run nothing")
     add("--report", type=Path, default=Path("gpu-report.md"), help="default: %(default)s")
-    add(
-        "--deadline",
-        type=int,
-        default=DEADLINE,
-        metavar="SECONDS",
-        help="for all steps; default: %(default)s",
-    )
+    add("--deadline", type=int, default=DEADLINE, metavar="SECONDS", help="in all; default: %(default)s")
     add("--patience", type=float, metavar="FACTOR", help="multiplies each step's time limit")
     how = parser.add_mutually_exclusive_group().add_argument
-    how(
-        "--rehearse", action="store_true", help="run on the CPU at a tiny size, with no driver and no timings"
-    )
+    how("--rehearse", action="store_true", help="run on the CPU at a tiny size, with no driver or timings")
     how(
         "--sanitize",
         choices=["memcheck", "racecheck", "initcheck", "synccheck"],

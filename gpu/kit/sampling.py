@@ -7,7 +7,7 @@ from typing import Any
 from baselines import TAKES, Prioritized, ThreeStep, Uniform
 from frameworks import require
 from setting import Setting
-from timing import Call, Side, Timer
+from timing import Call, Side
 from workload import ALPHA, BETA, GAMMA, served_workload
 
 import replayring
@@ -36,7 +36,6 @@ def time_batches(setting: Setting, kind: str, sizes: list[int], pixels: bool = F
     """Times a tight loop on a table on the GPU, and on one in host memory. Pixel rows have no target."""
     table_kind, options, make_baseline, target = KINDS[kind]
     with served_workload(setting, pixels) as (server, work):
-        timer = Timer(setting, work.torch.cuda.synchronize)
         tables = [work.table(server, table_kind, device) for device in (None, "cpu")]
         for n in sizes:
             baseline = make_baseline(work, setting.size(n, 32))
@@ -46,11 +45,11 @@ def time_batches(setting: Setting, kind: str, sizes: list[int], pixels: bool = F
                     for table in tables
                 )
                 sides = [
-                    timer.fastest(baseline.ways()),
+                    work.timer.fastest(baseline.ways()),
                     Side("table on the GPU", on_gpu, server.pid, None if pixels else target),
                     Side("table on the host", on_host, server.pid),
                 ]
-                timer.compare(f"{kind}, {n:,} {'pixel' if pixels else 'control'} rows", sides)
+                work.timer.compare(f"{kind}, {n:,} {'pixel' if pixels else 'control'} rows", sides)
 
 
 def time_torchrl(setting: Setting) -> None:
@@ -58,13 +57,13 @@ def time_torchrl(setting: Setting) -> None:
     require("torchrl")
     logging.getLogger("torchrl").setLevel(logging.WARNING)  # it logs to standard output, and so to the report
     with served_workload(setting) as (server, work):
-        timer = Timer(setting, work.torch.cuda.synchronize)
         for kind in ("uniform", "prioritized"):
             _, options, make_baseline, _ = KINDS[kind]
             baseline = make_baseline(work, setting.size(256, 32))
             with work.batches(work.table(server, kind), baseline.n, **options) as batches:
                 ours = Side("table on the GPU", checked_draw(batches, baseline), server.pid)
-                timer.compare(f"{kind}, 256 control rows", [Side("TorchRL", _torchrl_draw(baseline)), ours])
+                theirs = Side("TorchRL", _torchrl_draw(baseline))
+                work.timer.compare(f"{kind}, 256 control rows", [theirs, ours])
 
 
 def _torchrl_draw(like: Uniform) -> Call:

@@ -43,9 +43,7 @@ def graphs_compute_as_numpy_does(client: replayring.Client) -> None:
         y = np.exp(-(x @ w)) + np.sqrt(w[0])
         return np.where(y > 0, y, -y).mean(axis=0), (w * 3 + w).max(axis=1)
 
-    graph = client.graph(
-        "compute", lambda x: compute(variable.read(), x), inputs={"x": ("float32", (-1, 17))}
-    )
+    graph = client.graph("g", lambda x: compute(variable.read(), x), inputs={"x": ("float32", (-1, 17))})
     (means, maxima), (want_means, want_maxima) = graph(x), compute(weights, x)
     assert_allclose(means, want_means, rtol=1e-4)
     assert_array_equal(maxima, want_maxima)

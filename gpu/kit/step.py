@@ -50,9 +50,8 @@ class Step:
     name: str
     run: Callable[[], None]
     seconds: float
-    after_passing: Callable[[], object] | None = (
-        None  # called in the runner, so later steps inherit its effect
-    )
+    # It is called in the runner, so later steps inherit its effect.
+    after_passing: Callable[[], object] | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from actors import COUNT, PERIOD, Actors
 from baselines import Ring, Uniform
 from server import serve
 from setting import Setting
-from timing import Call, Side, Timer
+from timing import Call, Side
 from workload import Workload, control_rows, served_workload
 
 TARGET = 0.97
@@ -22,17 +22,14 @@ class Trainer:
     def __init__(self, work: Workload) -> None:
         self._torch, nn = work.torch, work.torch.nn
         width, self.batch_size = work.setting.size((2048, 4096), (8, 8))
-        layers = [nn.Linear(17, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
-        self._net = nn.Sequential(*layers, nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)).to(
-            work.device
-        )
+        layers = [layer for inputs in (17, width, width) for layer in (nn.Linear(inputs, width), nn.ReLU())]
+        self._net = nn.Sequential(*layers, nn.Linear(width, 1)).to(work.device)
         self._weights = list(self._net.parameters())
 
     def step(self, batch: Mapping[str, Any]) -> None:
         loss = (self._net(batch["obs"])[:, 0] - batch["reward"]).square().mean()
-        for weight, gradient in zip(
-            self._weights, self._torch.autograd.grad(loss, self._weights), strict=True
-        ):
+        gradients = self._torch.autograd.grad(loss, self._weights)
+        for weight, gradient in zip(self._weights, gradients, strict=True):
             weight.data.sub_(gradient, alpha=1e-3)
 
     def fed_by(self, draw: Any) -> Call:
@@ -59,7 +56,7 @@ class _InlineActors:
 
 def time_busy_trainer(setting: Setting) -> None:
     with served_workload(setting) as (server, work):
-        trainer, timer = Trainer(work), Timer(setting, work.torch.cuda.synchronize)
+        trainer, timer = Trainer(work), work.timer
         plain, n = timer.fastest(Uniform(work, trainer.batch_size).ways()), trainer.batch_size
         with (
             work.batches(work.table(server), n) as on_gpu,
@@ -79,11 +76,7 @@ def time_trainer_with_actors(setting: Setting, from_gpu: bool) -> None:
     with serve(setting) as server:
         actors = Actors(setting, server.url, setting.size(4096, 8), from_gpu)
         work = Workload(setting)
-        trainer, timer, inline = (
-            Trainer(work),
-            Timer(setting, work.torch.cuda.synchronize),
-            _InlineActors(work),
-        )
+        trainer, timer, inline = Trainer(work), work.timer, _InlineActors(work)
         plain, table = timer.fastest(Uniform(work, trainer.batch_size).ways()), work.table(server)
 
         def append_and_draw() -> object:
@@ -91,19 +84,10 @@ def time_trainer_with_actors(setting: Setting, from_gpu: bool) -> None:
             return plain.call()
 
         with work.batches(table, trainer.batch_size) as batches:
-            sides = [
-                Side(plain.name, trainer.fed_by(append_and_draw), during=inline.appending),
-                Side(
-                    "table on the GPU",
-                    trainer.fed_by(batches.__next__),
-                    server.pid,
-                    TARGET,
-                    partial(actors.appending, table),
-                ),
-            ]
-            timer.compare(
-                f"a busy trainer's step, with actors that append {'CUDA' if from_gpu else 'host'} rows", sides
-            )
+            baseline = Side(plain.name, trainer.fed_by(append_and_draw), during=inline.appending)
+            step, busy = trainer.fed_by(batches.__next__), partial(actors.appending, table)
+            title = f"a busy trainer's step, with actors that append {'CUDA' if from_gpu else 'host'} rows"
+            timer.compare(title, [baseline, Side("table on the GPU", step, server.pid, TARGET, busy)])
         actors.stop()
         if table.info()["appended"] == work.size:
             raise AssertionError("the actors appended nothing")

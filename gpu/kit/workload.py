@@ -9,6 +9,7 @@ from frameworks import load_torch
 from numpy.testing import assert_equal
 from server import Server, serve
 from setting import Setting
+from timing import Timer
 
 import replayring
 
@@ -40,6 +41,7 @@ class Workload:
 
     def __init__(self, setting: Setting, pixels: bool = False) -> None:
         self.setting, self.device, self.torch = setting, setting.array_device, load_torch(setting)
+        self.timer = Timer(setting, self.torch.cuda.synchronize)
         self.envs = setting.size(1000 if pixels else 4096, 8)
         self.size = self.envs * setting.size(20 if pixels else 256, 8)
         self.rows = pixel_rows(self.size) if pixels else control_rows(self.size)
