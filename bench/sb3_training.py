@@ -30,38 +30,21 @@ class Case(NamedTuple):
     settings: dict[str, Any]
 
 
+DQN = {
+    "learning_rate": 2.3e-3,
+    "batch_size": 64,
+    "buffer_size": 100_000,
+    "learning_starts": 1000,
+    "target_update_interval": 10,
+    "train_freq": 256,
+    "gradient_steps": 128,
+    "exploration_fraction": 0.2,
+    "exploration_final_eps": 0.04,
+}
+SAC = {"learning_rate": 3e-3, "batch_size": 128, "gamma": 0.98, "tau": 0.02}
 CASES = {
-    "dqn": Case(
-        "DQN",
-        "CartPole-v1",
-        40_000,
-        195,
-        {
-            "learning_rate": 2.3e-3,
-            "batch_size": 64,
-            "buffer_size": 100_000,
-            "learning_starts": 1000,
-            "target_update_interval": 10,
-            "train_freq": 256,
-            "gradient_steps": 128,
-            "exploration_fraction": 0.2,
-            "exploration_final_eps": 0.04,
-            "policy_kwargs": {"net_arch": [256, 256]},
-        },
-    ),
-    "sac": Case(
-        "SAC",
-        "Pendulum-v1",
-        4000,
-        -300,
-        {
-            "learning_rate": 3e-3,
-            "batch_size": 128,
-            "gamma": 0.98,
-            "tau": 0.02,
-            "policy_kwargs": {"net_arch": [64, 64]},
-        },
-    ),
+    "dqn": Case("DQN", "CartPole-v1", 40_000, 195, {**DQN, "policy_kwargs": {"net_arch": [256, 256]}}),
+    "sac": Case("SAC", "Pendulum-v1", 4000, -300, {**SAC, "policy_kwargs": {"net_arch": [64, 64]}}),
     # Too short to learn, but its small network leaves the buffer the largest share of a step.
     "dqn-defaults": Case("DQN", "CartPole-v1", 20_000, None, {}),
 }

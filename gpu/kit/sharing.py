@@ -179,17 +179,3 @@ def frames_from_the_gpu_are_stored_once(client: replayring.Client, torch: Any) -
     for ids in np.split(np.arange(envs * steps), [3, 6, 7, 30, 33]):
         table.append({name: on_gpu(torch, column[ids]) for name, column in want.items()}, stream=ids % envs)
     assert_equal(table.scan().fields, want)
-
-
-CHECKS = [
-    every_dtype_goes_in_and_comes_out,
-    held_batches_never_change,
-    a_cloned_batch_is_complete_on_any_stream,
-    a_slot_waits_for_the_work_on_its_dropped_batch,
-    an_append_waits_for_the_work_that_makes_its_rows,
-    priorities_from_the_gpu_steer_as_from_the_host,
-    priorities_do_not_stall_the_stream,
-    a_bad_priority_raises_by_the_close,
-    episodes_and_frames_work_as_from_the_host,
-    frames_from_the_gpu_are_stored_once,
-]

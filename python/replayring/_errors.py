@@ -12,83 +12,60 @@ class Error(Exception):
 
     code: ClassVar[str] = ""
 
+    def __init_subclass__(cls, code: str = "") -> None:
+        cls.code = code or cls.code
 
-class MalformedError(Error, ValueError):
+
+class MalformedError(Error, ValueError, code="malformed"):
     """A body could not be parsed."""
 
-    code = "malformed"
 
-
-class InvalidError(Error, ValueError):
+class InvalidError(Error, ValueError, code="invalid"):
     """A value, a parameter or a definition is wrong. Nothing was changed."""
 
-    code = "invalid"
 
-
-class UnauthorizedError(Error):
+class UnauthorizedError(Error, code="unauthorized"):
     """The token is missing or unknown."""
 
-    code = "unauthorized"
 
-
-class ForbiddenError(Error):
+class ForbiddenError(Error, code="forbidden"):
     """The token may not do this."""
 
-    code = "forbidden"
 
-
-class NotFoundError(Error, LookupError):
+class NotFoundError(Error, LookupError, code="not_found"):
     """Nothing has that name."""
 
-    code = "not_found"
 
-
-class ConflictError(Error):
+class ConflictError(Error, code="conflict"):
     """The request disagrees with what exists: another definition, another epoch, or too small a queue."""
 
-    code = "conflict"
 
-
-class AbortedError(Error):
+class AbortedError(Error, code="aborted"):
     """A check or a compare-and-swap failed, and the run was undone."""
 
-    code = "aborted"
 
-
-class AlreadyAppliedError(Error):
+class AlreadyAppliedError(Error, code="already_applied"):
     """A retried request had taken effect, and the server no longer has its reply."""
 
-    code = "already_applied"
 
-
-class TooLargeError(Error):
+class TooLargeError(Error, code="too_large"):
     """A request or its reply is above one of the server's limits."""
 
-    code = "too_large"
 
-
-class NotReadyError(Error):
+class NotReadyError(Error, code="not_ready"):
     """The timeout passed before the request could go ahead."""
 
-    code = "not_ready"
 
-
-class OutOfSpaceError(Error):
+class OutOfSpaceError(Error, code="out_of_space"):
     """The server lacks the memory or the disk space."""
 
-    code = "out_of_space"
 
-
-class InternalError(Error):
+class InternalError(Error, code="internal"):
     """The server failed."""
 
-    code = "internal"
 
-
-class UnavailableError(Error):
+class UnavailableError(Error, code="unavailable"):
     """The server could not be reached, or would not serve, for as long as the client retries."""
-
-    code = "unavailable"
 
 
 class ShardWarning(RuntimeWarning):

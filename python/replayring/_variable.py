@@ -31,28 +31,17 @@ class Variable:
     """
 
     def __init__(self, server: Server, description: Mapping[str, Any]) -> None:
-        self._name: str = description["name"]
-        self._server, self._path = server, resource_path("variables", self._name)
+        self.name: str = description["name"]
+        self._server, self._path = server, resource_path("variables", self.name)
         self._field = Field(description["dtype"], tuple(description["shape"]))
+        self.dtype, self.shape = self._field
         self._epoch = description["epoch"]  # of the last version given out
 
     def __repr__(self) -> str:
-        return f"Variable({self._name!r})"
+        return f"Variable({self.name!r})"
 
     def __array__(self, *_: Any, **__: Any) -> Array:
-        raise TypeError(f"variable {self._name!r} is not a value: write variable.read()")
-
-    @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def dtype(self) -> str:
-        return self._field.dtype
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._field.shape
+        raise TypeError(f"variable {self.name!r} is not a value: write variable.read()")
 
     def read(self) -> Array:
         """Returns the value."""
@@ -63,7 +52,7 @@ class Variable:
         if after is not None:
             refuse_in_graph("get(after=)")
         if tracing():
-            return Reading(*ops.read(self._server, self._name, self._field))
+            return Reading(*ops.read(self._server, self.name, self._field))
         call = Call(self._path, READ, {"after": after}, epoch=None if after is None else self._epoch)
         tensors = self._call(call, timeout)
         return Reading(tensors["value"], int(tensors["_version"]))
@@ -72,8 +61,8 @@ class Variable:
         """Replaces the value. With `if_version`, raises AbortedError unless that is the current version."""
         if tracing():
             if if_version is not None:
-                ops.check(self.get().version == if_version, f"variable {self._name} has changed")
-            return Assignment(*ops.assign(self._server, self._name, self._field, "assign", value))
+                ops.check(self.get().version == if_version, f"variable {self.name} has changed")
+            return Assignment(*ops.assign(self._server, self.name, self._field, "assign", value))
         inputs = {"value": as_array("value", value)}
         epoch = None if if_version is None else self._epoch
         tensors = self._call(Call(self._path, ASSIGN, {"if_version": if_version}, inputs, epoch))
@@ -81,7 +70,7 @@ class Variable:
 
     def assign_add(self, value: Any) -> Assignment:
         """Adds to the value, with broadcasting. Only inside a graph's function."""
-        return Assignment(*ops.assign(self._server, self._name, self._field, "assign_add", value))
+        return Assignment(*ops.assign(self._server, self.name, self._field, "assign_add", value))
 
     def delete(self) -> None:
         """Removes the variable. The server refuses while a graph uses it."""

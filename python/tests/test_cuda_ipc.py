@@ -29,6 +29,18 @@ from replayring._transport.verbs import APPEND
 pytestmark = [pytest.mark.device, pytest.mark.cudasim, pytest.mark.usefixtures("torch")]
 
 GRANULE = 2 << 20
+KIT_CHECKS = [
+    sharing.every_dtype_goes_in_and_comes_out,
+    sharing.held_batches_never_change,
+    sharing.a_cloned_batch_is_complete_on_any_stream,
+    sharing.a_slot_waits_for_the_work_on_its_dropped_batch,
+    sharing.an_append_waits_for_the_work_that_makes_its_rows,
+    sharing.priorities_from_the_gpu_steer_as_from_the_host,
+    sharing.priorities_do_not_stall_the_stream,
+    sharing.a_bad_priority_raises_by_the_close,
+    sharing.episodes_and_frames_work_as_from_the_host,
+    sharing.frames_from_the_gpu_are_stored_once,
+]
 
 
 def mappings():
@@ -43,7 +55,7 @@ def is_sound(batch):
     return np.array_equal(on_host(batch["x"]), rows_of(on_host(batch.ids)))
 
 
-@pytest.mark.parametrize("check", sharing.CHECKS)
+@pytest.mark.parametrize("check", KIT_CHECKS)
 def test_the_kits_check(check, client, torch, caplog):
     check(client, torch)
     assert caplog.messages == []

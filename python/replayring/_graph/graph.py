@@ -36,22 +36,18 @@ class Graph:
         outline: Any = ...,
         origins: Mapping[str, str] | None = None,
     ) -> None:
-        self._server, self._name, self._path = server, name, resource_path("graphs", name)
+        self._server, self.name, self._path = server, name, resource_path("graphs", name)
         # `outline` is the structure of the function's result, or ... for a graph that was opened by name.
         self._positional, self._outline, self._origins = positional, outline, origins or {}
 
     def __repr__(self) -> str:
-        return f"Graph({self._name!r})"
-
-    @property
-    def name(self) -> str:
-        return self._name
+        return f"Graph({self.name!r})"
 
     def __call__(self, /, *args: Any, **inputs: Any) -> Any:
         """Runs the graph, waiting for as long as its tables are not ready."""
         if len(args) > len(self._positional):
             raise TypeError(
-                f"graph {self._name!r} takes {len(self._positional)} inputs by position, got {len(args)}"
+                f"graph {self.name!r} takes {len(self._positional)} inputs by position, got {len(args)}"
             )
         for name, value in zip(self._positional, args, strict=False):
             add_once(inputs, name, value)

@@ -29,25 +29,17 @@ class Value:
     """A tensor that will exist when the graph runs. It has NumPy's operators and common methods."""
 
     def __init__(self, reference: str, dtype: str, ndim: int) -> None:
-        self._reference, self._dtype, self._ndim = reference, dtype, ndim
+        self._reference, self.dtype, self.ndim = reference, dtype, ndim
         self._block = current("a traced value").blocks[-1]
 
     def __repr__(self) -> str:
-        return f"Value({self._reference!r}, dtype={self._dtype}, ndim={self._ndim})"
-
-    @property
-    def dtype(self) -> str:
-        return self._dtype
-
-    @property
-    def ndim(self) -> int:
-        return self._ndim
+        return f"Value({self._reference!r}, dtype={self.dtype}, ndim={self.ndim})"
 
     @property
     def shape(self) -> tuple["Value", ...]:
         """The length of each axis, as traced int64 scalars."""
         lengths = node("shape", [self], "int64", 1)
-        return tuple(lengths[axis] for axis in range(self._ndim))
+        return tuple(lengths[axis] for axis in range(self.ndim))
 
     __add__, __radd__ = _forward("add"), _reflected("add")
     __sub__, __rsub__ = _forward("sub"), _reflected("sub")
@@ -106,13 +98,13 @@ class Value:
             )
         index = as_value(keys[0])
         if index.dtype == "bool":
-            return node("filter", [self, index], self._dtype, self._ndim)
-        return node("take", [self, index], self._dtype, index.ndim + self._ndim - 1)
+            return node("filter", [self, index], self.dtype, self.ndim)
+        return node("take", [self, index], self.dtype, index.ndim + self.ndim - 1)
 
     def _with_new_axes(self, keys: tuple[Any, ...]) -> "Value":
-        spare = self._ndim - sum(isinstance(key, slice) for key in keys)
+        spare = self.ndim - sum(isinstance(key, slice) for key in keys)
         if spare < 0:
-            raise IndexError(f"too many indices for a value with {self._ndim} axes")
+            raise IndexError(f"too many indices for a value with {self.ndim} axes")
         old, new = list(self.shape), list[Value | int]()
         for key in keys:
             if key is None:
@@ -123,12 +115,12 @@ class Value:
         return self.reshape(*new, *old)
 
     def astype(self, dtype: Any) -> "Value":
-        return node("cast", [self], dtype_name(dtype), self._ndim, dtype=dtype_name(dtype))
+        return node("cast", [self], dtype_name(dtype), self.ndim, dtype=dtype_name(dtype))
 
     def reshape(self, *shape: Any) -> "Value":
         axes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
         lengths = [operand(axis) if isinstance(axis, Value) else operator.index(axis) for axis in axes]
-        return node("reshape", [self], self._dtype, len(lengths), shape=lengths)
+        return node("reshape", [self], self.dtype, len(lengths), shape=lengths)
 
     def clip(self, min: Any = None, max: Any = None) -> "Value":
         if min is not None and max is not None:
@@ -137,19 +129,19 @@ class Value:
         return bounded if max is None else apply("min", bounded, max)
 
     def sum(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
-        return self._reduce("sum", "int64" if self._dtype == "bool" else self._dtype, axis, keepdims)
+        return self._reduce("sum", "int64" if self.dtype == "bool" else self.dtype, axis, keepdims)
 
     def mean(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
-        return self._reduce("mean", self._dtype if "float" in self._dtype else "float64", axis, keepdims)
+        return self._reduce("mean", self.dtype if "float" in self.dtype else "float64", axis, keepdims)
 
     def min(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
-        return self._reduce("min", self._dtype, axis, keepdims)
+        return self._reduce("min", self.dtype, axis, keepdims)
 
     def max(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
-        return self._reduce("max", self._dtype, axis, keepdims)
+        return self._reduce("max", self.dtype, axis, keepdims)
 
     def var(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
-        values = self if "float" in self._dtype else self.astype("float64")
+        values = self if "float" in self.dtype else self.astype("float64")
         deviation = values - values.mean(axis, keepdims=True)
         return (deviation * deviation).mean(axis, keepdims=keepdims)
 
@@ -165,8 +157,8 @@ class Value:
     def _reduce(self, kind: str, dtype: str, axis: int | tuple[int, ...] | None, keepdims: bool) -> "Value":
         op = f"reduce_{kind}"
         if axis is None:
-            return node(op, [self], dtype, self._ndim if keepdims else 0, keepdims=keepdims)
-        axes = [a + self._ndim if -self._ndim <= a < 0 else a for a in np.atleast_1d(axis).tolist()]
+            return node(op, [self], dtype, self.ndim if keepdims else 0, keepdims=keepdims)
+        axes = [a + self.ndim if -self.ndim <= a < 0 else a for a in np.atleast_1d(axis).tolist()]
         if len(set(axes)) < len(axes):
             raise ValueError(f"the axes {axis} repeat")
         result = self
@@ -261,34 +253,16 @@ def _supported(table: dict[Any, Any], function: Any) -> Any:
     return table[function]
 
 
-_UFUNCS = {
-    np.add: "add",
-    np.subtract: "sub",
-    np.multiply: "mul",
-    np.divide: "div",
-    np.power: "pow",
-    np.minimum: "min",
-    np.maximum: "max",
-    np.negative: "neg",
-    np.absolute: "abs",
-    np.sqrt: "sqrt",
-    np.exp: "exp",
-    np.log: "log",
-    np.equal: "eq",
-    np.not_equal: "ne",
-    np.less: "lt",
-    np.less_equal: "le",
-    np.greater: "gt",
-    np.greater_equal: "ge",
-    np.logical_and: "and",
-    np.logical_or: "or",
-    np.logical_not: "not",
-    np.bitwise_and: "and",
-    np.bitwise_or: "or",
-    np.invert: "not",
-    np.matmul: "matmul",
-}
+# The op for each of NumPy's ufuncs: arithmetic, then comparisons, then logic.
+_UFUNCS: dict[Any, str] = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "div"}
+_UFUNCS |= {np.power: "pow", np.minimum: "min", np.maximum: "max", np.negative: "neg", np.absolute: "abs"}
+_UFUNCS |= {np.sqrt: "sqrt", np.exp: "exp", np.log: "log", np.matmul: "matmul"}
+_UFUNCS |= {np.equal: "eq", np.less: "lt", np.greater: "gt"}
+_UFUNCS |= {np.not_equal: "ne", np.less_equal: "le", np.greater_equal: "ge"}
+_UFUNCS |= {np.logical_and: "and", np.logical_or: "or", np.logical_not: "not"}
+_UFUNCS |= {np.bitwise_and: "and", np.bitwise_or: "or", np.invert: "not"}
 
+_REDUCTIONS = ("sum", "mean", "min", "max", "var", "std", "any", "all")
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: _where,
     np.concatenate: _concatenate,
@@ -299,12 +273,5 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.reshape: lambda a, shape: a.reshape(shape),
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
-    np.sum: Value.sum,
-    np.mean: Value.mean,
-    np.min: Value.min,
-    np.max: Value.max,
-    np.var: Value.var,
-    np.std: Value.std,
-    np.any: Value.any,
-    np.all: Value.all,
+    **{getattr(np, name): getattr(Value, name) for name in _REDUCTIONS},
 }

@@ -188,9 +188,8 @@ class _ThreadPipeline:
         self.send, self.receive = self._calls.put, self._replies.get
         self._cancel = Cancel()
         options = Options(timeout, fail_fast=True, cancel=self._cancel)
-        self._thread = threading.Thread(
-            None, self._work, "replayring-batches", (target, options), daemon=True
-        )
+        work = partial(self._work, target, options)
+        self._thread = threading.Thread(target=work, name="replayring-batches", daemon=True)
         self._thread.start()
 
     def interrupt(self) -> None:
