@@ -14,7 +14,7 @@ import (
 
 // Close ends the sessions on shared memory, once their running calls are done. Drain the engine first.
 func (h *Handler) Close() {
-	h.monitor.Stop()
+	h.close()
 	h.local.Close()
 }
 

@@ -264,39 +264,3 @@ func (r *run) bindInput(name string, a device.Array, anyDType bool) error {
 	r.registers[in.register] = a
 	return nil
 }
-
-// produce runs the steps, and starts the outputs on their way to the host.
-func (r *run) produce() error {
-	if err := r.runSteps(r.program.steps); err != nil {
-		return err
-	}
-	outputs, size := r.result.Outputs[:0], 0
-	for i, out := range r.program.outputs {
-		value := r.registers[out.register]
-		if r.omit[i] || value.DType == 0 {
-			continue
-		}
-		if size += value.Size; size > r.engine.limits.ReplyBytes {
-			return fault.TooLarge.Errorf("the reply would take %d bytes or more, and the limit is %d", size, r.engine.limits.ReplyBytes)
-		}
-		data, err := r.fetch(value.Span)
-		if err != nil {
-			return err
-		}
-		outputs = append(outputs, tensor.Tensor{Name: out.name, DType: value.DType, Shape: value.Shape, Data: data})
-	}
-	r.result.Outputs = outputs
-	return r.checkText()
-}
-
-// fetch returns an output on the host, or nil if it is already where the request wants it.
-func (r *run) fetch(span device.Span) ([]byte, error) {
-	if r.into.Contains(span) {
-		return nil, nil
-	}
-	span, err := r.tx.Detach(span)
-	if err != nil {
-		return nil, err
-	}
-	return r.work.Download(span)
-}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"crypto/rand"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -44,11 +45,8 @@ func publish(folder string, fill func(folder string) error) (string, error) {
 	if err != nil || exists(folder) {
 		return folder, err
 	}
-	if err := os.MkdirAll(filepath.Dir(folder), 0o755); err != nil {
-		return "", err
-	}
-	draft := fmt.Sprintf("%s.%d", folder, os.Getpid())
-	if err := os.Mkdir(draft, 0o755); err != nil {
+	draft := folder + "." + rand.Text()
+	if err := os.MkdirAll(draft, 0o755); err != nil {
 		return "", err
 	}
 	defer os.RemoveAll(draft)

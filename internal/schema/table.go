@@ -93,7 +93,7 @@ func ParseTable(text []byte, maxFields, maxRank int) (*Table, error) {
 	if err := t.checkFields(maxFields, maxRank); err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{t.Sampler.complete, t.completeEpisodes, t.completeSequence, t.completeFrames, t.checkFlow} {
+	for _, step := range []func() error{t.Sampler.complete, t.completeEpisodes, t.completeSequence, t.completeFrames, t.checkGates} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -118,7 +118,7 @@ func (t *Table) Tuned(patch []byte) (*Table, error) {
 			return nil, fmt.Errorf("rate_limit: %w", err)
 		}
 	}
-	return &tuned, tuned.checkFlow()
+	return &tuned, tuned.checkGates()
 }
 
 // FieldNames returns the fields' names in order.
@@ -167,8 +167,8 @@ func (s *Sampler) complete() error {
 	return nil
 }
 
-// checkFlow checks the settings that make requests wait: min_size, rate_limit and a queue's restrictions.
-func (t *Table) checkFlow() error {
+// checkGates checks the settings that make requests wait: min_size, rate_limit and a queue's restrictions.
+func (t *Table) checkGates() error {
 	if t.Sampler.Consumes() && (t.RateLimit != nil || t.Frames != nil || t.Sequence != nil) {
 		return fault.Invalid.Errorf("a fifo queue takes no rate_limit, frames or sequence: it delivers every row exactly once")
 	}

@@ -37,13 +37,3 @@ func (s *Session) serveMap(r request, text string) error {
 	}
 	return s.send(reply{kind: mapFrame, buffer: r.buffer, status: statusOK, text: replyText, size: s.buffers.Span(r.buffer).Size}, nil)
 }
-
-// noBuffers is the Buffers of a client that shares no memory.
-type noBuffers struct{}
-
-var errNoBuffers = fault.Conflict.Errorf("this session shares no memory")
-
-func (noBuffers) Map(uint8, uint64, string) ([]byte, error)         { return nil, errNoBuffers }
-func (noBuffers) Span(uint8) device.Span                            { return device.Span{} }
-func (noBuffers) Inputs(uint8, string) ([]graph.SharedInput, error) { return nil, errNoBuffers }
-func (noBuffers) CopyIDs(uint8, *graph.Result) bool                 { return false }

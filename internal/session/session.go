@@ -96,11 +96,11 @@ func (s *Session) Hello(check func(text string) error) error {
 }
 
 // Serve answers requests until the connection fails or the client breaks the protocol. It returns io.EOF if the client
-// has closed the connection. With nil buffers, every body and result travels over the connection.
+// has closed the connection.
 //
 // Once ctx has ended, Serve finishes the request in hand and returns nil. To wake an idle session, end its connection's input.
 func (s *Session) Serve(ctx context.Context, service Service, buffers Buffers) (err error) {
-	s.service, s.buffers = service, cmp.Or[Buffers](buffers, noBuffers{})
+	s.service, s.buffers = service, buffers
 	defer func() { release(s.pending) }() // only a panic leaves any
 	for err == nil && ctx.Err() == nil {
 		err = s.serveRequest()

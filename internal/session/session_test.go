@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/session"
@@ -123,7 +124,7 @@ func connect(t *testing.T, transferTimeout time.Duration) *client {
 			return nil
 		})
 		if err == nil {
-			err = s.Serve(context.Background(), routes, nil)
+			err = s.Serve(context.Background(), routes, noBuffers{})
 		}
 		c.ended <- err
 	}()
@@ -262,3 +263,13 @@ func TestAClientThatStallsIsDropped(t *testing.T) {
 	c.exchange(frame(header{Kind: hello}, "sesame", "")) // it never reads the reply
 	c.wantEnd(os.ErrDeadlineExceeded)
 }
+
+// noBuffers is the Buffers of a client that shares no memory.
+type noBuffers struct{}
+
+var errNoBuffers = fault.Conflict.Errorf("this session shares no memory")
+
+func (noBuffers) Map(uint8, uint64, string) ([]byte, error)         { return nil, errNoBuffers }
+func (noBuffers) Span(uint8) device.Span                            { return device.Span{} }
+func (noBuffers) Inputs(uint8, string) ([]graph.SharedInput, error) { return nil, errNoBuffers }
+func (noBuffers) CopyIDs(uint8, *graph.Result) bool                 { return false }

@@ -29,8 +29,8 @@ func BenchmarkRecord(b *testing.B) {
 			for b.Loop() {
 				dir := disk(b.TempDir())
 				s, f := r.start(dir), must(os.Create(dir.Path("plain")))
-				logged += timed(b, batches, s.store.journal.Sync, func() error {
-					return s.store.journal.AwaitDurable(must(s.store.journal.Record(set)))
+				logged += timed(b, batches, s.store.Sync, func() error {
+					return s.store.AwaitDurable(must(s.store.Record(set)))
 				})
 				written += timed(b, batches, f.Sync, func() error {
 					_, err := f.Write(plain)

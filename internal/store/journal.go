@@ -4,47 +4,41 @@ import (
 	"github.com/replayring/replayring/internal/effect"
 )
 
-// journal implements graph.Journal on the log.
-type journal struct {
-	log        *changeLog
-	budget     *budget
-	syncAlways bool
-	tuning
-	backlog chan struct{} // notified after each syncBytes of records, to have them synced early
-}
-
-func (j *journal) Record(set *effect.Set) (int64, error) {
+// Record implements graph.Journal.
+func (s *Store) Record(set *effect.Set) (int64, error) {
 	// Definitions are exempt from the budget, since deleting a table is one way to make a snapshot fit.
 	if len(set.Definitions) == 0 {
-		if err := j.budget.admit(j.end); err != nil {
+		if err := s.budget.admit(s.end); err != nil {
 			return 0, err
 		}
 	}
-	from, to, err := j.log.append(set)
-	if from/j.syncBytes != to/j.syncBytes {
-		notify(j.backlog)
+	from, to, err := s.log.append(set)
+	if from/s.tuning.syncBytes != to/s.tuning.syncBytes {
+		notify(s.backlog)
 	}
 	return to, err
 }
 
-func (j *journal) AwaitDurable(position int64) error {
-	j.budget.await(position)
+// AwaitDurable implements graph.Journal.
+func (s *Store) AwaitDurable(position int64) error {
+	s.budget.await(position)
 	// Once the disk is more than maxLag behind, replies wait for it. That bounds what power loss can cost.
-	if j.syncAlways || j.log.lag() > j.maxLag {
-		return j.log.syncTo(position)
+	if s.syncAlways || s.log.lag() > s.tuning.maxLag {
+		return s.log.syncTo(position)
 	}
-	return j.log.err()
+	return s.log.err()
 }
 
-func (j *journal) Sync() error {
-	if err := j.log.err(); err != nil {
+// Sync implements graph.Journal.
+func (s *Store) Sync() error {
+	if err := s.log.err(); err != nil {
 		return err
 	}
-	return j.log.syncTo(j.end())
+	return s.log.syncTo(s.end())
 }
 
 // end returns the position after the last record.
-func (j *journal) end() int64 {
-	_, end := j.log.tail()
+func (s *Store) end() int64 {
+	_, end := s.log.tail()
 	return end
 }

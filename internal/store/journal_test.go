@@ -201,13 +201,13 @@ func TestAClosedStoreRefusesChangesAndHasSyncedTheRest(t *testing.T) {
 	s := r.start(d)
 	defer s.Close()
 	s.run(t, definePlain, appendOne)
-	position := must(s.store.journal.Record(&effect.Set{}))
+	position := must(s.store.Record(&effect.Set{}))
 	check(t, s.store.Close())
 	for _, err := range []error{appendOne(s.Engine), s.snapshot()} {
 		if !errors.Is(err, fault.Unavailable) {
 			t.Errorf("after Close: %v", err)
 		}
 	}
-	check(t, errors.Join(s.store.journal.AwaitDurable(position), s.store.journal.Sync(), s.store.Close()))
+	check(t, errors.Join(s.store.AwaitDurable(position), s.store.Sync(), s.store.Close()))
 	sameState(t, r.restored(d.powerLoss(rand.New(rand.NewPCG(0, 0)), 0)), s.state())
 }

@@ -71,7 +71,7 @@ func (s *Store) takeRequests(first chan<- snapshotResult) []chan<- snapshotResul
 func (s *Store) snapshotDue() bool {
 	tableBytes := s.engine.Bytes()
 	trigger := s.budget.setLimits(s.snapshot.start, tableBytes)
-	end := s.journal.end()
+	end := s.end()
 	if tableBytes < s.snapshotTableBytes {
 		end += max(0, s.snapshot.size-tableBytes) // the last snapshot holds deleted tables, which count as log
 	}
@@ -120,7 +120,7 @@ func (s *Store) takeSnapshot(ctx context.Context) error {
 		if taken, err = s.dump(ctx, f); err != nil {
 			return err
 		}
-		taken.synced = s.journal.end()
+		taken.synced = s.end()
 		if err := s.log.flush(); err != nil {
 			return err
 		}

@@ -211,7 +211,7 @@ func TestTheDirectoryStaysWithinItsBoundWhenWritersOutrunSnapshots(t *testing.T)
 			const small = 2 * (markerStride + headerSize) // the marker, headers and definitions
 			bound := int64(factor+3)*s.Bytes() + 2*r.tuning.slack + writers*recordBytes + small
 			_, peak, _ := d.usage()
-			if written := s.store.journal.end(); peak > bound || peak < bound/2 || written < 5*bound {
+			if written := s.store.end(); peak > bound || peak < bound/2 || written < 5*bound {
 				t.Errorf("factor %d: %d bytes were logged with a peak of %d; the bound is %d", factor, written, peak, bound)
 			}
 		})
@@ -248,8 +248,8 @@ func TestWhileSnapshotsFailTheLogStopsAtItsBoundAndThenResumes(t *testing.T) {
 		for i := 0; err == nil && i < 1000; i++ {
 			err = appendMany(s.Engine)
 		}
-		if bound := 5*s.Bytes() + 3*r.tuning.slack; fault.CodeOf(err) != fault.OutOfSpace || s.store.journal.end() > bound {
-			t.Fatalf("the log has %d bytes of %d, and the last append gave %v", s.store.journal.end(), bound, err)
+		if bound := 5*s.Bytes() + 3*r.tuning.slack; fault.CodeOf(err) != fault.OutOfSpace || s.store.end() > bound {
+			t.Fatalf("the log has %d bytes of %d, and the last append gave %v", s.store.end(), bound, err)
 		}
 		s.run(t, remove(graph.Table, "ranked"))
 		if time.Sleep(10 * time.Second); attempts.Load() < 3 || attempts.Load() > 11 {

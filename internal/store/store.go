@@ -48,18 +48,19 @@ var defaultTuning = tuning{maxLag: time.Second, syncBytes: 32 << 20, segmentByte
 
 // Store is an open data directory.
 type Store struct {
-	dir     directory
-	lock    io.Closer
-	engine  *graph.Engine
-	logger  *slog.Logger
-	tuning  tuning
-	log     *changeLog
-	budget  *budget
-	journal *journal
+	dir    directory
+	lock   io.Closer
+	engine *graph.Engine
+	logger *slog.Logger
+	tuning tuning
+	log    *changeLog
+	budget *budget
 
-	requests chan chan<- snapshotResult // to snapshotLoop
-	closing  <-chan struct{}
-	close    func() error
+	syncAlways bool
+	backlog    chan struct{}              // notified after each syncBytes of records, to have them synced early
+	requests   chan chan<- snapshotResult // to snapshotLoop
+	closing    <-chan struct{}
+	close      func() error
 
 	// After Open, only snapshotLoop changes these. It holds mu to change the first two, which Inspect reads.
 	mu                 sync.Mutex
@@ -83,13 +84,9 @@ func open(ctx context.Context, engine *graph.Engine, dir directory, options Opti
 	}
 	s := &Store{
 		dir: dir, engine: engine, tuning: tuning, log: newLog(dir),
-		logger:   cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		budget:   newBudget(int64(cmp.Or(options.LogFactor, defaultLogFactor)), tuning.slack),
-		requests: make(chan chan<- snapshotResult),
-	}
-	s.journal = &journal{
-		log: s.log, budget: s.budget, syncAlways: options.SyncAlways,
-		tuning: tuning, backlog: make(chan struct{}, 1),
+		logger:     cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		budget:     newBudget(int64(cmp.Or(options.LogFactor, defaultLogFactor)), tuning.slack),
+		syncAlways: options.SyncAlways, backlog: make(chan struct{}, 1), requests: make(chan chan<- snapshotResult),
 	}
 	var err error
 	if s.lock, err = dir.Lock(); err == nil {
@@ -112,7 +109,7 @@ func (s *Store) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := s.engine.Resume(s.journal); err != nil {
+	if err := s.engine.Resume(s); err != nil {
 		return err
 	}
 	if err := r.reopen(s.log, s.logger); err != nil {
@@ -154,8 +151,8 @@ func (s *Store) syncLoop(ctx context.Context) {
 			err = s.log.err()
 		case <-ticker.C:
 			err = s.log.flush()
-		case <-s.journal.backlog:
-			err = s.journal.Sync()
+		case <-s.backlog:
+			err = s.Sync()
 		}
 		if err != nil {
 			s.engine.Stop(err)
@@ -194,7 +191,7 @@ func (s *Store) Inspect() inspect.Store {
 	s.mu.Lock()
 	stats, snapshot := s.stats, s.snapshot
 	s.mu.Unlock()
-	stats.SnapshotBytes, stats.LogBytes, stats.Unsynced = snapshot.size, s.journal.end()-snapshot.start, s.log.lag()
+	stats.SnapshotBytes, stats.LogBytes, stats.Unsynced = snapshot.size, s.end()-snapshot.start, s.log.lag()
 	return stats
 }
 
