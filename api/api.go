@@ -75,8 +75,6 @@ type Handler struct {
 	local    *local.Server
 	monitor  *monitor.Monitor
 	metrics  *monitor.Metrics
-	open     context.Context // ends with Close
-	close    context.CancelFunc
 	started  atomic.Pointer[services]
 	defining sync.Mutex // makes a change of a definition one step with its epoch check and its reply
 }
@@ -98,7 +96,6 @@ func New(config Config) *Handler {
 		config.Tokens = config.Tokens.WithRoot(config.Token)
 	}
 	h := &Handler{config: config, mux: chi.NewRouter(), patterns: map[[2]string]string{}}
-	h.open, h.close = context.WithCancel(context.Background())
 	h.buffers.limit = cmp.Or(int64(config.MaxInFlight), 4*int64(config.MaxBody))
 	h.buffers.decoders = make(chan struct{}, zstdDecoders)
 	h.local = local.New(local.Config{
@@ -120,7 +117,7 @@ func New(config Config) *Handler {
 // Start opens the routes, once the engine holds its state. Either argument may be nil.
 func (h *Handler) Start(sources Sources, snapshots Snapshotter) {
 	h.started.Store(&services{sources, snapshots})
-	go h.monitor.Run(h.open)
+	h.monitor.Start()
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -14,7 +14,7 @@ import (
 )
 
 func (h *Handler) list(kind graph.Kind) grantedRoute {
-	return func(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
+	return func(w http.ResponseWriter, _ *http.Request, grant *access.Grant) error {
 		descriptions := []json.RawMessage{}
 		for _, name := range h.config.Engine.Names(kind) {
 			if h.config.Engine.Permit(grant, access.Describe, kind, name) != nil {

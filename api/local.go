@@ -14,12 +14,12 @@ import (
 
 // Close ends the sessions on shared memory, once their running calls are done. Drain the engine first.
 func (h *Handler) Close() {
-	h.close()
+	h.monitor.Stop()
 	h.local.Close()
 }
 
 // invite gives a client that has passed access control the way to shared memory, where it has the same rights.
-func (h *Handler) invite(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
+func (h *Handler) invite(w http.ResponseWriter, _ *http.Request, grant *access.Grant) error {
 	if h.config.NoSharedMemory {
 		return fault.Conflict.Errorf("this server shares no memory (--no-shared-memory)")
 	}

@@ -31,7 +31,7 @@ func (h *Handler) checkReady() error {
 	return nil
 }
 
-func (h *Handler) listSources(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
+func (h *Handler) listSources(w http.ResponseWriter, _ *http.Request, grant *access.Grant) error {
 	visible := slices.DeleteFunc(h.started.Load().statuses(), func(status any) bool { return h.permitSource(grant, status) != nil })
 	return h.writeJSON(w, http.StatusOK, map[string]any{"sources": visible})
 }

@@ -2,7 +2,6 @@
 package monitor
 
 import (
-	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -27,6 +26,7 @@ type Monitor struct {
 
 	mu     sync.Mutex
 	tables map[string]*past // by name
+	timer  *time.Timer      // nil unless started
 }
 
 // past is one table's history. A table that is made again has a new epoch, and gets a new one.
@@ -56,16 +56,34 @@ type Statistics struct {
 	Episodes []Episode  `json:"episodes,omitzero"`
 }
 
-// New returns a monitor. It does not use the engine until Run or Statistics is called.
+// New returns a monitor. It does not use the engine until Start or Statistics is called.
 func New(engine *graph.Engine) *Monitor { return &Monitor{engine: engine, tables: map[string]*past{}} }
 
-// Run records the rates until ctx ends, or the engine fails or closes.
-func (m *Monitor) Run(ctx context.Context) {
-	for ctx.Err() == nil && m.record(time.Now) == nil {
-		select {
-		case <-time.After(period):
-		case <-ctx.Done():
-		}
+// Start records the rates until Stop.
+func (m *Monitor) Start() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.timer == nil {
+		m.timer = time.AfterFunc(0, m.tick)
+	}
+}
+
+// Stop ends the recording.
+func (m *Monitor) Stop() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.timer != nil {
+		m.timer.Stop()
+		m.timer = nil
+	}
+}
+
+func (m *Monitor) tick() {
+	err := m.record(time.Now)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.timer != nil && err == nil { // an engine that has failed or closed never comes back
+		m.timer.Reset(period)
 	}
 }
 
