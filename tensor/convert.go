@@ -149,6 +149,9 @@ func (d DType) Holds(from DType) bool {
 // does not fit. The data of t need not be aligned. If it is aligned and already has that dtype, the result shares it.
 func Convert(t Tensor, dtype DType) (Tensor, error) {
 	if t.DType == Bool {
+		if err := checkBool(t.Name); err != nil && dtype != Bool {
+			return Tensor{}, err
+		}
 		if i := slices.IndexFunc(t.Data, func(b byte) bool { return b > 1 }); i >= 0 {
 			return Tensor{}, fault.Invalid.Errorf("%s: got the byte %d as a bool, want 0 or 1", element(t.Name, unravel(i, t.Shape)), t.Data[i])
 		}

@@ -48,7 +48,7 @@ func (l Limits) checkCount(tensors int) error {
 // Decoder reads bodies of named tensors, and converts each to the dtype that its reader wants.
 //
 // A value converts only if the new dtype can represent it. Numbers round once to the nearest float, 1.0 is an integer,
-// 0 and 1 are booleans, and booleans are numbers. Overflow and fractions as integers are refused.
+// 0 and 1 are booleans, and booleans are numbers except in _id. Overflow and fractions as integers are refused.
 type Decoder struct {
 	// DTypeOf gives the dtype for a tensor. An error from it ends the decoding, and is returned unchanged.
 	DTypeOf func(name string) (DType, error)
@@ -60,6 +60,14 @@ type Decoder struct {
 func (d Decoder) checkBytes(size int) error {
 	if d.MaxBytes > 0 && size > d.MaxBytes {
 		return fault.TooLarge.Errorf("the tensors take more than %d bytes once decoded; send fewer rows at a time", d.MaxBytes)
+	}
+	return nil
+}
+
+// checkBool refuses booleans as row ids. They are surely a mask, which as numbers would name the rows 0 and 1.
+func checkBool(name string) error {
+	if name == "_id" {
+		return fault.Invalid.Errorf(`"_id" holds booleans, want ids; to use a mask, apply it to the rows' ids`)
 	}
 	return nil
 }

@@ -238,3 +238,14 @@ func TestEvery16BitFloatSurvivesJSON(t *testing.T) {
 		}
 	}
 }
+
+func TestAMaskIsNotReadAsIDs(t *testing.T) {
+	ids := tensor.Decoder{DTypeOf: func(string) (tensor.DType, error) { return tensor.Int64, nil }}
+	_, err := ids.JSON([]byte(`{"_id": [false, true]}`))
+	wantRefusal(t, err, fault.Invalid, "holds booleans")
+	_, err = tensor.Convert(tensor.Tensor{Name: "_id", DType: tensor.Bool, Shape: []int{2}, Data: []byte{0, 1}}, tensor.Int64)
+	wantRefusal(t, err, fault.Invalid, "holds booleans")
+	if got, err := ids.JSON([]byte(`{"x": [false, true]}`)); err != nil || show(t, got...) != `{"x":[0,1]}` {
+		t.Errorf("got %v and %v, want a field's booleans as 0 and 1", got, err)
+	}
+}

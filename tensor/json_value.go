@@ -114,10 +114,13 @@ func (p *parser) readElement(c *column, kind jsontext.Kind) error {
 	switch kind {
 	case '0':
 		word, fits = c.DType.fromNumber(text)
-	case 'f':
-		fits = true
-	case 't':
-		word, fits = c.DType.fromInteger(integer{magnitude: 1})
+	case 'f', 't':
+		if err := checkBool(c.Name); err != nil && c.DType != Bool {
+			return err
+		}
+		if fits = true; kind == 't' {
+			word, fits = c.DType.fromInteger(integer{magnitude: 1})
+		}
 	case '"':
 		if x, ok := nonFinite[string(text[1:len(text)-1])]; ok {
 			word, fits = c.DType.fromFloat(x)

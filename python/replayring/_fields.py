@@ -94,6 +94,8 @@ def fields_json(fields: Mapping[str, Field]) -> dict[str, Any]:
 
 def convert(name: str, array: Array, dtype: str) -> Array:
     """Converts as the server does: floats round, and any other change of value is refused."""
+    if name == "_id" and array.dtype == bool:
+        raise InvalidError('"_id" holds booleans, want ids; to use a mask, apply it to the rows\' ids')
     target = numpy_dtype(dtype)
     if np.can_cast(array.dtype, target) and dtype != "bfloat16":
         converted = array.astype(target, copy=False)
