@@ -102,7 +102,13 @@ class Shards:
 
     def call(self, index: int, call: Call, options: Options = FAIL_FAST) -> Any:
         """Runs a call on one shard. It turns the reply's ids into the whole table's."""
-        reply = self.servers[index].call(call, options)
+        try:
+            reply = self.servers[index].call(call, options)
+        except NotFoundError as error:
+            # If the table is still the same, then the server lacks the route, and must not pass for down.
+            if not call.verb.is_json and self.describe(index)["epoch"] == self.epochs[index]:
+                raise Error(f"{self.servers[index].url} is too old for this call: {error}") from error
+            raise
         if not call.verb.is_json and "_id" in reply.result:
             reply.result["_id"] = global_ids(reply.result["_id"], index)
             self.epochs[index] = reply.epoch or ""
