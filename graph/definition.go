@@ -1,6 +1,8 @@
 package graph
 
 import (
+	"maps"
+	"slices"
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -81,7 +83,7 @@ func (n *node) operands(count int) (list []jsontext.Value) {
 
 // checkKeys refuses a key that the op did not ask for.
 func (n *node) checkKeys() {
-	for key := range n.keys {
+	for _, key := range slices.Sorted(maps.Keys(n.keys)) {
 		if !n.asked[key] {
 			n.compiler.invalid("unknown key %.100q; %s takes %s", key, n.op, listKeys(n.asked))
 			return
