@@ -342,6 +342,7 @@ components:
         epoch: *text
         bytes: *count
         size: *count
+        holes: *count
         ready: *count
         appended: *count
         sampled: *count

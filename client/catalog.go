@@ -32,6 +32,7 @@ type Description struct {
 	Capacity int64                  `json:"capacity"`
 	Fields   map[string]tensor.Spec `json:"fields"`
 	Size     int64                  `json:"size"`
+	Holes    int64                  `json:"holes"`
 	Ready    int64                  `json:"ready"`
 	Appended int64                  `json:"appended"`
 	Sampled  int64                  `json:"sampled"`

@@ -62,7 +62,7 @@ func (m Import) Run(ctx context.Context) (Imported, error) {
 		return Imported{}, inFile(m.Path, err)
 	}
 	done := Imported{Rows: file.columns[0].rows, Ignored: rows.ignored}
-	if err := m.checkRoom(definition, int(table.Size), done.Rows); err != nil {
+	if err := m.checkRoom(definition, table, done.Rows); err != nil {
 		return Imported{}, err
 	}
 	err = rows.each(func(end int, _ []tensor.Tensor) error {
@@ -133,8 +133,8 @@ func plainTable(file *dataset) map[string]any {
 	return table
 }
 
-func (m Import) checkRoom(definition *schema.Table, size, rows int) error {
-	room := definition.Capacity - size
+func (m Import) checkRoom(definition *schema.Table, table client.Description, rows int) error {
+	size, room := table.Size, definition.Capacity-int(table.Size+table.Holes)
 	switch {
 	case rows > room && definition.Sampler.Consumes():
 		return fault.Conflict.Errorf("the file has %d rows, and the queue %q has room for %d", rows, m.Table, room)

@@ -5,6 +5,7 @@ import pytest
 from faulty_link import FaultyLink
 
 import replayring
+from replayring import _table, offline
 
 
 def numbered(client, count=6):
@@ -51,6 +52,7 @@ def test_each_id_is_removed_from_its_own_shard(client, server, start_server):
     assert table.remove(rows.ids[[4, 0]]).found.tolist() == [True, True]
     assert table.scan()["x"].tolist() == [1, 2, 10, 12]
     assert table.scan(newest=1)["x"].tolist() == [2, 12]
+    assert table.info()["holes"] == 1
 
 
 def test_a_retry_after_a_lost_reply_still_finds_the_rows(client, server):
@@ -59,3 +61,32 @@ def test_a_retry_after_a_lost_reply_still_finds_the_rows(client, server):
         link.faults.append("reply")
         assert table.remove(ids[:2]).found.tolist() == [True, True]
         assert table.size() == 4
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.parametrize("verb", ["remove", "get", "update"])
+def test_a_mask_is_not_taken_for_the_ids_0_and_1(client, server, start_server, shards, verb):
+    table, _ = numbered(replayring.connect([server.url, *(start_server().url for _ in range(shards - 1))]))
+    with pytest.raises(replayring.InvalidError, match="holds booleans"):
+        getattr(table, verb)(table.scan()["x"] > 4)
+    assert table.size() == 6
+
+
+def test_an_import_does_not_count_holes_as_room(client, tmp_path):
+    table, ids = numbered(client, 100)
+    table.remove(ids[4:7])
+    assert table.info()["holes"] == 3
+    np.savez(path := tmp_path / "rows.npz", x=np.arange(3))
+    with pytest.raises(replayring.ConflictError, match="has room for 0"):
+        offline.import_file(client, "t", path)
+    table.remove(ids[:4])
+    assert "holes" not in table.info()
+    assert offline.import_file(client, "t", path).size() == 96
+
+
+def test_a_shard_that_lacks_the_route_is_not_taken_for_down(client, server, start_server, monkeypatch):
+    table, ids = numbered(replayring.connect([server.url, start_server().url]))
+    monkeypatch.setattr(_table, "REMOVE", _table.REMOVE._replace(name="from_a_later_release"))
+    with pytest.raises(replayring.Error, match="too old"):
+        table.remove(ids)
+    assert table.size() == 6

@@ -2,6 +2,7 @@
 
 import random
 import secrets
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ from .draw import dequeue, draw
 from .ids import MOST_SHARDS, join_rows, local_ids, shard_of
 from .members import Shards, warn
 
-_TOTALLED = ("capacity", "size", "ready", "appended", "sampled", "bytes", "mass")
+_TOTALLED = ("capacity", "size", "holes", "ready", "appended", "sampled", "bytes", "mass")
 _DEFAULT_SCAN = 1000
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _random = random.SystemRandom()
@@ -87,7 +88,9 @@ class ShardedTable:
     def _summed(self) -> dict[str, Any]:
         found = self._shards.each_live(self._shards.describe)
         first = next(iter(found.values()))
-        totals = {key: sum(shard[key] for shard in found.values()) for key in _TOTALLED if key in first}
+        totals = Counter[str]()
+        for shard in found.values():
+            totals.update({key: shard[key] for key in _TOTALLED if key in shard})
         shards = [found.get(index) for index in range(len(self._routes))]
         return {**first, **totals, "epoch": ",".join(self._shards.epochs), "shards": shards}
 
