@@ -31,7 +31,7 @@ func (h *Handler) invite(w http.ResponseWriter, _ *http.Request, grant *access.G
 	return h.writeJSON(w, http.StatusOK, invitation)
 }
 
-func (h *Handler) localUsage(w http.ResponseWriter, r *http.Request, _ *access.Grant) error {
+func (h *Handler) localUsage(w http.ResponseWriter, _ *http.Request, _ *access.Grant) error {
 	return h.writeJSON(w, http.StatusOK, h.local.Usage())
 }
 

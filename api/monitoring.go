@@ -69,7 +69,7 @@ func (h *Handler) state() monitor.State {
 	return state
 }
 
-func (h *Handler) listWaiters(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
+func (h *Handler) listWaiters(w http.ResponseWriter, _ *http.Request, grant *access.Grant) error {
 	if !grant.Has(access.Read) {
 		return grant.Lacks(access.Read, "see who is waiting")
 	}
