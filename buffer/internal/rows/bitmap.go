@@ -3,6 +3,7 @@ package rows
 import (
 	"fmt"
 	"math/bits"
+	"runtime"
 
 	"github.com/replayring/replayring/buffer/internal/state"
 	"github.com/replayring/replayring/internal/sumtree"
@@ -137,6 +138,9 @@ func (b *bitmap) find(from Slot, first int, ranks []Slot) {
 			points[i] = float64(wrap(first+int(rank), total))
 		}
 		b.tree.Find(points[:len(found)], found)
+		for _, block := range found { // loads the blocks first, so that their cache misses overlap
+			runtime.KeepAlive(words[block*blockWords])
+		}
 		for i, block := range found {
 			found[i] = block*blockSlots + nthMember((*[blockWords]uint64)(words[block*blockWords:]), b.flip, int(points[i]))
 		}
