@@ -76,8 +76,8 @@ func result[T any](c *Call, i int) []T { return elem.View[T](c.Out[i].Host) }
 // fillHeld sets a result of bools to whether each slot is a row's.
 func (c *Call) fillHeld(i int, slots []rows.Slot) {
 	held := result[bool](c, i)
-	for i := range held {
-		held[i] = slots[i] != rows.None
+	for i, slot := range slots[:len(held)] {
+		held[i] = slot != rows.None
 	}
 }
 

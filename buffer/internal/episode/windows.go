@@ -51,9 +51,11 @@ func (l *Links) Windows(work *device.Work, starts []rows.Slot) ([]rows.Slot, err
 	// All windows take each step together, so that their cache misses overlap.
 	for step := 1; step < length; step++ {
 		for i := step; i < len(slots); i += length {
-			if slots[i] = rows.None; slots[i-1] >= 0 {
-				slots[i] = next[slots[i-1]]
+			slot := slots[i-1]
+			if slot != rows.None {
+				slot = next[slot]
 			}
+			slots[i] = slot
 		}
 	}
 	return slots, nil

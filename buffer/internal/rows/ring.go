@@ -121,10 +121,8 @@ func (r *Ring) Slots(ids []ID, into []Slot) {
 // IDs implements Index.
 func (r *Ring) IDs(slots []Slot, into []ID) {
 	oldest, shift, capacity := r.oldest.Get(), r.capacity-r.first.Get(), r.capacity
-	for i := range into {
-		if into[i] = -1; slots[i] != None {
-			into[i] = oldest + ID(wrap(int(slots[i])+shift, capacity))
-		}
+	for i, slot := range slots[:len(into)] {
+		into[i] = (oldest + ID(wrap(int(slot)+shift, capacity))) | ID(slot>>31) // None has its sign bit set, and gives -1
 	}
 }
 
