@@ -3,7 +3,6 @@
 package gpu
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/replayring/replayring/internal/device"
@@ -26,8 +25,14 @@ func (s *stream) Match(f device.Frames, matches []int16) error {
 	if frames == 0 {
 		return nil
 	}
+	if err := s.checkFrames(&f); err != nil {
+		return err
+	}
 	size := 4 * frames * words
-	if err := cmp.Or(s.checkFrames(&f), s.scratch.grow(&s.partials, size), s.pinned.grow(&s.readBack, size)); err != nil {
+	if err := s.scratch.grow(&s.partials, size); err != nil {
+		return err
+	}
+	if err := s.pinned.grow(&s.readBack, size); err != nil {
 		return err
 	}
 	differs := s.card.span(s.partials.address, size)
