@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/replayring/replayring/internal/config"
+	"github.com/replayring/replayring/internal/testing/texttest"
 )
 
 // withHeader sets a header of each request.
@@ -47,7 +48,7 @@ tokens:
 func tokenFlags(t *testing.T) []string {
 	t.Setenv("ACTORS", "hush-actors")
 	saved, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("hush-trainer\r\n")
-	return []string{"--token=hush-root", "--config", writeFile(t, "c.yaml", fmt.Sprintf(threeTokens, writeFile(t, "secret", saved)))}
+	return []string{"--token=hush-root", "--config", texttest.WriteFile(t, "c.yaml", fmt.Sprintf(threeTokens, texttest.WriteFile(t, "secret", saved)))}
 }
 
 func TestConfiguredTokensWorkAndAreNeverShown(t *testing.T) {
@@ -73,7 +74,7 @@ func TestConfiguredTokensWorkAndAreNeverShown(t *testing.T) {
 		stored, _ := os.ReadFile(file)
 		shown += string(stored)
 	}
-	wantWords(t, log.String(), "forbidden", "unauthorized")
+	texttest.WantWords(t, log.String(), "forbidden", "unauthorized")
 	if strings.Contains(shown+log.String(), "hush") {
 		t.Errorf("a secret was shown or stored:\n%s", &log)
 	}
@@ -123,10 +124,10 @@ func TestMistakesInATokenAreRefusedWithoutItsSecret(t *testing.T) {
 		"a: {secret: hush, role: read, tables: [t*]}":                        "no patterns",
 		"a: {secret: hush, role: read}\n  b: {secret: ' hush', role: admin}": "same secret",
 	} {
-		_, err := config.Load(writeFile(t, "c.yaml", "tokens:\n  "+text+"\n"))
-		wantWords(t, err, says)
+		_, err := config.Load(texttest.WriteFile(t, "c.yaml", "tokens:\n  "+text+"\n"))
+		texttest.WantWords(t, err, says)
 		if says != "!!int" { // for which the library gives no line
-			wantWords(t, err, fmt.Sprintf("line %d", 2+strings.Count(text, "\n")))
+			texttest.WantWords(t, err, fmt.Sprintf("line %d", 2+strings.Count(text, "\n")))
 		}
 		if err != nil && strings.Contains(err.Error(), "hush") {
 			t.Errorf("%s: the error shows the secret: %v", text, err)
@@ -136,7 +137,7 @@ func TestMistakesInATokenAreRefusedWithoutItsSecret(t *testing.T) {
 	if err == nil {
 		_, err = newServer(c, slog.New(slog.DiscardHandler))
 	}
-	wantWords(t, err, "--token", "same secret")
+	texttest.WantWords(t, err, "--token", "same secret")
 }
 
 func TestAllowHostAddsNames(t *testing.T) {

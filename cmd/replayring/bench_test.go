@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/replayring/replayring/internal/load"
+	"github.com/replayring/replayring/internal/testing/texttest"
 )
 
 func benchProcess(t *testing.T, url string, flags ...string) *exec.Cmd {
@@ -53,7 +54,7 @@ func TestBenchSaysWhatItMeasuredOrWhyNot(t *testing.T) {
 		"--duration=0s":                  "--duration is 0s",
 	} {
 		text, err := benchProcess(t, server.url, strings.Fields(flags)...).CombinedOutput()
-		if wantWords(t, string(text), words); (err == nil) != strings.Contains(flags, "secret") {
+		if texttest.WantWords(t, string(text), words); (err == nil) != strings.Contains(flags, "secret") {
 			t.Errorf("%s: ended with %v", flags, err)
 		}
 	}

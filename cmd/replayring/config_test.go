@@ -3,10 +3,12 @@ package main
 import (
 	"net/http/httptest"
 	"testing"
+
+	"github.com/replayring/replayring/internal/testing/texttest"
 )
 
 func TestAConfiguredServerHasAllThatTheFileNames(t *testing.T) {
-	r := serveWith(t, "--config", writeFile(t, "c.yaml", `
+	r := serveWith(t, "--config", texttest.WriteFile(t, "c.yaml", `
 graphs:
   g:
     nodes: [{id: v, op: read, variable: v}]
@@ -33,6 +35,6 @@ func TestADefinitionThatTheEngineRefusesStopsStartUp(t *testing.T) {
 		{table + "graphs:\n  g:\n    nodes: [{id: culprit, op: size, table: u}]\n", "line 7", "culprit"},
 		{table + "sources:\n  s: {brokers: ['" + unused.Listener.Addr().String() + "'], topic: a, table: u}\n", "line 6", `"s"`, `"u"`},
 	} {
-		launch(t, "--config", writeFile(t, "c.yaml", c[0])).wantExit(false, append(c[1:], "c.yaml")...)
+		launch(t, "--config", texttest.WriteFile(t, "c.yaml", c[0])).wantExit(false, append(c[1:], "c.yaml")...)
 	}
 }

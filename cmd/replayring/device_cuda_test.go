@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/replayring/replayring/internal/testing/texttest"
 )
 
 // onSimulator skips the test on a real driver, and lets the servers that it starts choose their own device.
@@ -45,7 +47,7 @@ func TestAutoTakesAUsableGPUAndSaysSo(t *testing.T) {
 	t.Setenv("REPLAYRING_GPU_WAIT", "yield")
 	p := start(t, "--device=auto")
 	p.want(201, "PUT /v1/tables/a", tableWithNoDevice, `"device":"cuda:0"`)
-	wantWords(t, p.log.String(), `"msg":"chose a device","device":"cuda:0"`, `"model":"simulated driver`, `"wait":"yield"`)
+	texttest.WantWords(t, p.log.String(), `"msg":"chose a device","device":"cuda:0"`, `"model":"simulated driver`, `"wait":"yield"`)
 }
 
 func TestAnUnusableGPUIsRefusedWithTheCauseAndTheWayForward(t *testing.T) {
@@ -75,7 +77,7 @@ func TestAnUnusableGPUIsRefusedWithTheCauseAndTheWayForward(t *testing.T) {
 	}
 	// A file that cannot be loaded ends the search, so this also holds on a machine that has a driver.
 	t.Run("no driver", func(t *testing.T) {
-		t.Setenv("LD_LIBRARY_PATH", filepath.Dir(writeFile(t, "libcuda.so.1", "")))
+		t.Setenv("LD_LIBRARY_PATH", filepath.Dir(texttest.WriteFile(t, "libcuda.so.1", "")))
 		wantRefusal(t, "no NVIDIA driver", "libcuda.so.1", "install driver 525", "--gpus")
 	})
 }
@@ -84,7 +86,7 @@ func TestAnUnusableGPUIsRefusedWithTheCauseAndTheWayForward(t *testing.T) {
 func wantRefusal(t *testing.T, words ...string) {
 	launch(t, "--device=cuda").wantExit(false, words...)
 	p := start(t, "--device=auto")
-	wantWords(t, p.log.String(), append(words, `"msg":"chose a device","device":"cpu"`)...)
+	texttest.WantWords(t, p.log.String(), append(words, `"msg":"chose a device","device":"cpu"`)...)
 	p.want(422, "PUT /v1/tables/b", tableOnGPU, words...)
 	p.want(201, "PUT /v1/tables/a", tableWithNoDevice, `"device":"cpu"`)
 	p.want(200, "GET /readyz", "")
@@ -93,7 +95,7 @@ func wantRefusal(t *testing.T, words ...string) {
 func TestTakingAnExclusiveGPUWarnsOfTheTrainer(t *testing.T) {
 	onSimulator(t)
 	t.Setenv("CUDASIM_TROUBLE", "exclusive")
-	wantWords(t, start(t, "--device=cuda").log.String(), `"level":"WARN"`, "exclusive compute mode")
+	texttest.WantWords(t, start(t, "--device=cuda").log.String(), `"level":"WARN"`, "exclusive compute mode")
 }
 
 func TestDataFromAGPUOpensOnAnyDevice(t *testing.T) {
@@ -117,7 +119,7 @@ func TestDataFromAGPUOpensOnAnyDevice(t *testing.T) {
 
 func TestAConfiguredGPUThatCannotBeUsedIsBlamedOnTheFile(t *testing.T) {
 	onSimulator(t)
-	flags := []string{"--data-dir", t.TempDir(), "--config", writeFile(t, "server.yaml", "tables:\n  t: "+tableOnGPU)}
+	flags := []string{"--data-dir", t.TempDir(), "--config", texttest.WriteFile(t, "server.yaml", "tables:\n  t: "+tableOnGPU)}
 	start(t, flags...).kill()
 	t.Setenv("CUDASIM_TROUBLE", "no-gpu")
 	launch(t, flags...).wantExit(false, "server.yaml: line 2", "no GPU is visible")

@@ -3,6 +3,8 @@ package main
 import (
 	"log/slog"
 	"testing"
+
+	"github.com/replayring/replayring/internal/testing/texttest"
 )
 
 const (
@@ -18,6 +20,6 @@ func TestAServerWithoutGPUSupportSaysWhy(t *testing.T) {
 	r := runInProcess(t, newTestServer(t, slog.New(slog.NewTextHandler(&log, nil)), "--device=auto"))
 	r.want(201, "PUT /v1/tables/a", tableWithNoDevice, `"device":"cpu"`)
 	r.want(422, "PUT /v1/tables/b", tableOnGPU, "no GPU support", "pip install")
-	wantWords(t, log.String(), `msg="chose a device" device=cpu`, "no GPU support")
+	texttest.WantWords(t, log.String(), `msg="chose a device" device=cpu`, "no GPU support")
 	launch(t, "--device=cuda").wantExit(false, "no GPU support", "pip install")
 }

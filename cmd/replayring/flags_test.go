@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/replayring/replayring/internal/testing/texttest"
 )
 
 func parse(flags ...string) (*serveCommand, error) {
@@ -55,6 +57,6 @@ func TestBadFlagsAreRefusedByName(t *testing.T) {
 	} {
 		_, err := parse(flag)
 		name, _, _ := strings.Cut(flag, "=")
-		wantWords(t, err, name)
+		texttest.WantWords(t, err, name)
 	}
 }

@@ -8,11 +8,12 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/replayring/replayring/internal/testing/texttest"
 )
 
 // The test binary is the server when this variable is set.
@@ -42,28 +43,6 @@ func waitFor(t *testing.T, what string, done func() bool) {
 	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
-
-func writeFile(t *testing.T, name, text string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
-
-func wantWords(t *testing.T, got any, words ...string) {
-	t.Helper()
-	text, _ := got.(string)
-	if err, ok := got.(error); ok {
-		text = err.Error()
-	}
-	for _, word := range words {
-		if !strings.Contains(text, word) {
-			t.Errorf("got %v, want it to say %q", got, word)
 		}
 	}
 }
@@ -126,7 +105,7 @@ func (c client) want(status int, line, body string, words ...string) string {
 	if err != nil || got != status {
 		c.t.Fatalf("%s: got %d %s %v, want %d", line, got, reply, err, status)
 	}
-	wantWords(c.t, reply, words...)
+	texttest.WantWords(c.t, reply, words...)
 	return reply
 }
 
@@ -184,5 +163,5 @@ func (p *process) wantExit(success bool, words ...string) {
 	if p.cmd.ProcessState.Success() != success {
 		p.t.Errorf("got %s, want success: %t\n%s", p.cmd.ProcessState, success, &p.log)
 	}
-	wantWords(p.t, p.log.String(), words...)
+	texttest.WantWords(p.t, p.log.String(), words...)
 }

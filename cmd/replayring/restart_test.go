@@ -15,13 +15,15 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+
+	"github.com/replayring/replayring/internal/testing/texttest"
 )
 
 const ring = "tables:\n  t:\n    capacity: 100_000\n    fields: {x: {dtype: int64}}\n"
 
 func TestASignalAnswersWaitersAndExitsCleanly(t *testing.T) {
 	for _, signal := range []os.Signal{syscall.SIGINT, syscall.SIGTERM} {
-		p := start(t, "--config", writeFile(t, "c.yaml", ring), "--max-waiters=1")
+		p := start(t, "--config", texttest.WriteFile(t, "c.yaml", ring), "--max-waiters=1")
 		// One of two samples is refused a place, which shows that the other is waiting.
 		replies := make(chan string, 2)
 		for range 2 {
@@ -34,13 +36,13 @@ func TestASignalAnswersWaitersAndExitsCleanly(t *testing.T) {
 		if err := p.cmd.Process.Signal(signal); err != nil {
 			t.Fatal(err)
 		}
-		wantWords(t, <-replies, `"unavailable"`)
+		texttest.WantWords(t, <-replies, `"unavailable"`)
 		p.wantExit(true, "nothing is kept", "shutting down")
 	}
 }
 
 func TestKillsLoseNoAcknowledgedRowAndRetriesRepeatNone(t *testing.T) {
-	flags := []string{"--data-dir", t.TempDir(), "--config", writeFile(t, "c.yaml", ring)}
+	flags := []string{"--data-dir", t.TempDir(), "--config", texttest.WriteFile(t, "c.yaml", ring)}
 	const writers = 3
 	var next [writers]int
 	appendNext := func(p *process, w int) bool {
@@ -95,7 +97,7 @@ func TestKillsLoseNoAcknowledgedRowAndRetriesRepeatNone(t *testing.T) {
 func TestTheConfigurationMeetsTheDataDirectory(t *testing.T) {
 	dir := t.TempDir()
 	with := func(text string) []string {
-		return []string{"--data-dir", dir, "--config", writeFile(t, "c.yaml", text)}
+		return []string{"--data-dir", dir, "--config", texttest.WriteFile(t, "c.yaml", text)}
 	}
 	p := start(t, with(ring+"    min_size: 5\n")...)
 	p.want(200, "POST /v1/tables/t/append", `{"x": 7}`)

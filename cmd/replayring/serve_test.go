@@ -15,6 +15,7 @@ import (
 
 	"github.com/replayring/replayring/internal/device/devicetest"
 	"github.com/replayring/replayring/internal/device/host"
+	"github.com/replayring/replayring/internal/testing/texttest"
 )
 
 // running is a server in the test's own process.
@@ -89,7 +90,7 @@ func TestStartUpRefusalsNameTheCause(t *testing.T) {
 		if _, err = newServer(flags, slog.New(slog.DiscardHandler)); err == nil {
 			t.Fatalf("%s was accepted", c[0])
 		}
-		wantWords(t, err, c[1:]...)
+		texttest.WantWords(t, err, c[1:]...)
 	}
 }
 
@@ -112,10 +113,10 @@ func TestTLSAndTheTokenGuardTheListener(t *testing.T) {
 		t.Fatal(err)
 	}
 	asPEM := func(kind string, der []byte) string {
-		return writeFile(t, "tls.pem", string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
+		return texttest.WriteFile(t, "tls.pem", string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
 	}
 	r := serveWith(t, "--token=sesame", "--tls-cert", asPEM("CERTIFICATE", certificate.Certificate[0]), "--tls-key", asPEM("PRIVATE KEY", key))
-	wantWords(t, r.url, "https://")
+	texttest.WantWords(t, r.url, "https://")
 	r.client.http = borrowed.Client()
 	r.want(200, "GET /readyz", "")
 	r.want(401, "GET /v1/tables", "")
@@ -163,7 +164,7 @@ func TestARestoringServerIsAliveButNotReady(t *testing.T) {
 func TestEditingADeviceInTheFileMovesRestoredData(t *testing.T) {
 	dir := t.TempDir()
 	for version, device := range []string{"cpu", "cuda:7", "cpu"} {
-		config := writeFile(t, "c.yaml", "variables:\n  v: {dtype: int8, device: '"+device+"'}\n")
+		config := texttest.WriteFile(t, "c.yaml", "variables:\n  v: {dtype: int8, device: '"+device+"'}\n")
 		s := newTestServer(t, slog.New(slog.DiscardHandler), "--data-dir", dir, "--config", config)
 		gpu := devicetest.NewFaulty(host.New(1 << 20))
 		s.devices.gpus[7] = gpu
@@ -182,7 +183,7 @@ func TestAFailedSyncEndsTheServerWithItsError(t *testing.T) {
 	r.want(200, "GET /readyz", "")
 	r.engine.Stop(errors.New("sync: input/output error"))
 	<-r.done
-	wantWords(t, r.stop(), "input/output error")
+	texttest.WantWords(t, r.stop(), "input/output error")
 }
 
 func TestADeviceFaultLeavesTheServerUpToSayWhy(t *testing.T) {
@@ -201,5 +202,5 @@ func TestADeviceFaultLeavesTheServerUpToSayWhy(t *testing.T) {
 	waitFor(t, "the log's line", func() bool { return strings.Contains(log.String(), "a device has failed") })
 	r.want(503, "GET /readyz", "", "illegal address")
 	r.want(200, "GET /healthz", "")
-	wantWords(t, r.stop(), "illegal address")
+	texttest.WantWords(t, r.stop(), "illegal address")
 }

@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -10,34 +9,13 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/internal/testing/texttest"
 )
-
-func writeFile(t *testing.T, name, text string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
-
-func wantWords(t *testing.T, got any, words ...string) {
-	t.Helper()
-	text, _ := got.(string)
-	if err, ok := got.(error); ok {
-		text = err.Error()
-	}
-	for _, word := range words {
-		if !strings.Contains(text, word) {
-			t.Errorf("got %v, want it to say %q", got, word)
-		}
-	}
-}
 
 // firstTable returns the JSON that a file gives for its first table.
 func firstTable(t *testing.T, text string) (string, error) {
 	t.Helper()
-	c, err := Load(writeFile(t, "c.yaml", text))
+	c, err := Load(texttest.WriteFile(t, "c.yaml", text))
 	if err != nil {
 		return "", err
 	}
@@ -77,7 +55,7 @@ func TestYAMLAsEditorsSaveIt(t *testing.T) {
 			t.Errorf("%s: got %s, %v", name, got, err)
 		}
 	}
-	if _, err := Load(writeFile(t, "c.yaml", "# Nothing yet.\n")); err != nil {
+	if _, err := Load(texttest.WriteFile(t, "c.yaml", "# Nothing yet.\n")); err != nil {
 		t.Errorf("an empty file: %v", err)
 	}
 }
@@ -85,9 +63,9 @@ func TestYAMLAsEditorsSaveIt(t *testing.T) {
 func TestSecretsComeFromTheEnvironmentOrAFile(t *testing.T) {
 	t.Setenv("KAFKA_USER", "0123")
 	t.Chdir(t.TempDir())
-	secret := writeFile(t, "password", "open sesame\r\n")
+	secret := texttest.WriteFile(t, "password", "open sesame\r\n")
 	relative := filepath.Join("..", filepath.Base(filepath.Dir(secret)), "password")
-	c, err := Load(writeFile(t, "c.yaml", "sources:\n  s:\n    sasl:\n      username: !env KAFKA_USER\n      password: !file "+relative))
+	c, err := Load(texttest.WriteFile(t, "c.yaml", "sources:\n  s:\n    sasl:\n      username: !env KAFKA_USER\n      password: !file "+relative))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -123,7 +101,7 @@ func TestMistakesInTheFileAreRefusedWithTheirLine(t *testing.T) {
 		{"sources:\n  s:\n    topic: !env NOT_SET_ANYWHERE\n", "line 3", "NOT_SET_ANYWHERE"},
 		{"sources:\n  s:\n    topic: !file nowhere\n", "line 3", "nowhere"},
 	} {
-		_, err := Load(writeFile(t, "c.yaml", c[0]))
-		wantWords(t, err, append(c[1:], "c.yaml")...)
+		_, err := Load(texttest.WriteFile(t, "c.yaml", c[0]))
+		texttest.WantWords(t, err, append(c[1:], "c.yaml")...)
 	}
 }
