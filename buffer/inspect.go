@@ -31,7 +31,7 @@ func (tx *Tx) Figures(t *Table) Figures {
 	_, next := t.index.Bounds()
 	f := Figures{
 		Size: t.index.Len(), Ready: t.drawable.Len(), Appended: int64(next), Sampled: min(t.sampled.Load(), largestCount),
-		Holes: t.definition.Capacity - t.index.Free() - t.index.Len(), Waiting: t.waiting.count(), Balance: t.rate.Balance(),
+		Holes: t.index.Holes(), Waiting: t.waiting.count(), Balance: t.rate.Balance(),
 	}
 	if t.values[column.Priority] != nil {
 		f.Mass = new(t.sampler.Mass(t.among(0)))

@@ -21,7 +21,7 @@ func (q Queue) Admit(r Request) (lack string, err error) {
 		err = fault.Invalid.Errorf("%d rows can never fit a queue of capacity %d", r.N, q.Capacity)
 	case r.Rival > size: // the sample waits for rows, and the rows wait for the sample
 		room := r.N + q.Index.Len() - size // with what the transaction has appended already
-		holes := q.Capacity - q.Index.Free() - q.Index.Len()
+		holes := q.Index.Holes()
 		err = fault.Conflict.Errorf("an append of %d rows and a waiting sample of %d block each other at %d rows: "+
 			"these batch sizes need a capacity of %d, not %d", room, r.Rival, size, room+r.Rival-1+holes, q.Capacity)
 		if holes > 0 {

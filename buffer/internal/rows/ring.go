@@ -37,7 +37,10 @@ func NewRing(s *state.Set, capacity int) *Ring {
 // span returns the number of ids from the oldest to the next.
 func (r *Ring) span() int { return int(r.next.Get() - r.oldest.Get()) }
 
-func (r *Ring) hasHoles() bool { return r.holes.ones.Get() > 0 }
+// Holes implements Index.
+func (r *Ring) Holes() int { return r.holes.ones.Get() }
+
+func (r *Ring) hasHoles() bool { return r.Holes() > 0 }
 
 // wrap takes a number below twice the capacity modulo the capacity. It compiles to no branch.
 func wrap(n, capacity int) Slot { return Slot(min(uint(n), uint(n-capacity))) }
@@ -57,7 +60,7 @@ func (r *Ring) Slot(id ID) Slot { return wrap(r.first.Get()+int(id-r.oldest.Get(
 func (r *Ring) Bounds() (oldest, next ID) { return r.oldest.Get(), r.next.Get() }
 
 // Len implements Set.
-func (r *Ring) Len() int { return r.span() - r.holes.ones.Get() }
+func (r *Ring) Len() int { return r.span() - r.Holes() }
 
 // Committed implements Index.
 func (r *Ring) Committed() int {
@@ -199,7 +202,7 @@ func (r *Ring) Rebuild() error {
 // Check implements Keeper.
 func (r *Ring) Check() error {
 	oldest, next := r.Bounds()
-	strays := r.holes.ones.Get()
+	strays := r.Holes()
 	for id := oldest + 1; id < next && strays > 0; id++ {
 		if r.holes.has(r.Slot(id)) {
 			strays--

@@ -39,6 +39,8 @@ type Index interface {
 	ID(Slot) ID
 	// Free returns how many rows can come before one must make way.
 	Free() int
+	// Holes returns how many removed rows still take room.
+	Holes() int
 	// Slots gives None for an id that is not held, and IDs gives -1 for None.
 	Slots(ids []ID, into []Slot)
 	IDs(slots []Slot, into []ID)
