@@ -149,7 +149,7 @@ func (d DType) Holds(from DType) bool {
 // does not fit. The data of t need not be aligned. If it is aligned and already has that dtype, the result shares it.
 func Convert(t Tensor, dtype DType) (Tensor, error) {
 	if t.DType == Bool {
-		if err := checkBool(t.Name); err != nil && dtype != Bool {
+		if err := checkBool(t.Name, dtype); err != nil {
 			return Tensor{}, err
 		}
 		if i := slices.IndexFunc(t.Data, func(b byte) bool { return b > 1 }); i >= 0 {

@@ -65,8 +65,8 @@ func (d Decoder) checkBytes(size int) error {
 }
 
 // checkBool refuses booleans as row ids. They are surely a mask, which as numbers would name the rows 0 and 1.
-func checkBool(name string) error {
-	if name == "_id" {
+func checkBool(name string, wanted DType) error {
+	if name == "_id" && wanted != Bool {
 		return fault.Invalid.Errorf(`"_id" holds booleans, want ids; to use a mask, apply it to the rows' ids`)
 	}
 	return nil

@@ -115,7 +115,7 @@ func (p *parser) readElement(c *column, kind jsontext.Kind) error {
 	case '0':
 		word, fits = c.DType.fromNumber(text)
 	case 'f', 't':
-		if err := checkBool(c.Name); err != nil && c.DType != Bool {
+		if err := checkBool(c.Name, c.DType); err != nil {
 			return err
 		}
 		if fits = true; kind == 't' {
