@@ -144,7 +144,8 @@ func (h *Handler) addRoutes() {
 		h.mux.Delete(collection+"/{name}", h.granted(h.remove(kind)))
 		for _, verb := range graph.Verbs(kind) {
 			pattern := collection + "/{name}/" + verb
-			if h.patterns[[2]string{string(kind), verb}] = pattern; kind == graph.Variable && verb == "get" {
+			h.patterns[[2]string{string(kind), verb}] = pattern
+			if kind == graph.Variable && verb == "get" {
 				h.mux.Get(collection+"/{name}", h.granted(h.run(kind, verb)))
 			} else {
 				h.mux.Post(pattern, h.granted(h.run(kind, verb)))

@@ -78,7 +78,8 @@ func wiped[T any](s []T) []T {
 
 // execute makes attempts at a transaction until one commits or the timeout has passed. See complete.
 func (r *run) execute(timeout time.Duration, body func() error) error {
-	if r.tx.Waiter = nil; timeout > 0 {
+	r.tx.Waiter = nil
+	if timeout > 0 {
 		r.tx.Waiter = buffer.NewWaiter()
 	}
 	err := r.attempt(body)
