@@ -45,7 +45,8 @@ class Call:
         return replace(self, **changes)
 
     def columns(self) -> Columns:
-        return self.inputs if isinstance(self.inputs, dict) else self.inputs.columns()
+        inputs: Columns | Inputs = self.inputs
+        return inputs if isinstance(inputs, dict) else inputs.columns()
 
 
 @dataclass(slots=True)
