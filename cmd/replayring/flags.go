@@ -30,8 +30,8 @@ type serveCommand struct {
 	Fsync     string `group:"Durability" default:"interval" enum:"interval,always" help:"When the log reaches the disk: interval (twice a second) or always (before each reply)."`
 	LogFactor count  `group:"Durability" default:"4" help:"Take a snapshot when the log is this many times the size of the tables."`
 
-	Token     string   `group:"Access" help:"A bearer token that may do everything."`
-	Insecure  bool     `group:"Access" help:"Listen beyond loopback with no token."`
+	Token     string   `group:"Access" help:"A bearer token that may do everything. With no token, only this user and root get in."`
+	Insecure  bool     `group:"Access" help:"With no token, let anybody in: other users of this machine, and other machines."`
 	AllowHost []string `group:"Access" placeholder:"NAME" help:"With no token, a further name to answer to, besides addresses, localhost and this machine's. * is any. May repeat."`
 	TLSCert   string   `group:"Access" placeholder:"FILE" and:"tls" help:"Serve HTTPS with this PEM certificate chain."`
 	TLSKey    string   `group:"Access" placeholder:"FILE" and:"tls" help:"The certificate's PEM private key."`
@@ -70,13 +70,7 @@ type limitFlags struct {
 
 // Validate is called by kong once the flags are read.
 func (c *serveCommand) Validate() error {
-	// A token that came from a file often ends in a newline, which no HTTP header could match.
-	token := strings.TrimSpace(c.Token)
 	switch {
-	case token == "" && c.Token != "":
-		return errors.New("--token is only white space")
-	case len(c.Listen) == 0:
-		return errors.New("--listen is empty, want HOST:PORT or unix:PATH")
 	case c.Fsync == "always" && c.DataDir == "":
 		return errors.New("--fsync always needs --data-dir: without it nothing is kept")
 	case c.Max.RunTime <= 0 || c.TransferTimeout <= 0 || c.IdleTimeout <= 0:
@@ -91,7 +85,7 @@ func (c *serveCommand) Validate() error {
 			return fmt.Errorf("--allow-host is %q, want a whole name with no scheme or port, such as replay.example, or *", name)
 		}
 	}
-	c.Token = token
+	c.Token = strings.TrimSpace(c.Token) // one from a file often ends in a newline, which no HTTP header could match
 	return nil
 }
 

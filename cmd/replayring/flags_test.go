@@ -60,3 +60,25 @@ func TestBadFlagsAreRefusedByName(t *testing.T) {
 		texttest.WantWords(t, err, name)
 	}
 }
+
+func TestAnEmptyFlagOrVariableIsRefusedByName(t *testing.T) {
+	for _, c := range [][2]string{
+		{"serve", "token"}, {"serve", "data-dir"}, {"serve", "tls-cert"}, {"serve", "tls-key"}, {"serve", "config"}, {"serve", "listen"},
+		{"serve", "allow-host"}, {"serve", "device"}, {"tables", "token"}, {"tables", "ca-file"}, {"tables", "url"},
+	} {
+		command, flag, variable := c[0], "--"+c[1], "REPLAYRING_"+strings.ToUpper(strings.ReplaceAll(c[1], "-", "_"))
+		for _, blank := range []string{"", " \n"} {
+			t.Run(command+flag, func(t *testing.T) {
+				_, err := newParser(&commands{}).Parse([]string{command, flag, blank})
+				texttest.WantWords(t, err, flag+" is empty")
+				t.Setenv(variable, blank)
+				_, err = newParser(&commands{}).Parse([]string{command})
+				texttest.WantWords(t, err, variable, "is empty")
+			})
+		}
+	}
+	t.Setenv("REPLAYRING_TOKEN", "")
+	if c, err := parse("--token=sesame"); err != nil || c.Token != "sesame" {
+		t.Errorf("a flag did not override an empty variable: %v", err)
+	}
+}

@@ -21,7 +21,7 @@ const valuesShown = 6
 type sampleCommand struct {
 	Table   string            `arg:"" help:"The table's name."`
 	N       count             `name:"rows" short:"n" default:"5" env:"-" help:"Rows, or windows, to draw."`
-	Fields  []string          `env:"-" help:"Only these fields."`
+	Fields  []string          `env:"-" mayBeEmpty:"" help:"Only these fields."`
 	Seed    string            `env:"-" placeholder:"INT" help:"The same seed draws the same rows."`
 	Param   map[string]string `env:"-" placeholder:"KEY=VALUE" help:"Another parameter of sampling, such as n_step=3. May repeat."`
 	Timeout time.Duration     `env:"-" help:"How long to wait for the table to be ready."`
