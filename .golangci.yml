@@ -11,7 +11,7 @@ linters:
       rules:
         leaves:
           list-mode: lax
-          files: ["**/internal/{effect,elem,fastmath,fault,sumtree,textfile}/*.go", "!$test"]
+          files: ["**/internal/{effect,elem,fastmath,fault,peer,sumtree,textfile}/*.go", "!$test"]
           deny: &module
             - {pkg: github.com/replayring/replayring, desc: "imports run one way: see docs/architecture.md"}
         tensor:

@@ -2,12 +2,15 @@ package api
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/access"
@@ -36,7 +39,7 @@ func (h *Handler) identify(r *http.Request) (*access.Grant, error) {
 		return nil, fault.Forbidden.Errorf("a web page from another origin may not send %s: %w", r.Method, err)
 	}
 	if len(h.config.Tokens) == 0 {
-		return nil, h.checkHost(r)
+		return nil, cmp.Or(h.checkCaller(r), h.checkHost(r))
 	}
 	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
@@ -48,6 +51,34 @@ func (h *Handler) identify(r *http.Request) (*access.Grant, error) {
 	}
 	return grant, nil
 }
+
+// callerKey is the key, in a connection's context, of a function that returns what CheckCaller said of it.
+type callerKey struct{}
+
+// withCaller defers the check of a connection until a request needs it, so that health checks cost none.
+func (h *Handler) withCaller(ctx context.Context, conn net.Conn) context.Context {
+	if h.config.CheckCaller == nil {
+		return ctx
+	}
+	return context.WithValue(ctx, callerKey{}, sync.OnceValue(func() error { return h.config.CheckCaller(conn) }))
+}
+
+func (h *Handler) checkCaller(r *http.Request) error {
+	if h.config.CheckCaller == nil {
+		return nil
+	}
+	reason := errNoConnection
+	if check, found := r.Context().Value(callerKey{}).(func() error); found {
+		reason = check()
+	}
+	if reason == nil {
+		return nil
+	}
+	return fault.Forbidden.Errorf("this server has no token, so only its own user and root get in, and %w; "+
+		"start it with --token and send that token, or with --insecure to let anybody in", reason)
+}
+
+var errNoConnection = errors.New("the request came on no connection that it knows")
 
 // checkHost stops DNS rebinding, in which a web page points its own name at this server and so has the same origin.
 // That is not possible with an address, with localhost or over a Unix socket.

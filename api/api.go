@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -35,6 +36,9 @@ type Config struct {
 	Tokens access.Tokens
 	// Hosts are the names that a server with no token answers to, besides addresses and localhost. * is any.
 	Hosts []string
+	// CheckCaller, if set, says why a server with no token refuses the process at the other end of a connection.
+	// It is asked once for each connection to the result of Server, and for each session.
+	CheckCaller func(net.Conn) error
 	// MaxBody bounds a request as sent, once decompressed, and once decoded. The default is 256 MiB.
 	// Replies are bounded by the engine, which can refuse one before the run commits.
 	MaxBody int
@@ -102,6 +106,7 @@ func New(config Config) *Handler {
 		Logger:      config.Logger,
 		MaxBytes:    cmp.Or(int64(config.MaxShared), 4*int64(config.MaxBody)),
 		MaxSessions: cmp.Or(config.MaxSessions, 4096),
+		CheckCaller: config.CheckCaller,
 		Session: session.Config{
 			MaxText:         4 * config.MaxHeaderBytes,
 			TransferTimeout: config.TransferTimeout,

@@ -32,8 +32,10 @@ func (h *Handler) Server() *http.Server {
 		IdleTimeout:       h.config.IdleTimeout,
 		MaxHeaderBytes:    h.config.MaxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(h.config.Logger.Handler(), slog.LevelWarn),
-		ConnContext:       open.add,
 		ConnState:         open.change,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return h.withCaller(open.add(ctx, conn), conn)
+		},
 
 		DisableGeneralOptionsHandler: true, // its reply would have no deadline
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/ingest"
 	"github.com/replayring/replayring/internal/config"
+	"github.com/replayring/replayring/internal/peer"
 	"github.com/replayring/replayring/internal/store"
 )
 
@@ -57,6 +58,7 @@ type server struct {
 	config    *config.File
 	devices   *devices
 	listeners []listener
+	peers     *peer.Identifier // nil with a token or --insecure
 	engine    *graph.Engine
 	handler   *api.Handler
 	http      *http.Server
@@ -81,8 +83,14 @@ func newServer(c *serveCommand, log *slog.Logger) (s *server, err error) {
 	if s.devices, err = openDevices(c, log); err != nil {
 		return nil, err
 	}
-	if s.listeners, err = c.listen(c.Token != "" || len(s.config.Tokens) > 0); err != nil {
+	hasToken := c.Token != "" || len(s.config.Tokens) > 0
+	if s.listeners, err = c.listen(hasToken); err != nil {
 		return nil, errors.Join(err, s.devices.close())
+	}
+	var checkCaller func(net.Conn) error
+	if !hasToken && !c.Insecure {
+		s.peers = peer.Open()
+		checkCaller = s.callerCheck(s.peers.Probe, s.peers.User)
 	}
 	s.engine = graph.New(graph.Config{
 		Host:      s.devices.host,
@@ -97,6 +105,7 @@ func newServer(c *serveCommand, log *slog.Logger) (s *server, err error) {
 		Token:       c.Token,
 		Tokens:      s.config.Tokens,
 		Hosts:       c.hosts(),
+		CheckCaller: checkCaller,
 		MaxBody:     int(c.MaxBody),
 		MaxInFlight: int(c.Max.InFlight),
 		Limits:      c.decoderLimits(),
@@ -214,6 +223,9 @@ func (s *server) close() (err error) {
 	s.handler.Close()
 	s.connections.Wait()        // a reply that is still being written reads device memory, which is freed below
 	closeListeners(s.listeners) // those that were never served
+	if s.peers != nil {
+		s.peers.Close()
+	}
 	if s.sources != nil {
 		err = s.sources.Close()
 	}

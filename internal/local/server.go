@@ -27,6 +27,8 @@ type Config struct {
 	MaxBytes int64
 	// MaxSessions bounds the connections. There may be four times as many shared buffers.
 	MaxSessions int
+	// CheckCaller, if set, says why a process may have no session, even with a ticket.
+	CheckCaller func(net.Conn) error
 	Session     session.Config
 }
 
@@ -116,7 +118,7 @@ func (s *Server) accept() {
 		case err != nil: // out of descriptors, which may pass
 			s.config.Logger.Warn("cannot accept a local client", "error", err)
 			time.Sleep(100 * time.Millisecond)
-		case !s.count(1):
+		case !s.admits(conn) || !s.count(1):
 			conn.Close()
 		default:
 			s.running.Go(func() {
@@ -125,6 +127,18 @@ func (s *Server) accept() {
 			})
 		}
 	}
+}
+
+// admits comes before a connection is counted, so that other users cannot use up the sessions.
+func (s *Server) admits(conn net.Conn) bool {
+	if s.config.CheckCaller == nil {
+		return true
+	}
+	err := s.config.CheckCaller(conn)
+	if err != nil {
+		s.config.Logger.Debug("refused a local client", "error", err)
+	}
+	return err == nil
 }
 
 // serve runs one client's session, and then frees its buffers and closes its socket.

@@ -10,6 +10,12 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
+// Only the server's user may read what it stores. A group is often every user of the machine.
+const (
+	directoryMode = 0o700
+	fileMode      = 0o600
+)
+
 // disk implements directory on the real file system. Its value is the path.
 type disk string
 
@@ -19,7 +25,7 @@ func (d disk) Lock() (io.Closer, error) {
 	if err := d.make(); err != nil {
 		return nil, err
 	}
-	f, err := os.OpenFile(d.Path(lockName), os.O_RDWR|os.O_CREATE, 0o640)
+	f, err := os.OpenFile(d.Path(lockName), os.O_RDWR|os.O_CREATE, fileMode)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +50,7 @@ func (d disk) make() error {
 	if err := parent.make(); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(d.Path(""), 0o750); err != nil {
+	if err := os.MkdirAll(d.Path(""), directoryMode); err != nil {
 		return err
 	}
 	return parent.Sync()
@@ -60,7 +66,7 @@ func (d disk) List() ([]string, error) {
 }
 
 func (d disk) Open(name string, flag int) (file, error) {
-	f, err := os.OpenFile(d.Path(name), flag, 0o640)
+	f, err := os.OpenFile(d.Path(name), flag, fileMode)
 	if err != nil {
 		return nil, err
 	}
