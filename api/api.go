@@ -76,6 +76,7 @@ type Handler struct {
 	mux      *chi.Mux
 	patterns map[[2]string]string // of the data routes by kind and verb, for the metrics of sessions
 	buffers  bufferPool
+	open     connections
 	local    *local.Server
 	monitor  *monitor.Monitor
 	metrics  *monitor.Metrics
@@ -101,12 +102,15 @@ func New(config Config) *Handler {
 	}
 	h := &Handler{config: config, mux: chi.NewRouter(), patterns: map[[2]string]string{}}
 	h.buffers.limit = cmp.Or(int64(config.MaxInFlight), 4*int64(config.MaxBody))
+	h.buffers.seats.limit(h.buffers.limit, config)
+	h.open.limit, h.open.start = int64(config.MaxConnections), time.Now()
 	h.buffers.decoders = make(chan struct{}, zstdDecoders)
 	h.local = local.New(local.Config{
 		Logger:      config.Logger,
 		MaxBytes:    cmp.Or(int64(config.MaxShared), 4*int64(config.MaxBody)),
 		MaxSessions: cmp.Or(config.MaxSessions, 4096),
 		CheckCaller: config.CheckCaller,
+		Descriptors: func() int { return descriptorLimit() / 4 },
 		Session: session.Config{
 			MaxText:         4 * config.MaxHeaderBytes,
 			TransferTimeout: config.TransferTimeout,
@@ -175,6 +179,9 @@ func (h *Handler) observed(next route) http.HandlerFunc {
 		defer func() { h.metrics.Observe(r.Method, r.Pattern, began, err) }()
 		if err = next(w, r); errors.Is(err, context.Canceled) {
 			err = fault.Unavailable.Errorf("the client closed its connection, so the request was dropped")
+		}
+		if errors.Is(err, errNoConnectionToSpare) {
+			w.Header().Set("Connection", "close")
 		}
 		if err != nil {
 			h.writeProblem(w, h.refusal(err, "request failed", "method", r.Method, "path", clip(r.URL.Path), "client", r.RemoteAddr))

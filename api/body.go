@@ -30,6 +30,14 @@ func (b *body) reserve(size int) error {
 	return err
 }
 
+// held returns the bytes that count as in flight for the body.
+func (b *body) held() int {
+	if b.buffer == nil {
+		return b.reserved
+	}
+	return len(b.buffer.data) + b.reserved
+}
+
 func (b *body) release() {
 	b.pool.put(b.buffer)
 	if b.reserved > 0 {

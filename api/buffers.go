@@ -15,6 +15,7 @@ const smallestBuffer = 4 << 10
 type bufferPool struct {
 	limit    int64
 	lent     atomic.Int64
+	seats    seats                    // of which waiting requests hold only a part
 	decoders chan struct{}            // one for each that is running
 	classes  [bits.UintSize]sync.Pool // by the logarithm of the capacity
 }

@@ -18,7 +18,6 @@ const headerTimeout = 20 * time.Second
 // Server returns a server for the handler that holds connections to the configuration's limits.
 // A caller that sets its ConnState must pass each call on to the one that was there.
 func (h *Handler) Server() *http.Server {
-	open := &connections{limit: int64(h.config.MaxConnections), start: time.Now()}
 	return &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Context().Value(excessKey{}) != nil {
@@ -32,9 +31,9 @@ func (h *Handler) Server() *http.Server {
 		IdleTimeout:       h.config.IdleTimeout,
 		MaxHeaderBytes:    h.config.MaxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(h.config.Logger.Handler(), slog.LevelWarn),
-		ConnState:         open.change,
+		ConnState:         h.open.change,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return h.withCaller(open.add(ctx, conn), conn)
+			return h.withCaller(h.open.add(ctx, conn), conn)
 		},
 
 		DisableGeneralOptionsHandler: true, // its reply would have no deadline
@@ -72,11 +71,11 @@ type excessKey struct{}
 func (c *connections) add(ctx context.Context, conn net.Conn) context.Context {
 	c.adding.Lock()
 	defer c.adding.Unlock()
-	added := &connection{excess: c.served.Load() >= c.limit && !c.closeOldest(false)}
+	added := &connection{excess: c.served.Load() >= c.limit && !c.closeOldest(false, 0)}
 	if added.excess {
 		ctx = context.WithValue(ctx, excessKey{}, true)
 		if c.excess.Load() >= maxExcess {
-			c.closeOldest(true)
+			c.closeOldest(true, 0)
 		}
 	}
 	added.idleSince.Store(int64(time.Since(c.start)))
@@ -114,8 +113,8 @@ func (c *connections) remove(conn net.Conn) {
 	}
 }
 
-// closeOldest closes the longest idle of the served connections, or of the excess, if there is one.
-func (c *connections) closeOldest(excess bool) bool {
+// closeOldest closes the longest idle of the served connections, or of the excess, if one has been idle that long.
+func (c *connections) closeOldest(excess bool, idleFor time.Duration) bool {
 	var oldest net.Conn
 	var earliest int64
 	for conn, found := range c.byConn.Range {
@@ -124,7 +123,7 @@ func (c *connections) closeOldest(excess bool) bool {
 			oldest, earliest = conn.(net.Conn), since
 		}
 	}
-	if oldest == nil {
+	if oldest == nil || time.Since(c.start)-time.Duration(earliest) < idleFor {
 		return false
 	}
 	c.remove(oldest)

@@ -121,9 +121,9 @@ func TestAtTheLimitANewConnectionReplacesAnIdleOneOrIsRefused(t *testing.T) {
 	first := s.connect(head(waits))
 	waiting("1")
 	silent := s.connect("GET /hea")
-	second := s.connect(head(waits))
+	second := s.connect("POST /v1/tables/t/append HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 8\r\n\r\n")
 	silent.dropped()
-	waiting("2")
+	second.reply().is(100)
 
 	var excess []peer
 	for range 65 {
@@ -134,9 +134,9 @@ func TestAtTheLimitANewConnectionReplacesAnIdleOneOrIsRefused(t *testing.T) {
 	refused.reply().refused(429, "not_ready", "--max-connections")
 	refused.dropped()
 
-	s.direct("POST /v1/tables/t/append", `{"x": [1, 2]}`).is(200)
+	_, _ = io.WriteString(second, `{"x": 1}`)
+	second.reply().has("_id", "[0]")
 	first.reply().has("x", "[1]")
-	second.reply().has("x", "[2]")
 	eventually(t, "a new connection to be served", func() bool { return s.connect(head("GET /v1/tables")).reply().status == 200 })
 }
 

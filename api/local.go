@@ -42,6 +42,8 @@ type localService struct {
 	// A trainer repeats its query, so the last one is kept as parsed. Runs only read its parameters.
 	query  string
 	parsed graph.Request
+
+	bodyBytes int // of the call in hand
 }
 
 func (s *localService) Buffer(size uint64) ([]byte, func(), error) {
@@ -77,7 +79,7 @@ func (s *localService) Prepare(target string, body []byte) (program *graph.Progr
 		s.query, s.parsed = query, request
 	}
 	request = s.parsed
-	request.Grant = s.grant
+	request.Grant, request.Seat, s.bodyBytes = s.grant, s, len(body)
 	request.Inputs, err = s.decoder(program).Safetensors(body)
 	return program, request, err
 }

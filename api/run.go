@@ -26,7 +26,7 @@ func (h *Handler) run(kind graph.Kind, verb string) grantedRoute {
 		if err != nil {
 			return err
 		}
-		request.Grant, request.AsJSON = grant, !wantsSafetensors(r)
+		request.Grant, request.Seat, request.AsJSON = grant, body, !wantsSafetensors(r)
 		if request.Inputs, err = h.decode(r, body, program); err != nil {
 			return err
 		}

@@ -29,6 +29,8 @@ type Call struct {
 	// Placed is set if Into is on a GPU and gets the other results too, by the launch that gathers the fields.
 	// Out has those in host memory as well.
 	Placed bool
+	// ReplyBytes, unless 0, bounds the results together. It is checked before they get their memory.
+	ReplyBytes int
 
 	tx         *Tx // nil while a graph is compiled
 	work       *device.Work
@@ -125,7 +127,7 @@ func (c *Call) admit(r limiter.Request) error {
 	t, tx, lack := c.table, c.tx, ""
 	inTurn := t.blocksWriters()
 	if inTurn && r.Side == limiter.Appending {
-		r.Rival = t.waiting.rival(tx.Waiter)
+		r.Rival, r.Wanted = t.waiting.rival(tx.Waiter), tx.isWantedAt(t)
 	}
 	for _, gate := range t.gates {
 		lacking, err := gate.Admit(r)
@@ -145,6 +147,13 @@ func (c *Call) admit(r limiter.Request) error {
 	}
 	if lack == "" {
 		return nil
+	}
+	if r.Side == limiter.Drawing && !behind {
+		tx.starved = &t.resource
+	}
+	// Under a rate limit, draws that lack rows only after their transaction's own changes must not hold up the line.
+	if r.Side == limiter.Drawing && !t.consumes && t.state.Changed() && !t.minimum.Met() {
+		inTurn = false
 	}
 	if inTurn { // the transaction is about to be undone, so its own rows do not count
 		tx.blocked = blockage{&t.waiting, r.Side, t.minimum.Need(r) - (t.index.Len() - t.index.Committed()), behind}

@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"math/rand/v2"
@@ -120,7 +121,7 @@ func runSample(c *Call) error {
 	t, p := c.table, c.Params
 	among := t.among(p.sampler.Newest)
 	if err := c.admitDraws(among); err != nil {
-		return err
+		return cmp.Or(c.declare(), err) // no wait would make the reply fit
 	}
 	if err := c.allocate(c.Into); err != nil {
 		return err
@@ -162,6 +163,7 @@ func (c *Call) admitDraws(among sampler.Among) error {
 		return err
 	}
 	if among.Count == 0 || p.Distinct && among.Count < n {
+		c.tx.starved = &c.table.resource
 		return c.table.wrap(fault.NotReady.Errorf("only %d windows start in the newest %d rows", among.Count, p.Newest))
 	}
 	return nil

@@ -49,9 +49,11 @@ type resource struct {
 	serial uint64 // the order of locking
 	bytes  int
 
-	lock    sync.RWMutex // guards closed and state
+	lock    sync.RWMutex // guards closed, state, commits and demand
 	closed  bool
 	state   *state.Set
+	commits uint64 // that have changed it
+	demand  demand
 	waiting waiting
 }
 

@@ -1,11 +1,14 @@
 package buffer
 
 import (
+	"math"
+
 	"github.com/replayring/replayring/buffer/internal/column"
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/buffer/internal/state"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -27,10 +30,36 @@ func (c *Call) giveFields() {
 // NextOffset returns where a result starts in a call's Into, given where the one before it ends.
 func NextOffset(end int) int { return state.RoundUp(end, state.CacheLine) }
 
+// declare declares the op's results, and checks that they fit a reply.
+func (c *Call) declare() error {
+	c.Op.gives(c)
+	total := 0
+	for i := 0; i < len(c.Out) && c.ReplyBytes > 0; i++ {
+		if !c.Out.Has(i) {
+			continue
+		}
+		size, ok := tensor.Spec{DType: c.Out[i].DType, Shape: c.Out[i].Shape}.Size()
+		if !ok || size > math.MaxInt-total {
+			size = math.MaxInt - total
+		}
+		if total += size; total > c.ReplyBytes {
+			return ReplyTooLarge(total, c.ReplyBytes)
+		}
+	}
+	return nil
+}
+
+// ReplyTooLarge returns the refusal of a reply that takes at least size bytes.
+func ReplyTooLarge(size, limit int) error {
+	return fault.TooLarge.Errorf("the reply would take %d bytes or more, and the limit is %d (--max-body)", size, limit)
+}
+
 // allocate declares the op's results, and gives each its memory: the fields on the table's device, and the rest
 // on the host. The fields go straight to into, if that is on the table's device and all results fit.
 func (c *Call) allocate(into device.Span) (err error) {
-	c.Op.gives(c)
+	if err := c.declare(); err != nil {
+		return err
+	}
 	gpu := c.table.storage.GPU()
 	direct := into.Size > 0 && into.GPU == gpu && c.place(into)
 	c.Placed = direct && gpu != nil

@@ -51,6 +51,8 @@ func (l Locks) With(r Resource, access Access) Locks {
 type Tx struct {
 	state.Tx
 	Waiter *Waiter // nil if the transaction will not wait
+	// Deferrable says that the appends from here on could as well be left to a later transaction.
+	Deferrable bool
 
 	held     []heldLock
 	changed  []*state.Set // from Prepare on
@@ -59,6 +61,7 @@ type Tx struct {
 	assigned []*Variable
 	appended int
 	blocked  blockage
+	starved  *resource // the table that refused its draws, if any
 }
 
 type heldLock struct {
@@ -78,7 +81,7 @@ type drawCount struct {
 
 // Begin takes the locks. End must follow even if it fails, which it does if a resource is closed.
 func (tx *Tx) Begin(locks Locks) error {
-	tx.appended, tx.blocked = 0, blockage{}
+	tx.appended, tx.blocked, tx.starved, tx.Deferrable = 0, blockage{}, nil, false
 	for _, c := range locks {
 		r, exclusive := c.base(), c.access == Write
 		if !exclusive {
@@ -157,6 +160,7 @@ func (tx *Tx) Commit() {
 	for _, h := range tx.held {
 		if h.isChanged() {
 			h.state.Commit(&tx.Tx)
+			h.commits, h.demand = h.commits+1, demand{}
 			h.waiting.wake()
 		}
 	}
@@ -169,6 +173,7 @@ func (tx *Tx) Rollback() (failed error) {
 			failed = errors.Join(failed, h.state.Undo(&tx.Tx))
 		}
 	}
+	tx.leaveDemand()
 	return failed
 }
 

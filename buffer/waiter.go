@@ -60,6 +60,15 @@ func (q *waiting) wakeFirsts() {
 	}
 }
 
+// wakeFirst wakes the first waiter on one side, unless that is the caller.
+func (q *waiting) wakeFirst(s limiter.Side, caller *Waiter) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if line := q.lines[s]; len(line) > 0 && line[0] != caller {
+		line[0].nudge()
+	}
+}
+
 // ahead returns the number of waiters that come before w, which may be nil, on one side.
 func (q *waiting) ahead(w *Waiter, s limiter.Side) int {
 	q.mu.Lock()

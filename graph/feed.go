@@ -76,6 +76,7 @@ func (p *Program) Feed(ctx context.Context, records []Record, marks func(n int) 
 	body := func() error {
 		fed = false
 		for i := range records {
+			r.tx.Deferrable = i > 0
 			if err := r.feed(&records[i]); err != nil && i > 0 {
 				records = records[:i]
 				return errShorter

@@ -87,6 +87,8 @@ type Request struct {
 	Fields []string
 	// Timeout is how long the run may wait for readiness.
 	Timeout time.Duration
+	// Seat, unless nil, is what the request holds while it waits.
+	Seat Seat
 	// Epoch, unless empty, must be that of the table or variable.
 	Epoch string
 	// Writer, unless empty, makes a run that changes state apply only if Seq is above that writer's last.
@@ -185,6 +187,7 @@ func (r *run) accept(request *Request) error {
 		r.writer, r.seq = request.Writer, request.Seq
 	}
 	r.grant, r.asJSON, r.into, r.shared = request.Grant, request.AsJSON, request.Into, request.Shared
+	r.seat = request.Seat
 	if err := cmp.Or(r.parseParams(request.Params), r.choose(request.Fields)); err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 
 // produce runs the steps, and starts the outputs on their way to the host.
 func (r *run) produce() error {
-	if err := r.runSteps(r.program.steps); err != nil {
+	if err := r.runTimed(); err != nil {
 		return err
 	}
 	outputs, size := r.result.Outputs[:0], 0
@@ -18,8 +18,8 @@ func (r *run) produce() error {
 		if r.omit[i] || value.DType == 0 {
 			continue
 		}
-		if size += value.Size; size > r.engine.limits.ReplyBytes {
-			return fault.TooLarge.Errorf("the reply would take %d bytes or more, and the limit is %d", size, r.engine.limits.ReplyBytes)
+		if size += value.Size; size > r.program.replyBytes() {
+			return buffer.ReplyTooLarge(size, r.program.replyBytes())
 		}
 		data, err := r.fetch(value.Span)
 		if err != nil {
@@ -85,7 +85,7 @@ func (r *run) checkText() error {
 	if !r.asJSON {
 		return nil
 	}
-	limit, most := r.engine.limits.ReplyBytes, 3.0
+	limit, most := r.program.replyBytes(), 3.0
 	for _, t := range r.result.Outputs {
 		text := float64(longestElement + 3*len(t.Shape))
 		for _, length := range t.Shape {

@@ -56,7 +56,7 @@ func (e *Engine) tableRoute(en *entry, t *buffer.Table, op *buffer.Op) *Program 
 	p := e.route(en, op.Name, op.Access, op.Right, func(r *run) error {
 		in, out := r.registers[:len(columns)], r.registers[len(columns):]
 		clear(out)
-		return r.callTable(t, buffer.Call{Op: op, In: in, Skip: r.omit, Out: out, Into: r.destination()}, r.stream)
+		return r.callTable(t, buffer.Call{Op: op, In: in, Skip: r.omit, Out: out, Into: r.destination(), ReplyBytes: e.limits.ReplyBytes}, r.stream)
 	})
 	p.addTableOp(en, op, false)
 	p.registers, p.params, p.ownKept, p.isAppend = make([]device.Array, 2*len(columns)), op.Params, true, op == buffer.Append

@@ -32,6 +32,7 @@ type run struct {
 	stream *int64 // stands in for a missing _stream
 	into   device.Span
 	shared []SharedInput
+	seat   Seat
 
 	work       device.Work
 	quota      quota
@@ -66,7 +67,7 @@ func (r *run) release() {
 	r.registers, r.operands, r.columns = wiped(r.registers), wiped(r.operands), wiped(r.columns)
 	r.result.Outputs, r.call, r.into = wiped(r.result.Outputs), buffer.Call{}, device.Span{}
 	r.ctx, r.program, r.locks, r.writer, r.stream, r.effects = nil, nil, nil, "", nil, effect.Set{}
-	r.shared, r.grant, r.asJSON = nil, nil, false
+	r.shared, r.seat, r.grant, r.asJSON = nil, nil, nil, false
 	r.engine.runs.Put(r)
 }
 
@@ -102,10 +103,10 @@ func (r *run) complete() error {
 func (r *run) waitAndRetry(timeout time.Duration, body func() error, err error) error {
 	e := r.engine
 	defer r.tx.Waiter.Leave()
-	defer e.waiters.Add(-1)
-	if e.waiters.Add(1) > int64(e.limits.Waiters) {
-		return fmt.Errorf("%w; it cannot wait, because the limit of %d waiting requests is reached", err, e.limits.Waiters)
+	if refusal := r.beginWait(err); refusal != nil {
+		return refusal
 	}
+	defer r.endWait()
 	timer, since := time.NewTimer(timeout), time.Now()
 	defer timer.Stop()
 	defer e.parked.Delete(r)
@@ -234,11 +235,11 @@ func (r *run) commit(sequenced bool) (err error) {
 func (r *run) runSteps(steps []step) error {
 	for _, s := range steps {
 		err := s.run(r)
-		if s.id == "" { // a route has one step and no time limit, since its memory bounds its work
+		if s.id == "" { // a route has one step, which runTimed times
 			return err
 		}
 		if errors.Is(err, device.ErrDeadline) || err == nil && time.Until(r.deadline) < 0 {
-			err = fault.TooLarge.Errorf("the run took longer than its limit of %v", r.engine.limits.RunTime)
+			err = r.engine.tooSlow()
 		}
 		if err != nil {
 			return fmt.Errorf("node %q: %w", s.id, err)

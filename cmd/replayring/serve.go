@@ -164,7 +164,7 @@ func (s *server) accept(failed chan<- error) {
 		kept = slog.String("data", "nothing is kept across a restart; see --data-dir")
 	}
 	for _, l := range s.listeners {
-		go func() { failed <- fmt.Errorf("serving on %s: %w", l.address, s.http.Serve(l)) }()
+		go func() { failed <- fmt.Errorf("serving on %s: %w", l.address, s.http.Serve(s.handler.Listener(l))) }()
 		s.log.Info("serving", "address", l.address, "url", l.url,
 			"device", s.devices.standard.Name(), "memory_limit", byteSize(s.devices.hostLimit).String(), kept)
 	}

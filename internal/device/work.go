@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
@@ -18,6 +19,8 @@ type Work struct {
 	Limit int // bytes of scratch memory, on all devices together
 	// More, if set, is called with the new total before the scratch memory grows. Its error refuses the allocation.
 	More func(total int) error
+	// Deadline, unless zero, is when the work is to be given up. A large allocation checks it, and so does a long loop.
+	Deadline time.Time
 
 	used        int
 	downloading bool // whether a download was queued since the last wait
@@ -46,11 +49,27 @@ func (w *Work) Stream(gpu Device) (Stream, error) {
 	return stream, nil
 }
 
+// largeCharge is the size from which the work on some memory costs far more than reading the clock.
+const largeCharge = 256 << 10
+
+// CheckTime returns ErrDeadline once the deadline has passed.
+func (w *Work) CheckTime() error {
+	if !w.Deadline.IsZero() && time.Until(w.Deadline) < 0 {
+		return ErrDeadline
+	}
+	return nil
+}
+
 // Charge counts size bytes against the limit.
 func (w *Work) Charge(size int) error {
 	if size > w.Limit-w.used {
 		return fault.TooLarge.Errorf("the run needs %d bytes of working memory on top of %d, and the limit is %d (--max-working-memory)",
 			size, w.used, w.Limit)
+	}
+	if size >= largeCharge {
+		if err := w.CheckTime(); err != nil {
+			return err
+		}
 	}
 	if w.More != nil {
 		if err := w.More(w.used + size); err != nil {

@@ -11,6 +11,7 @@ import (
 	"net"
 	"runtime/debug"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/replayring/replayring/internal/fault"
@@ -20,6 +21,9 @@ import (
 // closeGrace is how long a client has to read its last reply when the server closes.
 const closeGrace = 5 * time.Second
 
+// descriptorsPerSession are its socket and its epoll instance.
+const descriptorsPerSession = 2
+
 // Config is what a Server needs.
 type Config struct {
 	Logger *slog.Logger
@@ -27,6 +31,8 @@ type Config struct {
 	MaxBytes int64
 	// MaxSessions bounds the connections. There may be four times as many shared buffers.
 	MaxSessions int
+	// Descriptors returns how many the sessions may hold together. A session may idle for ever, so they must leave some.
+	Descriptors func() int
 	// CheckCaller, if set, says why a process may have no session, even with a ticket.
 	CheckCaller func(net.Conn) error
 	Session     session.Config
@@ -76,12 +82,14 @@ func (s *Server) Invite(service session.Service) (Invitation, error) {
 	if s.closing.Err() != nil {
 		return Invitation{}, fault.Unavailable.Errorf("the server is shutting down")
 	}
-	if s.sessions >= s.config.MaxSessions {
-		return Invitation{}, fault.OutOfSpace.Errorf("the limit of %d sessions on shared memory is reached (--max-sessions)", s.config.MaxSessions)
+	if limit := s.maxSessions(); s.sessions >= limit {
+		return Invitation{}, fault.OutOfSpace.Errorf("the limit of %d sessions on shared memory is reached (--max-sessions, ulimit -n)", limit)
 	}
 	if s.listener == nil {
 		listener, err := listen("@replayring-" + rand.Text())
-		if err != nil {
+		if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+			return Invitation{}, fault.OutOfSpace.Errorf("this server cannot share memory for now: %w", err)
+		} else if err != nil {
 			return Invitation{}, fault.Conflict.Errorf("this server cannot share memory: %w", err)
 		}
 		s.listener = listener
@@ -176,11 +184,15 @@ func (s *Server) serve(accepted *net.UnixConn) {
 	}
 }
 
+func (s *Server) maxSessions() int {
+	return min(s.config.MaxSessions, s.config.Descriptors()/descriptorsPerSession)
+}
+
 // count changes the number of sessions, unless that would pass the limit.
 func (s *Server) count(change int) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.sessions+change > s.config.MaxSessions {
+	if change > 0 && s.sessions+change > s.maxSessions() {
 		return false
 	}
 	s.sessions += change

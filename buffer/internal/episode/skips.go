@@ -76,6 +76,9 @@ func (l *Links) Walk(slot rows.Slot, most int) (_ rows.Slot, steps int) {
 	return slot, steps
 }
 
+// stepsPerClockRead is how many links are followed between checks of the deadline. Each may miss the cache.
+const stepsPerClockRead = 1 << 16
+
 // Follow returns the slots of some rows, each followed by as many of its successors as ahead says, and where
 // each row's part of that list ends. It overwrites ahead.
 func (l *Links) Follow(work *device.Work, firsts []rows.Slot, ahead []int) (slots []rows.Slot, ends []int, err error) {
@@ -87,8 +90,13 @@ func (l *Links) Follow(work *device.Work, firsts []rows.Slot, ahead []int) (slot
 	if slots, err = device.Scratch[rows.Slot](work, total); err != nil {
 		return nil, nil, err
 	}
-	at, next := 0, l.next.Values()
+	at, timed, next := 0, 0, l.next.Values()
 	for i, slot := range firsts {
+		if at-timed >= stepsPerClockRead {
+			if timed, err = at, work.CheckTime(); err != nil {
+				return nil, nil, err
+			}
+		}
 		for slots[at], at = slot, at+1; at < ends[i]; at++ {
 			slots[at] = next[slots[at-1]]
 		}

@@ -27,6 +27,8 @@ type Request struct {
 	// Rival is how many committed rows the first waiting sample needs, if this append would wait first in its
 	// own line. Otherwise it is 0.
 	Rival int
+	// Wanted says that a sample was refused as things stand, and that this append may be what it lacks.
+	Wanted bool
 }
 
 // Gate may hold a request back. Gates change nothing when they admit one.

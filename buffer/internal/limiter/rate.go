@@ -15,6 +15,8 @@ import (
 // and each side waits while the balance is past the tolerance in its direction. Without a limit it admits everything.
 //
 // It looks at the balance before a request, never after, so one side can always go on, however large its batches are.
+// A transaction may still be refused its draws while the balance holds appends, because of its own changes or of
+// another table. The next append is then wanted, and goes through.
 type Rate struct {
 	minimum *Minimum
 	limit   *state.Value[schema.RateLimit] // zero for none
@@ -59,7 +61,7 @@ func (g *Rate) Admit(r Request) (lack string, err error) {
 		err = fault.Invalid.Errorf("with a rate limit, a sequence table takes no newest: those rows may hold no window")
 	case r.Side == Drawing && balance <= -tolerance:
 		lack = fmt.Sprintf("the rate limit holds samples until more rows come: the balance is %v, and must be above %v", balance, -tolerance)
-	case r.Side == Appending && balance >= tolerance && g.minimum.Met():
+	case r.Side == Appending && balance >= tolerance && g.minimum.Met() && !r.Wanted:
 		lack = fmt.Sprintf("the rate limit holds appends until more is sampled: the balance is %v, and must be below %v", balance, tolerance)
 	}
 	return lack, err

@@ -1,0 +1,5 @@
+package api
+
+import "math"
+
+func descriptorLimit() int { return math.MaxInt32 }
