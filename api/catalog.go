@@ -123,13 +123,9 @@ func (h *Handler) find(w http.ResponseWriter, r *http.Request, grant *access.Gra
 		return description, err
 	}
 	setEpoch(w, description.Epoch)
-	var known []string
-	if description.Epoch != "" {
-		known = []string{"epoch"}
-	}
-	params, err := onlyParams(r, known...)
-	if epoch, given := params["epoch"]; given && epoch != description.Epoch {
-		err = fault.Conflict.Errorf("%s %q has the epoch %s, not %q: it was made again since then", kind, nameOf(r), description.Epoch, epoch)
+	params, err := onlyParams(r, "epoch")
+	if epoch, given := params["epoch"]; given {
+		err = description.CheckEpoch(epoch)
 	}
 	return description, err
 }

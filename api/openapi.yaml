@@ -18,6 +18,7 @@ x-shared:
     - &timeout {$ref: "#/components/parameters/timeout"}
     - &writer {$ref: "#/components/parameters/writer"}
     - &seq {$ref: "#/components/parameters/seq"}
+    - &after {$ref: "#/components/parameters/after"}
   - &problem {$ref: "#/components/responses/Problem"}
   - &removed {"204": {description: It is gone.}, default: *problem}
   - &takes {$ref: "#/components/requestBodies/Tensors"}
@@ -61,6 +62,8 @@ paths:
       operationId: append
       summary: Append rows
       description: Takes every field, and optionally _priority and _stream. Gives _id.
+      parameters:
+        - {name: since, in: query, description: Continue only rows from this id on that were appended since start-up., schema: *count}
       requestBody: *takes
       responses: *gives
   /v1/tables/{name}/sample:
@@ -175,11 +178,16 @@ paths:
       summary: Make a graph (201), or leave an equal one as it is (200)
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/GraphDefinition"}}}}
       responses: {"200": *graph, "201": *graph, default: *problem}
-    get: {operationId: describeGraph, summary: Describe a graph, responses: {"200": *graph, default: *problem}}
-    delete: {operationId: removeGraph, summary: Remove a graph that no source uses, responses: *removed}
+    get: {operationId: describeGraph, summary: Describe a graph, parameters: [*epoch], responses: {"200": *graph, default: *problem}}
+    delete: {operationId: removeGraph, summary: Remove a graph that no source uses, parameters: [*epoch], responses: *removed}
   /v1/graphs/{name}/run:
-    parameters: [*name, *fields, *timeout, *writer, *seq]
-    post: {operationId: run, summary: Run a graph as one atomic step, requestBody: *takes, responses: *gives}
+    parameters: [*name, *fields, *timeout, *writer, *seq, *after]
+    post:
+      operationId: run
+      summary: Run a graph as one atomic step
+      description: Also takes the parameter epoch.NAME for each table or variable that the graph uses.
+      requestBody: *takes
+      responses: *gives
 
   /v1/sources:
     get:
@@ -260,11 +268,12 @@ components:
     token: {type: http, scheme: bearer, description: "Its role is append, read, train or admin, and it may be limited to some tables and variables."}
   parameters:
     name: {name: name, in: path, required: true, schema: {type: string, pattern: "^[A-Za-z0-9_-]+$"}}
-    epoch: {name: epoch, in: query, description: Refuse the request unless this is the epoch., schema: *text}
+    epoch: {name: epoch, in: query, description: "Refuse the request unless this is the epoch. With its timeline, ids that a rewind lost are not found.", schema: *text}
     fields: {name: fields, in: query, explode: false, allowEmptyValue: true, description: Give only these tensors and a table's own., schema: {type: array, items: *text}}
     timeout: {name: timeout, in: query, description: "How long to wait for readiness, up to 5m.", schema: *text, example: 200ms}
     writer: {name: writer, in: query, description: "With seq, makes a retry safe.", schema: *text}
     seq: {name: seq, in: query, description: Counts up with each of the writer's requests., schema: *count}
+    after: {name: after, in: query, description: "WRITER:SEQ of an acknowledged request. If the server lacks it, it ends its restored streams.", schema: *text}
   requestBodies:
     Tensors:
       description: Columns, or rows as an array of objects. It may be compressed with gzip or zstd.
@@ -274,7 +283,9 @@ components:
   responses:
     Tensors:
       description: JSON, unless Accept asks for safetensors.
-      headers: {Replayring-Epoch: {description: Of the table or variable., schema: *text}}
+      headers:
+        Replayring-Epoch: {description: Of the table or variable., schema: *text}
+        Replayring-Timeline: {description: "EPOCH.TIMELINE. For a graph, NAME=EPOCH.TIMELINE of each table, separated by commas.", schema: *text}
       content:
         application/json: {schema: {type: object, additionalProperties: {$ref: "#/components/schemas/Tensor"}}}
         application/x-safetensors: *binary
@@ -335,11 +346,12 @@ components:
         device: {type: string, example: cpu}
     Table:
       type: object
-      required: [name, epoch, capacity, fields, sampler, min_size, device, bytes, size, ready, appended, sampled, waiting]
+      required: [name, epoch, timeline, capacity, fields, sampler, min_size, device, bytes, size, ready, appended, sampled, waiting]
       properties:
         <<: *tableDefinition
         name: *text
         epoch: *text
+        timeline: *text
         bytes: *count
         size: *count
         holes: *count
@@ -351,7 +363,10 @@ components:
         balance: *number
     Tables: {type: object, required: [tables], properties: {tables: {type: array, items: {$ref: "#/components/schemas/Table"}}}}
     VariableDefinition: {type: object, required: [dtype], properties: {<<: *spec, device: *text, value: {$ref: "#/components/schemas/Tensor"}}}
-    Variable: {type: object, required: [name, epoch, dtype, shape, device], properties: {<<: *spec, name: *text, epoch: *text, device: *text, bytes: *count}}
+    Variable:
+      type: object
+      required: [name, epoch, timeline, dtype, shape, device]
+      properties: {<<: *spec, name: *text, epoch: *text, timeline: *text, device: *text, bytes: *count}
     Variables: {type: object, required: [variables], properties: {variables: {type: array, items: {$ref: "#/components/schemas/Variable"}}}}
     GraphDefinition:
       type: object
@@ -361,7 +376,20 @@ components:
           type: array
           items: {type: object, description: Its other keys depend on its op., required: [op], properties: {id: *text, op: *text}, additionalProperties: true}
         outputs: {type: object, description: An operand for each name., additionalProperties: true}
-    Graph: {type: object, required: [name, results], properties: {<<: *graphDefinition, name: *text, results: *specs}}
+    Graph:
+      type: object
+      required: [name, epoch, results, ids]
+      properties:
+        <<: *graphDefinition
+        name: *text
+        epoch: *text
+        results: *specs
+        ids:
+          type: object
+          required: [inputs, outputs]
+          properties:
+            inputs: {type: object, description: The tables that each input reaches as _id., additionalProperties: {type: array, items: *text}}
+            outputs: {type: object, description: The table whose ids each output holds., additionalProperties: *text}
     Graphs: {type: object, required: [graphs], properties: {graphs: {type: array, items: {$ref: "#/components/schemas/Graph"}}}}
     Source:
       type: object

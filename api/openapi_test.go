@@ -174,7 +174,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	// shared gives the parameters that all data routes take.
 	shared := func(epoch string) string {
 		seq++
-		return fmt.Sprintf("?%sfields=&timeout=1s&writer=w&seq=%d", epoch, seq)
+		return fmt.Sprintf("?%sfields=&timeout=1s&writer=w&seq=%d&after=w:%d", epoch, seq, seq-1)
 	}
 	define := func(path, definition string) (epoch string) {
 		c.do(201, "PUT "+path, definition)
@@ -185,7 +185,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	c.do(201, "PUT /v1/tables/plain", floats)
 	c.do(201, "PUT /v1/tables/windows", `{"capacity": 4, "fields": {"terminated": {"dtype": "bool"}}, "episodes": {"truncated": ""}, "sequence": {"length": 2}}`)
 	const row = `{"obs": [[1], [2]], "next_obs": [[2], [3]], "terminated": true, "_stream": 1, "reward": `
-	c.do(200, "POST /v1/tables/t/append"+shared(table), `[`+row+`1}, `+row+`"NaN"}]`)
+	c.do(200, "POST /v1/tables/t/append"+shared(table)+"&since=0", `[`+row+`1}, `+row+`"NaN"}]`)
 	c.do(200, "POST /v1/tables/plain/append", `{"x": ["Infinity", 0.5]}`)
 	c.do(200, "POST /v1/tables/t/sample"+shared(table)+"&n=2&seed=-1&beta=1&normalize=table&n_step=2&gamma=0.5&totals=true", "")
 	c.do(200, "POST /v1/tables/t/sample?n=2&future=obs,reward", `{"_id": [0], "_priority": [2]}`)
@@ -204,8 +204,8 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	variable := define("/v1/variables/v", `{"dtype": "int64", "shape": [2], "value": [1, 2]}`)
 	c.do(201, "PUT /v1/variables/scalar", `{"dtype": "bool"}`)
 	c.do(200, "POST /v1/variables/v/assign"+shared(variable)+"&if_version=0", `{"value": [3, 4]}`)
-	c.do(200, "GET /v1/variables/v"+shared(variable)+"&after=-1", "")
-	define("/v1/graphs/g", `{"inputs": {"x": {"dtype": "int64", "shape": [-1]}}, "nodes": [{"id": "y", "op": "add", "in": ["x", 1]}], "outputs": {"y": "y", "one": 1}}`)
+	c.do(200, "GET /v1/variables/v?"+variable+"fields=&timeout=1s&after=-1", "")
+	graph := define("/v1/graphs/g", `{"inputs": {"x": {"dtype": "int64", "shape": [-1]}}, "nodes": [{"id": "y", "op": "add", "in": ["x", 1]}], "outputs": {"y": "y", "one": 1}}`)
 	c.do(201, "PUT /v1/graphs/empty", `{}`)
 	c.do(200, "POST /v1/graphs/g/run"+shared(""), `{"x": [1]}`)
 	c.do(200, "POST /v1/snapshot", "")
@@ -223,7 +223,8 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	c.do(200, "PATCH /v1/tables/t?"+table, `{"min_size": 2, "rate_limit": null}`)
 	c.do(200, "POST /v1/tables/t/remove"+shared(table), `{"_id": [0, 9]}`)
 	c.do(200, "POST /v1/tables/t/clear"+shared(table), "")
-	c.do(204, "DELETE /v1/graphs/g", "")
+	c.do(200, "GET /v1/graphs/g?"+graph, "")
+	c.do(204, "DELETE /v1/graphs/g?"+graph, "")
 	c.do(204, "DELETE /v1/variables/v?"+variable, "")
 	c.do(204, "DELETE /v1/tables/t?"+table, "")
 

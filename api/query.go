@@ -80,6 +80,14 @@ func parseRequest(query string) (request graph.Request, err error) {
 			return request, fault.Invalid.Errorf("timeout is %q, want a duration with its unit, such as 200ms or 1.5s, of at most 5m", text)
 		}
 	}
+	// A variable's own parameter after is a version, which has no colon.
+	if writer, seq, isRequest := strings.Cut(request.Params["after"], ":"); isRequest {
+		text, _ := take("after")
+		request.After.Writer = writer
+		if request.After.Seq, err = strconv.ParseInt(seq, 10, 64); err != nil || request.After.Seq < 0 || writer == "" {
+			return request, fault.Invalid.Errorf("after is %.200q, want WRITER:SEQ of a request that was acknowledged", text)
+		}
+	}
 	request.Writer, _ = take("writer")
 	seq, given := take("seq")
 	if given != (request.Writer != "") {

@@ -68,7 +68,7 @@ func TestVariablesAndGraphsHaveRoutes(t *testing.T) {
 	s.call("PUT /v1/graphs/g", `{"inputs": {"x": {"dtype": "uint64"}},
 		"nodes": [{"id": "v", "op": "read", "variable": "v"}, {"id": "y", "op": "mul", "in": ["x", "v"]}],
 		"outputs": {"x": "x", "y": "y"}}`).is(201)
-	s.call("GET /v1/graphs/g", "").has("name", `"g"`).hasHeader("Replayring-Epoch", "")
+	s.call("GET /v1/graphs/g", "").has("name", `"g"`)
 	s.call("POST /v1/graphs/g/run", `{"x": 21}`).has("x", "21", "y", "42")
 	s.call("DELETE /v1/variables/v", "").refused(409, "conflict", `"g"`)
 }

@@ -21,7 +21,7 @@ func (h *Handler) run(kind graph.Kind, verb string) grantedRoute {
 		if err != nil {
 			return err
 		}
-		setEpoch(w, program.Epoch())
+		header := setEpochs(w, program)
 		request, err := parseRequest(r.URL.RawQuery)
 		if err != nil {
 			return err
@@ -38,7 +38,7 @@ func (h *Handler) run(kind graph.Kind, verb string) grantedRoute {
 			ctx = inspect.WithClient(ctx, r.RemoteAddr)
 		}
 		result, err := program.Run(ctx, request)
-		if err != nil {
+		if header.update(program); err != nil {
 			return err
 		}
 		defer result.Release()
@@ -64,6 +64,22 @@ func (h *Handler) decode(r *http.Request, body *body, program *graph.Program) ([
 func (h *Handler) decoder(program *graph.Program) tensor.Decoder {
 	return tensor.Decoder{DTypeOf: program.Input, Limits: h.config.Limits, MaxBytes: h.config.MaxBody}
 }
+
+// epochHeaders holds the values of Replayring-Epoch and Replayring-Timeline, which share one allocation.
+type epochHeaders [2]string
+
+func setEpochs(w http.ResponseWriter, program *graph.Program) *epochHeaders {
+	values := &epochHeaders{program.Epoch(), program.Timeline()}
+	for i, name := range [...]string{"Replayring-Epoch", "Replayring-Timeline"} {
+		if values[i] != "" {
+			w.Header()[name] = values[i : i+1 : i+1]
+		}
+	}
+	return values
+}
+
+// update follows a run, which may have begun a timeline.
+func (h *epochHeaders) update(program *graph.Program) { h[1] = program.Timeline() }
 
 func setEpoch(w http.ResponseWriter, epoch string) {
 	if epoch != "" {

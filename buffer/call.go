@@ -21,6 +21,8 @@ type Call struct {
 	In     Batch
 	// Skip marks the columns that the caller will not use, which are then left out. It may be nil.
 	Skip []bool
+	// Lost, unless nil, picks the ids that a rewind has given to other rows. They are not found.
+	Lost func(id int64) bool
 	// Out is absent on entry, and gets the results.
 	Out Batch
 	// Into, if it is on the table's device and has room for all of a sample's results, each at its
@@ -115,6 +117,13 @@ func (c *Call) lookUp() ([]rows.Slot, error) {
 		return nil, err
 	}
 	c.table.index.Slots(ids, slots)
+	if c.Lost != nil {
+		for i, id := range ids {
+			if c.Lost(int64(id)) {
+				slots[i] = rows.None
+			}
+		}
+	}
 	if err := c.allocate(device.Span{}); err != nil {
 		return nil, err
 	}

@@ -56,8 +56,11 @@ func (op *Op) WithInputs() *Op { return cmp.Or(op.carries, op) }
 // Batch holds a table's tensors by column. A tensor with no dtype is absent.
 type Batch = column.Batch
 
-// StreamColumn is the column of _stream.
-const StreamColumn = column.Stream
+// The columns of _id and _stream.
+const (
+	IDColumn     = column.ID
+	StreamColumn = column.Stream
+)
 
 // Columns returns the tensors that the table's ops take or give. The list must not be changed.
 func (t *Table) Columns() []column.Column { return t.columns.All }

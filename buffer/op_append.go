@@ -1,17 +1,24 @@
 package buffer
 
 import (
+	"math"
+
 	"github.com/replayring/replayring/buffer/internal/column"
 	"github.com/replayring/replayring/buffer/internal/limiter"
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
 )
 
 // Append adds rows, and gives their ids, which follow each other.
 var Append = &Op{
 	Name: "append", Access: Write, Right: access.Append,
+	Params: ParamSet{
+		Defaults: Params{since: -1},
+		ByName:   map[string]Param{"since": intParam(func(p *Params) *int { return &p.since }, 0, math.MaxInt64, 0)},
+	},
 	takes: takesFields | takesSettable | takesStream,
 	check: checkAppend,
 	gives: func(c *Call) { c.give(column.ID, c.batchShape) },
@@ -51,5 +58,9 @@ func runAppend(c *Call) error {
 		ids[i] = next + rows.ID(i)
 	}
 	c.tx.appended += n
-	return c.table.insert(&c.tx.Tx, c.In, n)
+	t := c.table
+	if t.timelines.advance(); c.Params.since >= 0 && t.HasEpisodes() {
+		t.links.CutBelow(rows.ID(max(int64(c.Params.since), t.timelines.restored)), elem.View[int64](c.In[column.Stream].Host))
+	}
+	return t.insert(&c.tx.Tx, c.In, n)
 }

@@ -15,6 +15,7 @@ type Params struct {
 	n       int
 	from    int
 	newest  int // of a scan
+	since   int // of an append; -1 for none
 	sampler sampler.Params
 	seed    uint64
 	seeded  bool

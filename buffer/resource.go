@@ -20,6 +20,10 @@ import (
 type Resource interface {
 	// Epoch identifies this life of the resource.
 	Epoch() string
+	// Timeline returns the epoch, a dot, and the committed [Timeline] in hexadecimal. It needs no lock.
+	Timeline() string
+	// Label names the resource in a message.
+	Label() string
 	// Bytes returns the memory reserved for it, on all devices.
 	Bytes() int
 	// Close waits for its lock, and frees its memory. Later and waiting transactions fail with fault.NotFound.
@@ -49,12 +53,13 @@ type resource struct {
 	serial uint64 // the order of locking
 	bytes  int
 
-	lock    sync.RWMutex // guards closed, state, commits and demand
-	closed  bool
-	state   *state.Set
-	commits uint64 // that have changed it
-	demand  demand
-	waiting waiting
+	lock      sync.RWMutex // guards closed, state, timelines, commits and demand
+	closed    bool
+	state     *state.Set
+	timelines timelines
+	commits   uint64 // that have changed it
+	demand    demand
+	waiting   waiting
 }
 
 var serials atomic.Uint64
@@ -62,6 +67,7 @@ var serials atomic.Uint64
 func (r *resource) init(kind string, home Home, counters int) {
 	r.home, r.label, r.serial = home, fmt.Sprintf("%s %q", kind, home.Name), serials.Add(1)
 	r.state = state.NewSet(home.Host, home.Device, counters)
+	r.timelines.init(r.state, home.Epoch)
 }
 
 // reserve takes the memory of all the state that has been declared.
@@ -74,6 +80,9 @@ func (r *resource) base() *resource { return r }
 
 // Epoch implements Resource.
 func (r *resource) Epoch() string { return r.home.Epoch }
+
+// Label implements Resource.
+func (r *resource) Label() string { return r.label }
 
 // Bytes implements Resource.
 func (r *resource) Bytes() int { return r.bytes }

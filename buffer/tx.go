@@ -161,6 +161,7 @@ func (tx *Tx) Commit() {
 		if h.isChanged() {
 			h.state.Commit(&tx.Tx)
 			h.commits, h.demand = h.commits+1, demand{}
+			h.timelines.publish()
 			h.waiting.wake()
 		}
 	}

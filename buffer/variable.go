@@ -52,6 +52,7 @@ func (tx *Tx) Value(v *Variable) device.Array {
 // Assign sets a variable to a value of its dtype and shape. Only the transaction's last value is written, by Prepare.
 func (tx *Tx) Assign(v *Variable, value device.Span) (err error) {
 	if v.assigned, err = tx.Detach(value); err == nil && !v.state.Changed() {
+		v.timelines.advance()
 		v.version.Set(v.version.Get() + 1)
 		tx.assigned = append(tx.assigned, v)
 	}
@@ -78,6 +79,14 @@ func (v *Variable) Replay(work *device.Work, change effect.Change) error {
 		return v.wrap(fault.Malformed.Errorf("the counters are %v, want a version", change.Counters))
 	}
 	return v.wrap(v.state.Replay(work, change))
+}
+
+// Resume ends a replay.
+func (v *Variable) Resume() error {
+	return v.state.Untracked(func() error {
+		v.timelines.resume(v.version.Get() + 1)
+		return nil
+	})
 }
 
 // Check implements Resource.

@@ -68,6 +68,7 @@ func everything(r *graphtest.Rig) (state []graphtest.Reply) {
 	for _, name := range r.Names(graph.Table) {
 		info := r.Info("table/" + name)
 		delete(info, "epoch")
+		delete(info, "timeline")
 		state = append(state, info, r.Do("table/"+name+"/scan", ""))
 	}
 	for _, name := range r.Names(graph.Variable) {

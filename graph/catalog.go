@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/access"
@@ -33,7 +34,9 @@ type catalog struct {
 	// mu guards the maps and the entries' definitions. They are written under both locks.
 	mu      sync.RWMutex
 	byName  map[Kind]map[string]*entry
-	byEpoch map[string]*entry
+	byEpoch map[string]*entry // tables and variables
+
+	streamTables atomic.Int32 // how many tables have episodes
 }
 
 // entry is one named thing.
@@ -84,6 +87,7 @@ func (c *catalog) add(en *entry) {
 	if en.resource != nil {
 		c.byEpoch[en.epoch] = en
 	}
+	c.countStreams(en, 1)
 	for _, used := range en.uses {
 		used.addUser(en.label(), 1)
 	}
@@ -92,12 +96,21 @@ func (c *catalog) add(en *entry) {
 func (c *catalog) drop(en *entry) {
 	c.mu.Lock()
 	delete(c.byName[en.kind], en.name)
-	delete(c.byEpoch, en.epoch)
+	if en.resource != nil {
+		delete(c.byEpoch, en.epoch)
+	}
+	c.countStreams(en, -1)
 	c.mu.Unlock()
 	for _, used := range en.uses {
 		used.addUser(en.label(), -1)
 	}
 	en.close()
+}
+
+func (c *catalog) countStreams(en *entry, change int32) {
+	if en.table != nil && en.table.Episodes != nil {
+		c.streamTables.Add(change)
+	}
 }
 
 func (en *entry) close() {

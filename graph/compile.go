@@ -32,12 +32,13 @@ type compiler struct {
 	budget  budget
 	err     error
 
-	inputs map[string]*value
-	needed map[need]bool
-	scope  *block // the block in which names are being resolved
-	nodes  int
-	effort int      // like nodes, but counts a loop's nodes again each time that they are recompiled
-	finish []func() // called at the end, when it is known which values are used
+	inputs   map[string]*value
+	needed   map[need]bool
+	lineages map[*value]lineage
+	scope    *block // the block in which names are being resolved
+	nodes    int
+	effort   int      // like nodes, but counts a loop's nodes again each time that they are recompiled
+	finish   []func() // called at the end, when it is known which values are used
 }
 
 const (
@@ -53,6 +54,7 @@ const (
 func (e *Engine) compile(en *entry, text []byte, limits Limits) error {
 	p := newProgram(e, en, "run")
 	c := &compiler{engine: e, limits: limits, entry: en, program: p, budget: newBudget(limits), inputs: map[string]*value{}, needed: map[need]bool{}}
+	c.lineages, p.ids = map[*value]lineage{}, idTables{map[string][]string{}, map[string]string{}}
 	if err := c.budget.admit(text); err != nil {
 		return err
 	}
@@ -65,6 +67,7 @@ func (e *Engine) compile(en *entry, text []byte, limits Limits) error {
 	for _, name := range b.outputNames() {
 		v := b.output(name, 0)
 		p.outputs = append(p.outputs, output{name, v.register, v.spec()})
+		c.traceOutput(name, v)
 	}
 	if c.err != nil {
 		return c.err
@@ -187,6 +190,7 @@ func (c *compiler) node(n *node) func(*run) error {
 		}
 	}
 	n.checkKeys()
+	c.traceNode(n, result.value)
 	c.check(c.budget.check())
 	c.scope.symbols[n.id] = &result.symbol
 	return result.run

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"math/rand/v2"
 
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/access"
@@ -98,12 +97,11 @@ func (e *Engine) parse(en *entry, text []byte, limits Limits) (_ *draft, err err
 	return d, nil
 }
 
-// create gives a new table or variable its epoch and its memory, and returns its first changes.
+// create gives a new thing its epoch. It gives a table or variable its memory, and returns its first changes.
 func (e *Engine) create(d *draft) ([]effect.Change, error) {
-	if d.kind == Graph {
+	if d.epoch = newEpoch(); d.kind == Graph {
 		return nil, nil
 	}
-	d.epoch = fmt.Sprintf("%016x", rand.Uint64())
 	place, err := e.device(d.device)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", d.label(), err)

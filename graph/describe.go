@@ -8,15 +8,18 @@ import (
 
 // Description is a thing's definition together with its name and its present figures.
 type Description struct {
-	Epoch string // empty for a graph
+	Epoch string
 	JSON  []byte
+
+	label string
 }
 
 // heading starts every description.
 type heading struct {
-	Name  string `json:"name"`
-	Epoch string `json:"epoch,omitzero"`
-	Bytes int    `json:"bytes,omitzero"`
+	Name     string `json:"name"`
+	Epoch    string `json:"epoch"`
+	Timeline string `json:"timeline,omitzero"`
+	Bytes    int    `json:"bytes,omitzero"`
 }
 
 // Describe returns the description of a thing. It counts as no draw.
@@ -33,11 +36,11 @@ func (e *Engine) Describe(kind Kind, name string) (Description, error) {
 		described = struct {
 			heading
 			schema.Variable
-		}{heading{name, en.epoch, r.Bytes()}, schema.Variable{DType: r.Spec().DType, Shape: r.Spec().Shape, Device: en.device}}
+		}{heading{name, en.epoch, r.Timeline(), r.Bytes()}, schema.Variable{DType: r.Spec().DType, Shape: r.Spec().Shape, Device: en.device}}
 	default:
 		described, err = describeGraph(en)
 	}
-	return Description{Epoch: en.epoch, JSON: schema.Encode(described)}, err
+	return Description{Epoch: en.epoch, JSON: schema.Encode(described), label: en.label()}, err
 }
 
 func (e *Engine) describeTable(en *entry, t *buffer.Table) (any, error) {
@@ -51,7 +54,7 @@ func (e *Engine) describeTable(en *entry, t *buffer.Table) (any, error) {
 		heading
 		schema.Table
 		buffer.Figures
-	}{heading{en.name, en.epoch, t.Bytes()}, definition, figures}, err
+	}{heading{en.name, en.epoch, t.Timeline(), t.Bytes()}, definition, figures}, err
 }
 
 func describeGraph(en *entry) (any, error) {
@@ -65,5 +68,6 @@ func describeGraph(en *entry) (any, error) {
 		heading
 		graphDefinition
 		Results map[string]tensor.Spec `json:"results"`
-	}{heading{Name: en.name}, definition, results}, err
+		IDs     idTables               `json:"ids"`
+	}{heading{Name: en.name, Epoch: en.epoch}, definition, results, en.programs["run"].ids}, err
 }

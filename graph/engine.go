@@ -61,6 +61,7 @@ type Engine struct {
 	catalog catalog
 	writers *retry.Cache
 	marks   marks
+	rewinds rewinds
 	runs    sync.Pool
 	waiters atomic.Int64
 	parked  sync.Map            // the wait of each *run that is waiting

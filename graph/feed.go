@@ -72,6 +72,9 @@ func (p *Program) Feed(ctx context.Context, records []Record, marks func(n int) 
 	if err := r.choose([]string{}); err != nil {
 		return 0, 0, err
 	}
+	if err := r.watchForRewind(Acknowledged{}); err != nil {
+		return 0, 0, err
+	}
 	fed := false
 	body := func() error {
 		fed = false

@@ -1,13 +1,13 @@
 package graph
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/effect"
@@ -71,7 +71,7 @@ func (e *Engine) Replay(set *effect.Set) error {
 		}
 	}
 	for i, mark := range set.Marks {
-		if !strings.HasPrefix(mark.Key, retry.MarkPrefix) {
+		if !retry.IsMark(mark.Key) {
 			e.marks.apply(set.Marks[i : i+1])
 		} else if err := e.writers.Replay(mark, notRecorded); err != nil {
 			return err
@@ -101,7 +101,9 @@ func (e *Engine) replayDefinition(stored effect.Definition) error {
 	if err != nil {
 		return err
 	}
-	d.epoch = stored.Epoch
+	if d.epoch = stored.Epoch; kind == Graph {
+		d.epoch = cmp.Or(d.epoch, firstGraphEpoch)
+	}
 	if err := e.checkStored(d, old); err != nil {
 		return err
 	}
@@ -120,10 +122,7 @@ func (e *Engine) replayDefinition(stored effect.Definition) error {
 
 // checkStored checks that a stored thing has an epoch of its own, and that only tuning has changed it.
 func (e *Engine) checkStored(d *draft, old *entry) error {
-	if d.kind == Graph && d.epoch == "" {
-		return nil
-	}
-	if d.kind == Graph || schema.CheckName("epoch", d.epoch) != nil || e.catalog.byEpoch[d.epoch] != old {
+	if schema.CheckName("epoch", d.epoch) != nil || e.catalog.byEpoch[d.epoch] != old {
 		return fault.Malformed.Errorf("%s cannot have the epoch %.40q", d.label(), d.epoch)
 	}
 	if old == nil {
@@ -166,6 +165,14 @@ func (e *Engine) Resume(journal Journal) error {
 		if err := en.resource.(*buffer.Table).Resume(en.table); err != nil {
 			return err
 		}
+	}
+	for _, en := range e.catalog.byName[Variable] {
+		if err := en.resource.(*buffer.Variable).Resume(); err != nil {
+			return err
+		}
+	}
+	if e.writers.Resume(); e.catalog.streamTables.Load() > 0 {
+		e.rewinds.state.Store(streamsGoOn)
 	}
 	e.journal = journal
 	return nil

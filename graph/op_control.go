@@ -105,7 +105,9 @@ func (c *compiler) merge(name string, yes, no *branch) *value {
 		return placeholder()
 	}
 	yes.values, no.values = append(yes.values, a), append(no.values, b)
-	return c.newValue(common.dtype, widen(a.shape, b.shape))
+	merged := c.newValue(common.dtype, widen(a.shape, b.shape))
+	c.passes(merged, a, b)
+	return merged
 }
 
 // loop is a compiled while.
@@ -141,11 +143,15 @@ func compileWhile(c *compiler, n *node) compiled {
 	for nodes := c.nodes; l.compileBlocks(c, n, states); {
 		c.nodes = nodes
 	}
+	for i, next := range l.next {
+		c.passes(l.state[i], l.first[i], next)
+	}
 	results := maps.Clone(states)
 	for _, name := range l.body.outputNames() {
 		if states[name] == nil && c.err == nil {
 			v := l.body.output(name, 0)
 			results[name] = c.newValue(v.dtype, slices.Concat([]int{unknown}, v.shape))
+			c.passes(results[name], v)
 			l.each, l.stacked = append(l.each, v), append(l.stacked, results[name])
 		}
 	}

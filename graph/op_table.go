@@ -46,6 +46,7 @@ type tableNode struct {
 	operands []namedOperand // the parameters that are given as operands, and so are known only at run time
 	// oneStream says that _stream is a scalar, which applies to every row.
 	oneStream bool
+	ids       idSource
 }
 
 type namedOperand struct {
@@ -79,8 +80,15 @@ func compileTableOp(c *compiler, n *node, op *buffer.Op) compiled {
 		for _, v := range t.out {
 			t.skip = append(t.skip, v == nil || v.register == noRegister)
 		}
+		if ids := t.in[buffer.IDColumn]; ids != nil {
+			t.ids = c.traceIDs(en.name, ids)
+		}
 	})
-	return compiled{symbol{results: t.infer(c)}, t.run}
+	results := t.infer(c)
+	if ids := t.out[buffer.IDColumn]; ids != nil {
+		c.lineages[ids] = lineage{table: en.name}
+	}
+	return compiled{symbol{results: results}, t.run}
 }
 
 func (t *tableNode) bindInputs(c *compiler, operands map[string]jsontext.Value) {
@@ -198,7 +206,11 @@ func (t *tableNode) run(r *run) error {
 		}
 		stream, in[buffer.StreamColumn] = &given[0], device.Array{}
 	}
-	if err := r.callTable(t.table, buffer.Call{Op: t.op, In: in, Skip: t.skip, Out: out}, stream); err != nil {
+	lost, err := t.lost(r)
+	if err != nil {
+		return err
+	}
+	if err := r.callTable(t.table, buffer.Call{Op: t.op, In: in, Skip: t.skip, Lost: lost, Out: out}, stream); err != nil {
 		return err
 	}
 	for column, v := range t.out {

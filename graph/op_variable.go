@@ -43,6 +43,7 @@ func compileAssign(c *compiler, n *node) compiled {
 	}
 	c.check(checkAssigned(&c.work, x.shape, spec.Shape, adds))
 	old, next, version := c.newValue(spec.DType, spec.Shape), c.newValue(spec.DType, spec.Shape), &value{tensor.Int64, nil, noRegister}
+	c.lineages[next] = lineage{from: []*value{x}, computed: adds}
 	add := elementwise(device.Add, spec.DType)
 	return compiled{symbol{results: map[string]*value{"old": old, "new": next, "_version": version}}, func(r *run) (err error) {
 		was, now := r.tx.Value(v), r.registers[x.register]

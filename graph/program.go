@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/replayring/replayring/buffer"
@@ -40,7 +41,11 @@ type Program struct {
 	ownKept  bool // whether outputs that start with _ are given whatever fields= lists
 	isAppend bool
 
-	outputIndex func() map[string]int // by name; built by the first request that lists fields
+	outputIndex   func() map[string]int // by name; built by the first request that lists fields
+	changedEpochs func() string         // built by the first sequenced request
+
+	ids       idTables // of a graph
+	timelines atomic.Pointer[timelineList]
 }
 
 func newProgram(e *Engine, en *entry, verb string) *Program {
@@ -52,6 +57,7 @@ func newProgram(e *Engine, en *entry, verb string) *Program {
 		}
 		return index
 	})
+	p.changedEpochs = sync.OnceValue(p.listChangedEpochs)
 	return p
 }
 
@@ -81,7 +87,7 @@ type Request struct {
 	Inputs []tensor.Tensor
 	// Shared are further inputs.
 	Shared []SharedInput
-	// Params are a route's parameters, such as n and beta, as text.
+	// Params are a route's parameters, such as n and beta, as text. A graph takes epoch.NAME for its tables and variables.
 	Params map[string]string
 	// Fields, unless nil, limits the outputs to these. A table's routes keep their _ tensors.
 	Fields []string
@@ -89,17 +95,26 @@ type Request struct {
 	Timeout time.Duration
 	// Seat, unless nil, is what the request holds while it waits.
 	Seat Seat
-	// Epoch, unless empty, must be that of the table or variable.
+	// Epoch, unless empty, must be that of the table or variable. With a dot and a timeline after it,
+	// the request's ids and versions that a rewind has lost match nothing.
 	Epoch string
 	// Writer, unless empty, makes a run that changes state apply only if Seq is above that writer's last.
 	Writer string
 	Seq    int64
+	// After, unless zero, is an earlier request of the client. If the engine lacks it, it has been rewound.
+	After Acknowledged
 	// AsJSON says that the outputs will be written as JSON, whose text the limit on a reply then bounds too.
 	// It does not combine with Into.
 	AsJSON bool
 	// Into gets the outputs, if they all fit. It is only ever written, so another process may share it.
 	// A sample's fields are gathered straight into it where it is on their table's device.
 	Into device.Span
+}
+
+// Acknowledged names a request that was answered with success.
+type Acknowledged struct {
+	Writer string
+	Seq    int64
 }
 
 // Result is what a committed run gave.
@@ -135,9 +150,6 @@ func (p *Program) Input(name string) (tensor.DType, error) {
 	return in.dtype, err
 }
 
-// Epoch returns the epoch of the table or variable, or "" for a graph.
-func (p *Program) Epoch() string { return p.of.epoch }
-
 // Run runs the program as one transaction, trying again while it is not ready and has time left.
 // If it fails, also because ctx has ended, it has changed nothing, unless the engine has stopped.
 func (p *Program) Run(ctx context.Context, request Request) (*Result, error) {
@@ -158,7 +170,12 @@ func (p *Program) Start(ctx context.Context, request Request) (*Result, error) {
 	r := p.engine.newRun(ctx, p)
 	err := r.accept(&request)
 	if err == nil {
-		err = r.execute(request.Timeout, r.produce)
+		err = r.watchForRewind(request.After)
+	}
+	if err == nil {
+		if err = r.execute(request.Timeout, r.produce); r.writer != "" && !r.sequenced {
+			r.reserveSeq(err)
+		}
 	}
 	if err != nil {
 		r.release()
@@ -173,12 +190,13 @@ func (r *run) accept(request *Request) error {
 	if err := p.Permit(request.Grant); err != nil {
 		return err
 	}
-	switch {
-	case request.Epoch != "" && p.of.epoch == "":
-		return fault.Invalid.Errorf("%s has no epoch: only tables and variables do", p.label)
-	case request.Epoch != "" && request.Epoch != p.of.epoch:
-		return fault.Conflict.Errorf("%s has the epoch %s, not %.40q: it has been made anew, and earlier ids and versions mean nothing",
-			p.label, p.of.epoch, request.Epoch)
+	if request.Epoch != "" {
+		if p.of.kind == Graph {
+			return fault.Invalid.Errorf("a run of %s takes no epoch of its own; give epoch.NAME for a table or variable that it uses", p.label)
+		}
+		if err := r.acceptEpoch(p.of, request.Epoch); err != nil {
+			return err
+		}
 	}
 	if request.Writer != "" {
 		if err := schema.CheckName("writer", request.Writer); err != nil {
@@ -198,6 +216,12 @@ func (r *run) parseParams(query map[string]string) error {
 	set, verb := &r.program.params, r.program.verb
 	r.params = set.Defaults
 	for name, text := range query {
+		if used, isEpoch := strings.CutPrefix(name, epochPrefix); isEpoch && r.program.of.kind == Graph {
+			if err := r.acceptNamedEpoch(used, text); err != nil {
+				return err
+			}
+			continue
+		}
 		if _, known := set.ByName[name]; !known {
 			return fault.Invalid.Errorf("unknown parameter %.100q; those of %s itself are: %s", name, verb, listKeys(set.ByName))
 		}

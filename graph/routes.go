@@ -56,7 +56,8 @@ func (e *Engine) tableRoute(en *entry, t *buffer.Table, op *buffer.Op) *Program 
 	p := e.route(en, op.Name, op.Access, op.Right, func(r *run) error {
 		in, out := r.registers[:len(columns)], r.registers[len(columns):]
 		clear(out)
-		return r.callTable(t, buffer.Call{Op: op, In: in, Skip: r.omit, Out: out, Into: r.destination(), ReplyBytes: e.limits.ReplyBytes}, r.stream)
+		call := buffer.Call{Op: op, In: in, Skip: r.omit, Lost: r.lostIDs(t), Out: out, Into: r.destination(), ReplyBytes: e.limits.ReplyBytes}
+		return r.callTable(t, call, r.stream)
 	})
 	p.addTableOp(en, op, false)
 	p.registers, p.params, p.ownKept, p.isAppend = make([]device.Array, 2*len(columns)), op.Params, true, op == buffer.Append
@@ -90,7 +91,7 @@ const (
 
 func (e *Engine) variableRoutes(en *entry, v *buffer.Variable) map[string]*Program {
 	get := e.route(en, "get", buffer.Read, access.Read, func(r *run) (err error) {
-		if version := r.tx.Version(v); version <= int64(r.params.Version) {
+		if version := r.tx.Version(v); version <= int64(r.params.Version) && int64(r.params.Version) < r.lostFrom(v) {
 			return fault.NotReady.Errorf("%s is at version %d, not after %d", en.label(), version, r.params.Version)
 		}
 		r.registers[valueRegister] = r.tx.Value(v)
@@ -103,6 +104,8 @@ func (e *Engine) variableRoutes(en *entry, v *buffer.Variable) map[string]*Progr
 	assign := e.route(en, "assign", buffer.Write, access.Change, func(r *run) (err error) {
 		if version, want := r.tx.Version(v), int64(r.params.Version); want >= 0 && version != want {
 			return fault.Aborted.Errorf("%s is at version %d, not %d", en.label(), version, want)
+		} else if want >= r.lostFrom(v) {
+			return fault.Aborted.Errorf("%s has lost the version %d that was read, as by a restored backup; read it again", en.label(), want)
 		}
 		r.registers[oldRegister] = r.tx.Value(v)
 		if err := r.tx.Assign(v, r.registers[valueRegister].Span); err != nil {

@@ -34,6 +34,9 @@ type run struct {
 	shared []SharedInput
 	seat   Seat
 
+	origins   []origin
+	sequenced bool // as of its last attempt
+
 	work       device.Work
 	quota      quota
 	tx         buffer.Tx
@@ -68,6 +71,7 @@ func (r *run) release() {
 	r.result.Outputs, r.call, r.into = wiped(r.result.Outputs), buffer.Call{}, device.Span{}
 	r.ctx, r.program, r.locks, r.writer, r.stream, r.effects = nil, nil, nil, "", nil, effect.Set{}
 	r.shared, r.seat, r.grant, r.asJSON = nil, nil, nil, false
+	r.origins, r.sequenced = wiped(r.origins), false
 	r.engine.runs.Put(r)
 }
 
@@ -164,8 +168,7 @@ func (r *run) attempt(body func() error) error {
 	if err := cmp.Or(e.available(), begun, r.checkDraws()); err != nil { // a shutdown is the reason if it has closed a table
 		return err
 	}
-	sequenced := r.writer != "" && r.tx.MayChange()
-	if sequenced {
+	if r.sequenced = r.writer != "" && r.tx.MayChange(); r.sequenced {
 		if repeat, err := r.cachedReply(); repeat || err != nil {
 			return err
 		}
@@ -173,7 +176,7 @@ func (r *run) attempt(body func() error) error {
 	r.deadline, r.iterations = time.Now().Add(e.limits.RunTime), 0
 	err := body()
 	if err == nil {
-		err = r.commit(sequenced)
+		err = r.commit(r.sequenced)
 	}
 	if err == nil {
 		return nil

@@ -1,8 +1,13 @@
 package graph
 
 import (
+	"errors"
+	"slices"
+	"strings"
+
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/retry"
 	"github.com/replayring/replayring/tensor"
 )
@@ -11,9 +16,27 @@ import (
 
 func (r *run) writerKey() retry.Key { return retry.Key{Token: r.grant.Name(), Writer: r.writer} }
 
+func (p *Program) retryTarget() retry.Target {
+	return retry.Target{Route: p.target, Epochs: p.changedEpochs()}
+}
+
+// listChangedEpochs returns the Epochs of the program's retry.Target. One that writes nothing may yet draw from a queue.
+func (p *Program) listChangedEpochs() string {
+	if p.of.resource != nil {
+		return p.of.epoch
+	}
+	epochs := slices.Clone(p.writes.Epochs)
+	if len(epochs) == 0 {
+		for _, en := range p.of.uses {
+			epochs = append(epochs, en.epoch)
+		}
+	}
+	return strings.Join(epochs, " ")
+}
+
 // appliedRequest describes a sequenced run that is about to commit.
 func (r *run) appliedRequest() retry.AppliedRequest {
-	a := retry.AppliedRequest{Seq: r.seq, Target: r.program.target, Rows: retry.NoRows}
+	a := retry.AppliedRequest{Seq: r.seq, Target: r.program.retryTarget(), Rows: retry.NoRows, Feeds: len(r.program.appendsTo) > 0}
 	if r.program.isAppend {
 		ids := elem.View[int64](r.result.Outputs[0].Data)
 		if a.Rows = int64(len(ids)); a.Rows > 0 {
@@ -25,21 +48,29 @@ func (r *run) appliedRequest() retry.AppliedRequest {
 
 // cachedReply reports whether the run repeats its writer's last request, and if so gives it the first reply.
 func (r *run) cachedReply() (repeats bool, err error) {
-	last, reply, repeats, err := r.engine.writers.Find(r.writerKey(), r.seq, r.program.target)
+	last, reply, repeats, err := r.engine.writers.Find(r.writerKey(), r.seq, r.program.retryTarget())
 	if !repeats {
 		return false, err
 	}
+	// A lack of memory must not pass for not_ready, from which a client learns that nothing was applied.
+	if err = r.repeatReply(last, reply); errors.Is(err, fault.NotReady) {
+		err = fault.Unavailable.Errorf("seq %d of writer %q was applied; ask again for its reply: %s", r.seq, r.writer, err.Error())
+	}
+	return true, err
+}
+
+func (r *run) repeatReply(last retry.AppliedRequest, reply *retry.Reply) error {
 	if r.position = last.Position; reply != nil {
 		if err := r.work.Charge(reply.Bytes()); err != nil {
-			return false, err
+			return err
 		}
 		r.result.Outputs = reply.Clone()
-		return true, r.checkText()
+		return r.checkText()
 	}
 	ids, err := device.Scratch[int64](&r.work, int(last.Rows))
 	for i := range ids {
 		ids[i] = last.FirstID + int64(i)
 	}
 	r.result.Outputs = append(r.result.Outputs[:0], tensor.Tensor{Name: "_id", DType: tensor.Int64, Shape: []int{len(ids)}, Data: elem.Bytes(ids)})
-	return true, err
+	return err
 }

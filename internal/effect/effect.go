@@ -13,7 +13,7 @@ type Set struct {
 type Definition struct {
 	Kind  string // "table", "variable" or "graph"
 	Name  string
-	Epoch string // empty for a graph
+	Epoch string // may be empty for a graph
 	JSON  []byte // the definition with its defaults filled in; empty for a removal
 }
 

@@ -4,6 +4,7 @@ package retry
 import (
 	"container/list"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/replayring/replayring/internal/elem"
@@ -28,12 +29,36 @@ type Key struct{ Token, Writer string }
 
 // AppliedRequest is what is kept of a writer's last request, across restarts too.
 type AppliedRequest struct {
-	Seq    int64
-	Target string // what it ran, such as `append of table "replay"`
+	Seq int64
+	Target
 	// An append's reply is Rows ids from FirstID on, so it needs no copy. For anything else, Rows is NoRows.
 	FirstID, Rows int64
 	Position      int64 // in the journal, which a repeat waits for as the original did
+	Feeds         bool  // whether it may append to streams. This is not stored
 }
+
+// Target is what a request ran.
+type Target struct {
+	Route string // such as `append of table "replay"`
+	// Epochs are those of the tables and variables that it changes, separated by spaces. It is empty if they are not known.
+	Epochs string
+}
+
+// remade reports whether any, and whether all, of what an earlier request changed has been deleted since.
+func (t Target) remade(earlier Target) (some, all bool) {
+	if earlier.Epochs == "" || earlier.Epochs == t.Epochs {
+		return false, false
+	}
+	all = true
+	for epoch := range strings.FieldsSeq(earlier.Epochs) {
+		kept := strings.Contains(t.Epochs, epoch)
+		some, all = some || !kept, all && !kept
+	}
+	return some, all
+}
+
+// noSeq is the Seq of a writer that has had no request applied.
+const noSeq = -1
 
 // NoRows is the Rows of a request that was no append.
 const NoRows = -1
@@ -48,6 +73,9 @@ type holding struct {
 type writer struct {
 	key Key
 	AppliedRequest
+	reserved     int64 // the highest seq that a request which changed nothing may have had
+	fed          int64 // the seq of its last request that appended to streams
+	restored     bool  // it has sent nothing since start-up
 	reply        *Reply
 	idle, cached *list.Element
 }
@@ -80,15 +108,22 @@ func (c *Cache) Leave(key Key) {
 
 // Find reports whether a request repeats its writer's last. If so it returns that one, and its reply unless it
 // was an append. It fails with fault.AlreadyApplied if the seq has been used and the reply cannot be given.
-func (c *Cache) Find(key Key, seq int64, target string) (last AppliedRequest, reply *Reply, repeats bool, err error) {
+// A request is no repeat if all that it changed has been made again since.
+func (c *Cache) Find(key Key, seq int64, target Target) (last AppliedRequest, reply *Reply, repeats bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch known := c.byKey[key]; {
-	case known == nil || seq > known.Seq:
+	known := c.byKey[key]
+	if known == nil || seq > known.Seq {
+		return last, nil, false, nil
+	}
+	switch someRemade, allRemade := target.remade(known.Target); {
 	case seq < known.Seq:
 		err = fault.AlreadyApplied.Errorf("writer %q is past seq %d: its last was %d", key.Writer, seq, known.Seq)
-	case target != known.Target:
-		err = fault.AlreadyApplied.Errorf("writer %q has used seq %d for the %s", key.Writer, seq, known.Target)
+	case target.Route != known.Route:
+		err = fault.AlreadyApplied.Errorf("writer %q has used seq %d for the %s", key.Writer, seq, known.Route)
+	case allRemade:
+	case someRemade:
+		err = fault.AlreadyApplied.Errorf("seq %d of writer %q was applied, and some of what it changed has been made again since", seq, key.Writer)
 	case known.Rows < 0 && known.reply == nil:
 		err = fault.AlreadyApplied.Errorf("seq %d of writer %q was applied, and its reply is no longer kept", seq, key.Writer)
 	default:
@@ -101,17 +136,16 @@ func (c *Cache) Find(key Key, seq int64, target string) (last AppliedRequest, re
 func (c *Cache) Remember(key Key, applied AppliedRequest, outputs []tensor.Tensor, keep bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	own := c.byToken[key.Token]
-	if own == nil {
-		own = &holding{}
-		c.byToken[key.Token] = own
-	}
+	own, latest := c.holding(key.Token), &writer{key: key, AppliedRequest: applied}
 	var kept *Reply
 	if old := c.byKey[key]; old != nil {
 		kept = old.reply // whose memory is used again
 		c.forget(old)
+		latest.fed, latest.reserved = old.fed, old.reserved
 	}
-	latest := &writer{key: key, AppliedRequest: applied}
+	if applied.Feeds {
+		latest.fed = applied.Seq
+	}
 	if keep {
 		if kept == nil {
 			kept = &Reply{}
@@ -122,7 +156,19 @@ func (c *Cache) Remember(key Key, applied AppliedRequest, outputs []tensor.Tenso
 		latest.reply, latest.cached = kept, own.cached.PushBack(latest)
 		c.bytes, own.bytes = c.bytes+cap(kept.memory), own.bytes+cap(kept.memory)
 	}
-	latest.idle, c.byKey[key] = own.idle.PushBack(latest), latest
+	c.add(latest)
+}
+
+func (c *Cache) holding(token string) *holding {
+	if c.byToken[token] == nil {
+		c.byToken[token] = &holding{}
+	}
+	return c.byToken[token]
+}
+
+// add remembers a writer, and forgets what is then past the limits.
+func (c *Cache) add(latest *writer) {
+	latest.idle, c.byKey[latest.key] = c.holding(latest.key.Token).idle.PushBack(latest), latest
 	for len(c.byKey) > c.limit {
 		c.forget(c.oldest(latest, func(h *holding) (*list.List, int) { return &h.idle, h.idle.Len() }))
 	}

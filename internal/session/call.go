@@ -20,7 +20,7 @@ type call struct {
 	began  time.Time
 
 	// These are set once it has committed.
-	epoch       string
+	program     *graph.Program
 	result      *graph.Result
 	releaseBody func()
 }
@@ -81,7 +81,7 @@ func (s *Session) serveCall(c call) error {
 	if err != nil {
 		return s.refuseCall(c, err)
 	}
-	c.epoch, c.releaseBody = program.Epoch(), releaseBody
+	c.program, c.releaseBody = program, releaseBody
 	return s.answerSoon(c)
 }
 

@@ -66,6 +66,7 @@ func (r reply) append(b []byte) []byte {
 // layout says where a call's results lie. A trainer gets the same one batch after batch, so it is sent only when it changes.
 type layout struct {
 	Epoch     string  `json:"epoch"`
+	Timeline  string  `json:"timeline"`
 	Tensors   []Place `json:"tensors"`
 	CopiedIDs bool    `json:"ids_on_host,omitempty"`
 }
@@ -79,11 +80,12 @@ type Place struct {
 }
 
 // update makes l the layout of a result. It returns the new layout as JSON, or nil if nothing changed.
-func (l *layout) update(epoch string, result *graph.Result, copiedIDs bool) ([]byte, error) {
-	if l.Tensors != nil && l.Epoch == epoch && l.CopiedIDs == copiedIDs && slices.EqualFunc(l.Tensors, result.Outputs, Place.describes) {
+func (l *layout) update(program *graph.Program, result *graph.Result, copiedIDs bool) ([]byte, error) {
+	timeline := program.Timeline() // which includes the epoch
+	if l.Tensors != nil && l.Timeline == timeline && l.CopiedIDs == copiedIDs && slices.EqualFunc(l.Tensors, result.Outputs, Place.describes) {
 		return nil, nil
 	}
-	*l = layout{epoch, make([]Place, len(result.Outputs)), copiedIDs}
+	*l = layout{program.Epoch(), timeline, make([]Place, len(result.Outputs)), copiedIDs}
 	for i, t := range result.Outputs {
 		l.Tensors[i] = Place{t.Name, t.DType, append([]int{}, t.Shape...), result.Offsets[i]}
 	}

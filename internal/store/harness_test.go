@@ -233,7 +233,7 @@ func sameState(t testing.TB, got, want string) {
 	}
 }
 
-var epochs = regexp.MustCompile(`"epoch":"\w+"`)
+var epochs = regexp.MustCompile(`"(epoch|timeline)":"[\w.]+"`)
 
 func withoutEpochs(state string) string { return epochs.ReplaceAllString(state, "") }
 

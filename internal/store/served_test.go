@@ -45,13 +45,16 @@ func TestTheSameHistoryGivesTheReleasedServersReplies(t *testing.T) {
 // placement matches the members of a description that depend on the device.
 var placement = regexp.MustCompile(`"device":"[\w:]+"|"bytes":\d+`)
 
+// added matches the members of a description that the release did not have.
+var added = regexp.MustCompile(`,"timeline":"[\w.]+"|,"epoch":"\w+"(,"(?:inputs|nodes)")|,"ids":\{"inputs":\{[^}]*\},"outputs":\{[^}]*\}\}`)
+
 // checkReplies sends the requests of replies.txt in order, and compares the replies once both have been through mask.
 func checkReplies(t *testing.T, s *server, mask func(string) string) {
 	handler := serve(s)
 	defer handler.Close()
 	for lines := fixtureLines("replies.txt"); len(lines) > 0; lines = lines[2:] {
 		request, want := lines[0], lines[1]
-		got := send(handler, request)
+		got := added.ReplaceAllString(send(handler, request), "$1")
 		if mask(placement.ReplaceAllString(got, "")) != mask(placement.ReplaceAllString(want, "")) {
 			t.Errorf("%s\n got %s\nwant %s", request, got, want)
 		}

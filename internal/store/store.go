@@ -117,6 +117,9 @@ func (s *Store) load(ctx context.Context) error {
 	}
 	s.snapshot, s.snapshotTableBytes = r.snapshot, r.snapshotTableBytes
 	s.budget.setLimits(s.snapshot.start, s.engine.Bytes())
+	if r.marker == nil { // nothing says how much of the log there was
+		s.engine.Rewound()
+	}
 	if r.progress.total > 0 {
 		s.logger.Info("restored", "bytes", r.progress.done, "seconds", time.Since(began).Seconds())
 	}

@@ -184,15 +184,34 @@ func (l *Links) Removed(slots []rows.Slot, why rows.Reason) {
 // Cut puts a gap after the last row of some streams, or of all: their next rows will start new segments.
 func (l *Links) Cut(streams []int64, all bool) {
 	if all {
-		streams = slices.Collect(maps.Keys(l.tails.Entries()))
+		streams = l.OpenStreams()
 	}
 	for _, stream := range streams {
-		if last := l.Last(stream); last != rows.None {
-			l.flags.Set(last, l.flags.At(last)|BeforeGap)
-			l.tails.Delete(stream)
+		l.cut(stream)
+	}
+}
+
+// CutBelow is Cut for those of some streams, which may repeat, whose last row has a lower id.
+func (l *Links) CutBelow(id rows.ID, streams []int64) {
+	for i, stream := range streams {
+		if i > 0 && stream == streams[i-1] {
+			continue
+		}
+		if last := l.Last(stream); last != rows.None && l.ring.ID(last) < id {
+			l.cut(stream)
 		}
 	}
 }
+
+func (l *Links) cut(stream int64) {
+	if last := l.Last(stream); last != rows.None {
+		l.flags.Set(last, l.flags.At(last)|BeforeGap)
+		l.tails.Delete(stream)
+	}
+}
+
+// OpenStreams returns the streams whose next row would continue a held one, in no order.
+func (l *Links) OpenStreams() []int64 { return slices.Collect(maps.Keys(l.tails.Entries())) }
 
 // Rebuild implements rows.Keeper.
 func (l *Links) Rebuild() error {

@@ -111,6 +111,13 @@ func (r *Rig) Prepare(path, body string) (*graph.Program, graph.Request, error) 
 			request.Writer = text
 		case "seq":
 			request.Seq, _ = strconv.ParseInt(text, 10, 64)
+		case "after":
+			if writer, seq, isRequest := strings.Cut(text, ":"); isRequest {
+				request.After.Writer = writer
+				request.After.Seq, _ = strconv.ParseInt(seq, 10, 64)
+			} else {
+				request.Params[name] = text
+			}
 		default:
 			request.Params[name] = text
 		}
