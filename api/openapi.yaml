@@ -450,8 +450,11 @@ components:
           items: {type: object, required: [time, appended, sampled], properties: {time: *number, appended: *number, sampled: *number}}
         age: {$ref: "#/components/schemas/Histogram"}
         priority: {$ref: "#/components/schemas/Histogram"}
+        whole_episodes: {<<: *count, description: Episodes that ended since the server started and were seen whole.}
+        missed_episodes: {<<: *count, description: Episodes that ended since the server started and may have been seen only in part.}
         episodes:
           type: array
+          description: The last 500 whole episodes, oldest first.
           items: {type: object, required: [last_id, length, return], properties: {last_id: *count, length: *count, return: {type: number, nullable: true}}}
     Snapshot: {type: object, required: [bytes, seconds], properties: {bytes: *count, seconds: *number}}
     Invitation: {type: object, required: [socket, ticket], properties: {socket: *text, ticket: *text}}

@@ -1,17 +1,14 @@
 package buffer
 
 import (
+	"math"
 	"math/rand/v2"
 	"sync/atomic"
 
 	"github.com/replayring/replayring/buffer/internal/column"
-	"github.com/replayring/replayring/buffer/internal/episode"
 	"github.com/replayring/replayring/buffer/internal/rows"
-	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/inspect"
-	"github.com/replayring/replayring/internal/schema"
-	"github.com/replayring/replayring/tensor"
 )
 
 // Figures are a table's counts at one moment.
@@ -51,14 +48,9 @@ type recentAges struct {
 func (a *recentAges) add(age uint32) { a.ring[a.count.Add(1)%uint64(len(a.ring))].Store(age + 1) }
 
 // Inspect returns a view of a table for monitoring, which is valid until End.
-func (tx *Tx) Inspect(t *Table) inspect.Table { return inspector{t, tx} }
+func (tx *Tx) Inspect(t *Table) inspect.Table { return inspector{t} }
 
-type inspector struct {
-	*Table
-	tx *Tx
-}
-
-func (t inspector) Definition() *schema.Table { return t.definition }
+type inspector struct{ *Table }
 
 func (t inspector) Counts() inspect.Counts {
 	oldest, next := t.index.Bounds()
@@ -96,38 +88,17 @@ func (t inspector) Priorities(n int) []float64 {
 	return priorities
 }
 
-func (t inspector) Steps(from int64, n int) ([]inspect.Step, error) {
-	first := t.index.Before(rows.ID(from))
-	slots := rows.Range(t.index, first, make([]rows.Slot, min(n, t.index.Len()-first)))
-	rewards, err := t.rewards(slots)
-	if err != nil {
-		return nil, err
+func (t inspector) Episodes() *inspect.Episodes {
+	if t.follower == nil {
+		return nil
 	}
-	steps := make([]inspect.Step, len(slots))
-	for i, slot := range slots {
-		stream, step := t.links.Place(slot)
-		steps[i] = inspect.Step{
-			ID: int64(t.index.ID(slot)), Stream: stream, Unlinked: step == 0, Cut: t.links.IsCut(slot),
-			Ends: t.links.Flags(slot)&episode.EndsEpisode != 0,
-		}
-		for _, reward := range rewards[i*len(rewards)/len(slots) : (i+1)*len(rewards)/len(slots)] {
-			steps[i].Reward += reward
+	latest := t.follower.Latest()
+	episodes := &inspect.Episodes{Latest: make([]inspect.Episode, len(latest)), Whole: t.follower.Whole, Missed: t.follower.Missed}
+	for i, e := range latest {
+		episodes.Latest[i] = inspect.Episode{LastID: int64(e.Last), Length: e.Length}
+		if t.reward >= 0 && !math.IsNaN(e.Return) && !math.IsInf(e.Return, 0) {
+			episodes.Latest[i].Return = &latest[i].Return
 		}
 	}
-	return steps, nil
-}
-
-func (t inspector) rewards(slots []rows.Slot) ([]float64, error) {
-	reward := t.columns.WithRole(column.Reward)
-	if reward < 0 || len(slots) == 0 {
-		return nil, nil
-	}
-	rewards, err := t.readField(&t.tx.Tx, reward, slots)
-	if err != nil {
-		return nil, err
-	}
-	if err := t.tx.Gather(t.state); err != nil {
-		return nil, err
-	}
-	return device.ReadAs[float64](t.tx.Work, rewards, tensor.Float64)
+	return episodes
 }

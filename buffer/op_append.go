@@ -60,7 +60,9 @@ func runAppend(c *Call) error {
 	c.tx.appended += n
 	t := c.table
 	if t.timelines.advance(); c.Params.since >= 0 && t.HasEpisodes() {
-		t.links.CutBelow(rows.ID(max(int64(c.Params.since), t.timelines.restored)), elem.View[int64](c.In[column.Stream].Host))
+		since, streams := rows.ID(max(int64(c.Params.since), t.timelines.restored)), elem.View[int64](c.In[column.Stream].Host)
+		t.links.CutBelow(since, streams)
+		c.tx.followCutBelow(t, since, streams)
 	}
-	return t.insert(&c.tx.Tx, c.In, n)
+	return c.tx.insertAndFollow(t, c.In, next, n)
 }

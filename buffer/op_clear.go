@@ -8,6 +8,7 @@ var clearAll = &Op{
 	run: func(c *Call) error {
 		c.table.index.Clear()
 		c.table.rate.Reset()
+		c.tx.followClear(c.table)
 		return c.table.rebuild()
 	},
 }

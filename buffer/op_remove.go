@@ -42,6 +42,9 @@ func runRemove(c *Call) error {
 		return err
 	}
 	t.index.Slots(ids, slots)
+	if err := c.tx.followRemoval(t, ids, slots); err != nil {
+		return err
+	}
 	t.drop(slots[:len(ids)], rows.Removed)
 	return nil
 }

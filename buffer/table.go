@@ -42,6 +42,9 @@ type Table struct {
 
 	sampled atomic.Int64
 	ages    recentAges
+
+	follower *episode.Follower // nil unless episodes can end
+	reward   int               // the column that it adds up, or -1
 }
 
 // NewTable reserves all the memory that the table's rows will need.
@@ -62,6 +65,7 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 	if definition.Episodes != nil || definition.Frames != nil {
 		t.links = episode.New(s, ring, definition, t.columns)
 		t.parts, t.values[column.Stream], t.drawable = append(t.parts, t.links), t.links, t.links.Drawable()
+		t.follow()
 	}
 	var priorities *sampler.Priorities
 	if definition.Sampler.HasPriorities() {
@@ -196,7 +200,10 @@ func (tx *Tx) Tune(t *Table, definition *schema.Table) {
 }
 
 // Cut puts a gap in some streams of a table with episodes, or in all: their next rows will not continue the stored ones.
-func (tx *Tx) Cut(t *Table, streams []int64, all bool) { t.links.Cut(streams, all) }
+func (tx *Tx) Cut(t *Table, streams []int64, all bool) {
+	t.links.Cut(streams, all)
+	tx.followCut(t, streams, all)
+}
 
 // CutRestored puts a gap in each stream of a table with episodes that has had no row since start-up.
 func (tx *Tx) CutRestored(t *Table) {
@@ -237,6 +244,7 @@ func (t *Table) Resume(latest *schema.Table) error {
 		t.rate.Tune(latest.RateLimit)
 		_, next := t.index.Bounds()
 		t.timelines.resume(int64(next))
+		t.followReplay()
 		return t.rebuild()
 	})
 }

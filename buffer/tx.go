@@ -62,6 +62,7 @@ type Tx struct {
 	appended int
 	blocked  blockage
 	starved  *resource // the table that refused its draws, if any
+	news     news
 }
 
 type heldLock struct {
@@ -129,7 +130,7 @@ func (tx *Tx) Prepare() (changes []effect.Change, err error) {
 			changes = append(changes, change)
 		}
 	}
-	if err := state.Land(&tx.Tx, tx.changed); err != nil || len(changes) == 0 {
+	if err := state.Land(&tx.Tx, tx.changed); err != nil || len(changes) == 0 && !tx.news.downloaded {
 		return nil, err
 	}
 	return changes, tx.Work.AwaitDownloads()
@@ -153,6 +154,7 @@ func (tx *Tx) changeOf(r *resource) (effect.Change, error) {
 
 // Commit makes a prepared transaction's changes final, and wakes those who wait for them.
 func (tx *Tx) Commit() {
+	tx.news.publish() // first, since a variable that lent the rewards may be about to change
 	for _, d := range tx.draws {
 		d.table.sampled.Add(int64(d.n))
 		d.table.ages.add(d.age)
@@ -191,6 +193,7 @@ func (tx *Tx) End() {
 		}
 	}
 	tx.Reset()
+	tx.news.reset()
 	tx.held, tx.changed, tx.draws = cleared(tx.held), cleared(tx.changed), cleared(tx.draws)
 	tx.admitted, tx.assigned = cleared(tx.admitted), cleared(tx.assigned)
 }

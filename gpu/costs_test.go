@@ -16,6 +16,7 @@ import (
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/inspect"
 	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
@@ -125,7 +126,7 @@ func TestAnAppendKeepsItsRowsOnTheGPU(t *testing.T) {
 	const (
 		rows     = 100
 		rowBytes = 2*stack*frameBytes + 6 + 4 + 2
-		flags    = 2 * rows
+		flags    = (2 + 4) * rows       // and the rewards, which come with the same wait
 		matches  = 4 * 2 * stack * rows // a word of bits for each frame
 	)
 	for name, c := range map[string]struct {
@@ -145,6 +146,36 @@ func TestAnAppendKeepsItsRowsOnTheGPU(t *testing.T) {
 			if got.launches > c.launches || got.waits != c.waits || down != c.down || up > rows*rowBytes/8 {
 				t.Errorf("the cost is %+v, with %d bytes up and %d down; want %+v", got, up, down, c)
 			}
+		})
+	}
+}
+
+func TestFollowingEpisodesAddsNoLaunchAndNoWait(t *testing.T) {
+	for name, c := range map[string]struct {
+		shared int // how many of the fields are on the GPU; the reward is the fourth, and the flags follow
+		want   cost
+	}{
+		"from the host":        {0, cost{1, 1, 0, 1}},
+		"flags from the host":  {4, cost{1, 1, 1, 1}},
+		"all rows from a slot": {6, cost{2, 2, 3, 2}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStation(t, episodes, false)
+			rows := s.actors.steps(1)
+			copy(rows[3].Data, elem.Bytes([]float32{2.5}))
+			rows[4].Data[0] = 1
+			s.Call("table/t/append", nil, rows...)() // which ends the stream's episode, so that the next has one row
+			request := s.share(rows[:c.shared])
+			request.Inputs = rows[c.shared:]
+			if got, _, _ := measure(func() { must(t, s.run("append", request)) }); got != c.want {
+				t.Errorf("the cost is %+v, want %+v", got, c.want)
+			}
+			must(t, s.Inspect("t", func(table inspect.Table) error {
+				if latest := table.Episodes().Latest; latest[len(latest)-1].LastID != 201 || *latest[len(latest)-1].Return != 2.5 {
+					t.Errorf("the last episode is %+v, want row 201 with a return of 2.5", latest[len(latest)-1])
+				}
+				return nil
+			}))
 		})
 	}
 }

@@ -4,35 +4,39 @@ package inspect
 import (
 	"context"
 	"time"
-
-	"github.com/replayring/replayring/internal/schema"
 )
 
 // Table is a table while its lock is held for reading. Results may be kept afterwards.
 type Table interface {
 	Epoch() string
-	// Definition must not be changed. Its min_size and rate_limit may be out of date.
-	Definition() *schema.Table
 	Counts() Counts
 	// Ages returns the age of one draw from each recent sample: how many rows had been appended after it.
 	Ages() []float64
 	// Priorities returns those of at most n rows that a draw can start at, spread over the table,
 	// or nil if it keeps none.
 	Priorities(n int) []float64
-	// Steps returns at most n of the rows that a table with episodes holds, from an id on.
-	Steps(from int64, n int) ([]Step, error)
+	// Episodes returns nil unless the table has episodes that can end.
+	Episodes() *Episodes
 }
 
 // Counts are a table's counters. It holds the ids from Oldest up to Appended, less any that were removed.
 type Counts struct{ Oldest, Appended, Sampled int64 }
 
-// Step is what one row means to its episode.
-type Step struct {
-	ID, Stream int64
-	Reward     float64 // the sum of its elements
-	Unlinked   bool    // it continues no earlier row
-	Cut        bool    // the row that it continued has been removed
-	Ends       bool
+// Episodes are those that have ended since the table was made or the server started.
+type Episodes struct {
+	// Latest are the last few whole ones, oldest first.
+	Latest []Episode `json:"episodes"`
+	Whole  int64     `json:"whole_episodes"`
+	// Missed counts those of which only a part may have been seen.
+	Missed int64 `json:"missed_episodes"`
+}
+
+// Episode is a whole episode.
+type Episode struct {
+	LastID int64 `json:"last_id"`
+	Length int64 `json:"length"`
+	// Return is undiscounted. It is null if it is not finite, or if the table has no reward.
+	Return *float64 `json:"return"`
 }
 
 // Waiter is a request that is waiting.

@@ -11,7 +11,6 @@ import (
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/inspect"
-	"github.com/replayring/replayring/internal/schema"
 )
 
 const (
@@ -20,7 +19,7 @@ const (
 	priorityProbes = 2048
 )
 
-// Monitor keeps the history that tables do not keep themselves: their past rates and their finished episodes.
+// Monitor keeps the history that tables do not keep themselves: their past rates.
 type Monitor struct {
 	engine *graph.Engine
 
@@ -31,10 +30,7 @@ type Monitor struct {
 
 // past is one table's history. A table that is made again has a new epoch, and gets a new one.
 type past struct {
-	epoch    string
-	episodes follower
-
-	// Guarded by the monitor's mu.
+	epoch  string
 	at     time.Time // when counts were read
 	counts inspect.Counts
 	rates  []Rate
@@ -53,7 +49,7 @@ type Statistics struct {
 	Rates    []Rate     `json:"rates"`
 	Age      *Histogram `json:"age"`
 	Priority *Histogram `json:"priority,omitzero"`
-	Episodes []Episode  `json:"episodes,omitzero"`
+	*inspect.Episodes
 }
 
 // New returns a monitor. It does not use the engine until Start or Statistics is called.
@@ -131,19 +127,17 @@ func (p *past) add(now time.Time, counts inspect.Counts) {
 
 func newest[T any](values []T, n int) []T { return values[max(len(values)-n, 0):] }
 
-// Statistics returns a table's statistics. It holds the table's lock for a few thousand rows at a time, at most.
+// Statistics returns a table's statistics. It holds the table's lock to read a few thousand values, at most.
 func (m *Monitor) Statistics(name string) (s Statistics, err error) {
 	var (
-		p                *past
-		definition       *schema.Table
 		counts           inspect.Counts
 		ages, priorities []float64
 	)
 	err = m.engine.Inspect(name, func(t inspect.Table) error {
-		definition, counts, ages, priorities = t.Definition(), t.Counts(), t.Ages(), t.Priorities(priorityProbes)
+		counts, ages, priorities, s.Episodes = t.Counts(), t.Ages(), t.Priorities(priorityProbes), t.Episodes()
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		p = m.pastOf(name, t)
+		p := m.pastOf(name, t)
 		s.Epoch, s.Rates = p.epoch, append([]Rate{}, p.rates...)
 		return nil
 	})
@@ -154,17 +148,5 @@ func (m *Monitor) Statistics(name string) (s Statistics, err error) {
 	if priorities != nil {
 		s.Priority = logHistogram(priorities)
 	}
-	// A queue gets no episodes, since samples remove its rows before they can be read here.
-	if definition.Episodes != nil && !definition.Sampler.Consumes() {
-		s.Episodes, err = p.episodes.catchUp(counts.Appended, definition, func(from int64, n int) (steps []inspect.Step, err error) {
-			err = m.engine.Inspect(name, func(t inspect.Table) (err error) {
-				if t.Epoch() == p.epoch {
-					steps, err = t.Steps(from, n)
-				}
-				return err
-			})
-			return steps, err
-		})
-	}
-	return s, err
+	return s, nil
 }

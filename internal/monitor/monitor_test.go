@@ -162,8 +162,7 @@ func TestALargeTableIsProbedFairly(t *testing.T) {
 	if low+high != priorityProbes || math.Abs(float64(low-high)) > 5*math.Sqrt(priorityProbes) {
 		t.Errorf("got %d low and %d high priorities, want about half of %d each", low, high, priorityProbes)
 	}
-	expect(t, "episodes kept", len(s.Episodes), keptEpisodes)
-	expect(t, "the newest", spell(newest(s.Episodes, 1)), "49999:50=25")
+	expect(t, "whole episodes", s.Whole, 1000)
 }
 
 func TestEveryValueFallsInItsBin(t *testing.T) {
@@ -199,24 +198,15 @@ func TestCountingARequestAllocatesNothing(t *testing.T) {
 	}
 }
 
-// BenchmarkLook times the two ways in which a look holds the lock of a table of 10,000,000 rows.
+// BenchmarkLook times how long a look holds the lock of a table of 10,000,000 rows.
 func BenchmarkLook(b *testing.B) {
-	r, from := fill(b, 10_000_000), int64(0)
-	measure := func(name string, look func(inspect.Table) error) {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				r.Check(r.Inspect("t", look))
-			}
-		})
+	r := fill(b, 10_000_000)
+	for b.Loop() {
+		r.Check(r.Inspect("t", func(t inspect.Table) error {
+			t.Ages()
+			t.Priorities(priorityProbes)
+			t.Episodes()
+			return nil
+		}))
 	}
-	measure("histograms", func(t inspect.Table) error {
-		t.Ages()
-		t.Priorities(priorityProbes)
-		return nil
-	})
-	measure("episodes", func(t inspect.Table) error {
-		from = (from + stepsAtOnce) % 9_000_000
-		_, err := t.Steps(from, stepsAtOnce)
-		return err
-	})
 }

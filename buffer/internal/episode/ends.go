@@ -51,3 +51,6 @@ func (l *Links) ReadEnds(work *device.Work, in column.Batch, n int, meanwhile fu
 	}
 	return nil
 }
+
+// BatchFlags returns the flags that ReadEnds has read, which are scratch memory.
+func (l *Links) BatchFlags() []Flags { return l.ends.flags }

@@ -133,13 +133,14 @@ func (l *Links) Added(in column.Batch, from int, slots []rows.Slot) {
 func (l *Links) link(slots []rows.Slot, steps []int64) {
 	streams, flags, next, previous := l.stream.Values(), l.flags.Values(), l.next.Edit(slots), l.previous.Edit(slots)
 	l.skips.reset(slots)
-	var t tail
-	var open bool
+	var t, was tail
+	var open, wasOpen bool
 	for i, slot := range slots {
 		// Neighbours are often of one stream, and then the map is used only before and after them.
 		stream := streams[slot]
 		if i == 0 || stream != streams[slots[i-1]] {
 			t, open = l.tails.Entries()[stream]
+			was, wasOpen = t, open
 		}
 		if next[slot], previous[slot] = rows.None, rows.None; open {
 			steps[slot], previous[slot] = steps[t.last]+1, t.last
@@ -152,9 +153,11 @@ func (l *Links) link(slots []rows.Slot, steps []int64) {
 		l.windows.complete(&t)
 		switch {
 		case i+1 < len(slots) && stream == streams[slots[i+1]]:
+		case open && wasOpen:
+			l.tails.Replace(stream, was, t)
 		case open:
 			l.tails.Put(stream, t)
-		default:
+		case wasOpen:
 			l.tails.Delete(stream)
 		}
 	}

@@ -4,11 +4,6 @@ import "github.com/replayring/replayring/buffer/internal/rows"
 
 func (l *Links) before(slot rows.Slot) rows.Slot { return l.older(slot, l.previous.At(slot)) }
 
-// IsCut reports whether a row has lost the rows before it in its segment by a removal.
-func (l *Links) IsCut(slot rows.Slot) bool {
-	return l.previous.At(slot) == rows.None && l.step.At(slot) > 0
-}
-
 // split cuts a segment in two at a row that is being removed. The later rows keep their steps, so their windows
 // start where they did. The flag on the row before is what lets a replay make the same cut.
 func (l *Links) split(slot rows.Slot) {

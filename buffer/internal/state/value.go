@@ -78,6 +78,14 @@ func (m *Map[K, V]) Put(key K, value V) {
 	m.entries[key] = value
 }
 
+// Replace is Put for a caller that has just read the key's value, and saves a lookup.
+func (m *Map[K, V]) Replace(key K, was, value V) {
+	if len(m.old) > 0 || m.set.track(m) {
+		m.old = append(m.old, oldEntry[K, V]{m.entries, key, was, true})
+	}
+	m.entries[key] = value
+}
+
 // Delete removes a key.
 func (m *Map[K, V]) Delete(key K) {
 	m.save(key)

@@ -1,0 +1,143 @@
+package buffer
+
+import (
+	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/episode"
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/elem"
+)
+
+// news is what a transaction has done to episodes. Followers cannot undo, so they are told at Commit.
+type news struct {
+	events []event
+	// downloaded says that some rewards come from a GPU, and must be there by Commit.
+	downloaded bool
+}
+
+type event struct {
+	follower *episode.Follower
+	kind     eventKind
+	steps    episode.Steps // all of an append, and the streams of a removal or a gap
+	ids      []rows.ID     // of a removal
+}
+
+type eventKind uint8
+
+const (
+	rowsAppended eventKind = iota
+	rowsRemoved
+	tableCleared
+	gapInSome
+	gapBelow
+	gapInAll
+)
+
+func (n *news) publish() {
+	for i := range n.events {
+		switch e := &n.events[i]; e.kind {
+		case rowsAppended:
+			e.follower.Append(&e.steps)
+		case rowsRemoved:
+			e.follower.Remove(e.steps.Streams, e.ids)
+		case tableCleared:
+			e.follower.Clear()
+		case gapInSome:
+			e.follower.Gap(e.steps.Streams, e.steps.First)
+		case gapBelow:
+			e.follower.GapBelow(e.steps.First, e.steps.Streams)
+		case gapInAll:
+			e.follower.GapInAll()
+		}
+	}
+}
+
+// add returns a new event, for the caller to fill in.
+func (n *news) add(t *Table, kind eventKind) *event {
+	n.events = append(n.events, event{})
+	e := &n.events[len(n.events)-1]
+	e.follower, e.kind = t.follower, kind
+	return e
+}
+
+func (n *news) reset() { n.events, n.downloaded = cleared(n.events), false }
+
+// follow gives a table a follower if its episodes can end.
+func (t *Table) follow() {
+	if t.columns.WithRole(column.EndFlag) >= 0 {
+		t.follower, t.reward = &episode.Follower{}, t.columns.WithRole(column.Reward)
+	}
+}
+
+// insertAndFollow is insert, and notes the rows for the table's follower.
+// Rewards on a GPU are asked for first, so that they come with the wait for the end flags.
+func (tx *Tx) insertAndFollow(t *Table, in Batch, first rows.ID, n int) (err error) {
+	if t.follower == nil {
+		return t.insert(&tx.Tx, in, n)
+	}
+	var rewards episode.Rewards
+	if t.reward >= 0 {
+		given := &in[t.reward]
+		if rewards.DType, rewards.Data = given.DType, given.Host; given.GPU != nil {
+			tx.news.downloaded = true
+			if rewards.Data, err = tx.Work.Download(given.Span); err != nil {
+				return err
+			}
+		}
+	}
+	if err := t.insert(&tx.Tx, in, n); err != nil {
+		return err
+	}
+	streams, flags := in[column.Stream].Host, t.links.BatchFlags()
+	tx.Work.Keep(device.HostSpan(streams)) // insert has kept the rewards
+	tx.Work.Keep(device.HostSpan(elem.Bytes(flags)))
+	tx.news.add(t, rowsAppended).steps = episode.Steps{First: first, Streams: elem.View[int64](streams), Flags: flags, Rewards: rewards}
+	return nil
+}
+
+// followRemoval comes before the rows go.
+func (tx *Tx) followRemoval(t *Table, ids []rows.ID, slots []rows.Slot) error {
+	if t.follower == nil {
+		return nil
+	}
+	streams, err := device.Scratch[int64](tx.Work, len(ids))
+	if err != nil {
+		return err
+	}
+	t.links.Get(slots, elem.Bytes(streams))
+	tx.Work.Keep(device.HostSpan(elem.Bytes(streams)))
+	tx.Work.Keep(device.HostSpan(elem.Bytes(ids)))
+	e := tx.news.add(t, rowsRemoved)
+	e.steps.Streams, e.ids = streams, ids
+	return nil
+}
+
+func (tx *Tx) followClear(t *Table) {
+	if t.follower != nil {
+		tx.news.add(t, tableCleared)
+	}
+}
+
+func (tx *Tx) followCut(t *Table, streams []int64, all bool) {
+	switch _, next := t.index.Bounds(); {
+	case t.follower == nil:
+	case all:
+		tx.news.add(t, gapInAll)
+	default:
+		tx.news.add(t, gapInSome).steps = episode.Steps{First: next, Streams: streams}
+	}
+}
+
+// followCutBelow comes before the append that the streams belong to, which keeps their memory.
+func (tx *Tx) followCutBelow(t *Table, id rows.ID, streams []int64) {
+	if t.follower != nil {
+		tx.news.add(t, gapBelow).steps = episode.Steps{First: id, Streams: streams}
+	}
+}
+
+// followReplay notes that the table's rows came before the follower did, so any stream may be in the middle of an episode.
+func (t *Table) followReplay() {
+	if _, next := t.index.Bounds(); t.follower != nil && next > 0 {
+		t.follower.GapInAll()
+	}
+}

@@ -1,0 +1,161 @@
+package episode
+
+import (
+	"slices"
+
+	"github.com/replayring/replayring/buffer/internal/rows"
+)
+
+// keptEpisodes is how many of the latest whole episodes a Follower remembers.
+const keptEpisodes = 500
+
+// Follower adds up each stream's rewards as they are appended, for monitoring. It never reads the table, so an episode
+// may outlast its rows there. It has no undo and is not stored: tell it only what has been committed.
+// The zero value suits a table that has never had a row.
+type Follower struct {
+	streams streams
+	latest  [keptEpisodes]Summary // a ring
+	// Whole counts the episodes that have ended with all their rows seen. Missed counts the others that have ended.
+	Whole, Missed int64
+
+	converted []float64 // the memory of rewards that are not one float32 for each row
+}
+
+// Summary is a whole episode.
+type Summary struct {
+	Last   rows.ID
+	Length int64
+	Return float64
+}
+
+// Steps are the rows of one append, in host memory.
+type Steps struct {
+	First   rows.ID
+	Streams []int64
+	Flags   []Flags
+	Rewards Rewards
+}
+
+// Latest returns the latest whole episodes, oldest first.
+func (f *Follower) Latest() []Summary {
+	next := f.Whole % keptEpisodes
+	if f.Whole < keptEpisodes {
+		return slices.Clone(f.latest[:next])
+	}
+	return slices.Concat(f.latest[next:], f.latest[:next])
+}
+
+// Append adds rows to their streams' episodes.
+func (f *Follower) Append(s *Steps) {
+	if rewards, ok := s.Rewards.float32s(len(s.Flags)); ok {
+		follow(f, s.First, s.Streams, s.Flags, rewards)
+		return
+	}
+	const chunk = 1024
+	for from, n := 0, len(s.Flags); from < n; from += chunk {
+		to := min(from+chunk, n)
+		f.converted = slices.Grow(f.converted[:0], to-from)[:to-from]
+		s.Rewards.sumRows(from, n, f.converted)
+		follow(f, s.First+rows.ID(from), s.Streams[from:to], s.Flags[from:to], f.converted)
+	}
+}
+
+// follow takes each run of one stream's rows together. It runs for every appended row, so it is written for speed.
+func follow[T float32 | float64](f *Follower, first rows.ID, streams []int64, flags []Flags, rewards []T) {
+	n := len(flags)
+	streams, rewards = streams[:n], rewards[:n]
+	inOrder, at := false, 0
+	for i := 0; i < n; i++ {
+		stream := streams[i]
+		// Vectorised environments send their streams in one order, so try the place after the last row's first.
+		if at++; !inOrder || !f.streams.holds(at, stream) {
+			expected := at
+			if at = f.streams.hint(stream); !f.streams.holds(at, stream) {
+				at = f.streams.find(stream, first+rows.ID(i))
+			}
+			inOrder = at == expected
+		}
+		p := &f.streams.all[at]
+		p.sum += float64(rewards[i])
+		p.length++
+		if i+1 < n && streams[i+1] == stream {
+			more, sum := sumRun(streams[i:], flags[i:], rewards[i:])
+			p.sum, p.length, i = p.sum+sum, p.length+int64(more), i+more
+		}
+		if p.last = first + rows.ID(i); flags[i] != 0 {
+			f.end(p, flags[i])
+		}
+	}
+}
+
+// sumRun returns how many rows continue the first one's stream, up to a row that has a flag, and the sum of their rewards.
+func sumRun[T float32 | float64](streams []int64, flags []Flags, rewards []T) (more int, sum float64) {
+	stream := streams[0]
+	for ; more+4 < len(streams); more += 4 {
+		s, f, r := streams[more+1:more+5], flags[more:more+4], rewards[more+1:more+5]
+		if (s[0]^stream)|(s[1]^stream)|(s[2]^stream)|(s[3]^stream) != 0 || f[0]|f[1]|f[2]|f[3] != 0 {
+			break
+		}
+		sum += (float64(r[0]) + float64(r[1])) + (float64(r[2]) + float64(r[3]))
+	}
+	for ; more+1 < len(streams) && streams[more+1] == stream && flags[more] == 0; more++ {
+		sum += float64(rewards[more+1])
+	}
+	return more, sum
+}
+
+// end deals with a row that ends its episode, or that a gap follows, or both.
+func (f *Follower) end(p *progress, flags Flags) {
+	if flags&EndsEpisode != 0 {
+		if p.partial {
+			f.Missed++
+		} else {
+			f.latest[f.Whole%keptEpisodes] = Summary{p.last, p.length, p.sum}
+			f.Whole++
+		}
+		p.sum, p.length, p.first = 0, 0, p.last+1
+	}
+	p.partial = flags&BeforeGap != 0
+}
+
+// Gap says that rows of some streams may be missing before the id next. They may be the first rows of an episode,
+// so each stream's next episode to end is missed.
+func (f *Follower) Gap(streams []int64, next rows.ID) {
+	for _, stream := range streams {
+		at := f.streams.find(stream, next)
+		f.streams.all[at].partial = true
+	}
+}
+
+// GapBelow is Gap for those of some streams, which may repeat, whose episode in progress has no row from an id on.
+func (f *Follower) GapBelow(id rows.ID, streams []int64) {
+	for i, stream := range streams {
+		if i > 0 && stream == streams[i-1] {
+			continue
+		}
+		if at, known := f.streams.index[stream]; known && f.streams.all[at].length > 0 && f.streams.all[at].last < id {
+			f.streams.all[at].partial = true
+		}
+	}
+}
+
+// GapInAll is Gap for every stream, including those that the follower has not met.
+func (f *Follower) GapInAll() { f.streams.suspectAll() }
+
+// Remove says that some rows, each of the given stream, were removed. An episode in progress that loses one is missed.
+func (f *Follower) Remove(streams []int64, ids []rows.ID) {
+	for i, stream := range streams {
+		if at, known := f.streams.index[stream]; known && ids[i] >= f.streams.all[at].first {
+			f.streams.all[at].partial = true
+		}
+	}
+}
+
+// Clear says that all rows were removed.
+func (f *Follower) Clear() {
+	for i := range f.streams.all {
+		if p := &f.streams.all[i]; p.length > 0 {
+			p.partial = true
+		}
+	}
+}
