@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -69,7 +70,7 @@ var errShorter = errors.New("only some records can go")
 func (p *Program) Feed(ctx context.Context, records []Record, marks func(n int) []effect.Mark) (n, rows int, err error) {
 	r := p.engine.newRun(ctx, p)
 	defer r.release()
-	if err := r.choose([]string{}); err != nil {
+	if err := cmp.Or(r.parseParams(nil), r.choose([]string{})); err != nil {
 		return 0, 0, err
 	}
 	if err := r.watchForRewind(Acknowledged{}); err != nil {
