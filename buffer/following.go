@@ -11,8 +11,8 @@ import (
 // news is what a transaction has done to episodes. Followers cannot undo, so they are told at Commit.
 type news struct {
 	events []event
-	// downloaded says that some rewards come from a GPU, and must be there by Commit.
-	downloaded bool
+	// downloading says that some rewards are on their way from a GPU, and must be there by Commit.
+	downloading bool
 }
 
 type event struct {
@@ -60,7 +60,7 @@ func (n *news) add(t *Table, kind eventKind) *event {
 	return e
 }
 
-func (n *news) reset() { n.events, n.downloaded = cleared(n.events), false }
+func (n *news) reset() { n.events, n.downloading = cleared(n.events), false }
 
 // follow gives a table a follower if its episodes can end.
 func (t *Table) follow() {
@@ -70,22 +70,25 @@ func (t *Table) follow() {
 }
 
 // insertAndFollow is insert, and notes the rows for the table's follower.
-// Rewards on a GPU are asked for first, so that they come with the wait for the end flags.
 func (tx *Tx) insertAndFollow(t *Table, in Batch, first rows.ID, n int) (err error) {
 	if t.follower == nil {
 		return t.insert(&tx.Tx, in, n)
 	}
+	// Rewards on a GPU must not cost a wait. They come with insert's wait for the end flags if it has one.
+	// Otherwise they come with the request's last wait, which Prepare then makes.
 	var rewards episode.Rewards
-	if t.reward >= 0 {
-		given := &in[t.reward]
-		if rewards.DType, rewards.Data = given.DType, given.Host; given.GPU != nil {
-			tx.news.downloaded = true
-			if rewards.Data, err = tx.Work.Download(given.Span); err != nil {
-				return err
-			}
-		}
+	early := t.links.EndsAreOnGPU(in)
+	if early {
+		rewards, err = tx.fetchRewards(t, in)
 	}
-	if err := t.insert(&tx.Tx, in, n); err != nil {
+	if err == nil {
+		err = t.insert(&tx.Tx, in, n)
+	}
+	if err == nil && !early {
+		rewards, err = tx.fetchRewards(t, in)
+		tx.news.downloading = tx.news.downloading || t.reward >= 0 && in[t.reward].GPU != nil
+	}
+	if err != nil {
 		return err
 	}
 	streams, flags := in[column.Stream].Host, t.links.BatchFlags()
@@ -93,6 +96,14 @@ func (tx *Tx) insertAndFollow(t *Table, in Batch, first rows.ID, n int) (err err
 	tx.Work.Keep(device.HostSpan(elem.Bytes(flags)))
 	tx.news.add(t, rowsAppended).steps = episode.Steps{First: first, Streams: elem.View[int64](streams), Flags: flags, Rewards: rewards}
 	return nil
+}
+
+func (tx *Tx) fetchRewards(t *Table, in Batch) (episode.Rewards, error) {
+	if t.reward < 0 {
+		return episode.Rewards{}, nil
+	}
+	data, err := tx.Work.Download(in[t.reward].Span)
+	return episode.Rewards{DType: in[t.reward].DType, Data: data}, err
 }
 
 // followRemoval comes before the rows go.

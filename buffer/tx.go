@@ -130,7 +130,7 @@ func (tx *Tx) Prepare() (changes []effect.Change, err error) {
 			changes = append(changes, change)
 		}
 	}
-	if err := state.Land(&tx.Tx, tx.changed); err != nil || len(changes) == 0 && !tx.news.downloaded {
+	if err := state.Land(&tx.Tx, tx.changed); err != nil || len(changes) == 0 && !tx.news.downloading {
 		return nil, err
 	}
 	return changes, tx.Work.AwaitDownloads()

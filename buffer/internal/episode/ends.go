@@ -54,3 +54,9 @@ func (l *Links) ReadEnds(work *device.Work, in column.Batch, n int, meanwhile fu
 
 // BatchFlags returns the flags that ReadEnds has read, which are scratch memory.
 func (l *Links) BatchFlags() []Flags { return l.ends.flags }
+
+// EndsAreOnGPU reports whether ReadEnds would wait for a GPU.
+func (l *Links) EndsAreOnGPU(in column.Batch) bool {
+	a, b := l.ends.columns[0], l.ends.columns[1]
+	return a >= 0 && in[a].GPU != nil || b >= 0 && in[b].GPU != nil
+}
