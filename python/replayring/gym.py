@@ -1,8 +1,7 @@
 """Records Gymnasium environments into a table. Importing this module needs Gymnasium 1.1 or later."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, Protocol, overload
 
 import numpy as np
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from ._data.arrays import Columns, as_array
 from ._data.keys import escape
-from ._fields import Field
+from ._fields import Field, check_shape, conform, dtype_name
 
 __all__ = ["fields", "record"]
 
@@ -113,6 +112,20 @@ class _Episodes:
         self._unfinished = np.ones(count, bool)  # the stream may stop in the middle of an episode
         self._ended = np.zeros(count, bool)  # the last step ended an episode
         self._skip = np.ones(count, bool)  # the next step does not follow self.obs, so it gives no row
+        self._is_busy = False  # a step or a reset has begun, and has not been recorded
+        self._pid = os.getpid()
+
+    def begin(self) -> None:
+        """Comes before each step or reset, which `write` or `start` then completes.
+
+        If the last one never completed, because of an error or Ctrl-C at any point, nothing is known of the
+        environments: no later row continues an earlier one, and the next step gives none.
+        """
+        if self._is_busy:
+            self._skip, self._ended = np.ones_like(self._skip), np.ones_like(self._ended)
+        if self._is_busy or self._pid != os.getpid():  # a fork must not write to its parent's streams
+            self._streams, self._pid = _new_streams(len(self._streams)), os.getpid()
+        self._is_busy = True
 
     def cut(self, mask: _Mask) -> None:
         """Makes sure that no later row continues these environments' episodes."""
@@ -125,7 +138,7 @@ class _Episodes:
         self.cut(mask)
         # Their next step counts, unless it will be an autoreset that the manual reset did not cancel.
         self._skip &= ~mask | (self._ended & (not cancels_autoreset))
-        self.obs = obs
+        self.obs, self._is_busy = obs, False
 
     def write(self, row: Columns, after: Columns, obs: Columns, restarted: bool) -> None:
         """Writes one step, with `after` as its next_obs. The following step starts from `obs`.
@@ -141,25 +154,20 @@ class _Episodes:
         self._ended = ended
         self._unfinished = keep & ~ended
         self._skip = ended & (not restarted)
-        self.obs = obs
-
-    @contextmanager
-    def cut_on_error(self) -> Iterator[None]:
-        """Cuts every episode after an exception, since a step may have gone unrecorded."""
-        try:
-            yield
-        except BaseException:
-            self.cut(np.ones_like(self._skip))
-            self._skip[:] = True
-            raise
+        self.obs, self._is_busy = obs, False
 
 
-def _outcome(reward: Any, terminated: Any, truncated: Any) -> Columns:
-    return {
-        "reward": as_array("reward", reward).ravel(),
-        "terminated": as_array("terminated", terminated).ravel().astype(bool),
-        "truncated": as_array("truncated", truncated).ravel().astype(bool),
-    }
+def _outcome(count: int, reward: Any, terminated: Any, truncated: Any) -> Columns:
+    """Returns a step's reward and flags, with an item for each of `count` environments."""
+    rewards = as_array("reward", reward)
+    if rewards.size == count:
+        rewards = rewards.ravel()
+    check_shape("reward", rewards.shape[:1], (count,))  # the writer checks the shape of a vector reward
+    row = {"reward": rewards}
+    for name, flags in ("terminated", terminated), ("truncated", truncated):
+        row[name] = as_array(name, flags).ravel().astype(bool)
+        check_shape(name, row[name].shape, (count,))
+    return row
 
 
 def _one_row(leaves: Columns) -> Columns:
@@ -173,17 +181,18 @@ class _Recorder(Wrapper[Any, Any, Any, Any]):
         self._episodes = _Episodes(1, writer)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        with self._episodes.cut_on_error():
-            obs, info = self.env.reset(seed=seed, options=options)
-            self._episodes.start(_one_row(self._obs.copy(obs)), np.ones(1, bool))
+        self._episodes.begin()
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._episodes.start(_one_row(self._obs.copy(obs)), np.ones(1, bool))
         return obs, info
 
     def step(self, action: Any) -> Any:
         row = _one_row(self._action.copy(action))
-        with self._episodes.cut_on_error():
-            result = self.env.step(action)
-            obs = _one_row(self._obs.copy(result[0]))
-            self._episodes.write(row | _outcome(*result[1:4]), obs, obs, restarted=False)
+        self._episodes.begin()
+        result = self.env.step(action)
+        obs = _one_row(self._obs.copy(result[0]))
+        row |= _outcome(1, as_array("reward", result[1])[np.newaxis], *result[2:4])
+        self._episodes.write(row, obs, obs, restarted=False)
         return result
 
 
@@ -203,38 +212,50 @@ class _VectorRecorder(VectorWrapper):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         # Read before the call: Gymnasium takes the mask out of options.
         mask = np.array((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
-        with self._episodes.cut_on_error():
-            result = self.env.reset(seed=seed, options=options)
-            obs = self._obs.copy(result[0])
-            # Some environments, CartPole's own vector among them, ignore the mask and reset everything.
-            for name, before in self._episodes.obs.items():
-                self._episodes.cut((before != obs[name]).reshape(self.num_envs, -1).any(axis=1))
-            self._episodes.start(obs, mask, self._reset_cancels_autoreset)
+        self._episodes.begin()
+        result = self.env.reset(seed=seed, options=options)
+        obs = self._obs.copy(result[0])
+        # Some environments, CartPole's own vector among them, ignore the mask and reset everything.
+        for name, before in self._episodes.obs.items():
+            self._episodes.cut((before != obs[name]).reshape(self.num_envs, -1).any(axis=1))
+        self._episodes.start(obs, mask, self._reset_cancels_autoreset)
         return result
 
     def step(self, actions: Any) -> Any:
         row = self._action.copy(actions)
-        with self._episodes.cut_on_error():
-            result = self.env.step(actions)
-            row |= _outcome(*result[1:4])
-            after = obs = self._obs.copy(result[0])
-            restarted = self._mode is AutoresetMode.SAME_STEP
-            if restarted and (ended := row["terminated"] | row["truncated"]).any():
-                after = self._with_final_obs(obs, result[4], ended)
-            self._episodes.write(row, after, obs, restarted)
+        self._episodes.begin()
+        result = self.env.step(actions)
+        row |= _outcome(self.num_envs, *result[1:4])
+        after = obs = self._obs.copy(result[0])
+        restarted = self._mode is AutoresetMode.SAME_STEP
+        if restarted and (ended := row["terminated"] | row["truncated"]).any():
+            after = self._with_final_obs(obs, result[4], ended)
+        self._episodes.write(row, after, obs, restarted)
         return result
 
     def _with_final_obs(self, obs: Columns, info: Any, ended: _Mask) -> Columns:
         """Returns a copy of obs in which each ended environment has its observation before the reset."""
-        is_listed = isinstance(info, list)  # by DictInfoToList
-        finals = [each.get("final_obs") for each in info] if is_listed else info.get("final_obs")
-        if finals is None:
-            raise ValueError(f"an episode of {self.env} ended in same-step mode with no final_obs in info")
         after = {name: leaf.copy() for name, leaf in obs.items()}
-        for index in np.flatnonzero(ended):
-            for name, leaf in self._obs.copy(finals[index]).items():
-                after[name][index] = leaf
+        for index in np.flatnonzero(ended).tolist():
+            for name, leaf in self._final_obs(info, index).items():
+                # Assignment alone would cast and broadcast.
+                field = Field(dtype_name(obs[name].dtype), obs[name].shape[1:])
+                after[name][index] = conform(f"final_{name}", leaf, field)
         return after
+
+    def _final_obs(self, info: Any, index: int) -> Columns:
+        """Finds one environment's observation in a list of infos, an array of observations, or a batch."""
+        final = None
+        if isinstance(info, list):  # from DictInfoToList
+            final = info[index].get("final_obs")
+        elif "final_obs" in info and ("_final_obs" not in info or info["_final_obs"][index]):
+            finals, is_nested = info["final_obs"], "obs" not in self._obs.fields
+            if is_nested and isinstance(finals, Mapping | tuple):  # batched as the observations are
+                return {name: batch[index] for name, batch in self._obs.copy(finals).items()}
+            final = None if finals is None else finals[index]
+        if final is None:
+            raise ValueError(f"an episode of {self.env} ended in same-step mode with no final_obs in info")
+        return self._obs.copy(final)
 
 
 def _autoreset_mode(env: VectorEnv) -> AutoresetMode:

@@ -1,5 +1,6 @@
 """The recorder writes exactly the transitions that environments made, and never joins two episodes."""
 
+import os
 import subprocess
 import sys
 from functools import partial
@@ -12,8 +13,9 @@ from ale_py.vector_env import AtariVectorEnv
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList
+from test_interrupts import ctrl_c, every_moment, signal_at
 
-from replayring import Field, gym
+from replayring import Field, InvalidError, gym
 
 every_mode = pytest.mark.parametrize("mode", AutoresetMode)
 
@@ -174,6 +176,53 @@ def test_a_row_that_could_not_be_written_breaks_the_stream():
     assert rows[0]["_stream"] != rows[1]["_stream"]
 
 
+@pytest.mark.parametrize("mode", [None, AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.parametrize("before", range(4))
+@pytest.mark.parametrize("call", ["step", "reset"])
+@pytest.mark.parametrize("resets", [False, True])
+def test_ctrl_c_anywhere_invents_no_row_and_joins_none_wrongly(mode, before, call, resets):
+    class Triples(Diary):
+        def step(self, action):
+            self.obs[2] += 1
+            return self.obs.copy(), 0.0, False, self.obs[2] == 3, {}
+
+    def trial(moment):
+        rows = Rows()
+        env = (
+            SyncVectorEnv([Triples], autoreset_mode=mode) if mode else gymnasium.wrappers.Autoreset(Triples())
+        )
+        env = gym.record(env, rows)
+        step = partial(env.step, env.action_space.sample())
+        env.reset()
+        for _ in range(2 + before):
+            step()
+        with signal_at(moment, ctrl_c) as fired:
+            step() if call == "step" else env.reset()
+        if resets:
+            env.reset()
+        for _ in range(4):
+            step()
+        last = {}
+        for stream, obs, next_obs in rows.tuples("_stream", "obs", "next_obs"):
+            assert next_obs == [*obs[:2], obs[2] + 1], fired
+            assert stream not in last or last[stream] == obs or (last[stream][2], obs[2]) == (3, 0), fired
+            last[stream] = next_obs
+        assert len(rows) >= 4
+        return fired
+
+    every_moment(trial)
+
+
+def test_a_forked_recorder_takes_new_streams(monkeypatch):
+    rows = Rows()
+    env = gym.record(Diary(), rows)
+    env.reset()
+    env.step(np.ones(1))
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    env.step(np.ones(1))
+    assert rows[0]["_stream"] != rows[1]["_stream"]
+
+
 def test_recorders_seeded_alike_have_different_streams():
     rows = Rows()
     for _ in range(2):
@@ -253,6 +302,70 @@ def test_the_final_observation_is_found_in_a_list_of_infos():
     envs.reset()
     envs.step([0])
     assert rows.tuples("obs", "next_obs", "truncated") == [(5, 6, True)]
+
+
+class Finals(gymnasium.vector.VectorWrapper):
+    """Two same-step environments whose episodes last one step, with these entries in their info."""
+
+    def __init__(self, space, **info):
+        def make():
+            env = Nested()
+            env.observation_space = space
+            return env
+
+        super().__init__(SyncVectorEnv([make] * 2, autoreset_mode=AutoresetMode.SAME_STEP))
+        self.info = info
+
+    def step(self, actions):
+        return *self.env.step(actions)[:4], self.info
+
+    def recorded(self):
+        envs = gym.record(self, rows := Rows())
+        envs.reset()
+        envs.step(envs.action_space.sample())
+        return rows
+
+
+BYTES = spaces.Box(0, 255, (2,), np.uint8)
+
+
+def test_final_observations_may_be_batched_like_the_others():
+    first, second = np.array([[1, 2], [3, 4]]), np.array([[5, 6], [7, 8]])
+    want = [([1, 2], [5, 6]), ([3, 4], [7, 8])]
+    keyed = Finals(spaces.Dict(a=BYTES, b=BYTES), final_obs={"a": first, "b": second})
+    assert keyed.recorded().tuples("next_obs.a", "next_obs.b") == want
+    paired = Finals(spaces.Tuple([BYTES, BYTES]), final_obs=(first, second))
+    assert paired.recorded().tuples("next_obs.0", "next_obs.1") == want
+
+
+def test_a_final_observation_is_never_cast_broadcast_or_made_up():
+    for last, message in ([0.5, 1], "holds 0.5"), ([1, 256], "holds 256"), ([7], r"has the shape \[1\]"):
+        with pytest.raises(InvalidError, match=f"'final_obs' {message}"):
+            Finals(BYTES, final_obs=[[1, 2], last]).recorded()
+    for info in (
+        {},
+        {"final_obs": [[1, 2], None]},
+        {"final_obs": np.ones((2, 2)), "_final_obs": [True, False]},
+    ):
+        with pytest.raises(ValueError, match="no final_obs"):
+            Finals(BYTES, **info).recorded()
+
+
+def test_a_vector_reward_needs_a_field_of_its_shape(client):
+    env = gymnasium.wrappers.TransformReward(FiveSix(), lambda reward: np.array([reward, -2]))
+    scalar = client.create_table("scalar", capacity=4, fields=gym.fields(env))
+    vector = client.create_table("vector", capacity=4, fields=gym.fields(env) | {"reward": ("float32", [2])})
+
+    def record(table):
+        with table.writer() as writer:
+            recorded = gym.record(env, writer)
+            recorded.reset()
+            recorded.step(0)
+        return table.scan()["reward"].tolist()
+
+    assert record(vector) == [[1, -2]]
+    with pytest.raises(InvalidError, match="'reward' has the shape"):
+        record(scalar)
 
 
 def test_actions_may_be_tensors_that_need_grad():
