@@ -1,17 +1,20 @@
 """Hindsight experience replay: samples rows as if their goal had been one that the episode later reached."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._batch import Batch
+from ._data.arrays import as_array
+from ._data.keys import nest
+from ._fields import convert, dtype_name
 from ._table import Table
 
 __all__ = ["sample"]
 
-_Judge = Callable[[NDArray[Any], NDArray[Any]], ArrayLike]
+_Judge = Callable[[Any, Any], ArrayLike]
 
 
 def sample(
@@ -30,8 +33,9 @@ def sample(
 
     A relabelled row's `desired` fields become the `achieved` field of itself or of a later row of its
     episode. Its reward becomes `reward(achieved, goal)`, and likewise its terminated flag if that function is
-    given. Both are called once, with all the relabelled rows. The batch marks those rows in `_relabelled`.
-    The table does not change. Other options go to `Table.sample`.
+    given. Both are called once, with all the relabelled rows: as arrays, or as dicts of arrays if the goal is
+    nested. The batch marks those rows in `_relabelled`. The table does not change. Other options go to
+    `Table.sample`.
     """
     if not 0 <= probability <= 1:
         raise ValueError(f"probability is {probability}, expected 0 to 1")
@@ -39,7 +43,8 @@ def sample(
     roles = table._spec.episode_roles
     drawn = table.sample(n, future=achieved, seed=seed, **options)
     batch = dict(drawn)
-    goals = batch.pop(f"_future.{achieved}")
+    leaves = _leaves(achieved, table.fields)
+    futures = {leaf: batch.pop(f"_future.{achieved}{leaf}") for leaf in leaves}
     rng = np.random.default_rng(None if seed is None else seed % 2**64)
     chosen = rng.random(drawn.ids.shape) < probability
     chosen &= drawn.get("_mask", True)  # not a window's padding
@@ -50,15 +55,31 @@ def sample(
         return np.asarray(batch[name])
 
     def replace(name: str, values: ArrayLike) -> None:
-        changed, values = column(name).copy(), np.asarray(values)
+        changed, values = column(name).copy(), as_array(name, values)
         if values.shape != (want := changed[chosen].shape):
             raise ValueError(f"the relabelled rows' {name!r} has shape {values.shape}, expected {want}")
-        changed[chosen] = values
+        changed[chosen] = convert(name, values, dtype_name(changed.dtype))
         batch[name] = changed
 
     for name in desired:
-        replace(name, goals[chosen])
+        if extra := [name + leaf for leaf in _leaves(name, table.fields) if leaf not in leaves]:
+            raise ValueError(f"{achieved!r} has no counterpart of {', '.join(extra)}")
+        for leaf, future in futures.items():
+            replace(name + leaf, future[chosen])
+    reached = {leaf: column(achieved + leaf) for leaf in leaves}
     for role, judge in ("reward", reward), ("terminated", terminated):
         if judge is not None and chosen.any():
-            replace(roles.get(role, role), judge(column(achieved)[chosen], goals[chosen]))
+            replace(roles.get(role, role), judge(_as_goal(reached, chosen), _as_goal(futures, chosen)))
     return Batch({**batch, "_relabelled": chosen})
+
+
+def _leaves(name: str, fields: Iterable[str]) -> list[str]:
+    """Returns what follows `name` in each of its fields: "" for a plain field, or ".key" for nested ones."""
+    if name in fields:
+        return [""]
+    return [field.removeprefix(name) for field in fields if field.startswith(f"{name}.")]
+
+
+def _as_goal(leaves: dict[str, NDArray[Any]], rows: NDArray[np.bool_]) -> Any:
+    """Returns some rows of a goal, as an array or as nested dicts of arrays."""
+    return nest({f"goal{leaf}": values[rows] for leaf, values in leaves.items()})["goal"]

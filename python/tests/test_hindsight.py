@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from replayring import hindsight
+from replayring import InvalidError, hindsight
+from replayring._data.arrays import flatten
 
 pytestmark = pytest.mark.device
 
@@ -64,10 +65,34 @@ def test_a_seed_fixes_the_batch_and_the_tables_own_names_are_used(client):
     assert table.update(first.ids, priority=np.abs(first["r"])).found.all()
 
 
+def test_a_nested_goal_is_relabelled_whole(client):
+    steps = np.arange(6)
+    goal = {"at": np.full(6, -1), "grip": {"width": np.full(6, -1)}}
+    rows = {
+        "obs": {"desired_goal": goal},
+        "next_obs": {"desired_goal": goal, "achieved_goal": {"at": steps, "grip": {"width": 10 * steps}}},
+        "reward": np.zeros(6, np.float32),
+        "terminated": steps == 5,
+        "truncated": steps < 0,
+    }
+    fields = {name: column.dtype for name, column in flatten(rows).items()}
+    table = client.create_table("nested", capacity=6, fields=fields, episodes={})
+    table.append(rows, stream=0)
+    batch = hindsight.sample(table, 50, lambda now, aim: aim["grip"]["width"] - now["at"], probability=1)
+    at, aim = batch["next_obs.achieved_goal.at"], batch["obs.desired_goal.at"]
+    assert (aim >= at).all()
+    np.testing.assert_array_equal(batch["next_obs.desired_goal.grip.width"], 10 * aim)
+    np.testing.assert_array_equal(batch["reward"], 10 * aim - at)
+    with pytest.raises(ValueError, match=r"no counterpart of obs\.desired_goal\.at"):
+        hindsight.sample(table, 4, nearness, achieved="next_obs.achieved_goal.grip")
+
+
 def test_mistakes_are_named(client):
     table = walks(client)
     with pytest.raises(ValueError, match="probability is 80"):
         hindsight.sample(table, 4, nearness, probability=80)
+    with pytest.raises(InvalidError, match=r"'terminated' holds 0\.5"):
+        hindsight.sample(table, 4, nearness, terminated=lambda _, goal: np.full(4, 0.5), probability=1)
     with pytest.raises(ValueError, match="no field 'goal'"):
         hindsight.sample(table, 4, nearness, desired="goal")
     with pytest.raises(ValueError, match=r"'reward' has shape \(\), expected \(4,\)"):
