@@ -86,7 +86,7 @@ def import_d4rl(
 ) -> Table:
     """Appends an HDF5 file in D4RL's layout. Otherwise like `import_file`.
 
-    `episode_steps` is the environment's time limit, for a file that has no `timeouts`.
+    `episode_steps` is the environment's time limit, for a file that does not mark its truncations.
     """
     flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
     return _import_converted(client, name, path, partial(convert_d4rl, episode_steps=episode_steps), flags)

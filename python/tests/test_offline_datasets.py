@@ -22,6 +22,8 @@ import replayring
 import replayring.gym
 from replayring import offline
 
+pytestmark = pytest.mark.filterwarnings("ignore:left out")
+
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, server, monkeypatch):
@@ -95,6 +97,52 @@ def test_no_step_joins_two_episodes(client, tmp_path, monkeypatch, chunk_bytes, 
     assert story(offline.import_d4rl(client, "t", path, episode_steps=episode_steps)) == want
 
 
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        *[(name, flags("...x..")) for name in ("truncations", "truncated", "infos/TimeLimit.truncated")],
+        *[(name, flags(".x.x..")) for name in ("episode_terminals", "dones", "done", "is_last")],
+        *[(name, flags("x.x.x.")) for name in ("episode_starts", "is_first")],
+        *[(name, [7, 7, 3, 3, 4, 4]) for name in ("episode_ids", "episode_id", "episode_index")],
+    ],
+)
+def test_the_ends_of_episodes_may_have_other_names(client, tmp_path, name, values):
+    path = d4rl(tmp_path / "a.hdf5", 6, terminals=None, terminations=flags(".x...."), **{name: values})
+    assert story(offline.import_d4rl(client, "t", path)) == ["0>1 1>1!", "2>3?", "4>5?"]
+
+
+@pytest.mark.parametrize("name", ["next_observations", "next_observation", "next_obs", "next_states"])
+@pytest.mark.parametrize("timeouts", [None, flags(".....x")])
+def test_an_unmarked_end_is_found_from_the_next_observations(client, tmp_path, name, timeouts):
+    path = d4rl(tmp_path / "a.hdf5", 6, timeouts=timeouts, **{name: outcomes(1, 9, 3, 4, 5, 6)})
+    assert story(offline.import_d4rl(client, "t", path)) == ["0>1 1>9?", "2>3 3>4 4>5 5>6?"]
+
+
+def test_a_time_limit_counts_from_every_kind_of_end(client, tmp_path):
+    path = d4rl(tmp_path / "a.hdf5", 6, next_observations=outcomes(1, 9, 3, 4, 5, 6))
+    assert story(offline.import_d4rl(client, "t", path, episode_steps=3)) == [
+        "0>1 1>9?",
+        "2>3 3>4 4>5?",
+        "5>6?",
+    ]
+
+
+def test_rounding_and_nan_do_not_end_an_episode(client, tmp_path):
+    seen = np.array([[0.1, np.nan], [0.2, np.nan], [0.3, np.nan]])
+    path = d4rl(tmp_path / "a.hdf5", 2, observations=np.float32(seen[:-1]), next_observations=seen[1:])
+    assert offline.import_d4rl(client, "t", path).scan()["truncated"].tolist() == [False, True]
+
+
+def test_every_array_and_step_that_is_left_out_is_named(client, tmp_path):
+    others = {"gamma": 0.9, "returns": [1, 2], "link": h5py.SoftLink("/rewards")}
+    with pytest.warns(UserWarning, match="left out") as said:
+        offline.import_d4rl(client, "t", d4rl(tmp_path / "a.hdf5", 4, timeouts=flags(".x.."), **others))
+    assert [str(each.message).partition(":")[0] for each in said] == [
+        "left out gamma, infos/qpos, metadata/algorithm, returns, link",
+        "left out 2 of 4 steps",
+    ]
+
+
 def test_odd_but_clear_layouts(client, tmp_path):
     path = write_hdf5(
         tmp_path / "a.h5",
@@ -106,8 +154,7 @@ def test_odd_but_clear_layouts(client, tmp_path):
         rewards=[[0.5], [1], [2]],
         terminals=np.float32([[0], [0], [1]]),
     )
-    with pytest.warns(UserWarning, match="no timeouts"):
-        table = offline.import_d4rl(client, "t", path)
+    table = offline.import_d4rl(client, "t", path, episode_steps=3)
     assert table.fields["next_obs.image"] == ("uint8", (2, 2))
     assert table.scan()["next_obs.speed"].tolist() == [2, 3, 3]
     assert set(table.sample(30, n_step=3, gamma=0.5)["reward"]) == {1.5, 2}
@@ -122,6 +169,9 @@ def test_a_bad_hdf5_file_makes_no_table(client, tmp_path):
         "'rewards' has the shape": {"rewards": np.zeros((3, 2))},
         "'actions' is not an array of numbers": {"actions": ["a", "b", "c"]},
         "next_observations has the shapes": {"next_observations": np.zeros((3, 5))},
+        "no timeouts or next_observations.*also has ends, infos": {"timeouts": None, "ends": [0, 1, 0]},
+        "'dones' has 1 rows": {"dones": [1]},
+        "d3rlpy before 1.0": {"discrete_action": False},
         "no transitions": {"timeouts": [1, 1, 1]},
         "part of a Minari dataset": {"episode_0/rewards": [1]},
         "cannot make a table.*a b": {"observations": None, "observations/a b": [1, 2, 3]},
@@ -201,6 +251,7 @@ def test_minari_nested_spaces_images_and_text(client):
         rewards=[1, 2],
         terminations=[False, True],
         truncations=[False, False],
+        infos={"success": np.zeros(3)},
     )
     dataset = make_minari(
         "nested-v0",
@@ -208,8 +259,10 @@ def test_minari_nested_spaces_images_and_text(client):
         observation_space=spaces.Dict(image=image, mission=spaces.Text(5)),
         action_space=spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1, (1,))]),
     )
-    with pytest.warns(UserWarning, match="left out obs.mission"):
+    with pytest.warns(UserWarning, match="left out") as said:
         rows = offline.import_minari(client, "t", dataset).scan()
+    named = [str(each.message).partition(":")[0] for each in said]
+    assert named == ["left out obs.mission", "left out infos.success"]
     assert np.array_equal(rows["next_obs.image"], dataset[0].observations["image"][1:])
     assert rows["action.0"].tolist() == [1, 0]
     np.testing.assert_array_equal(rows["action.1"], np.float32([[0.1], [0.2]]), strict=True)

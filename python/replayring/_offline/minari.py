@@ -40,7 +40,9 @@ def _open(source: str | os.PathLike[str]) -> Any:
 
 def _episodes(dataset: Any) -> Iterator[Columns]:
     texts: set[str] = set()
+    infos: set[str] = set()
     for stream, episode in enumerate(dataset.iterate_episodes()):
+        infos.update(f"infos.{key}" for key in episode.infos or ())
         try:
             if len(episode.rewards):
                 yield _rows(dataset, episode, stream, texts)
@@ -48,6 +50,8 @@ def _episodes(dataset: Any) -> Iterator[Columns]:
             raise InvalidError(f"episode {episode.id}: {error}") from error
     if texts:
         warnings.warn(f"left out {', '.join(sorted(texts))}: a table cannot hold text", stacklevel=1)
+    if infos:
+        warnings.warn(f"left out {', '.join(sorted(infos))}: only transitions are imported", stacklevel=1)
 
 
 def _rows(dataset: Any, episode: Any, stream: int, texts: set[str]) -> Columns:
