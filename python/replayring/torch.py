@@ -42,6 +42,8 @@ class Dataset(IterableDataset[dict[str, Any]]):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        if info and self._table._spec.draws_remove_rows:
+            raise InvalidError("a queue needs num_workers=0: the rows that workers take ahead could be lost")
         turns = itertools.count() if self._steps is None else range(worker, self._steps, workers)
         seed, rank = int(torch.randint(2**63 - 1, (), device="cpu")), self._rank * workers + worker
         with self._table.batches(self._n, seed=seed, rank=rank, device="cpu", **self._options) as batches:

@@ -63,6 +63,20 @@ def test_a_dataset_passes_options_on_and_refuses_wrong_ones(table):
         Dataset(table, 4, seed=1)
 
 
+def test_workers_take_no_rows_from_a_queue(client):
+    from torch.utils.data import DataLoader
+
+    from replayring.torch import Dataset
+
+    queue = client.create_table("queue", capacity=8, fields={"x": "int64"}, sampler="fifo")
+    queue.append({"x": np.arange(8)})
+    dataset = Dataset(queue, 2, steps=4)
+    with pytest.raises(replayring.InvalidError, match="num_workers=0"):
+        next(iter(DataLoader(dataset, batch_size=None, num_workers=1, multiprocessing_context="fork")))
+    assert next(iter(DataLoader(dataset, batch_size=None)))["x"].tolist() == [0, 1]
+    assert queue.size() == 6
+
+
 def check_jax(table):
     import jax
 
