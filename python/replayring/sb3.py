@@ -1,9 +1,10 @@
 """A `replay_buffer_class` for Stable-Baselines3's off-policy algorithms. It needs version 2.7 or later."""
 
+import copy
 import operator
 import sys
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -13,10 +14,11 @@ from stable_baselines3.common.type_aliases import DictReplayBufferSamples, Repla
 from stable_baselines3.common.vec_env import VecNormalize
 
 from ._adapters import sb3_rows
-from ._adapters.home import Home, Url, append_page, check_url, read_pages
-from ._adapters.sb3_rows import Rows
+from ._adapters.home import Home, Url, check_url
+from ._adapters.pages import check_room, read_pages, write_pages
+from ._adapters.sb3_rows import Rows, Tails
 from ._data.arrays import Columns
-from ._errors import ConflictError, InvalidError
+from ._errors import ConflictError, InvalidError, logger
 from ._fields import row_bytes
 from ._table import Table
 from ._writer import Writer
@@ -35,6 +37,12 @@ class _Connection(NamedTuple):
     home: Home
     table: Table
     writer: Writer
+
+
+class _OccupiedError(ConflictError):
+    """Saved rows were not loaded, because `table` holds others."""
+
+    table: Table
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
@@ -67,6 +75,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
         **others: Any,
     ) -> None:
         _refuse(others, optimize_memory_usage)
+        if type(self)._get_samples is not ReplayBuffer._get_samples:
+            raise TypeError(
+                f"{type(self).__name__} overrides _get_samples, which is never called: override sample"
+            )
         check_url(url)
         for name, value, least in (("n_steps", n_steps, 1), ("prefetch", prefetch, 0)):
             if operator.index(value) < least:
@@ -87,50 +99,64 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._connection: _Connection | None = None
         self._loaded: list[Columns] = []  # from a pickle, until the first use
         self._drawn: deque[Columns] = deque()
+        self._tails: Tails = {}
         self._steps = 0
         self._held = self._unseen = 0  # rows at the last draw, and rows added since
 
     def __getstate__(self) -> dict[str, Any]:
         """Holds the rows and settings as plain data: no connection, no token and no private class."""
-        loaded = read_pages(self.table) if self._connection or self._joins_table() else self._loaded
-        return {**vars(self), "_connection": None, "_loaded": loaded, "_drawn": deque(), "_rows": None}
+        loaded = (
+            read_pages(self._flushed_table()) if self._connection or self._joins_table() else self._loaded
+        )
+        transient: dict[str, Any] = {"_connection": None, "_drawn": deque(), "_rows": None, "_tails": {}}
+        return {**vars(self), **transient, "_loaded": loaded}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state, _tails={})
         if old_rows := state["_rows"]:  # saved by version 0.1.0
             self._frame_stack = old_rows.definition.get("frames", {}).get("stack")
         self._rows = Rows(self.observation_space, self.action_space, self.n_steps, self._frame_stack)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ReplayBuffer":
+        """The copy gets a temporary table, even if this buffer's has a name."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy({**self.__getstate__(), "table_name": None}, memo))
+        return twin
+
     @property
     def table(self) -> Table:
-        """The table, with every row that was added."""
-        _, table, writer = self._connect()
-        writer.flush()
-        return table
+        """The table, with every row that was added.
+
+        If its rows keep saved ones from being loaded, it is returned as it is, so that it can be cleared.
+        """
+        try:
+            return self._flushed_table()
+        except _OccupiedError as error:
+            logger.warning("%s", error)
+            return error.table
 
     def size(self) -> int:
         """Returns the steps stored, each of which is a row for every environment."""
-        return self.table.size() // self.n_envs
+        return self._flushed_table().size() // self.n_envs
 
     def add(
         self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[dict[str, Any]]
     ) -> None:
+        # The tails are put back last, so after an error or Ctrl-C every environment takes a new stream.
+        tails, self._tails = self._tails, {}
         count = self.n_envs
-        if self.handle_timeout_termination:
-            truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
-        else:
-            truncated = np.zeros(count, bool)
-        others = {"action": action, "reward": reward, "terminated": done, "truncated": truncated}
-        columns = self._rows.columns(obs, next_obs, others, count, self._steps)
-        columns["terminated"] = columns["terminated"] > truncated  # done, and not by a time limit
+        columns = self._columns(obs, next_obs, action, reward, done, infos)
         writer = self._connect().writer
-        if count == 1:
-            writer.add({name: column[0] for name, column in columns.items()})  # a fraction of extend's cost
+        envs = range(writer.stream, writer.stream + count)  # a forked writer has other numbers
+        streams = self._rows.link(columns, envs, tails) if self.n_steps > 1 else envs
+        if count == 1:  # `add` has a fraction of extend's cost
+            writer.add({name: column[0] for name, column in columns.items()}, stream=int(streams[0]))
         else:
-            writer.extend(columns, streams=writer.stream + np.arange(count))
+            writer.extend(columns, streams=np.asarray(streams))
         self._steps += 1
         self._unseen += count
         self.pos, self.full = self._steps % self.buffer_size, self._steps >= self.buffer_size
+        self._tails = tails
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """Returns ReplayBufferSamples, or DictReplayBufferSamples. NumPy's global seed decides the rows."""
@@ -151,7 +177,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def reset(self) -> None:
         """Empties the table, also of what others added."""
         self._loaded = []
-        self.table.clear()
+        self._flushed_table().clear()
         self._drawn.clear()
         self._held = self._unseen = self._steps = 0
         super().reset()
@@ -160,7 +186,28 @@ class ReplayBuffer(buffers.ReplayBuffer):
         """Sends the last rows, and ends a private server or a temporary table. Dropping it does too."""
         self._drawn.clear()
         if self._connection:
-            self._connection.home.cleanup.close()
+            self._connection.home.close()
+
+    def _get_samples(self, batch_inds: Any, env: VecNormalize | None = None) -> NoReturn:
+        raise TypeError("this buffer's rows have ids, not positions: call sample, or buffer.table.get")
+
+    def _columns(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> Columns:
+        if self.handle_timeout_termination:
+            truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
+        else:
+            truncated = np.zeros(self.n_envs, bool)
+        others = {"action": action, "reward": reward, "terminated": done, "truncated": truncated}
+        columns = self._rows.columns(obs, next_obs, others, self.n_envs, self._steps)
+        columns["terminated"] = columns["terminated"] > truncated  # done, and not by a time limit
+        for env, info in enumerate(infos if isinstance(infos, list | tuple) else ()):  # CleanRL's is a dict
+            if (last := info.get("terminal_observation")) is not None:
+                self._rows.check_last_obs(last, columns, env)
+        return columns
+
+    def _flushed_table(self) -> Table:
+        _, table, writer = self._connect()
+        writer.flush()
+        return table
 
     def _joins_table(self) -> bool:
         """Reports whether this buffer uses a named table that others may fill, with no rows to load."""
@@ -169,24 +216,36 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def _connect(self) -> _Connection:
         if self._connection is None:
             home = Home(self.url, self.table_name, self.ca_file)
-            capacity = self.buffer_size * self.n_envs
-            table = home.open_table(capacity=capacity, **self._rows.definition)
-            if self._loaded and (size := table.size()):
-                raise ConflictError(
-                    f"table {home.name!r} already holds {size} rows, so the saved ones were not loaded: "
-                    "clear it, or set the buffer's table_name to another name or None"
-                )
-            for page in self._loaded:
-                append_page(table, page)
-            self._loaded, self._held, self._unseen = [], table.size(), 0
-            self._connection = _Connection(home, table, home.cleanup.enter_context(table.writer()))
+            table = home.open_table(capacity=self.buffer_size * self.n_envs, **self._rows.definition)
+            if self._loaded:
+                self._load(home, table)
+            self._held, self._unseen = table.size(), 0
+            writer = home.cleanup.enter_context(table.writer())
+            self._connection, self._loaded = _Connection(home, table, writer), []
         return self._connection
+
+    def _load(self, home: Home, table: Table) -> None:
+        if size := table.size():
+            error = _OccupiedError(
+                f"table {home.name!r} already holds {size} rows, so the saved ones were not loaded: "
+                "call buffer.table.clear(), or set buffer.table_name to another name or None"
+            )
+            error.table = table
+            raise error
+        pages = self._loaded
+        check_room(pages, home.client, self.buffer_size * self.n_envs)
+        if self.n_steps > 1:  # pages do not record gaps, such as those that removed rows leave
+            tails: Tails = {}
+            pages = [
+                page | {"_stream": self._rows.link(page, page["_stream"].tolist(), tails)} for page in pages
+            ]
+        write_pages(pages, home.client, home.name)
 
     def _draw(self, n: int) -> None:
         """Draws several batches at once. Draws are independent, so slices of one sample are samples too."""
         if n < 1:
             raise InvalidError(f"batch_size is {n}, want at least 1")
-        table = self.table
+        table = self._flushed_table()
         count = max(1, min(1 + self._prefetch, _DRAW_BYTES // (n * row_bytes(table.fields))))
         rows = table.sample(
             count * n,
@@ -210,7 +269,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def _tensors(self, arrays: Any) -> Any:
         if isinstance(arrays, dict):
             return {key: self._tensors(array) for key, array in arrays.items()}
-        return torch.from_numpy(arrays).to(self.device)
+        return self.to_torch(arrays, copy=False)
 
 
 def _refuse(others: dict[str, Any], optimize_memory_usage: bool) -> None:

@@ -1,10 +1,13 @@
 """The Stable-Baselines3 buffer gives the transitions that the library's own buffers give."""
 
+import copy
 import gc
 import os
 import pickle
 import threading
+from contextlib import nullcontext
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -12,10 +15,11 @@ from gymnasium import spaces
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from test_interrupts import ctrl_c, every_moment, signal_at
 
 import replayring
-from replayring._adapters.home import append_page
+from replayring._adapters.pages import write_pages
 from replayring._transport.server import Server
 from replayring.sb3 import ReplayBuffer
 
@@ -49,10 +53,12 @@ def fill(steps, *targets):
     rng, first = np.random.default_rng(0), targets[0]
     obs, action, count = first.observation_space, first.action_space, first.n_envs
     obs.seed(0), action.seed(0)
+    following = stack(obs, count)
     for _ in range(steps):
         done = rng.random(count) < 0.3
         infos = [{"TimeLimit.truncated": True} if end and rng.random() < 0.5 else {} for end in done]
-        step = stack(obs, count), stack(obs, count), stack(action, count), rng.normal(0, 9, count), done
+        before, following = following, stack(obs, count)
+        step = copy.copy(before), copy.copy(following), stack(action, count), rng.normal(0, 9, count), done
         for buffer in targets:
             buffer.add(*step, infos)
 
@@ -115,6 +121,146 @@ def test_n_step_returns_equal_the_librarys_with_each_reward_clipped(ours, n_step
     pair = ours(42, BOX, BOX, **keywords), own(42, BOX, BOX, "cpu", **keywords)
     fill(59, *pair)
     assert_alike(*pair, env)
+
+
+class Counter(gymnasium.Env):
+    """Episode e shows 100e, 100e + 1 and so on, and pays 1 a step."""
+
+    observation_space, action_space = spaces.Box(0, 1e6, (1,)), CHOICE
+
+    def __init__(self, first=0):
+        self.count = first - 100
+
+    def reset(self, *, seed=None, options=None):
+        self.count += 100 - self.count % 100
+        return np.float32([self.count]), {}
+
+    def step(self, action):
+        self.count += 1
+        return np.float32([self.count]), 1.0, False, False, {}
+
+
+def counting_model(server, env, **options):
+    options = {"url": server.url, "n_steps": 3, "gamma": 1, **options}
+    keywords = {"replay_buffer_class": ReplayBuffer, "replay_buffer_kwargs": options, **SMALL}
+    return DQN("MlpPolicy", env, train_freq=1, policy_kwargs={"net_arch": []}, **keywords)
+
+
+def returns(buffer):
+    """Maps each observation to where its transition leads. Every step on the way must have paid 1."""
+    sample = buffer.sample(1000)
+    torch.testing.assert_close(sample.rewards, sample.next_observations - sample.observations)
+    return dict(torch.cat([sample.observations, sample.next_observations], 1).tolist())
+
+
+def count_up(buffer, *starts):
+    for start in starts:
+        obs = np.float32(start) + 1000 * np.arange(buffer.n_envs)
+        nothing = np.zeros(buffer.n_envs, int)
+        buffer.add(obs, obs + 1, nothing, nothing + 1, nothing, [{}] * buffer.n_envs)
+
+
+@pytest.mark.parametrize("cause", ["learn", "set_env", "load_replay_buffer", "nothing"])
+def test_an_n_step_return_stops_where_the_model_reset_its_environment(client, server, cause, tmp_path):
+    model = counting_model(server, Counter()).learn(2)
+    if cause == "set_env":
+        model.set_env(Counter(100))
+    if cause == "load_replay_buffer":
+        model.save_replay_buffer(tmp_path / "rows")
+        model.load_replay_buffer(tmp_path / "rows")
+    model.learn(2, reset_num_timesteps=cause in ("learn", "load_replay_buffer"))
+    want = {0: 3, 1: 4, 2: 4, 3: 4} if cause == "nothing" else {0: 2, 1: 2, 100: 102, 101: 102}
+    assert returns(model.replay_buffer) == want
+    model.replay_buffer.close()
+
+
+def test_only_the_environment_that_was_reset_is_cut(ours):
+    buffer = ours(20, Counter.observation_space, CHOICE, n_envs=2, n_steps=3, gamma=1)
+    count_up(buffer, 0, [1, 50])
+    assert returns(buffer) == {0: 2, 1: 2, 1000: 1001, 1050: 1051}
+
+
+def test_a_loaded_buffer_does_not_join_the_rows_around_a_removed_one(ours):
+    buffer = ours(20, Counter.observation_space, CHOICE, n_steps=3, gamma=1)
+    count_up(buffer, *range(5))
+    buffer.table.remove([2])
+    loaded = pickle.loads(pickle.dumps(buffer))
+    assert returns(loaded) == returns(buffer) == {0: 2, 1: 2, 3: 5, 4: 5}
+    loaded.close()
+
+
+@pytest.mark.parametrize("n_envs", [1, 2])
+@pytest.mark.parametrize("following", [1, 2], ids=["the step again", "the next step"])
+def test_ctrl_c_in_add_joins_no_rows_wrongly(ours, n_envs, following):
+    buffer = ours(20, Counter.observation_space, CHOICE, n_envs=n_envs, n_steps=3, gamma=1)
+
+    def trial(moment):
+        buffer.reset()
+        count_up(buffer, 0)
+        with signal_at(moment, ctrl_c) as fired:
+            count_up(buffer, 1)
+        count_up(buffer, following, following + 1)
+        assert returns(buffer)[following + 1] == following + 2
+        return fired
+
+    every_moment(trial)
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [(np.float32([0.5, 1]), "holds 0.5"), (np.int64([1, 256]), "holds 256"), (np.uint8([7]), "the shape")],
+)
+def test_a_last_observation_that_the_model_cast_or_broadcast_is_refused(client, server, last, message):
+    class Odd(Counter):
+        observation_space = spaces.Box(0, 255, (2,), np.uint8)
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(2, np.uint8), {}
+
+        def step(self, action):
+            return last, 1.0, False, True, {}
+
+    model = counting_model(server, DummyVecEnv([Odd]))
+    with pytest.raises(replayring.InvalidError, match=f"terminal_observation.*{message}"):
+        model.learn(1)
+    assert model.replay_buffer.size() == 0
+    model.replay_buffer.close()
+
+
+@pytest.mark.parametrize("is_terminated", [False, True])
+def test_a_normalized_last_image_is_refused_only_if_a_target_would_use_it(client, server, is_terminated):
+    class Pixels(Counter):
+        observation_space = IMAGE
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(IMAGE.shape, np.uint8), {}
+
+        def step(self, action):
+            return np.full(IMAGE.shape, 3, np.uint8), 1.0, is_terminated, not is_terminated, {}
+
+    env = VecNormalize(DummyVecEnv([Pixels]), training=False)
+    env.obs_rms.var[:] = 4
+    model = counting_model(server, env)
+    with nullcontext() if is_terminated else pytest.raises(replayring.InvalidError, match="VecNormalize"):
+        model.learn(1)
+    assert model.replay_buffer.size() == is_terminated
+    model.replay_buffer.close()
+
+
+def test_a_subclasss_hooks_are_called_or_refused(client, server):
+    class Mirrored(ReplayBuffer):
+        def _get_samples(self, batch_inds, env=None): ...
+
+    class Doubles(ReplayBuffer):
+        def to_torch(self, array, copy=True):
+            return super().to_torch(array, copy).double()
+
+    with pytest.raises(TypeError, match="Mirrored overrides _get_samples"):
+        Mirrored(9, BOX, BOX)
+    buffer = Doubles(9, BOX, BOX, "cpu", url=server.url)
+    fill(1, buffer)
+    assert buffer.sample(1).rewards.dtype == torch.float64
+    buffer.close()
 
 
 def test_a_lone_environments_step_needs_no_batch_axis(ours):
@@ -202,7 +348,7 @@ def test_saving_and_loading_fit_a_small_max_body(ours, start_server):
     whole = {name: np.concatenate([page[name] for page in pages]) for name in pages[0]}
     assert len(whole["obs"]) == 50
     buffer.reset()
-    append_page(buffer.table, whole)
+    write_pages([whole], replayring.connect(buffer.url), buffer.table.name)
     np.testing.assert_array_equal(buffer.table.scan(99, 1)["obs"], whole["obs"][-1:])
 
 
@@ -221,6 +367,43 @@ def test_a_named_table_is_shared_kept_and_never_loaded_over(ours, client):
     loaded.close()
     with pytest.raises(replayring.Error, match="closed"):
         loaded.sample(1)
+
+
+def test_clearing_the_table_that_is_in_the_way_loads_the_saved_rows(ours, caplog):
+    buffer = ours(50, BOX, BOX, table="run")
+    fill(5, buffer)
+    loaded = pickle.loads(pickle.dumps(buffer))
+    fill(3, buffer)
+    buffer.close()
+    loaded.table.clear()
+    assert "already holds 8 rows" in caplog.text
+    assert loaded.size() == 5
+    loaded.close()
+
+
+@pytest.mark.parametrize("steps", [0, 3])
+@pytest.mark.parametrize("table", [None, "run"])
+def test_a_deep_copy_has_rows_of_its_own(ours, table, steps):
+    buffer = ours(50, BOX, BOX, table=table)
+    fill(steps, buffer)
+    twin = copy.deepcopy(buffer)
+    fill(2, twin)
+    assert (buffer.size(), twin.size()) == (steps, steps + 2)
+    twin.close()
+
+
+def test_a_full_buffer_on_shards_loads_whole_and_is_refused_by_one_server(ours, server, start_server):
+    buffer = ours(10, BOX, BOX, n_envs=10, url=[server.url, start_server().url])
+    while buffer.table.size() < 20:
+        fill(1, buffer)
+        buffer.table.append(buffer.table.scan(n=1).fields)  # to a random shard
+    loaded, narrow = (pickle.loads(pickle.dumps(buffer)) for _ in range(2))
+    np.testing.assert_array_equal(loaded.table.scan()["obs"], buffer.table.scan()["obs"])
+    narrow.url = server.url
+    with pytest.raises(replayring.InvalidError, match=r"20 rows were saved.*only 10"):
+        narrow.size()
+    for each in loaded, buffer:
+        each.close()
 
 
 def test_a_dropped_buffer_removes_its_table_or_stops_its_server(client, server):

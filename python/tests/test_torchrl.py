@@ -1,18 +1,20 @@
 """The TorchRL buffers behave as the library's own do."""
 
+import copy
 import io
 import pickle
 import threading
 from functools import partial
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
 import torch
-from tensordict import TensorDict, assert_close, lazy_stack
+from tensordict import TensorDict, UnbatchedTensor, assert_close, lazy_stack
 from torchrl import data as theirs
 from torchrl.collectors import Collector, MultiSyncCollector
 from torchrl.data.replay_buffers.scheduler import LinearScheduler
-from torchrl.envs import GymEnv, MultiStepTransform, RewardScaling
+from torchrl.envs import CatFrames, GymEnv, MultiStepTransform, ObservationNorm, RewardScaling
 from torchrl.modules import QValueActor
 from torchrl.objectives import DQNLoss, HardUpdate
 
@@ -57,13 +59,13 @@ def rows(*batch_size):
 
 
 def assert_same(got, want):
-    assert got.batch_size == want.batch_size
+    assert (got.batch_size, got.names) == (want.batch_size, want.names)
     assert set(got.keys(True)) == set(want.keys(True))
     for key, value in want.items(True):
         if isinstance(value, torch.Tensor):
             torch.testing.assert_close(got[key], value)
         else:
-            assert got[key].batch_size == value.batch_size
+            assert (got[key].batch_size, got[key].names) == (value.batch_size, value.names)
 
 
 def assert_samples_alike(buffer, reference):
@@ -118,6 +120,77 @@ def test_rows_may_bring_priorities_and_a_sample_may_be_added_again(make):
     buffer.extend(rows(1).set("td_error", torch.tensor([3.0])), update_priority=False)
     buffer.add(rows())
     assert buffer.table.scan().priorities.tolist() == [2, 5, 3, 5, 5]
+
+
+def test_empty_entries_and_the_names_of_axes_come_back(make):
+    data = rows(3, 4).refine_names("env", "the time")
+    data["agents"].names = ["env", "the time", "agent"]
+    data["info"], data["next", "info"] = {}, {"deeper": {}}
+    data["priority_weight"] = torch.rand(3, 4)
+    pair = make(), make(module=theirs)
+    for buffer in pair:
+        buffer.extend(data[:2].clone())
+        buffer.add(data[2].clone().rename(None))
+    assert pair[0].sample(1)["agents"].names == [None, "the time", "agent"]
+    assert_samples_alike(*pair)
+
+
+def test_a_transform_finds_the_axis_of_time(make):
+    steps = {"obs": torch.arange(6.0).reshape(1, 3, 2, 1), "next": {"done": torch.zeros(1, 3, 2, 1).bool()}}
+    pair = [
+        make(module=module, transform=CatFrames(N=2, dim=-1, in_keys=["obs"], out_keys=["stack"]))
+        for module in (ours, theirs)
+    ]
+    for buffer in pair:
+        buffer.extend(TensorDict(steps, [1, 3, 2], names=[None, "time", None]))
+    assert_close(pair[0].sample(1), pair[1].sample(1))
+
+
+def test_the_first_rows_fix_the_names_of_axes(make):
+    named, unnamed = make(), make()
+    named.extend(rows(1, 2, 2).refine_names(None, "env", "time"))
+    with pytest.raises(replayring.InvalidError, match=r"an axis is named '\w+', want"):
+        named.extend(rows(1, 2, 2).refine_names(None, "time", "env"))
+    unnamed.extend(rows(1, 2))
+    unnamed.extend(rows(1, 2).refine_names(None, "time"))
+    assert (len(named), len(unnamed), unnamed[:].names) == (1, 2, [None, None])
+
+
+def test_entries_that_a_table_would_lose_or_mix_up_are_refused(make):
+    def agents(*members, axis=1):
+        return lazy_stack([TensorDict(member, [3]) for member in members], axis)
+
+    one, wide = torch.ones(3), torch.ones(3, 2)
+    odd = agents({"x": one}, {"x": one, "y": one})
+    for entry, message in [
+        (odd, r"lazy stack.*team\.y"),
+        (agents({"x": one}, {"x": wide}), r"lazy stack.*team\.x"),
+        (agents({"in": {"x": one}}, {"in": {"y": one}}), r"team\.in\.x, team\.in\.y"),
+        (lazy_stack([odd, odd.clone()], 1), r"lazy stack.*team\.y"),
+        (UnbatchedTensor(one), "'team' is a ragged or unbatched"),
+    ]:
+        buffer, data = make(), TensorDict({"team": entry}, [3])
+        for call, given in (buffer.extend, data), (buffer.add, data), (buffer.extend, lazy_stack([data])):
+            with pytest.raises(replayring.InvalidError, match=message):
+                call(given)
+        assert len(buffer) == 0
+
+
+def test_the_entry_that_gives_priorities_is_stored(make):
+    buffer, data = make(priority_key=("next", "gain"), **PRIORITIZED), rows(2)
+    buffer.extend(data.clone().set(("next", "gain"), torch.tensor([2.0, 5.0])))
+    buffer.add(data[0])
+    torch.testing.assert_close(buffer["next", "gain"], torch.tensor([2, 5, torch.nan]), equal_nan=True)
+    assert buffer.table.scan().priorities.tolist() == [2, 5, 5]
+
+
+def test_an_index_of_several_axes_starts_with_ids(make):
+    buffer = make(2)
+    buffer.extend(TensorDict({"x": torch.arange(6).reshape(3, 2)[:1]}, [1, 2]))
+    buffer.extend(TensorDict({"x": torch.arange(6).reshape(3, 2)[1:]}, [2, 2]))
+    assert buffer[1, 1]["x"] == buffer[1][1]["x"] == 3
+    assert buffer[torch.tensor([2, 1]), torch.tensor([0, 1])]["x"].tolist() == [4, 3]
+    assert buffer[:, 0]["x"].tolist() == buffer[..., 0]["x"].tolist() == [2, 4]
 
 
 def test_a_late_priority_misses_the_row_that_took_its_place(make):
@@ -204,16 +277,89 @@ def test_the_state_holds_rows_and_priorities(make):
     assert (len(other), other[:].batch_size) == (0, (0,))
 
 
+def saved_and_loaded(value):
+    torch.save(value, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=isinstance(value, dict))
+
+
+@pytest.mark.parametrize("keywords", [{}, PRIORITIZED, {"prefetch": 2}])
+def test_a_resumed_buffer_goes_on_as_the_saved_one_does(make, keywords):
+    def new(seed, batch_size):
+        norm = ObservationNorm(loc=float(seed), scale=2.0, in_keys=[("next", "reward")])
+        generator = torch.Generator().manual_seed(seed)
+        return make(batch_size=batch_size, generator=generator, transform=norm, **keywords)
+
+    saved, resumed = new(1, 8), new(2, 5)
+    saved.extend(rows(3).set("td_error", torch.ones(3)))
+    saved.empty()
+    saved.extend(rows(15).set("td_error", torch.arange(1.0, 16)))
+    saved.sampler.beta = 0.9
+    saved.sample()
+    resumed.load_state_dict(saved_and_loaded(saved.state_dict()))
+    for _ in range(4):
+        assert_same(resumed.sample().exclude("index"), saved.sample().exclude("index"))
+    assert resumed.write_count == saved.write_count == 18
+
+
+def test_a_state_that_does_not_fit_is_refused(make):
+    large, small = make(5), make(4)
+    large.extend(rows(5))
+    small.extend(rows(1))
+    with pytest.raises(replayring.InvalidError, match=r"5 rows were saved.*only 4"):
+        small.load_state_dict(large.state_dict())
+    assert len(small) == 1
+
+
+@pytest.mark.parametrize("count", [0, 4])
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, saved_and_loaded])
+@pytest.mark.parametrize("is_private", [False, True])
+def test_a_deep_or_saved_copy_has_its_own_rows_and_outlives_the_original(make, is_private, duplicate, count):
+    own_server = partial(ours.TensorDictPrioritizedReplayBuffer, storage=9)
+    buffer = (own_server if is_private else make)(**PRIORITIZED)
+    if count:
+        buffer.extend(rows(count).set("td_error", torch.arange(1.0, 5)))
+    twin = duplicate(buffer)
+    twin.extend(rows(1).set("td_error", torch.tensor([7.0])))
+    assert len(buffer) == count
+    buffer.close()
+    assert twin.table.scan().priorities.tolist() == [*range(1, count + 1), 7]
+    assert twin.sample(2)["next", "reward"].shape == (2, 1)
+    twin.close()
+
+
+def test_a_buffer_whose_rows_are_gone_does_not_save_an_empty_state(make):
+    buffer = make()
+    shared = pickle.loads(ForkingPickler.dumps(buffer))
+    shared.extend(rows(2))
+    buffer.close()
+    with pytest.raises(replayring.Error, match="closed"):
+        buffer.state_dict()
+    with pytest.raises(replayring.NotFoundError):
+        shared.state_dict()
+
+
+def test_a_named_table_is_copied_or_shared_only_when_that_is_plain(make):
+    buffer = make(table="run")
+    buffer.extend(rows(2))
+    with pytest.raises(TypeError, match=r"'run' cannot be pickled.*state_dict"):
+        pickle.dumps(buffer)
+    deep = copy.deepcopy(buffer)
+    for shared in copy.copy(buffer), pickle.loads(ForkingPickler.dumps(buffer)):
+        shared.extend(rows(1))
+    assert (len(buffer), len(deep)) == (4, 2)
+    deep.close()
+
+
 def test_a_copy_waits_for_the_first_rows_of_a_private_server():
     buffer = ours.TensorDictPrioritizedReplayBuffer(storage=9, batch_size=2, prefetch=1, **PRIORITIZED)
-    copy = pickle.loads(pickle.dumps(buffer))
+    shared = pickle.loads(ForkingPickler.dumps(buffer))
     with pytest.raises(replayring.NotReadyError):
-        copy.sample()
+        shared.sample()
     adder = threading.Timer(0.1, buffer.extend, [rows(1)])
     adder.start()
-    assert copy.sample(wait=True)["index"].tolist() == [0, 0]
+    assert shared.sample(wait=True)["index"].tolist() == [0, 0]
     adder.join()
-    copy.close()
+    shared.close()
     assert len(buffer) == 1
     buffer.close()
 

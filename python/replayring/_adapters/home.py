@@ -4,21 +4,15 @@ import os
 import secrets
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-import numpy as np
-
 from .._client import Client, connect
 from .._cuda.fallback import FallbackWarning
-from .._data.arrays import Columns
-from .._errors import Error, InvalidError, TooLargeError
-from .._fields import row_bytes
+from .._errors import Error, InvalidError
 from .._serve import serve
 from .._table import Table
-
-_PAGE_BYTES = 4 << 20
 
 Url = str | Sequence[str] | None
 
@@ -32,13 +26,14 @@ def check_url(url: Any) -> None:
 class Home:
     """A client and a table's name. It owns a private server, or a table that the user did not name.
 
-    Closing `cleanup`, or dropping the Home, stops that server or deletes that table. A pickled or forked copy
+    Closing or dropping the Home stops that server or deletes that table. A pickled or forked copy
     uses the same table, but owns nothing.
     """
 
     def __init__(self, url: Url, name: str | None, ca_file: str | None) -> None:
+        self.url, self.ca_file, self.is_named = url, ca_file, name is not None
         self.name = f"buffer-{secrets.token_hex(6)}" if name is None else name
-        self.cleanup = ExitStack()
+        self.cleanup, self.is_closed = ExitStack(), False
         if url is None:
             self.client: Client = self.cleanup.enter_context(serve(device="cpu"))
         else:
@@ -50,6 +45,10 @@ class Home:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "cleanup": ExitStack()}
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.cleanup.close()
 
     def open_table(self, **definition: Any) -> Table:
         """Creates the table in host memory, where the buffers read rows, or opens it if it exists."""
@@ -76,33 +75,3 @@ def _abandon(cleanup: ExitStack, owner: int) -> None:
         cleanup.__exit__(*failure)
     else:  # the garbage collector may be running on the writer's thread, which the cleanup waits for
         threading.Thread(target=cleanup.__exit__, args=failure, daemon=False).start()
-
-
-def read_pages(table: Table) -> list[Columns]:
-    """Copies a table, oldest rows first, as batches that `append` takes with their streams and priorities."""
-    page_rows = max(1, _PAGE_BYTES // max(1, row_bytes(table.fields)))
-    pages: list[Columns] = []
-    start, left = None, table.size()  # counted first, so that other writers cannot keep the copy going
-    while left > 0:
-        try:
-            page = table.scan(start, min(page_rows, left))
-        except TooLargeError:  # for the server's --max-body
-            if not (page_rows := min(page_rows, left) // 2):
-                raise
-            continue
-        if not len(page.ids):
-            break
-        pages.append({name: np.array(column) for name, column in page.items() if name != "_id"})
-        start, left = int(page.ids[-1]) + 1, left - len(page.ids)
-    return pages
-
-
-def append_page(table: Table, page: Mapping[str, Any]) -> None:
-    """Appends a page, in halves if it is too much for this server's --max-body."""
-    try:
-        table.append(page)
-    except TooLargeError:
-        if not (half := len(next(iter(page.values()))) // 2):
-            raise
-        for part in slice(half), slice(half, None):
-            append_page(table, {name: column[part] for name, column in page.items()})

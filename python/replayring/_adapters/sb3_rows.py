@@ -1,7 +1,8 @@
 """How Stable-Baselines3's transitions are stored in a table."""
 
 import math
-from collections.abc import Mapping
+import secrets
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,11 @@ from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
 from .._data.arrays import Array, Columns
 from .._data.keys import escape
 from .._errors import InvalidError
-from .._fields import Field, dtype_name
+from .._fields import Field, convert, dtype_name
+
+# For each environment: its stream, and the slot and observation that its next row must start with.
+# There are none of those after the end of an episode, which anything may follow.
+Tails = dict[int, tuple[int, tuple[int, bytes] | None]]
 
 
 class Rows:
@@ -70,6 +75,51 @@ class Rows:
             slots[:, slot], slots[:, -1] = columns["reward"], 1
             columns.update(reward_slots=slots, slot=np.full(count, slot, np.int32))
         return columns
+
+    def check_last_obs(self, last: Any, columns: Columns, env: int) -> None:
+        """Refuses an episode's last observation if Stable-Baselines3 had to cast or broadcast it.
+
+        The model assigns it into `next_obs` before it calls `add`, so only `infos` shows what it was.
+        """
+        for key, suffix in self._suffixes.items():
+            name, field = "terminal_observation" + suffix, self.fields["obs" + suffix]
+            leaf = _reshape(name, np.asarray(last[key] if self.is_dict else last), field.shape)
+            try:
+                convert(name, leaf, field.dtype)
+                # VecNormalize declares images as floats but keeps them as bytes, so the model casts each last
+                # one. That is allowed after a true end, from which no target bootstraps.
+                if not columns["terminated"][env]:
+                    convert(name, leaf, dtype_name(columns["next_obs" + suffix].dtype))
+            except InvalidError as error:
+                advice = (
+                    "give the environment's space a dtype that holds it, and a float one under VecNormalize"
+                )
+                raise InvalidError(f"{error}: {advice}") from None
+
+    def link(self, columns: Columns, envs: Iterable[int], tails: Tails) -> Array:
+        """Returns a stream for each row, given the environment of each, and updates `tails`.
+
+        A model does not tell its buffer when it resets an environment. So a row that does not start where
+        the one before it led takes a new stream, which no n-step return can reach from the old one.
+        """
+        starts = zip(columns["slot"].tolist(), self._obs_bytes(columns, "obs"), strict=True)
+        next_slots = (columns["slot"] + 1) % self.n_steps
+        outcomes = zip(next_slots.tolist(), self._obs_bytes(columns, "next_obs"), strict=True)
+        ends = (columns["terminated"] | columns["truncated"]).tolist()
+        streams = []
+        for env, start, outcome, is_end in zip(envs, starts, outcomes, ends, strict=True):
+            stream, expected = tails.get(env, (None, None))
+            if stream is None or expected not in (None, start):
+                stream = secrets.randbits(62)
+            tails[env] = stream, None if is_end else outcome
+            streams.append(stream)
+        return np.array(streams, np.int64)
+
+    def _obs_bytes(self, columns: Columns, name: str) -> list[bytes]:
+        """Returns each row's observation as the table stores it."""
+        names = [name + suffix for suffix in self._suffixes.values()]
+        leaves = [convert(each, columns[each], self.fields[each].dtype) for each in names]
+        return [b"".join([leaf.tobytes() for leaf in row]) for row in zip(*leaves, strict=True)]
 
     def obs(self, batch: Columns, name: str) -> Any:
         if self.is_dict:
