@@ -119,7 +119,9 @@ def _run(client: Client, verb: str, name: str, path: _Path, progress: bool | Non
     flags |= {"url": with_scheme(server.url), "ca_file": server.ca_file}
     flags |= {"retry": f"{min(server.retry, _LONGEST_RETRY_SECONDS):f}s"}
     flags |= {"json": True, "progress": "always" if _shows_progress(progress) else "never"}
-    variables = {"REPLAYRING_PYTHON": sys.executable} | ({"REPLAYRING_TOKEN": server.token} if server.token else {})
+    variables = {"REPLAYRING_PYTHON": sys.executable}
+    if server.token:
+        variables["REPLAYRING_TOKEN"] = server.token
     with subprocess.Popen(
         [find_binary(), verb, *spell_flags(flags), "--", name, os.path.expanduser(path)],
         env=bare_environment() | variables,

@@ -102,24 +102,24 @@ class Rows:
         A model does not tell its buffer when it resets an environment. So a row that does not start where
         the one before it led takes a new stream, which no n-step return can reach from the old one.
         """
-        starts = zip(columns["slot"].tolist(), self._obs_bytes(columns, "obs"), strict=True)
-        next_slots = (columns["slot"] + 1) % self.n_steps
-        outcomes = zip(next_slots.tolist(), self._obs_bytes(columns, "next_obs"), strict=True)
-        ends = (columns["terminated"] | columns["truncated"]).tolist()
+        befores, afters = self._obs_bytes(columns, "obs"), self._obs_bytes(columns, "next_obs")
+        slots, ends = columns["slot"].tolist(), (columns["terminated"] | columns["truncated"]).tolist()
         streams = []
-        for env, start, outcome, is_end in zip(envs, starts, outcomes, ends, strict=True):
+        for row, env in enumerate(envs):
             stream, expected = tails.get(env, (None, None))
-            if stream is None or expected not in (None, start):
+            if stream is None or expected not in (None, (slots[row], befores[row])):
                 stream = secrets.randbits(62)
-            tails[env] = stream, None if is_end else outcome
+            tails[env] = stream, None if ends[row] else ((slots[row] + 1) % self.n_steps, afters[row])
             streams.append(stream)
         return np.array(streams, np.int64)
 
     def _obs_bytes(self, columns: Columns, name: str) -> list[bytes]:
         """Returns each row's observation as the table stores it."""
-        names = [name + suffix for suffix in self._suffixes.values()]
-        leaves = [convert(each, columns[each], self.fields[each].dtype) for each in names]
-        return [b"".join([leaf.tobytes() for leaf in row]) for row in zip(*leaves, strict=True)]
+        rows = [b""] * len(columns["slot"])
+        for suffix in self._suffixes.values():
+            leaf = convert(name + suffix, columns[name + suffix], self.fields[name + suffix].dtype)
+            rows = [start + leaf[row].tobytes() for row, start in enumerate(rows)]
+        return rows
 
     def obs(self, batch: Columns, name: str) -> Any:
         if self.is_dict:
