@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/replayring/replayring/internal/fault"
 )
@@ -101,10 +102,15 @@ func removeWhere(dir directory, match func(name string) bool) error {
 	return err
 }
 
-// diskFault adds what was being done to err. For a full disk, it sets the code to fault.OutOfSpace.
+// isExhausted reports whether err is a lack of something that may come back: room on the disk, or descriptors.
+func isExhausted(err error) bool {
+	return isFull(err) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
+// diskFault adds what was being done to err. For a lack of room or of descriptors, it sets the code to fault.OutOfSpace.
 func diskFault(doing string, err error) error {
 	code := fault.CodeOf(err)
-	if isFull(err) {
+	if isExhausted(err) {
 		code = fault.OutOfSpace
 	}
 	return code.Errorf("%s: %w", doing, err)

@@ -15,9 +15,10 @@ var errClosed = fault.Unavailable.Errorf("the data directory is not open")
 
 // segment is the file of the log that takes new records.
 type segment struct {
-	file   file
-	number int64
-	size   int64
+	file    file
+	number  int64
+	size    int64
+	defines bool // whether this process has logged a definition in it
 }
 
 // changeLog appends records to numbered segments. Syncs happen outside mu, so a slow disk never blocks an append.
@@ -75,6 +76,7 @@ func (l *changeLog) append(set *effect.Set) (from, to int64, err error) {
 		return 0, 0, diskFault("the change could not be logged, so it was not made", err)
 	}
 	l.current.size += r.size
+	l.current.defines = l.current.defines || len(set.Definitions) > 0
 	l.end += r.size
 	return l.end - r.size, l.end, nil
 }
@@ -109,11 +111,12 @@ func (l *changeLog) prepare() (*rotation, error) {
 	if err == nil {
 		next.file, err = l.dir.Open(segmentName(next.number), os.O_WRONLY)
 	}
+	r := &rotation{log: l, next: next}
 	if err != nil {
-		l.switching.Unlock()
+		r.abandon()
 		return nil, err
 	}
-	return &rotation{log: l, next: next}, nil
+	return r, nil
 }
 
 func createSegment(dir directory, dirID, number int64) error {
@@ -134,13 +137,16 @@ func (r *rotation) commit() int64 {
 	return l.end
 }
 
-// abandon does nothing after commit. Otherwise it leaves an empty segment, which the next rotation replaces.
+// abandon does nothing after commit. Otherwise it removes the new segment.
 func (r *rotation) abandon() {
-	if !r.ended {
-		r.ended = true
-		r.next.file.Close()
-		r.log.switching.Unlock()
+	if r.ended {
+		return
 	}
+	defer r.log.switching.Unlock()
+	if r.ended = true; r.next.file != nil {
+		r.next.file.Close()
+	}
+	_ = r.log.dir.Remove(segmentName(r.next.number)) // if it stays, it is empty, and the next rotation replaces it
 }
 
 func (l *changeLog) rotate() error {

@@ -61,6 +61,11 @@ func (m *syncMarker) sync() error {
 	if !m.dirty {
 		return nil
 	}
-	m.spare, m.dirty = 1-m.spare, false
-	return m.file.Sync()
+	m.dirty = false
+	err := m.file.Sync()
+	if isFull(err) {
+		return nil // as in write. The other copy stays the good one
+	}
+	m.spare = 1 - m.spare
+	return err
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"log/slog"
+	"math"
 	"os"
 	"time"
 
@@ -26,6 +27,8 @@ type restorer struct {
 	snapshot           header  // its size is 0 if there is no snapshot
 	snapshotTableBytes int64
 
+	removals removals
+
 	end    int64          // the position after the last record replayed
 	valid  []validSegment // the part of the log that was replayed
 	logErr *fileError     // what stopped the replay before the end of the log, or nil
@@ -48,7 +51,7 @@ type fileError struct {
 // restore replays the snapshot and then the log, up to its first corruption. It fails unless what it replayed
 // includes every change that had reached the disk.
 func restore(ctx context.Context, dir directory, engine *graph.Engine, logger *slog.Logger) (*restorer, error) {
-	r := &restorer{dir: dir, engine: engine, reader: newReader(), snapshot: header{segment: 1}}
+	r := &restorer{dir: dir, engine: engine, reader: newReader(), snapshot: header{segment: 1}, removals: removals{}}
 	r.progress = progress{logger: logger, last: time.Now()}
 	if err := r.findFiles(); err != nil {
 		return nil, err
@@ -60,7 +63,9 @@ func restore(ctx context.Context, dir directory, engine *graph.Engine, logger *s
 		if at := r.replaySnapshot(ctx); at.err != nil {
 			return nil, r.startupError(at, false)
 		}
-		r.snapshotTableBytes = engine.Bytes()
+		r.snapshotTableBytes = max(r.snapshotTableBytes, engine.Bytes())
+	} else {
+		r.findRemovals(ctx)
 	}
 	r.logErr = r.replayLog(ctx)
 	return r, r.checkLogEnd()
@@ -110,6 +115,7 @@ func (r *restorer) replaySnapshot(ctx context.Context) *fileError {
 			at.offset = min(size, r.snapshot.size)
 			return corruptf("the file has %d bytes, want %d", size, r.snapshot.size)
 		}
+		r.findRemovals(ctx) // which needs the header, to know where the log starts
 		return r.replayRecords(ctx, f, at, 0)
 	})
 	return at
@@ -183,6 +189,11 @@ func (r *restorer) replayRecords(ctx context.Context, f file, at *fileError, pos
 		set, length, err := r.reader.next(position + at.offset - headerSize)
 		if err != nil {
 			return err
+		}
+		if at.name != snapshotName {
+			r.removals.leaveOut(set, position+at.offset-headerSize)
+		} else if r.removals.leaveOut(set, inSnapshot) {
+			r.snapshotTableBytes = math.MaxInt64 // more than is left, so that a new snapshot gives the disk space back
 		}
 		if err := r.engine.Replay(set); err != nil {
 			return err

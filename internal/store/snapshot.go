@@ -153,9 +153,9 @@ func (s *Store) dump(ctx context.Context, f file) (header, error) {
 		return header{}, err
 	}
 	defer rotation.abandon()
-	h := header{dirID: s.log.dirID, segment: rotation.next.number, size: headerSize}
-	cut := func() error { // called while no run is being logged
-		h.start = rotation.commit()
+	h := header{dirID: s.log.dirID, size: headerSize}
+	cut := func() error {
+		h.segment, h.start = s.cut(rotation)
 		return nil
 	}
 	var rested, synced int64 // h.size at the last sleep and the last sync
@@ -183,4 +183,19 @@ func (s *Store) dump(ctx context.Context, f file) (header, error) {
 		return h, err
 	}
 	return h, s.engine.Err() // after a fault of the device, the copied bytes cannot be trusted
+}
+
+// cut returns the segment and the position from which the log follows a snapshot. No run is being logged meanwhile.
+//
+// That is a new segment, unless the current one was started by a snapshot that failed, and is still small: otherwise
+// each failure would leave a file. Starting there is like having begun the copy earlier, if nothing was defined since.
+func (s *Store) cut(next *rotation) (segment, start int64) {
+	current, end := s.log.tail()
+	logged := current.size - headerSize
+	if current.number == s.lastCut && s.lastCut != s.snapshot.segment && !current.defines && logged <= s.tuning.slack/8 {
+		next.abandon()
+		return current.number, end - logged
+	}
+	s.lastCut = next.next.number
+	return s.lastCut, next.commit()
 }

@@ -67,6 +67,7 @@ type Store struct {
 	snapshot           header // of the newest snapshot
 	stats              inspect.Store
 	snapshotTableBytes int64 // the engine's size when that snapshot was taken
+	lastCut            int64 // the segment that the last snapshot started, whether or not it succeeded
 }
 
 // Open locks the directory, making it if need be, restores its state into engine, which must be new and get

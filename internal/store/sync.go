@@ -137,9 +137,12 @@ func (l *changeLog) syncFrom(synced int64) (int64, error) {
 	return end, l.marker.write(header{dirID: l.dirID, segment: current.number, synced: end})
 }
 
+// syncDirectory fails the log, unless it only lacked room or a descriptor. The caller must then not rely on the
+// name that it made, and the next attempt makes that name anew.
 func (l *changeLog) syncDirectory() error {
-	if err := l.dir.Sync(); err != nil {
+	err := l.dir.Sync()
+	if err != nil && !isExhausted(err) {
 		return l.fail("syncing the directory", err)
 	}
-	return nil
+	return err
 }
