@@ -15,7 +15,8 @@ import (
 
 func (h *Handler) list(kind graph.Kind) grantedRoute {
 	return func(w http.ResponseWriter, _ *http.Request, grant *access.Grant) error {
-		descriptions := []json.RawMessage{}
+		descriptions, listing := []json.RawMessage{}, &body{pool: &h.buffers}
+		defer listing.release()
 		for _, name := range h.config.Engine.Names(kind) {
 			if h.config.Engine.Permit(grant, access.Describe, kind, name) != nil {
 				continue
@@ -24,6 +25,9 @@ func (h *Handler) list(kind graph.Kind) grantedRoute {
 			if errors.Is(err, fault.NotFound) {
 				continue // removed meanwhile
 			} else if err != nil {
+				return err
+			}
+			if err := h.growListing(listing, description); err != nil {
 				return err
 			}
 			descriptions = append(descriptions, description.JSON)

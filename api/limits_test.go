@@ -197,3 +197,32 @@ func TestZstdFramesDecodeWhateverTheySayOfTheirSize(t *testing.T) {
 	}
 	s.call("POST /v1/tables/t/scan", "").has("x", "[1.0,2.0,3.0,4.0]")
 }
+
+func TestAVariableThatFitsABodyCanBeAssigned(t *testing.T) {
+	s := serve(t, api.Config{MaxBody: 1000}, floats)
+	s.call("PUT /v1/variables/v", `{"dtype": "uint8", "shape": [900]}`).is(201)
+	for i, accept := range []string{binary, "application/json"} {
+		value := rowOf(900, byte(100+i))
+		value.Name = "value"
+		s.call("POST /v1/variables/v/assign", safetensors(value), "Content-Type", binary, "Accept", accept).is(200)
+		if got := s.call("GET /v1/variables/v", "", "Accept", binary).is(200).body; !strings.Contains(got, string(value.Data)) {
+			t.Errorf("Accept %s: the value is not the assigned one", accept)
+		}
+	}
+}
+
+func TestAListingIsBoundedAsAnyReplyIs(t *testing.T) {
+	s := serve(t, api.Config{MaxBody: 1000}, floats)
+	for i := 0; ; i++ {
+		listing := s.call("GET /v1/tables", "")
+		if listing.status != 200 && i > 1 {
+			listing.refused(413, "too_large", "listing", "--max-body")
+			break
+		}
+		if len(listing.is(200).body) > 1000 {
+			t.Fatalf("a listing has %d bytes", len(listing.body))
+		}
+		s.call(fmt.Sprint("PUT /v1/tables/t", i), floats).is(201)
+	}
+	s.call("GET /v1/tables/t0", "").is(200)
+}

@@ -67,3 +67,19 @@ func TestASessionThatStallsIsEnded(t *testing.T) {
 	}
 	eventually(t, "the sessions to end", func() bool { return s.direct("GET /v1/local", "").value("sessions") == "0" })
 }
+
+func TestWaitingSessionsLeaveRoomForTheLargestBody(t *testing.T) {
+	const limit, width = 10_000, 6000
+	s := serve(t, api.Config{MaxBody: limit}, strings.Replace(wideRows(1, width), "{", `{"sampler": {"kind": "fifo"}, `, 1))
+	row := []byte(safetensors(rowOf(width, 1)))
+	const adds = "/v1/tables/t/append?timeout=5m"
+	s.link().ask(frame{Op: opCall}, adds, row, 200)
+	for _, waiting := range []string{"1", "2", "3"} {
+		s.link().send(frame{Op: opCall}.bytes(adds, row))
+		s.until("GET /v1/tables/t", "waiting", waiting)
+	}
+	eventually(t, "the three to be seated", func() bool { return len(s.engine.Waiters()) == 3 })
+	s.link().ask(frame{Op: opCall}, adds, row, 429)
+	s.call("POST /v1/tables/t/sample?n=1", "{}"+strings.Repeat(" ", limit-2), "Accept", binary).is(200)
+	s.until("GET /v1/tables/t", "appended", "2")
+}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -88,6 +90,16 @@ func writeJSONTensors(header http.Header, out *bufio.Writer, tensors []tensor.Te
 	// A text that outgrew the buffer is already going out in chunks, and this has no effect.
 	header.Set("Content-Length", strconv.Itoa(out.Buffered()))
 	return out.Flush()
+}
+
+// growListing counts one more description of a listing against the limit on a reply, and as memory in flight.
+func (h *Handler) growListing(listing *body, description graph.Description) error {
+	const brackets = len(`{"variables":[]}`)
+	size := len(description.JSON) + 1
+	if total := brackets + listing.held() + size; total > h.config.MaxBody {
+		return fault.TooLarge.Errorf("the listing would take %d bytes or more, and the limit is %d (--max-body); ask for each by its name", total, h.config.MaxBody)
+	}
+	return listing.reserve(size)
 }
 
 // writeJSON answers with a value. If that fails, it has written nothing.

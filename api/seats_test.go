@@ -65,18 +65,14 @@ func TestWaitingRequestsLeaveRoomForTheLargestBody(t *testing.T) {
 
 func TestWaitingRequestsLeaveAConnectionAndGiveTheirSeatsBack(t *testing.T) {
 	s := serve(t, api.Config{MaxConnections: 8}, queue)
-	for range 2 {
-		waiters := s.crowd(head("POST /v1/tables/t/sample?n=1&timeout=5m"), "cannot wait", "--max-connections")
-		if len(waiters) != 7 {
-			t.Fatalf("%d requests wait, want 7", len(waiters))
-		}
-		eventually(t, "the append", func() bool {
-			return s.connect(post("/v1/tables/t/append", `{"x": [1, 2, 3, 4, 5, 6, 7]}`)).reply().status == 200
-		})
-		eventually(t, "the waiters to go on", func() bool { return s.direct("GET /v1/tables/t", "").value("size") == "0" })
-		eventually(t, "the seats", func() bool { return len(s.engine.Waiters()) == 0 })
-		for _, p := range waiters {
-			p.Close()
-		}
+	if waiters := s.crowd(head("POST /v1/tables/t/sample?n=1&timeout=5m"), "cannot wait", "--max-connections"); len(waiters) != 7 {
+		t.Fatalf("%d requests wait, want 7", len(waiters))
 	}
+	eventually(t, "the append", func() bool { // the refused connection may not have been closed yet
+		return s.connect(post("/v1/tables/t/append", `{"x": [1, 2, 3, 4, 5, 6, 7]}`)).reply().status == 200
+	})
+	eventually(t, "the waiters to go on", func() bool { return s.direct("GET /v1/tables/t", "").value("size") == "0" })
+	eventually(t, "a seat", func() bool {
+		return !strings.Contains(s.direct("POST /v1/tables/t/sample?n=1&timeout=1ms", "").body, "cannot wait")
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/device/host"
@@ -53,4 +54,47 @@ func TestAllGraphsTogetherKeepNoMoreThanTheWorkingMemory(t *testing.T) {
 	r.Make("graph/g0", definition)
 	r.Check(r.Remove(graph.Graph, "g0"))
 	r.Make("graph/more", definition)
+}
+
+func TestADefinitionPastTheLimitsIsRefusedBeforeItIsDecoded(t *testing.T) {
+	const limit, table = 1 << 20, `{"capacity": 1, "fields": {"x": {"dtype": "int8"}}}`
+	r := graphtest.On(t, host.New(1<<30), graph.Limits{WorkingBytes: limit, ReplyBytes: limit, Nodes: 1})
+	refused := func(text string, try func([]byte) error, words ...string) {
+		t.Helper()
+		definition := []byte(text)
+		fuzztest.Within(t, limit, func() { r.Refused(try(definition), fault.TooLarge, words...) })
+	}
+	define := func(kind graph.Kind) func([]byte) error {
+		return func(text []byte) error {
+			_, err := r.Define(kind, "new", text)
+			return err
+		}
+	}
+	members := "{" + list(50_000, `"x#": {}`) + "}"
+	refused(`{"capacity": 1, "fields": `+members+`}`, define(graph.Table), "--max-working-memory")
+	refused(`{"dtype": "int8", "shape": `+zeros(250_000)+`}`, define(graph.Variable), "--max-working-memory")
+	refused(`{"dtype": "int8", "value": `+members+`}`, define(graph.Variable), "--max-working-memory")
+	refused(`{"dtype": "int64", "value": `+zeros(limit/8+1)+`}`, define(graph.Variable), "once decoded", "--max-body")
+	r.Make("variable/v", `{"dtype": "int64", "value": `+zeros(limit/8)+`}`)
+	r.Make("table/t", table)
+	refused(`{"rate_limit": `+members+`}`, func(text []byte) error { return r.Tune("t", text) }, "--max-working-memory")
+}
+
+func TestLargeDefinitionsAndRoutesObeyTheLimitOnTime(t *testing.T) {
+	r := graphtest.On(t, host.New(1<<30), graph.Limits{RunTime: time.Nanosecond})
+	const many, late = 100_000, "--max-run-time"
+	r.Refused(r.TryMake("variable/v", `{"dtype": "int8", "value": `+zeros(many)+`}`), fault.TooLarge, late)
+	r.Refused(r.TryMake("graph/g", `{"outputs": {"x": `+zeros(many)+`}}`), fault.TooLarge, late)
+	r.Make("table/t", `{"capacity": 100000, "fields": {"x": {"dtype": "int64"}}}`)
+	for range 100 { // small requests are not timed
+		r.Do("table/t/append", `{"x": `+zeros(many/100)+`}`)
+	}
+	ids := `{"_id": ` + zeros(many) + `}`
+	for verb, body := range map[string]string{
+		"append": `{"x": ` + zeros(many) + `}`, "sample?n=100000": "", "scan?n=100000": "", "get": ids, "update": ids, "remove": ids,
+	} {
+		r.Refuse("table/t/"+verb, body, fault.TooLarge, late)
+	}
+	r.Match(r.Info("table/t"), `{"size": 100000, "appended": 100000, "sampled": 0}`)
+	r.Do("table/t/clear", "")
 }

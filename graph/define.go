@@ -40,7 +40,7 @@ func (e *Engine) DefineAs(grant *access.Grant, kind Kind, name string, definitio
 		if err := e.Permit(grant, right, kind, name); err != nil {
 			return notRecorded, err
 		}
-		d, err := e.parse(&entry{kind: kind, name: name, author: grant}, definition, e.limits)
+		d, err := e.parseWithinLimits(&entry{kind: kind, name: name, author: grant}, definition)
 		if err != nil {
 			return notRecorded, err
 		}
@@ -83,7 +83,7 @@ func (e *Engine) parse(en *entry, text []byte, limits Limits) (_ *draft, err err
 			d.definition, d.device = schema.Encode(d.table), d.table.Device
 		}
 	case Variable:
-		if d.variable, d.initial, err = schema.ParseVariable(text, limits.Rank); err == nil {
+		if d.variable, d.initial, err = schema.ParseVariable(text, limits.Rank, cmp.Or(limits.ReplyBytes, math.MaxInt)); err == nil {
 			d.definition, d.device = schema.Encode(d.variable), d.variable.Device
 		}
 	case Graph:
@@ -142,6 +142,9 @@ func (e *Engine) Tune(table string, patch []byte) error {
 	return e.change(func() (int64, error) {
 		en, err := e.find(Table, table)
 		if err != nil {
+			return notRecorded, err
+		}
+		if err := e.admitDefinition(len(patch)); err != nil {
 			return notRecorded, err
 		}
 		tuned, err := en.table.Tuned(patch)

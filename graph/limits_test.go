@@ -67,3 +67,16 @@ func TestIdleStreamsAreForgottenWithTheirRows(t *testing.T) {
 	}
 	r.Expect("table/t/scan?n=1", "", `{"_stream": [199000]}`)
 }
+
+// The working memory is too small for these replies, so a route that began to gather one would name that limit instead.
+func TestAReplyPastTheLimitIsRefusedBeforeItIsGatheredOrWaitedFor(t *testing.T) {
+	r := graphtest.On(t, devicetest.Device(t), graph.Limits{ReplyBytes: 10_000, WorkingBytes: 8000})
+	r.Make("table/t", `{"capacity": 100, "fields": {"x": {"dtype": "uint8", "shape": [1000]}}}`)
+	r.Refuse("table/t/sample?n=2000000000&timeout=5m", "", fault.TooLarge, "--max-body")
+	for range 20 {
+		r.Do("table/t/append", `{"x": `+zeros(1000)+`}`)
+	}
+	for verb, body := range map[string]string{"sample?n=20": "", "scan": "", "get": `{"_id": ` + zeros(20) + `}`} {
+		r.Refuse("table/t/"+verb, body, fault.TooLarge, "--max-body")
+	}
+}

@@ -101,12 +101,12 @@ func TestSizesPastTheLimitsAreTooLarge(t *testing.T) {
 }
 
 func TestAVariableTakesOrChecksTheShapeOfItsValue(t *testing.T) {
-	v, initial, err := ParseVariable([]byte(`{"dtype": "uint8", "value": [[1, 2]]}`), 8)
+	v, initial, err := ParseVariable([]byte(`{"dtype": "uint8", "value": [[1, 2]]}`), 8, 1<<20)
 	if err != nil || string(Encode(v)) != `{"dtype":"uint8","shape":[1,2]}` || string(initial) != "\x01\x02" {
 		t.Errorf("got %v, %v, %v", v, initial, err)
 	}
 	for _, text := range []string{`{"dtype": "uint8", "shape": [3], "value": [1, 2]}`, `{"dtype": "uint8", "value": 256}`, `{"value": 1}`} {
-		if _, _, err := ParseVariable([]byte(text), 8); !errors.Is(err, fault.Invalid) {
+		if _, _, err := ParseVariable([]byte(text), 8, 1<<20); !errors.Is(err, fault.Invalid) {
 			t.Errorf("%s: %v, want invalid", text, err)
 		}
 	}
@@ -121,7 +121,7 @@ func TestBrokenJSONIsReportedByLine(t *testing.T) {
 
 func TestPythonsBareNaNInADefinitionIsNamed(t *testing.T) {
 	for _, value := range []string{"NaN", "[1, -Infinity]"} {
-		_, _, err := ParseVariable([]byte(`{"dtype": "float32", "value": `+value+`}`), 8)
+		_, _, err := ParseVariable([]byte(`{"dtype": "float32", "value": `+value+`}`), 8, 1<<20)
 		if !errors.Is(err, fault.Malformed) || !strings.Contains(err.Error(), "no bare NaN") {
 			t.Errorf("%s: got %v", value, err)
 		}

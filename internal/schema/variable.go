@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -17,8 +18,8 @@ type Variable struct {
 }
 
 // ParseVariable reads and checks a variable's definition. It also returns the initial value,
-// or nil for zeros. With no shape given, the variable takes that of its value.
-func ParseVariable(text []byte, maxRank int) (*Variable, []byte, error) {
+// or nil for zeros. With no shape given, the variable takes that of its value, which may have up to maxBytes.
+func ParseVariable(text []byte, maxRank, maxBytes int) (*Variable, []byte, error) {
 	var given struct {
 		Variable
 		Value jsontext.Value `json:"value"`
@@ -29,6 +30,9 @@ func ParseVariable(text []byte, maxRank int) (*Variable, []byte, error) {
 	v := given.Variable
 	var initial tensor.Tensor
 	if given.Value != nil && v.DType != 0 {
+		if size := (1 + bytes.Count(given.Value, []byte(","))) * v.DType.Size(); size > maxBytes {
+			return nil, nil, fault.TooLarge.Errorf(`"value" takes %d bytes once decoded, and the limit is %d (--max-body)`, size, maxBytes)
+		}
 		var err error
 		if initial, err = tensor.ParseLiteral("value", given.Value, v.DType); err != nil {
 			return nil, nil, err
@@ -41,6 +45,29 @@ func ParseVariable(text []byte, maxRank int) (*Variable, []byte, error) {
 		}
 	}
 	return &v, initial.Data, checkStored(v.Spec(), maxRank)
+}
+
+// LiteralBytes returns how much of a variable's definition is the numbers of its initial value, which take far less memory
+// to decode than other JSON does. It takes no memory itself. A mistake in the text is left for ParseVariable to report.
+func LiteralBytes(text []byte) int {
+	tokens := jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true))
+	if first, err := tokens.ReadToken(); err != nil || first.Kind() != '{' {
+		return 0
+	}
+	for {
+		key, err := tokens.ReadValue()
+		if err != nil {
+			return 0
+		}
+		isValue := string(key) == `"value"`
+		member, err := tokens.ReadValue()
+		if err != nil {
+			return 0
+		}
+		if isValue && !bytes.Contains(member, []byte("{")) {
+			return len(member)
+		}
+	}
 }
 
 // Spec returns the variable's dtype and shape.
