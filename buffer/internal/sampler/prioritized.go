@@ -69,6 +69,9 @@ func (s *prioritized) rebuild() {
 func (s *prioritized) Mass(Among) float64 { return s.tree.Total() }
 func (s *prioritized) Least() float64     { return s.tree.Least() }
 
+// drawsPerClockRead is how many draws descend the tree between checks of the deadline.
+const drawsPerClockRead = 1 << 16
+
 func (s *prioritized) Draw(work *device.Work, _ *Params, _ Among, random *Random, slots []rows.Slot) error {
 	points, err := device.Scratch[float64](work, len(slots))
 	if err != nil {
@@ -77,6 +80,12 @@ func (s *prioritized) Draw(work *device.Work, _ *Params, _ Among, random *Random
 	total := s.tree.Total()
 	for i := range points {
 		points[i] = random.fraction() * total
+	}
+	for ; len(slots) > drawsPerClockRead; points, slots = points[drawsPerClockRead:], slots[drawsPerClockRead:] {
+		s.tree.Find(points[:drawsPerClockRead], slots[:drawsPerClockRead])
+		if err := work.CheckTime(); err != nil {
+			return err
+		}
 	}
 	s.tree.Find(points, slots)
 	return nil
