@@ -84,6 +84,11 @@ func (s *localService) Prepare(target string, body []byte) (program *graph.Progr
 	return program, request, err
 }
 
+func (s *localService) Explain(target string, refusal error) error {
+	_, query, _ := strings.Cut(target, "?")
+	return s.withOutcome(refusal, s.grant, query)
+}
+
 func splitDataPath(path string) (kind graph.Kind, name, verb string, found bool) {
 	rest, versioned := strings.CutPrefix(path, "/v1/")
 	collection, rest, _ := strings.Cut(rest, "/")

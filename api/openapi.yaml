@@ -18,6 +18,7 @@ x-shared:
     - &timeout {$ref: "#/components/parameters/timeout"}
     - &writer {$ref: "#/components/parameters/writer"}
     - &seq {$ref: "#/components/parameters/seq"}
+    - &keep {$ref: "#/components/parameters/keep"}
     - &after {$ref: "#/components/parameters/after"}
   - &problem {$ref: "#/components/responses/Problem"}
   - &removed {"204": {description: It is gone.}, default: *problem}
@@ -181,7 +182,7 @@ paths:
     get: {operationId: describeGraph, summary: Describe a graph, parameters: [*epoch], responses: {"200": *graph, default: *problem}}
     delete: {operationId: removeGraph, summary: Remove a graph that no source uses, parameters: [*epoch], responses: *removed}
   /v1/graphs/{name}/run:
-    parameters: [*name, *fields, *timeout, *writer, *seq, *after]
+    parameters: [*name, *fields, *timeout, *writer, *seq, *after, *keep]
     post:
       operationId: run
       summary: Run a graph as one atomic step
@@ -273,6 +274,7 @@ components:
     timeout: {name: timeout, in: query, description: "How long to wait for readiness, up to 5m.", schema: *text, example: 200ms}
     writer: {name: writer, in: query, description: "With seq, makes a retry safe.", schema: *text}
     seq: {name: seq, in: query, description: Counts up with each of the writer's requests., schema: *count}
+    keep: {name: keep, in: query, description: "If false, the reply is not kept for a retry.", schema: {type: boolean, default: true}}
     after: {name: after, in: query, description: "WRITER:SEQ of an acknowledged request. If the server lacks it, it ends its restored streams.", schema: *text}
   requestBodies:
     Tensors:
@@ -314,6 +316,7 @@ components:
           enum: [malformed, unauthorized, forbidden, not_found, conflict, aborted, already_applied, too_large, invalid,
                  not_ready, internal, unavailable, out_of_space]
         detail: *text
+        applied: {type: boolean, description: Whether any attempt with the request's writer and seq has been applied.}
     Tensor:
       description: One value, or nested arrays of them.
       anyOf:

@@ -174,7 +174,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	// shared gives the parameters that all data routes take.
 	shared := func(epoch string) string {
 		seq++
-		return fmt.Sprintf("?%sfields=&timeout=1s&writer=w&seq=%d&after=w:%d", epoch, seq, seq-1)
+		return fmt.Sprintf("?%sfields=&timeout=1s&writer=w&seq=%d&keep=true&after=w:%d", epoch, seq, seq-1)
 	}
 	define := func(path, definition string) (epoch string) {
 		c.do(201, "PUT "+path, definition)

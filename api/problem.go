@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"runtime/debug"
 
+	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/fault"
 )
 
@@ -26,14 +27,36 @@ var statuses = map[fault.Code]int{
 
 // problem is an error as RFC 9457 writes it.
 type problem struct {
-	Title  string     `json:"title"`
-	Status int        `json:"status"`
-	Code   fault.Code `json:"code"`
-	Detail string     `json:"detail"`
+	Title   string     `json:"title"`
+	Status  int        `json:"status"`
+	Code    fault.Code `json:"code"`
+	Detail  string     `json:"detail"`
+	Applied *bool      `json:"applied,omitempty"`
 }
 
 func newProblem(status int, err error) problem {
-	return problem{http.StatusText(status), status, fault.CodeOf(err), clip(err.Error())}
+	p := problem{Title: http.StatusText(status), Status: status, Code: fault.CodeOf(err), Detail: clip(err.Error())}
+	if known := (sequencedError{}); errors.As(err, &known) {
+		p.Applied = &known.applied
+	}
+	return p
+}
+
+// sequencedError is the refusal of a request that has a seq, which an earlier attempt may have applied.
+type sequencedError struct {
+	error
+	applied bool
+}
+
+func (e sequencedError) Unwrap() error { return e.error }
+
+// withOutcome ends a client's doubt about its earlier attempts, whatever this one was refused for.
+func (h *Handler) withOutcome(refusal error, grant *access.Grant, query string) error {
+	request, err := parseRequest(query)
+	if err != nil || request.Writer == "" {
+		return refusal
+	}
+	return sequencedError{refusal, h.config.Engine.HasApplied(grant, request.Writer, request.Seq)}
 }
 
 // refusal logs a failed request, and returns its reply. A client's own mistake is logged only at the debug level.

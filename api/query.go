@@ -84,8 +84,13 @@ func parseRequest(query string) (request graph.Request, err error) {
 	if writer, seq, isRequest := strings.Cut(request.Params["after"], ":"); isRequest {
 		text, _ := take("after")
 		request.After.Writer = writer
-		if request.After.Seq, err = strconv.ParseInt(seq, 10, 64); err != nil || request.After.Seq < 0 || writer == "" {
+		if request.After.Seq, err = strconv.ParseInt(seq, 10, 64); err != nil || request.After.Seq < -1 || writer == "" {
 			return request, fault.Invalid.Errorf("after is %.200q, want WRITER:SEQ of a request that was acknowledged", text)
+		}
+	}
+	if keep, given := take("keep"); given {
+		if request.ForgetReply = keep == "false"; keep != "false" && keep != "true" {
+			return request, fault.Invalid.Errorf("keep is %.40q, want true or false", keep)
 		}
 	}
 	request.Writer, _ = take("writer")

@@ -68,6 +68,29 @@ func TestARetryAppliesOnce(t *testing.T) {
 	s.call("POST /v1/tables/t/scan", "").has("x", "[2]")
 }
 
+func TestARefusalSaysWhetherItsSeqWasApplied(t *testing.T) {
+	s := serve(t, api.Config{MaxBody: 512}, queue)
+	s.call("POST /v1/tables/t/append?writer=actor&seq=3", `{"x": [1]}`).is(200)
+	for seq, applied := range map[string]string{"2": "true", "3": "true", "4": "false"} {
+		for route, body := range map[string]string{"tables/t/append": strings.Repeat(" ", 513), "graphs/gone/run": ""} {
+			if got := s.call("POST /v1/"+route+"?writer=actor&seq="+seq, body).value("applied"); got != applied {
+				t.Errorf("%s with seq %s: applied is %s, want %s", route, seq, got, applied)
+			}
+		}
+	}
+}
+
+func TestARequestWhoseReplyIsNotKeptStillAppliesOnce(t *testing.T) {
+	s := serve(t, api.Config{}, queue)
+	s.call("POST /v1/tables/t/append", `{"x": [1]}`).is(200)
+	const update = "POST /v1/tables/t/update?writer=w&seq=5&keep=false"
+	s.call(update, `{"_id": [0], "x": [2]}`).has("x", "[1]")
+	s.call("POST /v1/tables/t/update", `{"_id": [0], "x": [3]}`).is(200)
+	s.call(update, `{"_id": [0], "x": [2]}`).refused(409, "already_applied")
+	s.call("POST /v1/tables/t/scan?keep=0", "").refused(422, "invalid", "true or false")
+	s.call("POST /v1/tables/t/scan", "").has("x", "[3]")
+}
+
 // watch returns a server for the same handler, which signals when a request starts and when it ends.
 func (s *service) watch() (url string, events <-chan struct{}) {
 	signals := make(chan struct{}, 2)

@@ -12,39 +12,46 @@ import (
 // run is every data route: tensors in the body, parameters in the query, and tensors in the reply.
 func (h *Handler) run(kind graph.Kind, verb string) grantedRoute {
 	return func(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
-		body, err := h.readBody(w, r)
-		if err != nil {
-			return err
+		if err := h.serveRun(w, r, grant, kind, verb); err != nil {
+			return h.withOutcome(err, grant, r.URL.RawQuery)
 		}
-		defer body.release()
-		program, err := h.program(grant, kind, nameOf(r), verb)
-		if err != nil {
-			return err
-		}
-		header := setEpochs(w, program)
-		request, err := parseRequest(r.URL.RawQuery)
-		if err != nil {
-			return err
-		}
-		request.Grant, request.Seat, request.AsJSON = grant, body, !wantsSafetensors(r)
-		if request.Inputs, err = h.decode(r, body, program); err != nil {
-			return err
-		}
-		ctx := r.Context()
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if request.Timeout > 0 {
-			ctx = inspect.WithClient(ctx, r.RemoteAddr)
-		}
-		result, err := program.Run(ctx, request)
-		if header.update(program); err != nil {
-			return err
-		}
-		defer result.Release()
-		h.writeTensors(w, r, result.Outputs, request.AsJSON)
 		return nil
 	}
+}
+
+func (h *Handler) serveRun(w http.ResponseWriter, r *http.Request, grant *access.Grant, kind graph.Kind, verb string) error {
+	body, err := h.readBody(w, r)
+	if err != nil {
+		return err
+	}
+	defer body.release()
+	program, err := h.program(grant, kind, nameOf(r), verb)
+	if err != nil {
+		return err
+	}
+	header := setEpochs(w, program)
+	request, err := parseRequest(r.URL.RawQuery)
+	if err != nil {
+		return err
+	}
+	request.Grant, request.Seat, request.AsJSON = grant, body, !wantsSafetensors(r)
+	if request.Inputs, err = h.decode(r, body, program); err != nil {
+		return err
+	}
+	ctx := r.Context()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if request.Timeout > 0 {
+		ctx = inspect.WithClient(ctx, r.RemoteAddr)
+	}
+	result, err := program.Run(ctx, request)
+	if header.update(program); err != nil {
+		return err
+	}
+	defer result.Release()
+	h.writeTensors(w, r, result.Outputs, request.AsJSON)
+	return nil
 }
 
 func (h *Handler) decode(r *http.Request, body *body, program *graph.Program) ([]tensor.Tensor, error) {

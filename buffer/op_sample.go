@@ -149,6 +149,7 @@ func runSample(c *Call) error {
 	c.countDraws(starts)
 	if t.rate.Drew(p.n); t.consumes {
 		t.drop(starts, rows.Evicted)
+		c.tx.dequeued = true
 	}
 	return nil
 }

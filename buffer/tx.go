@@ -60,6 +60,7 @@ type Tx struct {
 	admitted []*Table // those that serve waiters in turn, and have let this transaction go
 	assigned []*Variable
 	appended int
+	dequeued bool
 	blocked  blockage
 	starved  *resource // the table that refused its draws, if any
 	news     news
@@ -82,7 +83,7 @@ type drawCount struct {
 
 // Begin takes the locks. End must follow even if it fails, which it does if a resource is closed.
 func (tx *Tx) Begin(locks Locks) error {
-	tx.appended, tx.blocked, tx.starved, tx.Deferrable = 0, blockage{}, nil, false
+	tx.appended, tx.dequeued, tx.blocked, tx.starved, tx.Deferrable = 0, false, blockage{}, nil, false
 	for _, c := range locks {
 		r, exclusive := c.base(), c.access == Write
 		if !exclusive {
@@ -109,6 +110,9 @@ func (tx *Tx) MayChange() bool {
 
 // Appended returns the rows appended since Begin.
 func (tx *Tx) Appended() int { return tx.appended }
+
+// Dequeued reports whether rows have been taken from a queue since Begin.
+func (tx *Tx) Dequeued() bool { return tx.dequeued }
 
 // Prepare does all that can still fail. If the transaction is journaled, it returns the changes, which are
 // valid until Commit or Rollback. If it is not, and Prepare succeeds, only Commit is left.

@@ -103,6 +103,7 @@ func TestARetryAppliesOnceAndGetsTheFirstReply(t *testing.T) {
 	for range 2 {
 		r.Expect("table/q/append?writer=actor&seq=5", `{"x": [1, 2, 3]}`, `{"_id": [0, 1, 2]}`)
 		r.Expect("table/q/sample?n=1&writer=trainer&seq=0", "", `{"x": [1]}`)
+		r.Expect("table/q/update?writer=editor&seq=0", `{"_id": [1], "x": [2]}`, `{"x": [2]}`)
 	}
 	r.Refuse("table/q/append?writer=actor&seq=4", `{"x": 9}`, fault.AlreadyApplied, "last was 5")
 	r.Refuse("table/q/clear?writer=actor&seq=5", "", fault.AlreadyApplied, `append of table "q"`)
@@ -115,7 +116,8 @@ func TestARetryAppliesOnceAndGetsTheFirstReply(t *testing.T) {
 		restarted := graphtest.New(t)
 		restarted.Restore(kept.Sets...)
 		restarted.Expect("table/q/append?writer=actor&seq=5", `{"x": [1, 2, 3]}`, `{"_id": [0, 1, 2]}`)
-		restarted.Refuse("table/q/sample?n=1&writer=trainer&seq=0", "", fault.AlreadyApplied, "no longer kept")
+		restarted.Expect("table/q/sample?n=1&writer=trainer&seq=0", "", `{"x": [1], "_id": [0]}`)
+		restarted.Refuse("table/q/update?writer=editor&seq=0", `{"_id": [1], "x": [2]}`, fault.AlreadyApplied, "no longer kept")
 		restarted.Expect("table/q/append?writer=actor&seq=6", `{"x": 4}`, `{"_id": [3]}`) // its failure did not use the number up
 	}
 }

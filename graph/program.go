@@ -101,6 +101,8 @@ type Request struct {
 	// Writer, unless empty, makes a run that changes state apply only if Seq is above that writer's last.
 	Writer string
 	Seq    int64
+	// ForgetReply spares such a run the copy of its reply, so a repeat gets fault.AlreadyApplied. Its Seq may skip freely.
+	ForgetReply bool
 	// After, unless zero, is an earlier request of the client. If the engine lacks it, it has been rewound.
 	After Acknowledged
 	// AsJSON says that the outputs will be written as JSON, whose text the limit on a reply then bounds too.
@@ -173,7 +175,7 @@ func (p *Program) Start(ctx context.Context, request Request) (*Result, error) {
 		err = r.watchForRewind(request.After)
 	}
 	if err == nil {
-		if err = r.execute(request.Timeout, r.produce); r.writer != "" && !r.sequenced {
+		if err = r.execute(request.Timeout, r.produce); r.keepsReply && !r.sequenced {
 			r.reserveSeq(err)
 		}
 	}
@@ -202,7 +204,7 @@ func (r *run) accept(request *Request) error {
 		if err := schema.CheckName("writer", request.Writer); err != nil {
 			return err
 		}
-		r.writer, r.seq = request.Writer, request.Seq
+		r.writer, r.seq, r.keepsReply = request.Writer, request.Seq, !request.ForgetReply
 	}
 	r.grant, r.asJSON, r.into, r.shared = request.Grant, request.AsJSON, request.Into, request.Shared
 	r.seat = request.Seat

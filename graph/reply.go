@@ -43,10 +43,10 @@ func (r *run) fetch(span device.Span) ([]byte, error) {
 	return r.work.Download(span)
 }
 
-// destination is where a route's sample may gather its fields. A sequenced run gathers into memory
-// of its own, because its reply is copied to the retry cache and the client could change Into meanwhile.
+// destination is where a route's sample may gather its fields. A run whose reply is kept for retries gathers
+// into memory of its own, because the client could change Into before the reply is copied.
 func (r *run) destination() device.Span {
-	if r.writer != "" {
+	if r.keepsReply {
 		return device.Span{}
 	}
 	return r.into

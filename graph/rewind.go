@@ -68,7 +68,8 @@ func (r *run) watchForRewind(after Acknowledged) error {
 	if e.rewinds.state.Load() == noStreams {
 		return nil
 	}
-	skips := r.writer != "" && r.mayWrite() && e.writers.SkipsAtStart(r.writerKey(), r.seq)
+	// A writer that names its own last acknowledged request has explained any skip.
+	skips := r.keepsReply && after.Writer != r.writer && r.mayWrite() && e.writers.SkipsAtStart(r.writerKey(), r.seq)
 	if skips || after.Writer != "" && r.mayWrite() && e.writers.Lacks(retry.Key{Token: r.grant.Name(), Writer: after.Writer}, after.Seq) {
 		e.rewinds.state.CompareAndSwap(streamsGoOn, streamsMustEnd)
 	}

@@ -34,8 +34,9 @@ type run struct {
 	shared []SharedInput
 	seat   Seat
 
-	origins   []origin
-	sequenced bool // as of its last attempt
+	origins    []origin
+	sequenced  bool // as of its last attempt
+	keepsReply bool // for a retry, if it is sequenced
 
 	work       device.Work
 	quota      quota
@@ -72,6 +73,7 @@ func (r *run) release() {
 	r.ctx, r.program, r.locks, r.writer, r.stream, r.effects = nil, nil, nil, "", nil, effect.Set{}
 	r.shared, r.seat, r.grant, r.asJSON = nil, nil, nil, false
 	r.origins, r.sequenced = wiped(r.origins), false
+	r.keepsReply = false
 	r.engine.runs.Put(r)
 }
 
@@ -204,7 +206,8 @@ func (r *run) commit(sequenced bool) (err error) {
 	if err := r.abandoned(); err != nil {
 		return err
 	}
-	if r.effects.Changes, err = r.tx.Prepare(); err == nil && sequenced && !r.program.isAppend { // its reply is kept
+	copiesReply := sequenced && r.keepsReply && !r.program.isAppend
+	if r.effects.Changes, err = r.tx.Prepare(); err == nil && copiesReply {
 		err = r.work.AwaitDownloads() // fails only with a fault, after which no undo is needed
 	}
 	if err != nil {
@@ -218,7 +221,7 @@ func (r *run) commit(sequenced bool) (err error) {
 	}
 	if e.journal != nil && (sequenced || len(r.effects.Changes)+len(marks) > 0) {
 		if sequenced {
-			r.effects.Marks = append(r.effects.Marks, applied.Mark(r.writerKey()))
+			r.effects.Marks = append(r.effects.Marks, applied.Marks(r.writerKey(), r.result.Outputs)...)
 		}
 		e.recording.RLock()
 		defer e.recording.RUnlock()
@@ -230,7 +233,7 @@ func (r *run) commit(sequenced bool) (err error) {
 	e.marks.apply(marks)
 	if sequenced {
 		applied.Position = r.position
-		e.writers.Remember(r.writerKey(), applied, r.result.Outputs, !r.program.isAppend)
+		e.writers.Remember(r.writerKey(), applied, r.result.Outputs, copiesReply)
 	}
 	return nil
 }

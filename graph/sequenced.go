@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
@@ -15,6 +16,11 @@ import (
 // A run is sequenced if it has a writer and may change state. It then applies at most once.
 
 func (r *run) writerKey() retry.Key { return retry.Key{Token: r.grant.Name(), Writer: r.writer} }
+
+// HasApplied reports whether a writer's request with this seq, or a later one, has been applied.
+func (e *Engine) HasApplied(grant *access.Grant, writer string, seq int64) bool {
+	return e.writers.HasApplied(retry.Key{Token: grant.Name(), Writer: writer}, seq)
+}
 
 func (p *Program) retryTarget() retry.Target {
 	return retry.Target{Route: p.target, Epochs: p.changedEpochs()}
@@ -37,6 +43,7 @@ func (p *Program) listChangedEpochs() string {
 // appliedRequest describes a sequenced run that is about to commit.
 func (r *run) appliedRequest() retry.AppliedRequest {
 	a := retry.AppliedRequest{Seq: r.seq, Target: r.program.retryTarget(), Rows: retry.NoRows, Feeds: len(r.program.appendsTo) > 0}
+	a.StoresReply = r.keepsReply && r.tx.Dequeued()
 	if r.program.isAppend {
 		ids := elem.View[int64](r.result.Outputs[0].Data)
 		if a.Rows = int64(len(ids)); a.Rows > 0 {

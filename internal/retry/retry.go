@@ -35,6 +35,7 @@ type AppliedRequest struct {
 	FirstID, Rows int64
 	Position      int64 // in the journal, which a repeat waits for as the original did
 	Feeds         bool  // whether it may append to streams. This is not stored
+	StoresReply   bool  // in the journal, because it holds the only copy of rows from a queue
 }
 
 // Target is what a request ran.
@@ -130,6 +131,17 @@ func (c *Cache) Find(key Key, seq int64, target Target) (last AppliedRequest, re
 		return known.AppliedRequest, known.reply, true, nil
 	}
 	return last, nil, false, err
+}
+
+// HasApplied reports whether a writer has reached a seq. It waits for an attempt that is in progress.
+func (c *Cache) HasApplied(key Key, seq int64) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.busy[key] {
+		c.left.Wait()
+	}
+	known := c.byKey[key]
+	return known != nil && seq <= known.Seq
 }
 
 // Remember notes a writer's request. With keep, it copies the outputs too.

@@ -94,6 +94,7 @@ func (s *Session) startWhenReady(program *graph.Program, request graph.Request) 
 
 func (s *Session) refuseCall(c call, cause error) error {
 	defer s.config.Observe(c.target, c.began, cause)
+	cause = s.service.Explain(c.target, cause)
 	if c.flags&flagChained != 0 {
 		return s.refuseAndEnd(c.request, cause)
 	}

@@ -38,6 +38,8 @@ type Service interface {
 	Buffer(size uint64) (data []byte, release func(), err error)
 	// Prepare reads a call, whose target is a data route's path and query.
 	Prepare(target string, body []byte) (*graph.Program, graph.Request, error)
+	// Explain adds to the refusal of a call what its client needs to retry it.
+	Explain(target string, refusal error) error
 }
 
 // Config is what the sessions of one server have in common.

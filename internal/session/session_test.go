@@ -76,6 +76,8 @@ func (s *service) Prepare(target string, body []byte) (*graph.Program, graph.Req
 	return s.rig.Prepare(target, string(body))
 }
 
+func (s *service) Explain(_ string, refusal error) error { return refusal }
+
 const (
 	hello, mapBuffer, call = 1, 2, 3
 	chained, sharedInputs  = 1, 2

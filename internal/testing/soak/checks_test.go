@@ -69,14 +69,6 @@ func TestLedgerFindsLostAndRepeatedRows(t *testing.T) {
 	}
 }
 
-func TestALostReplyExcusesOnlyItsOwnRows(t *testing.T) {
-	l := newLedger(8)
-	keys := l.send(1, 6)
-	l.addUnseen(2)
-	wantFault(t, "the row after the reply", l.addRead(numbered(2, keys[2])), "")
-	wantFault(t, "one more gap", l.addRead(numbered(3, keys[4])), "lost")
-}
-
 func TestAnIdKeepsItsRow(t *testing.T) {
 	l := newLedger(2)
 	rows := numbered(0, l.send(1, 3)...)

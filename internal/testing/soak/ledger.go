@@ -12,21 +12,18 @@ type ledger struct {
 	streams map[int64]*streamCounts
 	recent  []key // the keys of the last rows read, indexed by id modulo the table's capacity
 	rowCounts
-	missing int64 // unseen rows that have not yet shown up as skipped steps of some stream
 }
 
 type rowCounts struct {
-	sent   int64
-	read   int64 // also the next id
-	unseen int64 // of those read, the rows that left the queue in a reply that was lost in a kill
+	sent int64
+	read int64 // also the next id
 }
 
 type streamCounts struct {
 	sent, read int64
 	// idBalance is the sum of the acknowledged ids minus the sum of the ids read. It ends at 0 if they are the same ids.
 	idBalance int64
-	// idsKnown counts the rows that were acknowledged with an id, minus the unseen ones. idBalance means
-	// something only if that is every row.
+	// idsKnown counts the rows that were acknowledged with an id. idBalance means something only if that is every row.
 	idsKnown int64
 }
 
@@ -77,24 +74,15 @@ func (l *ledger) addRead(rows []row) error {
 			return fmt.Errorf("id %d is %v, which was never sent", r.id, r.key)
 		case r.step < a.read:
 			return fmt.Errorf("id %d repeats %v", r.id, r.key)
-		case r.step-a.read > l.missing:
+		case r.step > a.read:
 			return fmt.Errorf("id %d is %v, so the steps from %d are lost", r.id, r.key, a.read)
 		}
-		l.missing -= r.step - a.read
-		a.idsKnown -= r.step - a.read
 		a.idBalance -= r.id
 		a.read = r.step + 1
 		l.recent[r.id%int64(len(l.recent))] = r.key
 		l.read++
 	}
 	return nil
-}
-
-// addUnseen counts the table's next n rows as read, although their reply was lost. That many skipped steps are excused.
-func (l *ledger) addUnseen(n int64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.read, l.unseen, l.missing = l.read+n, l.unseen+n, l.missing+n
 }
 
 // checkIDs checks that ids still name the rows that they did when they were first read.

@@ -36,7 +36,6 @@ func (s *soak) workCounts() []workCount {
 		{"  of those, from Kafka", s.broker.rows.Load(), share},
 		{"rows through a graph and the ring of windows", s.windows.totals().read, max(share, windowsCapacity+1)},
 		{"rows through the queue", queue.read, share},
-		{"  of those, in a reply lost in a kill", queue.unseen, 0},
 		{"rows read again after a restart", s.work.rescanned.Load(), replayCapacity},
 		{"rows sampled", s.work.sampled.Load(), share / 4},
 		{"priorities updated", s.work.updated.Load(), share / 4},

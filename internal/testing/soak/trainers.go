@@ -128,10 +128,7 @@ func (s *soak) drainQueue(ctx context.Context, random *rand.Rand) error {
 			continue
 		}
 		rows, err := s.sample(ctx, c, s.queue, int(n), checkRows)
-		if errors.Is(err, errReplyLost) {
-			s.queue.addUnseen(n)
-			continue
-		} else if err == nil {
+		if err == nil {
 			err = s.queue.addRead(rows)
 		}
 		if err != nil {
