@@ -69,6 +69,9 @@ func (t *Table) follow() {
 	}
 }
 
+// Follows reports whether an append reads a column on the host, to follow episodes.
+func (t *Table) Follows(column int) bool { return t.follower != nil && column == t.reward }
+
 // insertAndFollow is insert, and notes the rows for the table's follower.
 func (tx *Tx) insertAndFollow(t *Table, in Batch, first rows.ID, n int) (err error) {
 	if t.follower == nil {

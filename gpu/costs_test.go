@@ -251,6 +251,21 @@ func TestRequestsThatAreQueuedShareAWait(t *testing.T) {
 	}
 }
 
+// The rewards come down with the end flags, before the table is locked.
+func TestAnAppendOfEpisodesWaitsWithNoLock(t *testing.T) {
+	s := newStation(t, episodes, false)
+	program, err := s.Program(graph.Table, "t", "append")
+	must(t, err)
+	request := s.share(s.actors.steps(10))
+	var result *graph.Result
+	got, _, _ := measure(func() { result, err = program.Start(t.Context(), request) })
+	must(t, err)
+	defer result.Release()
+	if got.waits != 1 {
+		t.Errorf("the append made %d waits up to its commit, want only the one before the lock", got.waits)
+	}
+}
+
 // If the append waited with the queue locked, Info would block for as long as the GPU is stalled.
 func TestARefusedAppendWaitsWithNoLock(t *testing.T) {
 	s := newStation(t, `, "sampler": {"kind": "fifo"}`, false)

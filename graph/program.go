@@ -71,6 +71,7 @@ type input struct {
 	register int
 	dtype    tensor.DType
 	onHost   bool // whether the program is known to read it on the host
+	followed bool // whether monitoring reads it on the host, which is worth no wait of its own
 }
 
 // output is part of the reply, unless a route leaves its register empty.

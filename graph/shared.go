@@ -37,8 +37,12 @@ func (r *run) takeShared() error {
 	if err != nil {
 		return err
 	}
+	waits := slices.ContainsFunc(r.shared, func(shared SharedInput) bool {
+		in, _ := r.sharedRegister(shared)
+		return in.onHost
+	})
 	for _, shared := range r.shared {
-		if in, register := r.sharedRegister(shared); in.onHost {
+		if in, register := r.sharedRegister(shared); in.onHost || waits && in.followed && r.program.isAppend {
 			data, err := r.work.Download(register.Span)
 			if err != nil {
 				return err
