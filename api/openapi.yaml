@@ -62,7 +62,7 @@ paths:
     post:
       operationId: append
       summary: Append rows
-      description: Takes every field, and optionally _priority and _stream. Gives _id.
+      description: Takes every field, and optionally _priority, _stream, _step, _gap and _position. Gives _id.
       parameters:
         - {name: since, in: query, description: Continue only rows from this id on that were appended since start-up., schema: *count}
       requestBody: *takes
@@ -110,6 +110,7 @@ paths:
       parameters:
         - {name: from, in: query, description: The first id. The oldest by default., schema: *count}
         - {name: "n", in: query, description: The most rows to give., schema: {<<: *count, default: 1000}}
+        - {name: gaps, in: query, description: "Adds _gap and _position, on a table with episodes.", schema: {type: boolean, default: false}}
         - {name: newest, in: query, description: Leave out all but this many of the newest rows., schema: {type: integer, minimum: 1}}
       responses: *gives
   /v1/tables/{name}/remove:

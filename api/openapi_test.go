@@ -193,7 +193,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	c.do(200, "POST /v1/tables/plain/sample?n=2", "", "Accept", binary)
 	c.do(200, "POST /v1/tables/t/update"+shared(table), `{"_id": [0], "_priority": [3]}`)
 	c.do(200, "POST /v1/tables/t/get"+shared(table), `{"_id": [0, 9]}`)
-	c.do(200, "POST /v1/tables/t/scan"+shared(table)+"&from=1&n=1&newest=2", "")
+	c.do(200, "POST /v1/tables/t/scan"+shared(table)+"&from=1&n=1&newest=2&gaps=true", "")
 	c.do(200, "POST /v1/tables/t/scan", "")
 	eventually(t, "a rate", func() bool { return c.call("GET /v1/tables/fed/statistics", "").value("rates") != "[]" })
 	for _, name := range []string{"t", "fed", "windows"} {

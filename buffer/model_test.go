@@ -18,6 +18,7 @@ type model struct {
 	next        int
 	maxPriority float64
 	sampled     int
+	restored    int // the first id since start-up
 }
 
 type row struct {
@@ -27,6 +28,8 @@ type row struct {
 	obs, nextObs          []float64
 	terminated, truncated bool
 	beforeGap             bool
+	numbered              bool
+	number                int // its _step
 }
 
 func (r *row) ends() bool { return r.terminated || r.truncated }
@@ -71,14 +74,27 @@ func (m *model) remove(id int) {
 	}
 }
 
-// add appends a row. A negative priority stands for none.
+// cutBelow puts a gap after a stream's newest row, if that has a lower id and could be continued.
+func (m *model) cutBelow(id, stream int) {
+	if last := m.newest(stream); last != nil && last.id < id && m.isOpen(last) {
+		last.beforeGap = true
+	}
+}
+
+func (m *model) isOpen(last *row) bool { return !last.beforeGap && (!last.ends() || m.ends == "cross") }
+
+// add appends a row. A negative priority stands for none. Its step is its _position.
 func (m *model) add(r row) {
 	if m.room() == 0 {
 		m.rows = m.rows[1:]
 	}
 	r.id, r.run, m.next = m.next, m.next, m.next+1
-	if last := m.newest(r.stream); last != nil && !last.beforeGap && (!last.ends() || m.ends == "cross") {
-		r.run, r.step = last.run, last.step+1
+	if last := m.newest(r.stream); last != nil && m.isOpen(last) {
+		if r.numbered && last.numbered && r.number != last.number+1 && (r.number != 0 || !last.ends()) {
+			last.beforeGap = true
+		} else {
+			r.run, r.step = last.run, last.step+1
+		}
 	}
 	if r.priority < 0 {
 		r.priority = m.maxPriority

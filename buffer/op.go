@@ -41,7 +41,7 @@ const (
 	takesIDs      inputs = 1 << iota
 	takesFields          // with takesIDs, only those that can be updated
 	takesSettable        // what rows.Settable parts keep
-	takesStream
+	takesStream          // and the other tensors that place a row in its stream
 )
 
 // IsNode reports whether a graph may use the op, which it may if the op gives tensors.
@@ -84,7 +84,7 @@ func (t *Table) Input(op *Op, name string) (int, error) {
 	case takes(takesSettable) && c == column.Priority && !settable:
 		err = fault.Invalid.Errorf(`"_priority" needs a prioritized table, and this one is %s`, t.definition.Sampler.Kind)
 	case takes(takesIDs) && known && c == column.ID, takes(takesFields) && t.columns.IsField(c),
-		takes(takesSettable) && settable, takes(takesStream) && c == column.Stream:
+		takes(takesSettable) && settable, takes(takesStream) && column.PlacesRow(c):
 	default:
 		err = fault.Invalid.Errorf("%s takes no tensor %.300q", op.Name, name)
 	}

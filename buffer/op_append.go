@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/episode"
 	"github.com/replayring/replayring/buffer/internal/limiter"
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/access"
@@ -48,6 +49,9 @@ func runAppend(c *Call) error {
 	}
 	if err := c.readInputs(); err != nil {
 		return err
+	}
+	if err := episode.Validate(c.In); err != nil {
+		return c.table.wrap(err)
 	}
 	if err := c.admit(limiter.Request{Side: limiter.Appending, N: n}); err != nil {
 		return err

@@ -17,6 +17,7 @@ var scan = &Op{
 		ByName: map[string]Param{
 			"n":      intParam(func(p *Params) *int { return &p.n }, 0, math.MaxInt64, -1),
 			"newest": intParam(func(p *Params) *int { return &p.newest }, 1, math.MaxInt64, 1),
+			"gaps":   {Parse: func(p *Params, text string) error { return parseBool(&p.gaps, text) }},
 			"from":   intParam(func(p *Params) *int { return &p.from }, 0, math.MaxInt64, 0),
 		},
 	},
@@ -28,7 +29,7 @@ var scan = &Op{
 		c.give(column.ID, c.batchShape)
 		c.giveFields()
 		for i, part := range c.table.values {
-			if part != nil {
+			if part != nil && (c.Params.gaps || i != column.Position && i != column.Gap) {
 				c.give(i, c.batchShape)
 			}
 		}

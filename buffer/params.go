@@ -23,6 +23,7 @@ type Params struct {
 	gamma   float64
 	future  []string // fields
 	totals  bool
+	gaps    bool // of a scan
 
 	// Version is for the routes of variables.
 	Version int

@@ -28,6 +28,7 @@ type trial struct {
 	frames  int // the capacity of the ring of frames; 0 for none
 	tight   bool
 	stacks  map[int][]float64 // each stream's latest
+	numbers map[int]int       // each stream's latest _step
 	seen    map[string]int
 }
 
@@ -35,11 +36,11 @@ func TestTablesAgreeWithASlowModel(t *testing.T) {
 	dev, seen := devicetest.Device(t), map[string]int{}
 	for seed := range uint64(200) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
-			tr := &trial{t: t, device: dev, random: rand.New(rand.NewPCG(seed, 0)), stacks: map[int][]float64{}, seen: seen}
+			tr := &trial{t: t, device: dev, random: rand.New(rand.NewPCG(seed, 0)), stacks: map[int][]float64{}, numbers: map[int]int{}, seen: seen}
 			tr.define()
 			actions := []func(){
 				tr.appendRows, tr.appendRows, tr.appendRows, tr.appendRows, tr.sample, tr.sample, tr.sample,
-				tr.update, tr.removeRows, tr.gap, tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear), tr.seldom(tr.restart),
+				tr.update, tr.removeRows, tr.gap, tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear), tr.seldom(tr.restart), tr.seldom(tr.rewind),
 			}
 			for range 50 {
 				pick(tr.random, actions...)()
@@ -47,7 +48,7 @@ func TestTablesAgreeWithASlowModel(t *testing.T) {
 			}
 		})
 	}
-	for _, event := range []string{"window", "padding", "n-step", "future", "early eviction", "restart", "undone", "queue", "newest", "removal", "draw among holes"} {
+	for _, event := range []string{"window", "padding", "n-step", "future", "early eviction", "restart", "undone", "queue", "newest", "removal", "draw among holes", "since", "lost id"} {
 		if seen[event] < 20 {
 			t.Errorf("%s came up only %d times", event, seen[event])
 		}
@@ -103,6 +104,7 @@ func (tr *trial) define() {
 // newRows returns rows of three interleaved streams, and the same as the members of a JSON object.
 func (tr *trial) newRows(n int) (rows []row, members string) {
 	columns, ranked, rarity := map[string][]any{}, tr.kind == "prioritized" && tr.chance(2), pick(tr.random, 6, 60)
+	numbered, placed := tr.episodes && tr.chance(2), tr.episodes && tr.chance(5)
 	for range n {
 		r := row{
 			stream: pick(tr.random, 0, 0, 0, 1, 2), x: float64(tr.random.IntN(999)), reward: float64(tr.random.IntN(9)), priority: -1,
@@ -113,6 +115,17 @@ func (tr *trial) newRows(n int) (rows []row, members string) {
 		}
 		r.nextObs = []float64{r.obs[1], float64(tr.random.IntN(50))}
 		tr.stacks[r.stream] = r.nextObs
+		if tr.numbers[r.stream]++; tr.chance(6) {
+			tr.numbers[r.stream] = pick(tr.random, 0, 0, tr.numbers[r.stream]-1, tr.numbers[r.stream]+1)
+		}
+		if numbered {
+			r.numbered, r.number = true, tr.numbers[r.stream]
+			columns["_step"] = append(columns["_step"], r.number)
+		}
+		if placed {
+			r.step, r.beforeGap = tr.random.IntN(200), tr.chance(6)
+			columns["_position"], columns["_gap"] = append(columns["_position"], r.step), append(columns["_gap"], r.beforeGap)
+		}
 		if ranked {
 			r.priority = float64(tr.random.IntN(6))
 			columns["_priority"] = append(columns["_priority"], r.priority)
@@ -146,12 +159,20 @@ func (tr *trial) appendRows() {
 		tr.Refuse("table/t/append", "{"+members+"}", fault.NotReady)
 		return
 	}
+	path := "table/t/append"
+	if since := max(0, tr.next-tr.random.IntN(6)); tr.chance(4) {
+		path += fmt.Sprint("?since=", since)
+		for _, r := range rows {
+			tr.cutBelow(max(since, tr.restored), r.stream)
+		}
+		tr.seen["since"]++
+	}
 	var ids []int
 	for _, r := range rows {
 		ids = append(ids, tr.next)
 		tr.add(r)
 	}
-	tr.Expect("table/t/append", "{"+members+"}", `{"_id": `+list(ids)+`}`)
+	tr.Expect(path, "{"+members+"}", `{"_id": `+list(ids)+`}`)
 	// However frames are shared, a row has four, and one is shared for at most a quarter of the ring or one row.
 	if size := int(tr.Info("table/t").Numbers("size")[0]); tr.tight && size < len(tr.rows) &&
 		tr.next-1-tr.rows[len(tr.rows)-size-1].id >= (tr.frames-max(tr.frames/4, 4))/4 {
@@ -213,8 +234,8 @@ func (tr *trial) gap() {
 	_, _, err = p.Feed(context.Background(), []graph.Record{record}, nil)
 	tr.Check(err)
 	for stream := range 3 {
-		if last := tr.newest(stream); last != nil && (record.GapAll || int64(stream) == record.Gaps[0]) {
-			last.beforeGap = true
+		if record.GapAll || int64(stream) == record.Gaps[0] {
+			tr.cutBelow(tr.next, stream)
 		}
 	}
 }
@@ -264,7 +285,7 @@ func (tr *trial) restart() {
 	}
 	old := tr.Rig
 	tr.Rig = graphtest.On(tr.t, tr.device, graph.Limits{})
-	tr.journal = tr.Restore(sets...)
+	tr.journal, tr.restored = tr.Restore(sets...), tr.next
 	tr.sampled = int(tr.Info("table/t").Numbers("sampled")[0]) // the count of plain samples may fall back
 	if total, _ := tr.masses(tr.starts(tr.capacity)); total > 0 && tr.kind != "fifo" {
 		if was, is := old.Do("table/t/sample?n=20&seed=7", ""), tr.Do("table/t/sample?n=20&seed=7", ""); !reflect.DeepEqual(was, is) {
@@ -272,6 +293,34 @@ func (tr *trial) restart() {
 		}
 		tr.sampled += 20
 		tr.seen["restart"]++
+	}
+}
+
+// rewind appends rows to a copy of the table, and goes on from a start-up that lacks them. Their ids must find nothing,
+// whatever is appended next, and a request that names them as acknowledged must end the streams.
+func (tr *trial) rewind() {
+	lost := graphtest.On(tr.t, tr.device, graph.Limits{})
+	lost.Restore(tr.journal.Sets...)
+	before, first := lost.Timeline("table/t"), tr.next
+	tr.restart()
+	if tr.kind == "fifo" && tr.room() == 0 {
+		return
+	}
+	_, members := tr.newRows(1)
+	lost.Do("table/t/append?writer=lost&seq=0", "{"+members+"}")
+	if tr.chance(2) {
+		tr.Do("table/t/scan?after=lost:0", "")
+		for stream := range 3 {
+			tr.cutBelow(tr.restored, stream)
+		}
+	}
+	tr.appendRows()
+	ids := `{"_id": ` + list([]int{first - 1, first}) + `}`
+	tr.compareRows(tr.Do("table/t/get?epoch="+before, ids), []*row{tr.find(first - 1), nil}, "_found", "x")
+	tr.compareRows(tr.Do("table/t/remove?epoch="+lost.Timeline("table/t"), ids), []*row{nil, nil}, "_found")
+	tr.compareRows(tr.Do("table/t/get?epoch="+tr.Timeline("table/t"), ids), []*row{tr.find(first - 1), tr.find(first)}, "_found", "x")
+	if tr.find(first) != nil {
+		tr.seen["lost id"]++
 	}
 }
 
@@ -377,6 +426,9 @@ func (tr *trial) compare() {
 	if tr.episodes || tr.frames > 0 {
 		tr.compareRows(stored, tr.rows, "_stream")
 	}
+	if tr.episodes && !tr.tight {
+		tr.compareRows(tr.Do("table/t/scan?gaps=true", ""), tr.rows, "_gap", "_position")
+	}
 	info, starts := tr.Info("table/t"), tr.starts(tr.capacity)
 	tr.Match(info, fmt.Sprintf(`{"size": %d, "ready": %d, "appended": %d, "sampled": %d}`, len(tr.rows), len(starts), tr.next, tr.sampled))
 	if total, _ := tr.masses(starts); tr.kind == "prioritized" {
@@ -397,6 +449,7 @@ func (tr *trial) compareRows(reply graphtest.Reply, rows []*row, names ...string
 			}
 			want = append(want, map[string][]float64{
 				"_id": {float64(r.id)}, "_stream": {float64(r.stream)}, "_priority": {r.priority}, "_found": {flag[found]}, "_mask": {flag[found]},
+				"_gap": {flag[r.beforeGap]}, "_position": {float64(r.step)},
 				"x": {r.x}, "reward": {r.reward}, "obs": r.obs, "next_obs": r.nextObs, "terminated": {flag[r.terminated]}, "truncated": {flag[r.truncated]},
 			}[name]...)
 		}

@@ -67,6 +67,9 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 		t.parts, t.values[column.Stream], t.drawable = append(t.parts, t.links), t.links, t.links.Drawable()
 		t.follow()
 	}
+	if definition.Episodes != nil {
+		t.values[column.Position], t.values[column.Gap] = t.links.Positions(), t.links.Gaps()
+	}
 	var priorities *sampler.Priorities
 	if definition.Sampler.HasPriorities() {
 		priorities = sampler.NewPriorities(s, t.slots, t.index)
@@ -99,7 +102,7 @@ func (t *Table) blocksWriters() bool { return slices.ContainsFunc(t.gates, limit
 // insert adds a checked batch of n rows, and evicts those that must make way.
 // The result is what appending each row alone would give.
 func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
-	if err := tx.Work.Charge(n * t.slots.UndoBytes()); err != nil {
+	if err := tx.Work.Charge(n * (t.slots.UndoBytes() + t.links.UndoBytes(in))); err != nil {
 		return err
 	}
 	slots, err := device.Scratch[rows.Slot](tx.Work, n)

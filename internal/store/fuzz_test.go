@@ -130,7 +130,7 @@ func TestSoundRecordsThatMakeNoSenseAreRefused(t *testing.T) {
 		"1 removed rows":       {Changes: removed(1)},
 		"2 removed rows":       {Changes: removed(2 | 1<<40)},
 		"step -1":              {Changes: firstRowAt(math.MaxUint64)},
-		"row 0 is at step 1":   {Changes: firstRowAt(1)},
+		"row 0 is at step 4":   {Changes: firstRowAt(1 << 62)},
 		"uses frame 0 of 0":    {Definitions: []effect.Definition{table("b", "f", numbers+`, "frames": {"fields": ["x"], "stack": 1}`)}, Changes: counters("f", 0, 1, 0, 0, 0, 0)},
 		"want a version":       {Definitions: []effect.Definition{{Kind: "variable", Name: "v", Epoch: "v", JSON: []byte(`{"dtype": "bool"}`)}}, Changes: counters("v", 1<<63)},
 	} {

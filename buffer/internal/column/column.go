@@ -26,6 +26,9 @@ const (
 	ID = iota
 	Priority
 	Stream
+	Step
+	Position
+	Gap
 	Found
 	Mask
 	Probability
@@ -41,6 +44,9 @@ var own = [FirstField]Column{
 	ID:          scalar("_id", tensor.Int64),
 	Priority:    scalar("_priority", tensor.Float32),
 	Stream:      scalar("_stream", tensor.Int64),
+	Step:        scalar("_step", tensor.Int64),
+	Position:    scalar("_position", tensor.Int64),
+	Gap:         scalar("_gap", tensor.Bool),
 	Found:       scalar("_found", tensor.Bool),
 	Mask:        scalar("_mask", tensor.Bool),
 	Probability: scalar("_probability", tensor.Float32),
@@ -50,6 +56,9 @@ var own = [FirstField]Column{
 	Mass:        scalar("_mass", tensor.Float64),
 	Least:       scalar("_least", tensor.Float64),
 }
+
+// PlacesRow reports whether a column says where a row lies in its stream.
+func PlacesRow(column int) bool { return column >= Stream && column <= Gap }
 
 func scalar(name string, dtype tensor.DType) Column {
 	return Column{Name: name, Spec: tensor.Spec{DType: dtype}}

@@ -50,6 +50,9 @@ func (l *Links) isLinked(segment []rows.Slot, i int) bool {
 		return segment[i]
 	}
 	slot, step, w := segment[i], l.step.At(segment[i]), l.windows
+	if i > 0 && l.flags.At(slot)&Numbered != 0 && !l.follows(at(i-1), slot) {
+		return false
+	}
 	return step == l.step.At(segment[0])+int64(i) && l.next.At(slot) == at(i+1) && l.before(slot) == at(i-1) &&
 		(l.skips == nil || l.skips.rows.At(slot).ahead == at(i+leap(step)) && l.skips.back(slot) == at(i-leap(step))) &&
 		(w == nil || w.starts.Has(slot) == (w.isOnStride(slot) && w.isComplete(slot, segment[len(segment)-1])))

@@ -2,7 +2,7 @@
 // n-step returns and futures.
 //
 // Links never leave a segment: the rows of one stream between two gaps or, unless windows cross them,
-// two ends of episodes. Only each row's stream, step and flags are stored. The links follow from those.
+// two ends of episodes. Only each row's stream, step, number and flags are stored. The links follow from those.
 package episode
 
 import (
@@ -32,6 +32,7 @@ type Links struct {
 	// tails has the streams whose next row will continue a held one, so the capacity bounds its size.
 	tails *state.Map[int64, tail]
 
+	numbers *numbers // nil without episodes
 	skips   *skips   // nil unless samples may look ahead
 	windows *windows // nil unless draws are windows
 	ends    ends
@@ -45,6 +46,7 @@ const (
 	Terminated Flags = 1 << iota
 	EndsEpisode
 	BeforeGap
+	Numbered // it came with a _step
 )
 
 // tail is the end of a segment that is still open.
@@ -65,6 +67,9 @@ func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *colum
 		previous: state.NewArray[rows.Slot](ring.Domain, ""),
 		tails:    state.NewMap[int64, tail](s),
 		ends:     ends{columns: [2]int{columns.WithRole(column.Terminated), columns.WithRole(column.Truncated)}},
+	}
+	if definition.Episodes != nil {
+		l.numbers = newNumbers(s, definition.Capacity)
 	}
 	if sequence := definition.Sequence; sequence != nil {
 		l.windows = &windows{l, sequence, rows.NewSubset(s, ring)}
@@ -126,6 +131,9 @@ func (l *Links) Added(in column.Batch, from int, slots []rows.Slot) {
 			streams[slot] = given[from+i]
 		}
 	}
+	if l.numbers != nil {
+		l.place(in, from, slots, flags, steps)
+	}
 	l.link(slots, steps)
 }
 
@@ -141,6 +149,10 @@ func (l *Links) link(slots []rows.Slot, steps []int64) {
 		if i == 0 || stream != streams[slots[i-1]] {
 			t, open = l.tails.Entries()[stream]
 			was, wasOpen = t, open
+		}
+		if flags[slot]&Numbered != 0 && open && !l.follows(t.last, slot) {
+			l.flags.Set(t.last, flags[t.last]|BeforeGap)
+			open = false
 		}
 		if next[slot], previous[slot] = rows.None, rows.None; open {
 			steps[slot], previous[slot] = steps[t.last]+1, t.last
@@ -224,8 +236,14 @@ func (l *Links) Rebuild() error {
 	}
 	for slots := range rows.Chunks(l.ring) {
 		for _, slot := range slots {
-			if step, id := l.step.At(slot), l.ring.ID(slot); uint64(step) > uint64(id) {
+			if step, id := l.step.At(slot), l.ring.ID(slot); uint64(step) > maxPosition+uint64(id) {
 				return fault.Malformed.Errorf("row %d is at step %d of its stream", id, step)
+			}
+			if l.flags.At(slot)&Numbered != 0 {
+				if l.numbers == nil {
+					return fault.Malformed.Errorf("row %d has a _step, and the table has no episodes", l.ring.ID(slot))
+				}
+				l.numbers.inUse.Set(true)
 			}
 		}
 		l.link(slots, l.step.Edit(slots))

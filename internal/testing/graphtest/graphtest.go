@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"log/slog"
 	"math"
 	"net/url"
 	"strconv"
@@ -39,7 +40,7 @@ func On(t testing.TB, dev device.Device, limits graph.Limits) *Rig {
 	if dev.Name() != "cpu" {
 		cpu = host.New(0)
 	}
-	e := graph.New(graph.Config{Host: cpu, Limits: limits, Device: func(name string) (device.Device, error) {
+	e := graph.New(graph.Config{Host: cpu, Limits: limits, Logger: slog.New(slog.DiscardHandler), Device: func(name string) (device.Device, error) {
 		if name == "cpu" {
 			return cpu, nil
 		}
@@ -87,6 +88,12 @@ func (r *Rig) Info(path string) Reply {
 	var reply Reply
 	r.Check(json.Unmarshal(description.JSON, &reply))
 	return reply
+}
+
+// Timeline returns the EPOCH.TIMELINE of the table or variable at a path.
+func (r *Rig) Timeline(path string) string {
+	r.t.Helper()
+	return strings.Trim(string(r.Info(path)["timeline"]), `"`)
 }
 
 // Prepare returns the program and the request for a path such as "table/replay/sample?n=4", with a JSON body.
