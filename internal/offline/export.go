@@ -80,10 +80,10 @@ func (e Export) checkPath() (format string, err error) {
 	return format, nil
 }
 
-// scratch makes a hidden file beside the result, with the permissions of any new file.
+// scratch makes a hidden file beside the result, which only its owner may read, like the files of a data directory.
 func (e Export) scratch() (*os.File, error) {
 	name := filepath.Join(filepath.Dir(e.Path), ".replayring-"+rand.Text()+".part")
-	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
+	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, fault.Invalid.Errorf("cannot write %s: %w", e.Path, errors.Unwrap(err))
 	}
@@ -127,7 +127,7 @@ func (e Export) download(ctx context.Context, file *os.File, table client.Descri
 	if err != nil {
 		return 0, err
 	}
-	s := scanner{server: e.Server, table: table, step: chunkRows(fieldColumns(definition))}
+	s := scanner{server: e.Server, table: table, step: chunkRows(fieldColumns(definition)), gaps: definition.Episodes != nil}
 	first, ids, err := s.scan(ctx, 0, int(table.Size))
 	if err != nil {
 		return 0, err
@@ -144,6 +144,9 @@ func (e Export) download(ctx context.Context, file *os.File, table client.Descri
 		rows, _ := slices.BinarySearch(ids, table.Appended) // later ones have come since the start
 		if rows == 0 {
 			break
+		}
+		if err := e.checkTimeline(ctx, table, batch, ids[:rows]); err != nil {
+			return 0, err
 		}
 		for _, t := range batch.Tensors {
 			width := len(t.Data) / len(ids)
@@ -166,6 +169,22 @@ func (e Export) download(ctx context.Context, file *os.File, table client.Descri
 		}
 	}
 	return done, planned.finish(file, first, done, definition)
+}
+
+// checkTimeline fails if the server has come back from a backup since the export began, and given these ids to other rows.
+func (e Export) checkTimeline(ctx context.Context, table client.Description, batch client.Batch, ids []int64) error {
+	if batch.Epoch == table.Timeline || table.Timeline == "" {
+		return nil
+	}
+	last, err := e.Server.Get(ctx, e.Table, ids[len(ids)-1:], client.Param("epoch", table.Timeline), client.Param("fields", []string{}))
+	if err != nil {
+		return err
+	}
+	found, err := client.Values[bool](last, "_found")
+	if err == nil && slices.Contains(found, false) {
+		return fault.Conflict.Errorf("the server has restarted, and table %q has lost rows that the export was to hold; no file was written", e.Table)
+	}
+	return err
 }
 
 // checkRemoved tells why the rows from an id on are missing. They were removed, and not evicted, if an older one is left.
@@ -204,11 +223,15 @@ type scanner struct {
 	server *client.Client
 	table  client.Description
 	step   int
+	gaps   bool // whether the table has any
 }
 
 func (s *scanner) scan(ctx context.Context, from int64, most int, options ...client.Option) (client.Batch, []int64, error) {
-	batch, err := s.server.Scan(ctx, s.table.Name,
-		append(options, client.Param("from", from), client.Param("n", min(s.step, most)), client.Param("epoch", s.table.Epoch))...)
+	all := []client.Option{client.Param("from", from), client.Param("n", min(s.step, most)), client.Param("epoch", s.table.Epoch)}
+	if s.gaps {
+		all = append(all, client.Param("gaps", true))
+	}
+	batch, err := s.server.Scan(ctx, s.table.Name, append(all, options...)...)
 	if errors.Is(err, client.TooLarge) && min(s.step, most) > 1 {
 		s.step = min(s.step, most) / 2
 		return s.scan(ctx, from, most, options...)

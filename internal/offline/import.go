@@ -65,7 +65,7 @@ func (m Import) Run(ctx context.Context) (Imported, error) {
 	if err := m.checkRoom(definition, table, done.Rows); err != nil {
 		return Imported{}, err
 	}
-	err = rows.each(func(end int, _ []tensor.Tensor) error {
+	err = rows.check(func(end int) error {
 		m.Progress("checking", end, done.Rows)
 		return context.Cause(ctx)
 	})

@@ -164,3 +164,6 @@ func (t *Table) Resize(capacity int) {
 	}
 	t.Capacity = capacity
 }
+
+// MaxPosition is the largest _position that a row may be given. It keeps a segment's count far from overflow.
+const MaxPosition = 1 << 61

@@ -236,7 +236,7 @@ func (l *Links) Rebuild() error {
 	}
 	for slots := range rows.Chunks(l.ring) {
 		for _, slot := range slots {
-			if step, id := l.step.At(slot), l.ring.ID(slot); uint64(step) > maxPosition+uint64(id) {
+			if step, id := l.step.At(slot), l.ring.ID(slot); uint64(step) > schema.MaxPosition+uint64(id) {
 				return fault.Malformed.Errorf("row %d is at step %d of its stream", id, step)
 			}
 			if l.flags.At(slot)&Numbered != 0 {

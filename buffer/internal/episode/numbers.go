@@ -8,6 +8,7 @@ import (
 	"github.com/replayring/replayring/buffer/internal/state"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
 )
 
 // This file has what a client may say about a row's place in its stream: _step, _gap and _position.
@@ -31,17 +32,14 @@ func newNumbers(s *state.Set, capacity int) *numbers {
 	return n
 }
 
-// maxPosition keeps a segment's steps far from overflow.
-const maxPosition = 1 << 61
-
 // Validate checks the _step and _position of a batch in host memory.
 func Validate(in column.Batch) error {
 	steps, positions := elem.View[int64](in[column.Step].Host), elem.View[int64](in[column.Position].Host)
 	if i := slices.IndexFunc(steps, func(step int64) bool { return step < 0 }); i >= 0 {
 		return fault.Invalid.Errorf(`"_step" is %d in row %d, want 0 or more`, steps[i], i)
 	}
-	if i := slices.IndexFunc(positions, func(position int64) bool { return uint64(position) > maxPosition }); i >= 0 {
-		return fault.Invalid.Errorf(`"_position" is %d in row %d, want 0 to %d`, positions[i], i, int64(maxPosition))
+	if i := slices.IndexFunc(positions, func(position int64) bool { return uint64(position) > schema.MaxPosition }); i >= 0 {
+		return fault.Invalid.Errorf(`"_position" is %d in row %d, want 0 to %d`, positions[i], i, int64(schema.MaxPosition))
 	}
 	return nil
 }

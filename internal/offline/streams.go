@@ -1,0 +1,74 @@
+package offline
+
+import (
+	"math/rand/v2"
+	"slices"
+
+	"github.com/replayring/replayring/client"
+	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/tensor"
+)
+
+// streams decides which of a file's rows continue each other in a table with episodes.
+//
+// The file's own gaps are kept. Each stream also ends with one, since whatever is later appended under its number does
+// not follow from the file. The check of the file finds those rows, and the appends then mark them.
+type streams struct {
+	single     bool // the file has no _stream, and its rows form one
+	keepStarts bool // the file's _position counts as the table does
+
+	gaps []bool // by row
+	last map[int64]lastRow
+}
+
+type lastRow struct {
+	row int
+	id  int64
+}
+
+// newMask returns a number that renumbers streams, and keeps them distinct, when it is xored into them.
+func newMask() int64 { return 1 + rand.Int64N(1<<62-1) }
+
+// valuesOf returns the elements of a chunk's tensor, or nil if there is none.
+func valuesOf[T any](chunk []tensor.Tensor, name string) []T {
+	if i := slices.IndexFunc(chunk, func(t tensor.Tensor) bool { return t.Name == name }); i >= 0 {
+		return elem.View[T](chunk[i].Data)
+	}
+	return nil
+}
+
+// survey must get every chunk in order, and then be followed by end.
+func (s *streams) survey(chunk []tensor.Tensor) {
+	ids, given := valuesOf[int64](chunk, "_id"), valuesOf[bool](chunk, "_gap")
+	for i, stream := range valuesOf[int64](chunk, "_stream") {
+		now := lastRow{row: len(s.gaps)}
+		if s.gaps = append(s.gaps, given != nil && given[i]); ids != nil {
+			now.id = ids[i]
+			// Ids rise along a stream, and by one if there is no other. Otherwise rows were reordered or taken out.
+			if last, seen := s.last[stream]; seen && (now.id <= last.id || s.single && now.id != last.id+1) {
+				s.gaps[last.row] = true
+			}
+		}
+		s.last[stream] = now
+	}
+}
+
+func (s *streams) end() {
+	for _, last := range s.last {
+		s.gaps[last.row] = true
+	}
+	s.last = nil
+}
+
+// mark returns a chunk as it is to be appended. Its first row has the given number.
+func (s *streams) mark(chunk []tensor.Tensor, first int) []tensor.Tensor {
+	rows := chunk[0].Shape[0]
+	// Positions count up by one within a segment, so they show the rows that someone has taken out of the file.
+	if positions := valuesOf[int64](chunk, "_position"); positions != nil && valuesOf[int64](chunk, "_step") == nil {
+		chunk = append(chunk, client.Tensor("_step", positions, rows))
+	}
+	chunk = slices.DeleteFunc(chunk, func(t tensor.Tensor) bool {
+		return t.Name == "_id" || t.Name == "_gap" || t.Name == "_position" && !s.keepStarts
+	})
+	return append(chunk, client.Tensor("_gap", s.gaps[first:first+rows], rows))
+}
