@@ -10,8 +10,10 @@ import (
 // Batch is the named tensors of a reply. Their memory is the caller's.
 type Batch struct {
 	Tensors []tensor.Tensor
-	// Epoch changes whenever the table or variable is made again, which restarts its ids or versions.
-	// Pass it as the parameter epoch with those, and a call that comes too late is refused with Conflict.
+	// Epoch says which life of a table or variable the ids or the version belong to. Pass it as the parameter epoch
+	// with those. If the thing has been made again, the call is refused with Conflict. If the server has lost them,
+	// as by restoring a backup, they match nothing. It is EPOCH.TIMELINE or, from a graph, NAME=EPOCH.TIMELINE
+	// for each table.
 	Epoch string
 }
 

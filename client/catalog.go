@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"net/url"
 	"slices"
@@ -27,6 +26,7 @@ const (
 type Description struct {
 	Name     string                 `json:"name"`
 	Epoch    string                 `json:"epoch"`
+	Timeline string                 `json:"timeline"` // of a table or variable, as in Batch.Epoch
 	Device   string                 `json:"device"`
 	Bytes    int64                  `json:"bytes"`
 	Capacity int64                  `json:"capacity"`
@@ -104,10 +104,23 @@ func (c *Client) List(ctx context.Context, kind Kind) ([]Description, error) {
 }
 
 // Delete removes a thing. It is a Conflict while a graph or a source uses it.
+// If the call has to be repeated, it spares another thing that has been given the name meanwhile.
 func (c *Client) Delete(ctx context.Context, kind Kind, name string) error {
-	answer, err := c.manage(ctx, http.MethodDelete, kind, name, nil)
-	if answer.retried && errors.Is(err, NotFound) {
-		return nil // an earlier attempt got through
+	path, err := kind.path(name)
+	if err != nil {
+		return err
+	}
+	doomed, err := c.Describe(ctx, kind, name)
+	if err != nil {
+		return err
+	}
+	if doomed.Epoch != "" {
+		path += "?epoch=" + url.QueryEscape(doomed.Epoch)
+	}
+	answer, err := c.send(ctx, request{method: http.MethodDelete, path: path, mediaType: jsonType, changes: true})
+	// The server names the epoch that it has now. With another one, or with no such name, the thing is gone.
+	if answer.status == http.StatusNotFound && answer.outcome == inDoubt || answer.status == http.StatusConflict && cmp.Or(answer.epoch, doomed.Epoch) != doomed.Epoch {
+		return nil
 	}
 	return err
 }
@@ -121,17 +134,13 @@ func (c *Client) Snapshot(ctx context.Context) (json.RawMessage, error) {
 	return answer.body, nil
 }
 
-func (c *Client) manage(ctx context.Context, method string, kind Kind, name string, body []byte) (reply, error) {
-	path, err := kind.path(name)
-	if err != nil {
-		return reply{}, err
-	}
-	return c.send(ctx, request{method: method, path: path, mediaType: jsonType, body: body})
-}
-
 // describe sends a request whose reply is a description.
 func (c *Client) describe(ctx context.Context, method string, kind Kind, name string, body []byte) (Description, error) {
-	answer, err := c.manage(ctx, method, kind, name, body)
+	path, err := kind.path(name)
+	if err != nil {
+		return Description{}, err
+	}
+	answer, err := c.send(ctx, request{method: method, path: path, mediaType: jsonType, body: body, changes: method != http.MethodGet})
 	if err != nil {
 		return Description{}, err
 	}

@@ -40,7 +40,9 @@ type Client struct {
 	token     string
 	retry     time.Duration
 	transport *http.Transport
-	writers   writerPool
+	// Most samples change nothing, and the server keeps only a rough count of those. With writers of their own,
+	// they do not blur the count of the other calls.
+	writers, samplers writerPool
 }
 
 // New returns a client of the server at http://HOST:PORT, https://HOST:PORT or unix:PATH.

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -19,6 +20,7 @@ type Option struct{ name, value string }
 
 // Param sets one of a route's parameters: Param("beta", 0.4), Param("timeout", time.Second),
 // Param("fields", []string{"obs"}), Param("epoch", batch.Epoch). The server refuses one that it does not know.
+// A graph takes the Epoch of a table's batch as Param("epoch.TABLE", batch.Epoch).
 func Param(name string, value any) Option {
 	if list, isList := value.([]string); isList {
 		return Option{name, strings.Join(list, ",")}
@@ -26,7 +28,34 @@ func Param(name string, value any) Option {
 	return Option{name, fmt.Sprint(value)}
 }
 
-// Append adds one row or a batch to a table, and gives _id. The rows may include _priority and _stream.
+// addTo adds the option to the query of a call. Of the epochs in a graph's batch, it takes those that the call has use for.
+func (o Option) addTo(query url.Values, kind Kind, name string) {
+	table, isNamed := strings.CutPrefix(o.name, "epoch.")
+	if o.name != "epoch" && !isNamed || !strings.Contains(o.value, "=") {
+		query.Add(o.name, o.value)
+		return
+	}
+	if !isNamed {
+		table = name
+	}
+	found := false
+	for item := range strings.SplitSeq(o.value, ",") {
+		switch of, epoch, _ := strings.Cut(item, "="); {
+		case kind == Graph && !isNamed:
+			query.Add("epoch."+of, epoch)
+		case of == table:
+			query.Add(o.name, epoch)
+		default:
+			continue
+		}
+		found = true
+	}
+	if !found { // the batch is not from this table, so let the server refuse it
+		query.Add(o.name, o.value)
+	}
+}
+
+// Append adds one row or a batch to a table, and gives _id. The rows may include _priority, _stream and _step.
 func (c *Client) Append(ctx context.Context, table string, rows []tensor.Tensor, options ...Option) (Batch, error) {
 	return c.call(ctx, Table, table, "/append", rows, options)
 }
@@ -87,7 +116,7 @@ func (c *Client) Run(ctx context.Context, graph string, inputs []tensor.Tensor, 
 // replies decodes with no limits: the server has applied its own, which the user can raise.
 var replies = tensor.Decoder{Limits: tensor.Limits{Rank: math.MaxInt32, Tensors: math.MaxInt32, HeaderBytes: math.MaxInt32}}
 
-// call sends a request to any data route. It adds a writer and a seq, so that a retry applies once.
+// call sends a request to any data route. It gives a change a writer and a seq, so that a retry applies once.
 // Even a sample needs them, since sampling a queue removes rows.
 func (c *Client) call(ctx context.Context, kind Kind, name, verb string, inputs []tensor.Tensor, options []Option) (Batch, error) {
 	path, err := kind.path(name)
@@ -103,18 +132,27 @@ func (c *Client) call(ctx context.Context, kind Kind, name, verb string, inputs 
 	}
 	query := url.Values{}
 	for _, option := range options {
-		query.Add(option.name, option.value)
+		option.addTo(query, kind, name)
 	}
 	r.wait, _ = time.ParseDuration(query.Get("timeout")) // the server refuses a bad one
 	r.needsReady = slices.Contains([]string{"", "/append", "/sample", "/run"}, verb)
-	if !query.Has("writer") {
-		w := c.writers.take()
-		defer c.writers.put(w)
+	r.changes = !slices.Contains([]string{"", "/get", "/scan"}, verb)
+	var answer reply
+	if r.changes && !query.Has("writer") {
+		pool := &c.writers
+		if verb == "/sample" {
+			pool = &c.samplers
+		}
+		w, after := pool.take()
+		defer func() { pool.put(w, answer.outcome) }()
 		query.Add("writer", w.name)
 		query.Add("seq", strconv.FormatInt(w.seq, 10))
+		if after != "" && !query.Has("after") {
+			query.Add("after", after)
+		}
 	}
 	r.path = path + verb + "?" + query.Encode()
-	answer, err := c.send(ctx, r)
+	answer, err = c.send(ctx, r)
 	if err != nil {
 		return Batch{}, err
 	}
@@ -122,7 +160,7 @@ func (c *Client) call(ctx context.Context, kind Kind, name, verb string, inputs 
 	if err != nil {
 		return Batch{}, c.unreadable(err)
 	}
-	return Batch{Tensors: outputs, Epoch: answer.epoch}, nil
+	return Batch{Tensors: outputs, Epoch: cmp.Or(answer.timeline, answer.epoch)}, nil
 }
 
 // encode copies the tensors, because net/http may still read a body after its call has returned.

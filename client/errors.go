@@ -25,7 +25,7 @@ const (
 func (c Code) Error() string { return string(c) }
 
 // Error is a failed call. A call that the server refused has changed nothing.
-// After Unavailable, a change may or may not have been applied.
+// After Unavailable, Internal or the end of its context, a change may or may not have been applied.
 type Error struct {
 	Code Code `json:"code"`
 	// Status is the HTTP status, or 0 if the error did not come from the server.

@@ -4,15 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"net/http"
-	"sync"
 	"time"
 )
 
@@ -22,10 +21,7 @@ const (
 
 	firstPause   = 10 * time.Millisecond
 	longestPause = time.Second
-	// An attempt is given up after the request's own wait, plus silence, plus timePerByte for each byte sent or received.
-	silence     = 30 * time.Second
-	timePerByte = time.Microsecond
-	untimed     = math.MaxInt64 / 2
+	untimed      = math.MaxInt64 / 2
 	// trustedLength caps what is allocated ahead for a Content-Length. A longer body grows its buffer as it arrives.
 	trustedLength = 256 << 20
 )
@@ -36,39 +32,53 @@ type request struct {
 	body         []byte
 	wait         time.Duration // how long the server may hold it
 	needsReady   bool          // whether the route can wait for its table. If not, not_ready means that the server is overloaded
+	changes      bool          // whether it may change anything
 }
-
-var errSilent = errors.New("it went silent")
 
 type reply struct {
-	status  int
-	epoch   string
-	body    []byte
-	retried bool
+	status          int // 0 if there was no whole answer
+	epoch, timeline string
+	body            []byte
+	outcome         outcome // of all the attempts so far
 }
 
+// outcome is what a client knows about a change.
+type outcome uint8
+
+const (
+	notApplied outcome = iota
+	inDoubt
+	applied
+)
+
 // send repeats a request, with growing pauses, until it has an answer, runs out of time, or ctx ends.
+// A change that may have been applied is never reported as refused.
 //
 // There are two clocks. An unreachable server gets c.retry from the first failure. After not_ready, a route that can wait
 // is retried until its own timeout, and any other for c.retry.
 func (c *Client) send(ctx context.Context, r request) (reply, error) {
 	var outageEnds time.Time
-	waitUntil := time.Now().Add(c.retry)
+	waitUntil, known := time.Now().Add(c.retry), notApplied
 	if r.needsReady {
 		waitUntil = time.Now().Add(r.wait)
 	}
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		answer, err := c.attempt(ctx, r)
-		answer.retried = !outageEnds.IsZero()
-		if err != nil && ctx.Err() != nil {
+		if r.changes {
+			known = known.after(answer, err)
+		}
+		if answer.outcome = known; err != nil && ctx.Err() != nil {
 			return answer, ctx.Err()
 		}
 		var giveUp time.Time
-		if errors.Is(err, NotReady) {
+		if errors.Is(err, NotReady) && known != inDoubt {
 			giveUp = waitUntil
-		} else if worthRetrying(err) {
+		} else if errors.Is(err, NotReady) || worthRetrying(err) {
 			outageEnds = cmp.Or(outageEnds, time.Now().Add(c.retry))
 			giveUp = outageEnds
+		}
+		if known == inDoubt {
+			err = doubtful(err)
 		}
 		if !time.Now().Before(giveUp) {
 			return answer, err
@@ -81,21 +91,51 @@ func (c *Client) send(ctx context.Context, r request) (reply, error) {
 	}
 }
 
-func worthRetrying(err error) bool {
+// after returns what is known of a change after one more attempt.
+func (before outcome) after(answer reply, err error) outcome {
+	ranProgram := answer.timeline != "" // unlike a refusal by a server that is overloaded
+	switch {
+	case err == nil, errors.Is(err, AlreadyApplied):
+		return applied
+	case errors.Is(err, Aborted), errors.Is(err, NotReady) && ranProgram: // the server has looked the seq up first
+		return notApplied
+	case (errors.Is(err, Unavailable) || errors.Is(err, Internal)) && !neverSent(err):
+		return inDoubt
+	}
+	return before
+}
+
+// doubtful words the last error of a change in doubt. A refusal loses its code, since it was only of a later attempt.
+func doubtful(err error) error {
+	if failure, ok := errors.AsType[*Error](err); ok && (failure.Code == Unavailable || failure.Code == Internal) {
+		return &Error{Code: failure.Code, Status: failure.Status, Detail: failure.Detail + "; the change may have been applied", cause: failure.cause}
+	}
+	return Unavailable.errorf("the change may have been applied: it got no answer, and was refused when sent again: %s", err.Error())
+}
+
+func worthRetrying(err error) bool { return errors.Is(err, Unavailable) && !failedHandshake(err) }
+
+func failedHandshake(err error) bool {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
-	return errors.Is(err, Unavailable) && !untrusted && !notTLS
+	return untrusted || notTLS
+}
+
+func neverSent(err error) bool {
+	failure, ok := errors.AsType[*net.OpError](err)
+	return ok && failure.Op == "dial" || failedHandshake(err)
 }
 
 func (c *Client) attempt(ctx context.Context, r request) (reply, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watch := time.AfterFunc(r.wait+silence+time.Duration(len(r.body))*timePerByte, func() { cancel(errSilent) })
+	watch := time.AfterFunc(r.wait+silence, func() { cancel(errSilent) })
 	defer watch.Stop()
 	out, err := http.NewRequestWithContext(ctx, r.method, c.base+r.path, bytes.NewReader(r.body))
 	if err != nil {
 		return reply{}, Invalid.errorf("%w", err)
 	}
+	watchUpload(out, r.body, watch, r.wait)
 	out.Header.Set("Content-Type", r.mediaType)
 	out.Header.Set("Accept", r.mediaType)
 	if c.token != "" {
@@ -106,12 +146,12 @@ func (c *Client) attempt(ctx context.Context, r request) (reply, error) {
 		return reply{}, Unavailable.errorf("no answer from %s: %w", c.address, err)
 	}
 	defer in.Body.Close()
-	watch.Reset(silence + time.Duration(in.ContentLength)*timePerByte)
+	watch.Reset(silence)
 	body := bytes.NewBuffer(make([]byte, 0, min(in.ContentLength, trustedLength)+bytes.MinRead))
-	if _, err := io.Copy(body, in.Body); err != nil {
+	if _, err := io.Copy(body, watched{in.Body, watch, silence, math.MaxInt}); err != nil {
 		return reply{}, Unavailable.errorf("the answer from %s broke off: %w", c.address, err)
 	}
-	answer := reply{status: in.StatusCode, epoch: in.Header.Get("Replayring-Epoch"), body: body.Bytes()}
+	answer := reply{status: in.StatusCode, epoch: in.Header.Get("Replayring-Epoch"), timeline: in.Header.Get("Replayring-Timeline"), body: body.Bytes()}
 	if answer.status >= http.StatusMultipleChoices {
 		return answer, c.refusal(answer)
 	}
@@ -131,35 +171,4 @@ func (c *Client) refusal(answer reply) *Error {
 	foreign := code.errorf("%s answered with the status %d and %.200q; is it a replayring server?", c.address, answer.status, answer.body)
 	foreign.Status = answer.status
 	return foreign
-}
-
-// writer is a name and a sequence number, by which the server recognises a repeated request.
-// It remembers only a writer's latest seq, so a writer has one request in flight at a time.
-type writer struct {
-	name string
-	seq  int64
-}
-
-// writerPool lends each call a writer. It grows to the largest number of calls that ran at once.
-type writerPool struct {
-	mu   sync.Mutex
-	idle []writer
-}
-
-func (p *writerPool) take() writer {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.idle) == 0 {
-		return writer{name: rand.Text()}
-	}
-	w := p.idle[len(p.idle)-1]
-	p.idle = p.idle[:len(p.idle)-1]
-	w.seq++
-	return w
-}
-
-func (p *writerPool) put(w writer) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.idle = append(p.idle, w)
 }

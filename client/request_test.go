@@ -11,6 +11,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/replayring/replayring/tensor"
 )
 
 const (
@@ -84,6 +86,36 @@ func TestOverloadIsRetriedForAsLongAsTheCallMayWait(t *testing.T) {
 			if _, err := test.call(); !errors.Is(err, test.want) {
 				t.Errorf("case %d: got %v, want %v", i, err, test.want)
 			}
+		}
+	})
+}
+
+// slowConn moves a kilobyte each tenth of a second.
+type slowConn struct{ net.Conn }
+
+func (c slowConn) Read(p []byte) (int, error) {
+	time.Sleep(100 * time.Millisecond)
+	return c.Conn.Read(p[:min(len(p), 1<<10)])
+}
+
+func TestASlowTransferIsNotSilence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := scripted(t, -1, nil)
+		c.transport.DialContext = func(context.Context, string, string) (net.Conn, error) {
+			ours, theirs := net.Pipe()
+			go func() {
+				defer theirs.Close()
+				if r, err := http.ReadRequest(bufio.NewReader(slowConn{theirs})); err == nil {
+					body, _ := io.ReadAll(r.Body)
+					fmt.Fprintf(theirs, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+				}
+			}()
+			return slowConn{ours}, nil
+		}
+		began := time.Now()
+		echo, err := c.Append(t.Context(), "t", []tensor.Tensor{Tensor("x", make([]uint8, 1<<20), 1<<20)})
+		if took := time.Since(began); err != nil || len(echo.Tensors) != 1 || took < 6*silence {
+			t.Errorf("got %v in %s, want the tensor back after minutes", err, took)
 		}
 	})
 }

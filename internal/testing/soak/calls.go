@@ -31,17 +31,18 @@ type clientMethod[Input any] func(ctx context.Context, name string, input Input,
 func call[Input any](ctx context.Context, c *caller, method clientMethod[Input], name string, input Input) (client.Batch, error) {
 	ctx, cancel := context.WithTimeout(ctx, hangTimeout)
 	defer cancel()
+	seq := c.seq // from 0 and by one, or a restarted server would take it for a rewind
 	c.seq++
 	starts := c.server.starts.Load()
 	for {
-		batch, err := method(ctx, name, input, client.Param("writer", c.name), client.Param("seq", c.seq), client.Param("timeout", time.Second))
+		batch, err := method(ctx, name, input, client.Param("writer", c.name), client.Param("seq", seq), client.Param("timeout", time.Second))
 		switch {
 		case err == nil:
 			return batch, nil
 		case errors.Is(err, client.AlreadyApplied) && c.server.starts.Load() != starts:
 			return batch, errReplyLost
 		case !errors.Is(err, client.NotReady):
-			return batch, fmt.Errorf("seq %d of writer %s: %w", c.seq, c.name, err)
+			return batch, fmt.Errorf("seq %d of writer %s: %w", seq, c.name, err)
 		}
 	}
 }
