@@ -147,7 +147,9 @@ func (c *Call) admit(r limiter.Request) error {
 	}
 	behind := false
 	// Skip the line if this transaction was already admitted: those ahead may be waiting for what it will commit.
-	if inTurn && lack == "" && !slices.Contains(tx.admitted, t) {
+	// So does an append that another table's draws want, since those ahead may give that table nothing.
+	wantedElsewhere := r.Wanted && !t.consumes && t.demand.table != t.serial
+	if inTurn && lack == "" && !wantedElsewhere && !slices.Contains(tx.admitted, t) {
 		if ahead := t.waiting.ahead(tx.Waiter, r.Side); ahead > 0 {
 			lack, behind = fmt.Sprintf("%d earlier requests are waiting, and go first", ahead), true
 		} else {

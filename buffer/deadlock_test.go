@@ -126,9 +126,10 @@ func TestOneTablesLimitDoesNotStarveAnotherThatIsFedAndSampledWithIt(t *testing.
 	r.Do("graph/actor/run", "")
 	r.Do("graph/actor/run", "")
 	r.Refuse("graph/actor/run", "", fault.NotReady, "rate limit")
-	trainer := r.Start("t", "graph/trainer/run?"+waits, "")
-	r.Refuse("table/t/append", `{"x": 0}`, fault.NotReady, "rate limit") // which would not help the trainer
-	r.Do("graph/actor/run", "")
-	r.Check(trainer.Err())
+	r.Start("t", "table/t/append?"+waits, `{"x": 0}`) // which is first in line, and would not help the trainer
+	actor := r.Start("t", "graph/actor/run?"+waits, "")
+	r.Do("graph/trainer/run?"+waits, "")
+	r.Check(actor.Err())
 	r.Refuse("graph/actor/run", "", fault.NotReady, "rate limit")
+	r.Match(r.Info("table/t"), `{"appended": 3, "waiting": 1}`)
 }

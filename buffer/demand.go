@@ -1,10 +1,6 @@
 package buffer
 
-import (
-	"slices"
-
-	"github.com/replayring/replayring/buffer/internal/limiter"
-)
+import "slices"
 
 // demand keeps a rate limit from blocking both sides. It records that a transaction was refused its draws, whether
 // or not it waits. While nothing changes, the limit lets through an append that may give those draws their rows.
@@ -25,7 +21,7 @@ func (tx *Tx) leaveDemand() {
 	for _, h := range tx.held {
 		if h.exclusive && h.demand != refused {
 			h.demand = refused
-			h.waiting.wakeFirst(limiter.Appending, tx.Waiter)
+			h.waiting.wakeAppends(tx.Waiter)
 		}
 	}
 	tx.starved = nil

@@ -15,7 +15,8 @@ type Waiter struct {
 	watched []*waiting // the resources whose every change wakes it
 	line    *waiting   // the table in whose line it stands, if any
 	side    limiter.Side
-	need    int // the committed rows that its sample needs; guarded by line.mu
+	need    int  // the committed rows that its sample needs; guarded by line.mu
+	spans   bool // whether it names more than that table; guarded by line.mu
 }
 
 // NewWaiter returns a waiter. Leave must be called when its request ends.
@@ -60,12 +61,14 @@ func (q *waiting) wakeFirsts() {
 	}
 }
 
-// wakeFirst wakes the first waiter on one side, unless that is the caller.
-func (q *waiting) wakeFirst(s limiter.Side, caller *Waiter) {
+// wakeAppends wakes the first waiting append, and those that also name another resource, but not the caller.
+func (q *waiting) wakeAppends(caller *Waiter) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if line := q.lines[s]; len(line) > 0 && line[0] != caller {
-		line[0].nudge()
+	for i, w := range q.lines[limiter.Appending] {
+		if (i == 0 || w.spans) && w != caller {
+			w.nudge()
+		}
 	}
 }
 
@@ -103,6 +106,7 @@ func (tx *Tx) Park() {
 		q := &h.waiting
 		q.mu.Lock()
 		if q == b.line {
+			w.spans = len(tx.held) > 1
 			w.join(b)
 		} else {
 			q.watchers, w.watched = append(q.watchers, w), append(w.watched, q)
