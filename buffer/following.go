@@ -65,7 +65,7 @@ func (n *news) reset() { n.events, n.downloading = cleared(n.events), false }
 // follow gives a table a follower if its episodes can end.
 func (t *Table) follow() {
 	if t.columns.WithRole(column.EndFlag) >= 0 {
-		t.follower, t.reward = &episode.Follower{}, t.columns.WithRole(column.Reward)
+		t.follower, t.reward = episode.NewFollower(t.definition.Capacity), t.columns.WithRole(column.Reward)
 	}
 }
 

@@ -199,14 +199,14 @@ func TestAnUndoneTransactionLeavesEpisodesAlone(t *testing.T) {
 }
 
 func TestStreamsThatAreTooManyToFollowAreMissed(t *testing.T) {
-	const batch, batches = 50_000, 3
+	const batch, batches = 4000, 5
 	a := newArena(t, 8)
 	for i := range batches {
 		a.step(i*batch, batch, false)
 		a.play("z1") // whose id is among the first batch's too
 	}
 	a.play("z1.")
-	a.expect(fmt.Sprintf("%d:5=5", batches*(batch+1)), 0)
+	a.expect(fmt.Sprintf("%d:7=7", batches*(batch+1)), 0)
 	for from := (batches - 1) * batch; from >= 0; from -= 500 {
 		a.step(from, 500, true)
 		if i := slices.IndexFunc(a.episodes().Latest, func(e inspect.Episode) bool { return e.Length == 1 }); i >= 0 && from > 'z' {
@@ -219,8 +219,8 @@ func TestStreamsThatAreTooManyToFollowAreMissed(t *testing.T) {
 }
 
 func TestAStreamForEachEpisodeIsFollowed(t *testing.T) {
-	const batch = 50_000
-	a := newArena(t, 8)
+	const batch = 20_000
+	a := newArena(t, batch)
 	for i := range 3 {
 		a.step(i*batch, batch, false)
 		a.step(i*batch, batch, true)

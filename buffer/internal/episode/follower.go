@@ -11,7 +11,6 @@ const keptEpisodes = 500
 
 // Follower adds up each stream's rewards as they are appended, for monitoring. It never reads the table, so an episode
 // may outlast its rows there. It has no undo and is not stored: tell it only what has been committed.
-// The zero value suits a table that has never had a row.
 type Follower struct {
 	streams streams
 	latest  [keptEpisodes]Summary // a ring
@@ -34,6 +33,11 @@ type Steps struct {
 	Streams []int64
 	Flags   []Flags
 	Rewards Rewards
+}
+
+// NewFollower returns the follower of a table that has never had a row.
+func NewFollower(capacity int) *Follower {
+	return &Follower{streams: streams{limit: min(max(capacity, leastStreams), mostStreams)}}
 }
 
 // Latest returns the latest whole episodes, oldest first.

@@ -8,8 +8,9 @@ import (
 	"github.com/replayring/replayring/buffer/internal/rows"
 )
 
-// mostStreams is how many streams are sure to be followed at once. At most twice as many are kept, in about 12 MiB.
-const mostStreams = 1 << 16
+// A follower is sure to follow as many streams at once as its table has rows, within these bounds.
+// It keeps at most twice as many, at about 100 bytes each.
+const leastStreams, mostStreams = 1 << 12, 1 << 16
 
 // progress is a stream's episode so far.
 type progress struct {
@@ -31,6 +32,7 @@ type streams struct {
 	// hints is a cache of index, by a hash of the stream. A lookup in the map for each row would slow some appends by a fifth.
 	hints []int32
 	shift uint8 // which takes a hash to its hint
+	limit int   // how many streams are sure to be kept
 	room  int   // the length of all at which streams are dropped
 
 	// A stream that is not in all starts a new episode, unless one of these two casts doubt on that.
@@ -77,9 +79,9 @@ func (s *streams) makeRoom() {
 	if s.suspects == 0 {
 		s.all = slices.DeleteFunc(s.all, func(p progress) bool { return p.isIdle() })
 	}
-	if len(s.all) > mostStreams {
+	if len(s.all) > s.limit {
 		slices.SortFunc(s.all, func(a, b progress) int { return cmp.Compare(a.last, b.last) })
-		forgotten := len(s.all) - mostStreams
+		forgotten := len(s.all) - s.limit
 		if s.forgotten == nil {
 			s.forgotten = &filter{}
 		}
@@ -109,7 +111,7 @@ func (s *streams) suspectAll() {
 // filter is a Bloom filter of streams, with one hash function. It may claim a stream that was never added.
 type filter [1 << filterBits / 64]uint64
 
-const filterBits = 23 // for 1 MiB
+const filterBits = 22 // for 512 KiB
 
 func (f *filter) add(stream int64) {
 	bit := hash(stream) >> (64 - filterBits)
