@@ -87,6 +87,7 @@ type Handler struct {
 type services struct {
 	sources   Sources
 	snapshots Snapshotter
+	at        time.Time
 }
 
 // New returns a handler that leaves the engine alone, and answers 503 to the routes that need it, until Start.
@@ -125,7 +126,7 @@ func New(config Config) *Handler {
 
 // Start opens the routes, once the engine holds its state. Either argument may be nil.
 func (h *Handler) Start(sources Sources, snapshots Snapshotter) {
-	h.started.Store(&services{sources, snapshots})
+	h.started.Store(&services{sources, snapshots, time.Now()})
 	h.monitor.Start()
 }
 

@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -25,6 +24,7 @@ func (h *Handler) addMonitoring() {
 	h.mux.Get("/openapi.json", h.observed(h.openAPI))
 
 	h.mux.Get("/metrics", h.observed(h.scrape))
+	h.mux.Get("/v1/server", h.granted(noParams(h.describeServer)))
 	h.mux.Get("/v1/waiters", h.granted(noParams(h.listWaiters)))
 	h.mux.Get("/v1/tables/{name}/statistics", h.granted(noParams(h.statistics)))
 }
@@ -74,10 +74,18 @@ func (h *Handler) listWaiters(w http.ResponseWriter, _ *http.Request, grant *acc
 		return grant.Lacks(access.Read, "see who is waiting")
 	}
 	limited := grant.CheckAll(access.Read) != nil
-	all := slices.DeleteFunc(h.config.Engine.Waiters(), func(waiter inspect.Waiter) bool {
-		return limited && h.config.Engine.Permit(grant, access.Read, graph.Kind(waiter.Kind), waiter.Name) != nil
+	total, waiters := h.config.Engine.SomeWaiters(listedWaiters, func(kind graph.Kind, name string) bool {
+		return !limited || h.config.Engine.Permit(grant, access.Read, kind, name) == nil
 	})
-	return h.writeJSON(w, http.StatusOK, map[string]any{"total": len(all), "waiters": all[:min(len(all), listedWaiters)]})
+	return h.writeJSON(w, http.StatusOK, map[string]any{"total": total, "waiters": waiters})
+}
+
+// describeServer lets a client notice a restart, and tell whether the tables can have outlived it.
+func (h *Handler) describeServer(w http.ResponseWriter, _ *http.Request, _ *access.Grant) error {
+	started := h.started.Load()
+	return h.writeJSON(w, http.StatusOK, map[string]any{
+		"started": float64(started.at.UnixMicro()) / 1e6, "uptime": time.Since(started.at).Seconds(), "durable": started.snapshots != nil,
+	})
 }
 
 func (h *Handler) statistics(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {

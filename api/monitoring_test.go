@@ -235,6 +235,16 @@ func TestMonitoringShowsATokenOnlyWhatItMayRead(t *testing.T) {
 	}
 }
 
+func TestTheServerSaysWhenItStartedAndWhetherItIsDurable(t *testing.T) {
+	before := float64(time.Now().Unix())
+	serve(t, api.Config{}, floats).call("GET /v1/server", "").has("durable", "false")
+	reply := completeService(t, api.Config{}).call("GET /v1/server", "")
+	reply.has("durable", "true")
+	if started, uptime := reply.number("started"), reply.number("uptime"); started < before || uptime < 0 || started+uptime > float64(time.Now().Unix()+1) {
+		t.Errorf("it started at %v, %v seconds ago", started, uptime)
+	}
+}
+
 func TestThePageServesOnlyItsOwnFiles(t *testing.T) {
 	s := serve(t, api.Config{Token: "sesame"}, floats)
 	if policy := s.call("GET /", "").is(200).header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none';") {

@@ -206,6 +206,13 @@ paths:
       responses:
         "200": {description: Its status., content: {application/json: {schema: {$ref: "#/components/schemas/Source"}}}}
         default: *problem
+  /v1/server:
+    get:
+      operationId: describeServer
+      summary: See when the server started
+      responses:
+        "200": {description: Any token may ask., content: {application/json: {schema: {$ref: "#/components/schemas/Server"}}}}
+        default: *problem
   /v1/waiters:
     get:
       operationId: listWaiters
@@ -420,6 +427,13 @@ components:
             required: [partition, state, offset, lag]
             properties: {partition: *count, state: *state, offset: {type: integer, format: int64, minimum: -1}, lag: *count}
     Sources: {type: object, required: [sources], properties: {sources: {type: array, items: {$ref: "#/components/schemas/Source"}}}}
+    Server:
+      type: object
+      required: [started, uptime, durable]
+      properties:
+        started: {<<: *number, description: The Unix time at which it began to serve.}
+        uptime: {<<: *number, description: The seconds since then.}
+        durable: {type: boolean, description: Whether it has a data directory.}
     Waiters:
       type: object
       required: [total, waiters]
@@ -436,8 +450,8 @@ components:
               verb: *text
               client: {<<: *text, description: "An address, a local process or a Kafka source."}
               writer: *text
-              seconds: *number
-              reason: {<<: *text, description: Why its last attempt could not go.}
+              seconds: {<<: *number, description: "Includes the same client's earlier requests, if each followed a timeout at once."}
+              reason: {<<: *text, description: Why it cannot go now.}
     Histogram:
       type: object
       description: counts[i] values are at least edges[i], and below edges[i + 1].

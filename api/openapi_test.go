@@ -209,7 +209,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	c.do(201, "PUT /v1/graphs/empty", `{}`)
 	c.do(200, "POST /v1/graphs/g/run"+shared(""), `{"x": [1]}`)
 	c.do(200, "POST /v1/snapshot", "")
-	for _, path := range strings.Fields(`/v1/tables /v1/variables /v1/graphs /v1/graphs/g /v1/sources /v1/sources/actors /v1/waiters
+	for _, path := range strings.Fields(`/v1/tables /v1/variables /v1/graphs /v1/graphs/g /v1/sources /v1/sources/actors /v1/server /v1/waiters
 		/v1/local /healthz /readyz /metrics /openapi.json / /static/main.js /static/icon.svg`) {
 		c.do(200, "GET "+path, "")
 	}

@@ -2,7 +2,6 @@ package buffer
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/replayring/replayring/buffer/internal/column"
@@ -151,7 +150,7 @@ func (c *Call) admit(r limiter.Request) error {
 	wantedElsewhere := r.Wanted && !t.consumes && t.demand.table != t.serial
 	if inTurn && lack == "" && !wantedElsewhere && !slices.Contains(tx.admitted, t) {
 		if ahead := t.waiting.ahead(tx.Waiter, r.Side); ahead > 0 {
-			lack, behind = fmt.Sprintf("%d earlier requests are waiting, and go first", ahead), true
+			lack, behind = behindOthers(ahead), true
 		} else {
 			tx.admitted = append(tx.admitted, t)
 		}
@@ -167,6 +166,7 @@ func (c *Call) admit(r limiter.Request) error {
 		inTurn = false
 	}
 	if inTurn { // the transaction is about to be undone, so its own rows do not count
+		tx.holdup = Holdup{t, tx.Waiter, r}
 		tx.blocked = blockage{&t.waiting, r.Side, t.minimum.Need(r) - (t.index.Len() - t.index.Committed()), behind}
 	}
 	return t.wrap(fault.NotReady.Errorf("%s", lack))

@@ -64,6 +64,7 @@ type Tx struct {
 	blocked  blockage
 	starved  *resource // the table that refused its draws, if any
 	news     news
+	holdup   Holdup
 }
 
 type heldLock struct {

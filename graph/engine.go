@@ -64,7 +64,8 @@ type Engine struct {
 	rewinds rewinds
 	runs    sync.Pool
 	waiters atomic.Int64
-	parked  sync.Map            // the wait of each *run that is waiting
+	parked  sync.Map // the wait of each *run that is waiting
+	lapses  lapses
 	scratch *semaphore.Weighted // of Limits.TotalWorkingBytes
 
 	journal Journal

@@ -3,6 +3,7 @@ package graph
 import (
 	"cmp"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -32,24 +33,50 @@ func (e *Engine) Check() (failed error) {
 	return failed
 }
 
+// wait describes a waiting run. It does not refer to the run, which is reused as soon as it ends.
+type wait struct {
+	asker
+	writer  string
+	since   time.Time
+	refusal error // of its last attempt
+	holdup  buffer.Holdup
+}
+
+// asker is a client, and what it asks for.
+type asker struct {
+	client, name, verb string
+	kind               Kind
+}
+
+func (r *run) asker() asker {
+	return asker{client: inspect.Client(r.ctx), kind: r.program.of.kind, name: r.program.of.name, verb: r.program.verb}
+}
+
+// reason says why the run waits now.
+func (w wait) reason() error { return cmp.Or(w.holdup.Reason(), w.refusal) }
+
 // Waiters returns the requests that are waiting, longest first.
 func (e *Engine) Waiters() []inspect.Waiter {
-	now, all := time.Now(), []inspect.Waiter{}
-	for _, value := range e.parked.Range {
-		w := value.(wait)
-		all = append(all, inspect.Waiter{
-			Kind: string(w.program.of.kind), Name: w.program.of.name, Verb: w.program.verb, Client: w.client, Writer: w.writer,
-			Seconds: now.Sub(w.since).Seconds(), Reason: w.reason.Error(),
-		})
-	}
-	slices.SortFunc(all, func(a, b inspect.Waiter) int { return cmp.Compare(b.Seconds, a.Seconds) })
+	_, all := e.SomeWaiters(math.MaxInt, func(Kind, string) bool { return true })
 	return all
 }
 
-// wait describes a waiting run. It does not refer to the run, which is reused as soon as it ends.
-type wait struct {
-	program        *Program
-	client, writer string
-	since          time.Time
-	reason         error
+// SomeWaiters returns how many requests wait for the things that include picks, and some that have waited longest.
+func (e *Engine) SomeWaiters(most int, include func(Kind, string) bool) (total int, longest []inspect.Waiter) {
+	var all []wait
+	for _, value := range e.parked.Range {
+		if w := value.(wait); include(w.kind, w.name) {
+			all = append(all, w)
+		}
+	}
+	slices.SortFunc(all, func(a, b wait) int { return a.since.Compare(b.since) })
+	longest = make([]inspect.Waiter, min(len(all), most))
+	for i := range longest {
+		w := all[i]
+		longest[i] = inspect.Waiter{
+			Kind: string(w.kind), Name: w.name, Verb: w.verb, Client: w.client, Writer: w.writer,
+			Seconds: time.Since(w.since).Seconds(), Reason: w.reason().Error(),
+		}
+	}
+	return len(all), longest
 }

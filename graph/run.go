@@ -12,7 +12,6 @@ import (
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/internal/inspect"
 	"github.com/replayring/replayring/internal/retry"
 )
 
@@ -91,7 +90,10 @@ func (r *run) execute(timeout time.Duration, body func() error) error {
 	}
 	err := r.attempt(body)
 	if timeout > 0 && errors.Is(err, fault.NotReady) {
-		err = r.waitAndRetry(timeout, body, err)
+		return r.waitAndRetry(timeout, body, err)
+	}
+	if lapses := &r.engine.lapses; lapses.any.Load() && !errors.Is(err, fault.NotReady) {
+		lapses.take(r.asker(), time.Now()) // this request has ended the client's wait
 	}
 	return err
 }
@@ -116,8 +118,10 @@ func (r *run) waitAndRetry(timeout time.Duration, body func() error, err error) 
 	timer, since := time.NewTimer(timeout), time.Now()
 	defer timer.Stop()
 	defer e.parked.Delete(r)
+	shown := wait{asker: r.asker(), writer: r.writer, since: e.lapses.take(r.asker(), since)}
 	for errors.Is(err, fault.NotReady) {
-		e.parked.Store(r, wait{r.program, inspect.Client(r.ctx), r.writer, since, err})
+		shown.refusal, shown.holdup = err, r.tx.Holdup()
+		e.parked.Store(r, shown)
 		r.freeScratch()
 		wake := r.tx.Waiter.Wake
 		if r.quota.lacked > 0 {
@@ -131,7 +135,8 @@ func (r *run) waitAndRetry(timeout time.Duration, body func() error, err error) 
 		case <-wake:
 			err = r.attempt(body)
 		case <-timer.C:
-			return err
+			e.lapses.add(shown.asker, shown.since, time.Now())
+			return shown.reason()
 		case <-r.ctx.Done():
 			return r.abandoned()
 		case <-e.draining.Done():

@@ -47,7 +47,7 @@ type Waiter struct {
 	Client  string  `json:"client"`
 	Writer  string  `json:"writer"`
 	Seconds float64 `json:"seconds"`
-	Reason  string  `json:"reason"` // why its last attempt could not go
+	Reason  string  `json:"reason"` // why it cannot go now
 }
 
 // Store is the state of a data directory. Counts start with the process.

@@ -79,7 +79,8 @@ func (o output) check(err error) {
 
 func (o output) engine(e *graph.Engine) {
 	o.add("reserved_bytes", "Memory reserved by all tables and variables.", float64(e.Bytes()))
-	o.add("waiters", "Requests that are waiting.", float64(len(e.Waiters())))
+	waiters, _ := e.SomeWaiters(0, func(graph.Kind, string) bool { return true })
+	o.add("waiters", "Requests that are waiting.", float64(waiters))
 	for _, kind := range graph.Kinds {
 		o.with("kind", string(kind)).add("definitions", "Tables, variables and graphs that exist.", float64(len(e.Names(kind))))
 	}

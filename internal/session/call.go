@@ -1,7 +1,6 @@
 package session
 
 import (
-	"context"
 	"errors"
 	"io"
 	"math"
@@ -68,7 +67,7 @@ func (s *Session) serveCall(c call) error {
 	// The first attempt never waits, which spares most calls the goroutine that watches for a hang-up.
 	timeout := request.Timeout
 	request.Timeout, request.Into = 0, s.buffers.Span(c.buffer)
-	c.result, err = program.Start(context.Background(), request)
+	c.result, err = program.Start(s.named, request)
 	notReady := errors.Is(err, fault.NotReady)
 	if notReady && timeout > 0 || len(s.pending) > 0 && (notReady || errors.Is(err, fault.OutOfSpace)) {
 		// Answer the pending calls first. Their replies must not wait with this one, and they may hold the memory that it lacks.

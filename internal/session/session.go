@@ -14,6 +14,7 @@ import (
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/inspect"
 )
 
 const (
@@ -61,6 +62,7 @@ type Session struct {
 	config  Config
 	conn    Conn
 	client  string
+	named   context.Context // has the client's name, and never ends
 	service Service
 	buffers Buffers
 
@@ -74,7 +76,7 @@ type Session struct {
 
 // New returns a session on conn, which stays the caller's to close. Monitoring shows client as the name of a waiting call.
 func New(conn Conn, client string, config Config) *Session {
-	s := &Session{config: config, conn: conn, client: client}
+	s := &Session{config: config, conn: conn, client: client, named: inspect.WithClient(context.Background(), client)}
 	s.in = bufio.NewReader(input{s})
 	return s
 }
