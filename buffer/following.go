@@ -97,8 +97,20 @@ func (tx *Tx) insertAndFollow(t *Table, in Batch, first rows.ID, n int) (err err
 	streams, flags := in[column.Stream].Host, t.links.BatchFlags()
 	tx.Work.Keep(device.HostSpan(streams)) // insert has kept the rewards
 	tx.Work.Keep(device.HostSpan(elem.Bytes(flags)))
-	tx.news.add(t, rowsAppended).steps = episode.Steps{First: first, Streams: elem.View[int64](streams), Flags: flags, Rewards: rewards}
+	tx.news.add(t, rowsAppended).steps = episode.Steps{
+		First: first, Streams: elem.View[int64](streams), Flags: flags, Rewards: rewards,
+		Numbers: kept[int64](tx, in, column.Step), Positions: kept[int64](tx, in, column.Position), Gaps: kept[bool](tx, in, column.Gap),
+	}
 	return nil
+}
+
+// kept returns an input in host memory, which then lasts until Commit. It returns nil if the input is absent.
+func kept[T any](tx *Tx, in Batch, column int) []T {
+	if !in.Has(column) {
+		return nil
+	}
+	tx.Work.Keep(in[column].Span)
+	return elem.View[T](in[column].Host)
 }
 
 func (tx *Tx) fetchRewards(t *Table, in Batch) (episode.Rewards, error) {

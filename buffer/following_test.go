@@ -266,3 +266,21 @@ func TestALongBatchOfIntegerRewardsIsSummed(t *testing.T) {
 		graphtest.Vector("reward", tensor.Int32, rewards), graphtest.Vector("terminated", tensor.Bool, ends))()
 	a.expect(fmt.Sprintf("%d:%d=%v", n-1, n, float64(n*(n-1)/2)), 0)
 }
+
+func TestAnEpisodeWithAMissingStepIsMissed(t *testing.T) {
+	for _, c := range []struct {
+		places, whole string
+		missed        int64
+	}{
+		{`"_step": [0, 1, 0, 1]`, "1:2=2 3:2=2", 0},
+		{`"_step": [7, 8, 9, 10]`, "1:2=2 3:2=2", 0},
+		{`"_step": [0, 2, 0, 1]`, "3:2=2", 1},
+		{`"_step": [0, 1, 1, 2]`, "1:2=2", 1},
+		{`"_gap": [false, false, true, false]`, "1:2=2", 1},
+		{`"_step": [3, 4, 0, 1], "_position": [3, 4, 0, 1]`, "3:2=2", 1},
+	} {
+		a := newArena(t, 8)
+		a.Do("table/t/append", `{"_stream": [1, 1, 1, 1], "reward": [1, 1, 1, 1], "terminated": [0, 1, 0, 1], "truncated": [0, 0, 0, 0], `+c.places+`}`)
+		a.expect(c.whole, c.missed)
+	}
+}

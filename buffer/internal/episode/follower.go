@@ -33,6 +33,9 @@ type Steps struct {
 	Streams []int64
 	Flags   []Flags
 	Rewards Rewards
+	// These are the rows' _step, _position and _gap. Each may be nil.
+	Numbers, Positions []int64
+	Gaps               []bool
 }
 
 // NewFollower returns the follower of a table that has never had a row.
@@ -52,7 +55,7 @@ func (f *Follower) Latest() []Summary {
 // Append adds rows to their streams' episodes.
 func (f *Follower) Append(s *Steps) {
 	if rewards, ok := s.Rewards.float32s(len(s.Flags)); ok {
-		follow(f, s.First, s.Streams, s.Flags, rewards)
+		followPlaced(f, s, 0, rewards)
 		return
 	}
 	const chunk = 1024
@@ -60,8 +63,44 @@ func (f *Follower) Append(s *Steps) {
 		to := min(from+chunk, n)
 		f.converted = slices.Grow(f.converted[:0], to-from)[:to-from]
 		s.Rewards.sumRows(from, n, f.converted)
-		follow(f, s.First+rows.ID(from), s.Streams[from:to], s.Flags[from:to], f.converted)
+		followPlaced(f, s, from, f.converted)
 	}
+}
+
+// followPlaced is follow for the rows from one on, as many as there are rewards. It stops at each place where
+// the rows' _step, _position or _gap may show that some are missing.
+func followPlaced[T float32 | float64](f *Follower, s *Steps, from int, rewards []T) {
+	end := from + len(rewards)
+	if s.Numbers == nil && s.Positions == nil && s.Gaps == nil {
+		follow(f, s.First+rows.ID(from), s.Streams[from:end], s.Flags[from:end], rewards)
+		return
+	}
+	for i, to := from, 0; i < end; i = to {
+		stream := s.Streams[i]
+		for to = i + 1; to < end && s.Streams[to] == stream && s.continues(to); {
+			to++
+		}
+		at := f.streams.hint(stream)
+		if !f.streams.holds(at, stream) {
+			at = f.streams.find(stream, s.First+rows.ID(i))
+		}
+		p := &f.streams.all[at]
+		if s.Numbers != nil && p.nextNumber > 0 {
+			p.partial = p.partial || s.Numbers[i] != p.nextNumber && (s.Numbers[i] != 0 || p.length > 0)
+		} else if s.Positions != nil {
+			p.partial = p.partial || s.Positions[i] > 0 && p.length == 0
+		}
+		follow(f, s.First+rows.ID(i), s.Streams[i:to], s.Flags[i:to], rewards[i-from:to-from]) // it finds p, and moves nothing
+		if p.nextNumber = 0; s.Numbers != nil {
+			p.nextNumber = s.Numbers[to-1] + 1
+		}
+		p.partial = p.partial || s.Gaps != nil && s.Gaps[to-1]
+	}
+}
+
+// continues reports whether a row plainly follows the one before it, which is of its stream.
+func (s *Steps) continues(row int) bool {
+	return (s.Gaps == nil || !s.Gaps[row-1]) && (s.Numbers == nil || s.Numbers[row] == s.Numbers[row-1]+1)
 }
 
 // follow takes each run of one stream's rows together. It runs for every appended row, so it is written for speed.

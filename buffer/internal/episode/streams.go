@@ -14,12 +14,13 @@ const leastStreams, mostStreams = 1 << 12, 1 << 16
 
 // progress is a stream's episode so far.
 type progress struct {
-	stream  int64
-	sum     float64
-	length  int64
-	first   rows.ID // the stream's rows from this id on are of this episode
-	last    rows.ID // the stream's newest row
-	partial bool    // some of the episode's rows may not have been seen
+	stream     int64
+	sum        float64
+	length     int64
+	first      rows.ID // the stream's rows from this id on are of this episode
+	last       rows.ID // the stream's newest row
+	nextNumber int64   // the _step that would continue it, or 0 if it has none
+	partial    bool    // some of the episode's rows may not have been seen
 }
 
 // isIdle reports whether the stream is between episodes, as a new one is.
