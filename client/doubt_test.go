@@ -65,6 +65,11 @@ func TestARefusalAfterTheServerHasLookedSettlesTheDoubt(t *testing.T) {
 	ctx, handler := t.Context(), newHandler("")
 	must(connect(t, handler).Define(ctx, client.Table, "q", queue))
 	refused(t, second(connect(t, losingOneReply(handler, func() {}, handler)).Sample(ctx, "q", 1)), client.NotReady, `"q"`)
+	refused(t, second(connect(t, losingOneReply(handler, func() {}, handler)).Append(ctx, "absent", column(1))), client.NotFound, "absent")
+
+	// This one was applied, to a table that has gone since.
+	remove := func() { must(0, connect(t, handler).Delete(ctx, client.Table, "q")) }
+	refused(t, second(connect(t, losingOneReply(handler, remove, handler)).Append(ctx, "q", column(1))), client.Unavailable, "may have been applied")
 }
 
 func TestARepeatedDeleteSparesWhatWasMadeMeanwhile(t *testing.T) {

@@ -39,6 +39,7 @@ type reply struct {
 	status          int // 0 if there was no whole answer
 	epoch, timeline string
 	body            []byte
+	applied         *bool   // whether the seq has been applied, if a refusal says
 	outcome         outcome // of all the attempts so far
 }
 
@@ -48,6 +49,7 @@ type outcome uint8
 const (
 	notApplied outcome = iota
 	inDoubt
+	withdrawn // it was in doubt, and then the server said that it had not been applied
 	applied
 )
 
@@ -93,12 +95,11 @@ func (c *Client) send(ctx context.Context, r request) (reply, error) {
 
 // after returns what is known of a change after one more attempt.
 func (before outcome) after(answer reply, err error) outcome {
-	ranProgram := answer.timeline != "" // unlike a refusal by a server that is overloaded
 	switch {
 	case err == nil, errors.Is(err, AlreadyApplied):
 		return applied
-	case errors.Is(err, Aborted), errors.Is(err, NotReady) && ranProgram: // the server has looked the seq up first
-		return notApplied
+	case before == inDoubt && answer.applied != nil && !*answer.applied && !errors.Is(err, Unavailable) && !errors.Is(err, Internal):
+		return withdrawn
 	case (errors.Is(err, Unavailable) || errors.Is(err, Internal)) && !neverSent(err):
 		return inDoubt
 	}
@@ -153,16 +154,21 @@ func (c *Client) attempt(ctx context.Context, r request) (reply, error) {
 	}
 	answer := reply{status: in.StatusCode, epoch: in.Header.Get("Replayring-Epoch"), timeline: in.Header.Get("Replayring-Timeline"), body: body.Bytes()}
 	if answer.status >= http.StatusMultipleChoices {
-		return answer, c.refusal(answer)
+		err := c.refusal(&answer)
+		return answer, err
 	}
 	return answer, nil
 }
 
 // refusal returns the server's problem+json as an error. Any other body, such as a proxy's, is quoted.
-func (c *Client) refusal(answer reply) *Error {
-	var problem Error
+func (c *Client) refusal(answer *reply) *Error {
+	var problem struct {
+		Error
+		Applied *bool `json:"applied"`
+	}
 	if json.Unmarshal(answer.body, &problem) == nil && problem.Code != "" {
-		return &problem
+		answer.applied = problem.Applied
+		return &problem.Error
 	}
 	code := Internal
 	if answer.status >= http.StatusBadGateway && answer.status <= http.StatusGatewayTimeout {

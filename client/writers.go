@@ -38,7 +38,7 @@ func (p *writerPool) take() (w writer, after string) {
 	return w, after
 }
 
-// put takes a writer back. A request that may have been applied has used its seq.
+// put takes a writer back. A request that was ever in doubt has used its seq, since an attempt may still be on its way.
 func (p *writerPool) put(w writer, result outcome) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
