@@ -1,62 +1,29 @@
-"""The status page, in Chromium."""
+"""What the status page shows, in Chromium."""
 
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import chromium
 import numpy as np
 import pytest
+import status_page
 from playwright.sync_api import expect
+from status_page import FLAGS, chart, figure, refresh
 
 import replayring
 
-expect.set_options(timeout=60_000)
+context, page = status_page.context, status_page.page
 
 MARKUP = '<img src="x" onerror="alert(1)"> &amp; </td><script>alert(2)</script> é'
-FLAGS = {"terminated": False, "truncated": False}
-PIXELS = "c => Array.from(c.getContext('2d').getImageData(0, 0, c.width, c.height).data)"
-
-
-@pytest.fixture(scope="module")
-def context():
-    if not chromium.PROGRAM:
-        (pytest.fail if os.getenv("CI") == "true" else pytest.skip)("needs chromium on the PATH")
-    with chromium.launch() as browser:
-        yield browser.new_context(viewport={"width": 1200, "height": 1600})
-
-
-@pytest.fixture
-def page(context):
-    """A page that fails its test if it throws, breaks its own policy, or asks a second server."""
-    page, faults, hosts = context.new_page(), [], set()
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: "Failed to load resource" in message.text or faults.append(message))
-    page.on("request", lambda request: hosts.add(request.url.split("/")[2]))
-    yield page
-    page.close()
-    assert (faults, len(hosts)) == ([], 1)
-
-
-def refresh(page):
-    """Spares the wait for the page's own next look."""
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
 def log_in(page, token):
     page.get_by_label("Token").fill(token)
     page.keyboard.press("Enter")
-
-
-def figure(card, label):
-    return card.locator(".figures > div", has_text=label).locator("dd")
-
-
-def chart(card, title):
-    return card.locator("figure", has_text=title)
 
 
 def test_a_table_shows_its_figures_and_charts(page, client, server):
@@ -91,28 +58,6 @@ def test_a_table_shows_its_figures_and_charts(page, client, server):
 
     page.set_viewport_size({"width": 360, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
-
-
-def test_images_are_drawn_pixel_for_pixel(page, client, server):
-    colour = np.random.default_rng(0).integers(256, size=(8, 12, 3), dtype=np.uint8)
-    planes = colour.transpose(2, 0, 1)
-    greys = [np.dstack([plane] * 3) for plane in planes]
-    fields = {  # what is sent, and the pictures that it holds
-        "last": (colour, [colour]),
-        "first": (planes, [colour]),
-        "grey": (planes[0], greys[:1]),
-        "unit": (colour.astype(np.float32) / 255, [colour]),
-        "two": (np.stack([colour, 255 - colour]), [colour, 255 - colour]),
-        "stack": (planes, greys),
-        "thin": (colour[:2], []),
-    }
-    row = {name: sent for name, (sent, _) in fields.items()}
-    client.create_table("pixels", capacity=2, like=row, frames={"fields": ["stack"], "stack": 3}).append(row)
-    page.goto(server.url)
-    expect(page.locator("canvas")).to_have_count(9)
-    for name, (_, pictures) in fields.items():
-        drawn = page.locator(f"td[data-label^={name}] canvas").evaluate_all(f"all => all.map({PIXELS})")
-        assert [np.reshape(d, (8, 12, 4))[..., :3].tolist() for d in drawn] == [p.tolist() for p in pictures]
 
 
 def test_the_newest_rows_pass_over_removed_ones(page, client, server):
@@ -182,6 +127,37 @@ def test_a_waiter_is_listed_with_its_reason(page, client, server):
     expect(page.locator("#waiters")).to_be_hidden()
 
 
+def test_a_later_waiters_reason_follows_the_table(page, client, server):
+    queue = client.create_table("q", capacity=16, like={"x": 0}, sampler={"kind": "fifo"})
+    reasons = page.locator("#waiters td[data-label=Why]")
+    page.goto(server.url)
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            for count, n in enumerate([4, 5], 1):
+                pool.submit(queue.sample, n, timeout=120)
+                expect(reasons).to_have_count(count)
+            queue.append({"x": [1, 2, 3]})
+            refresh(page)
+            behind = "3 of 5 rows needed are ready; 1 earlier request is waiting, and goes first"
+            expect(reasons).to_have_text(["3 of 4 rows needed are ready", behind])
+        finally:
+            queue.append({"x": np.arange(9)})
+
+
+@pytest.mark.parametrize("transport", ["auto", "http"])
+def test_a_wait_of_many_requests_is_shown_as_one(page, client, server, monkeypatch, transport):
+    """No request waits for as long as the page must come to show."""
+    monkeypatch.setattr("replayring._transport.retry._LONGEST_WAIT_SECONDS", 0.2)
+    table = client.create_table("t", capacity=8, like={"x": 0})
+    with replayring.connect(server.url, transport=transport) as trainer, ThreadPoolExecutor(1) as pool:
+        pool.submit(trainer.table("t").sample, 1, timeout=120)
+        try:
+            page.goto(server.url)
+            expect(page.locator("#waiters td[data-label=For]")).to_have_text(re.compile(r"^[1-9][\d.]* s"))
+        finally:
+            table.append({"x": 1})
+
+
 def test_a_source_shows_its_lag_and_its_error_as_text(page, start_server, tmp_path):
     with socket.socket() as broker:  # which refuses connections, since it does not listen
         broker.bind(("127.0.0.1", 0))
@@ -246,3 +222,47 @@ def test_the_page_follows_a_server_from_empty_through_a_restart(page, start_serv
     refresh(page)
     expect(figure(page, "Fill")).to_have_text("0%0 of 5 rows")
     expect(page.locator("#trouble")).to_be_hidden()
+    expect(page.locator("#restart")).to_contain_text("no data directory, so that emptied 1 table: replay.")
+    page.get_by_role("button", name="Dismiss").click()
+    expect(page.locator("#restart")).to_be_hidden()
+
+
+def test_a_restart_names_only_the_tables_that_lost_rows(page, start_server, tmp_path):
+    server = start_server("--data-dir", tmp_path / "data")
+    with replayring.connect(server.url) as client:
+        for name in ("kept", "rewound"):
+            client.create_table(name, capacity=5, like={"x": 0}).append({"x": 1})
+        server.process.terminate()
+        server.process.wait()
+        shutil.copytree(tmp_path / "data", tmp_path / "backup")
+        server.start()
+        client.table("rewound").append({"x": 2})
+    page.goto(server.url)
+    expect(figure(page.locator("#table-rewound"), "Fill")).to_contain_text("2 of 5 rows")
+    expect(page.locator("#restart")).to_be_hidden()
+
+    server.kill()
+    server.flags[-1] = str(tmp_path / "backup")
+    server.start()
+    refresh(page)
+    expect(page.locator("#restart")).to_contain_text("1 table came back with rows missing: rewound.")
+
+
+def test_a_paused_page_says_that_its_server_is_lost(page, start_server):
+    server = start_server()
+    with replayring.connect(server.url) as client:
+        client.create_table("t", capacity=5, like={"x": 0}).append({"x": 1})
+    page.goto(server.url)
+    expect(figure(page, "Fill")).to_contain_text("1 of 5 rows")
+    page.get_by_role("button", name="Pause").click()
+    server.kill()
+    refresh(page)
+    expect(page.locator("#trouble")).to_contain_text("Cannot reach")
+    # Read at once, before another look can bring the banner back.
+    assert page.evaluate("(pause.click(), pause.click(), trouble.checkVisibility())")
+
+    server.start()
+    refresh(page)
+    expect(page.locator("#restart")).to_contain_text("emptied 1 table")
+    expect(page.locator("#link")).to_have_text("paused")
+    expect(figure(page, "Fill")).to_contain_text("1 of 5 rows")

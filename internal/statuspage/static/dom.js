@@ -39,17 +39,31 @@ export function grid(headings, rows) {
   return el("div.scroll", el("table", el("thead", el("tr", head)), el("tbody", rows.map((row) => el("tr", row.map(cell))))));
 }
 
+export const titled = (title, element) => build(element, { title }, []);
+export const link = (id, text) => build(el("a"), { href: `#${id}` }, [text]);
+
 /** Makes a badge that leads to a section of the page. */
 export const notice = (tone, section, text) => build(el(`a.badge.${tone}`), { href: `#${section}` }, [text]);
 
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-
 export const whole = (n) => n.toLocaleString("en");
 export const counted = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
+/** Cuts the middle out of a long name, since names often differ only at one end. */
+export const short = (name) => (name.length > 40 ? `${name.slice(0, 20)}…${name.slice(-19)}` : name);
 export const spec = ({ dtype, shape }) => (shape?.length ? `${dtype} [${shape.join(", ")}]` : dtype);
 
-export function brief(x) {
-  return x !== 0 && (Math.abs(x) < 1e-3 || Math.abs(x) >= 1e15) ? x.toExponential(1) : compact.format(x);
+const formats = new Map(); // making one is slow
+
+/** Writes a number with some significant digits. With more than three, "1,000.4" reads better than "1.0004K". */
+export function brief(x, digits = 3) {
+  if (x !== 0 && (Math.abs(x) < 1e-3 || Math.abs(x) >= 1e15)) return x.toExponential(digits > 3 ? digits - 1 : 1);
+  if (!formats.has(digits)) formats.set(digits, new Intl.NumberFormat("en", { notation: digits > 3 ? "standard" : "compact", maximumSignificantDigits: digits }));
+  return formats.get(digits).format(x);
+}
+
+/** Gives a function that writes the numbers of a range, with enough digits to tell them apart. */
+export function scaleOf(low, high) {
+  const digits = high > low ? Math.ceil(Math.log10(Math.max(-low, high) / (high - low))) + 2 : 6;
+  return (x) => brief(x, Math.min(Math.max(digits, 3), 17));
 }
 
 export function bytes(n) {

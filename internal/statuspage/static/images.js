@@ -1,7 +1,8 @@
-import { el } from "./dom.js";
+import { el, scaleOf } from "./dom.js";
 
 const leastSide = 7;
 const mostFrames = 16;
+const leastContrast = 1 / 4;
 
 /**
  * Says how a row of a field is drawn, or gives null if it is no image. Each frame lists where its channels start,
@@ -25,18 +26,25 @@ export function layoutOf(shape, coloured, stacked) {
   return { height, width, step: first ? 1 : channels, frames };
 }
 
-/** Bytes are drawn as they are. Other values, and the small codes of grid worlds, are stretched to be seen. */
-function rangeOf(values) {
-  let [low, high] = [0, 1];
+/**
+ * Gives the values that are drawn black and white. Those are 0 and 255 for bytes, and 0 and 1 for other dtypes.
+ * A row that goes beyond those, or that spans too little of them to be seen, is stretched to its own range.
+ */
+function rangeOf(values, dtype) {
+  let [low, high] = [Infinity, -Infinity];
   for (const value of values) {
     const x = Number(value);
     if (Number.isFinite(x)) [low, high] = [Math.min(low, x), Math.max(high, x)];
   }
-  return values instanceof Uint8Array && high >= 16 ? [0, 255] : [low, high];
+  const white = dtype === "uint8" ? 255 : 1;
+  const fits = low >= 0 && high <= white;
+  if (low < high && !(fits && high - low >= leastContrast * white)) return { low, high, stretched: true };
+  return { low: 0, high: white };
 }
 
-export function drawFrames(values, { height, width, step, frames }) {
-  const [low, high] = rangeOf(values);
+export function drawFrames(values, dtype, { height, width, step, frames }) {
+  const { low, high, stretched } = rangeOf(values, dtype);
+  const text = scaleOf(low, high);
   return el("div.frames", frames.map((starts) => {
     const image = new ImageData(width, height);
     for (let pixel = 0; pixel < width * height; pixel++) {
@@ -46,5 +54,5 @@ export function drawFrames(values, { height, width, step, frames }) {
     const canvas = Object.assign(el(height > 64 ? "canvas.large" : "canvas"), { width, height });
     canvas.getContext("2d").putImageData(image, 0, 0);
     return canvas;
-  }));
+  }), stretched && el("small.quiet", `${text(low)} to ${text(high)}`));
 }

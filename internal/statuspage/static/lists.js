@@ -1,5 +1,5 @@
 import { tensors } from "./client.js";
-import { byId, bytes, counted, duration, el, grid, notice, show, spec, whole } from "./dom.js";
+import { byId, bytes, counted, duration, el, grid, notice, short, show, spec, titled, whole } from "./dom.js";
 import { elements, valuesText } from "./rows.js";
 
 const mostListed = 50;
@@ -13,10 +13,10 @@ function section(id, title, total, headings, rows) {
 
 export function showWaiters({ total, waiters }) {
   section("waiters", "Waiting", total, ["Who", "Request", "For", "Why"], waiters.slice(0, mostListed).map((waiter) => [
-    el("span", waiter.client, waiter.writer && el("small.quiet", `writer ${waiter.writer}`)),
-    [el("b", waiter.verb), ` ${waiter.name}`],
+    el("span.name", waiter.client, waiter.writer && el("small.quiet", `writer ${waiter.writer}`)),
+    titled(waiter.name, el("span.name", el("b", waiter.verb), ` ${short(waiter.name)}`)),
     duration(waiter.seconds),
-    el("span.prose", waiter.reason),
+    el("span.prose", waiter.reason.replace(`${waiter.kind} "${waiter.name}": `, "")),
   ]));
 }
 
@@ -25,9 +25,9 @@ const tones = { running: "good", starting: "warn", paused: "warn", retrying: "ba
 export function showSources(sources) {
   const headings = ["Source", "State", "Feeds", "Lag", "Rows", "Rejected", "Lost", "Last error"];
   section("sources", "Kafka sources", sources.length, headings, sources.map((source) => [
-    source.name,
+    el("span.name", source.name),
     el(`span.badge.${tones[source.state]}`, source.state),
-    `${source.topic} → ${source.table ?? source.graph}`,
+    el("span.name", `${source.topic} → ${source.table ?? source.graph}`),
     el("span", whole(source.lag), el("small.quiet", `in ${counted(source.partitions.length, "partition")}`)),
     whole(source.rows),
     whole(source.rejected),
@@ -46,12 +46,13 @@ export function showNotices({ total }, sources) {
 
 async function variableRow(variable) {
   const small = elements(variable) <= smallVariable;
+  const name = el("span.name", variable.name);
   try {
     const reply = await tensors("GET", `variables/${variable.name}?fields=_version${small ? ",value" : ""}`);
     const value = small ? valuesText(reply.get("value"), variable) : el("span.quiet", bytes(variable.bytes));
-    return [variable.name, spec(variable), whole(reply.get("_version")[0]), value];
+    return [name, spec(variable), whole(reply.get("_version")[0]), value];
   } catch (error) {
-    return [variable.name, spec(variable), "", el("span.error", error.message)];
+    return [name, spec(variable), "", el("span.error", error.message)];
   }
 }
 
@@ -61,7 +62,7 @@ export async function showVariables(variables) {
 }
 
 export function showGraphs(graphs) {
-  const names = (object) => Object.keys(object ?? {}).join(", ");
+  const names = (object) => el("span.name", Object.keys(object ?? {}).join(", "));
   section("graphs", "Graphs", graphs.length, ["Name", "Nodes", "Inputs", "Outputs"], graphs.slice(0, mostListed).map((graph) =>
-    [graph.name, graph.nodes?.length ?? 0, names(graph.inputs), names(graph.results)]));
+    [el("span.name", graph.name), graph.nodes?.length ?? 0, names(graph.inputs), names(graph.results)]));
 }

@@ -1,20 +1,22 @@
 import { sum } from "./charts.js";
 import { Refusal, forgetToken, get, hasToken, setToken } from "./client.js";
-import { byId, bytes, counted, show } from "./dom.js";
+import { byId, bytes, counted, duration, show } from "./dom.js";
+import { applyFilter, goToTarget } from "./finding.js";
 import { showGraphs, showNotices, showSources, showVariables, showWaiters } from "./lists.js";
-import { showTables } from "./tables.js";
+import { noteRestart } from "./restart.js";
+import { showDetails, showTables } from "./tables.js";
 
 const period = 2000;
 const main = document.querySelector("main");
 let paused = false;
-let answeredAt = null;
+let shownAt = null; // when the figures on the page were fetched
 let wake = () => {};
 
 function showLink(text, tone, trouble) {
   show(byId("link"), text);
   byId("link").className = `badge ${tone}`;
   byId("trouble").hidden = !trouble;
-  show(byId("trouble"), trouble, trouble && answeredAt && ` The figures below are from ${answeredAt.toLocaleTimeString()}.`);
+  show(byId("trouble"), trouble, trouble && shownAt && ` The figures below are from ${shownAt.toLocaleTimeString()}.`);
   document.title = trouble ? `(${text}) replayring` : "replayring";
 }
 
@@ -38,14 +40,21 @@ async function list(name) {
   }
 }
 
+/** While the page is paused, this only checks that the server is still the same one. */
 async function refresh() {
   const { tables } = await get("tables");
-  const [waiters, { sources }, { variables }, { graphs }] = await Promise.all(["waiters", "sources", "variables", "graphs"].map(list));
-  answeredAt = new Date();
+  const server = await get("server");
+  noteRestart(server, tables);
+  const lists = !paused && await Promise.all(["waiters", "sources", "variables", "graphs"].map(list));
   showLink(...(paused ? ["paused", "warn"] : ["live", "good"]));
+  if (lists && !paused) await showAll(server, tables, ...lists);
+}
+
+async function showAll(server, tables, waiters, { sources }, { variables }, { graphs }) {
+  shownAt = new Date();
   main.hidden = false;
   const reserved = sum([...tables, ...variables].map((thing) => thing.bytes ?? 0));
-  show(byId("summary"), `${location.host} · ${counted(tables.length, "table")} · ${bytes(reserved)}`);
+  show(byId("summary"), `${location.host} · ${counted(tables.length, "table")} · ${bytes(reserved)} · up ${duration(server.uptime)}`);
   byId("empty").hidden = tables.length > 0;
   showExample();
   byId("metrics").hidden = hasToken(); // a plain link cannot send the token
@@ -53,7 +62,10 @@ async function refresh() {
   showWaiters(waiters);
   showSources(sources);
   showGraphs(graphs);
-  await Promise.all([showTables(tables), showVariables(variables)]);
+  showTables(tables);
+  applyFilter();
+  goToTarget();
+  await Promise.all([showDetails(), showVariables(variables)]);
 }
 
 function showFailure(error) {
@@ -62,7 +74,7 @@ function showFailure(error) {
     show(byId("refusal"), hasToken() && `Refused: ${error.message}.`);
     forgetToken();
     for (const id of ["summary", "notices"]) show(byId(id));
-    [main.hidden, byId("login").hidden] = [true, false];
+    [main.hidden, byId("filter").hidden, byId("login").hidden] = [true, true, false];
     byId("token").focus();
   } else if (error instanceof Refusal) {
     showLink("unavailable", "bad", `The server refuses: ${error.message}.`);
@@ -71,11 +83,16 @@ function showFailure(error) {
   }
 }
 
+function setPaused(value) {
+  paused = value;
+  show(byId("pause"), paused ? "Resume" : "Pause");
+}
+
 function logIn(token) {
   setToken(token);
   byId("login").reset();
   byId("login").hidden = true;
-  paused = false;
+  setPaused(false);
   wake();
 }
 
@@ -96,16 +113,20 @@ byId("login").addEventListener("submit", (event) => {
 });
 
 byId("pause").addEventListener("click", () => {
-  paused = !paused;
-  if (paused) showLink("paused", "warn");
+  setPaused(!paused);
+  if (paused && byId("trouble").hidden && byId("login").hidden) showLink("paused", "warn");
   wake();
 });
+
+// Cards that come into view need not wait for the next refresh.
+for (const [target, event] of [[window, "scrollend"], [byId("filter"), "input"]]) {
+  target.addEventListener(event, () => paused || showDetails());
+}
 
 document.addEventListener("visibilitychange", () => wake());
 
 for (;;) {
-  show(byId("pause"), paused ? "Resume" : "Pause");
-  if (!paused && !document.hidden && byId("login").hidden) await refresh().catch(showFailure);
+  if (!document.hidden && byId("login").hidden) await refresh().catch(showFailure);
   await new Promise((resolve) => {
     wake = resolve;
     setTimeout(resolve, period);

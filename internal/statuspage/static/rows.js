@@ -18,12 +18,18 @@ export function valuesText(values, { dtype, shape }) {
   return el("span.values", shape?.length ? `[${list}${values.length > shownValues ? ", …" : ""}]` : list);
 }
 
+function layoutIn(table, name, field) {
+  const stacked = table.frames?.stack > 1 && table.frames.fields.includes(name);
+  return layoutOf(field.shape ?? [], field.dtype !== "bool", stacked);
+}
+
+export const hasImages = (table) => Object.entries(table.fields).some(([name, field]) => layoutIn(table, name, field));
+
 function cell(table, name, field, column, row) {
   if (!column) return el("span.quiet", "too large to show");
   const values = column.subarray(row * elements(field), (row + 1) * elements(field));
-  const stacked = table.frames?.stack > 1 && table.frames.fields.includes(name);
-  const layout = layoutOf(field.shape ?? [], field.dtype !== "bool", stacked);
-  return layout ? drawFrames(values, layout) : valuesText(values, field);
+  const layout = layoutIn(table, name, field);
+  return layout ? drawFrames(values, field.dtype, layout) : valuesText(values, field);
 }
 
 /** Shows the newest rows. A scan counts as no draw, and takes nothing from a queue. */
@@ -39,7 +45,7 @@ export async function recentRows(table) {
   const n = Math.min(Math.floor(mostBytes / width), shownRows);
   const query = new URLSearchParams({ newest: n, fields: fetched.join() });
   const columns = await tensors("POST", `tables/${table.name}/scan?${query}`);
-  if (columns.get("_id").length === 0) return el("p.quiet", "The table holds no rows.");
+  if (columns.get("_id").length === 0) return el("p.nothing", "The table holds no rows.");
 
   const own = Object.entries({ _id: "int64", _stream: "int64", _priority: "float32" }).filter(([name]) => columns.has(name));
   const all = [...own.map(([name, dtype]) => [name, { dtype }]), ...fields];

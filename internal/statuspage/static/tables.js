@@ -1,40 +1,52 @@
-import { episodesChart, histogramChart, mean, ratesChart } from "./charts.js";
+import { ageChart, episodesChart, mean, priorityChart, ratesChart } from "./charts.js";
 import { get } from "./client.js";
-import { brief, byId, bytes, counted, el, notice, show, whole } from "./dom.js";
-import { recentRows } from "./rows.js";
+import { brief, byId, bytes, counted, el, link, notice, show, whole } from "./dom.js";
+import { hasImages, recentRows } from "./rows.js";
 
 const currentRates = 5; // how many of the latest are averaged
 
+/** A card takes its full height before its details arrive, so that they move nothing. */
 class Card {
   heading = el("div.heading");
   fill = el("div");
   figures = el("dl.figures");
-  charts = el("div.charts");
-  rows = el("div");
-  details = Object.assign(el("details", el("summary", "Newest rows"), this.rows), { open: true });
   failure = el("div.error");
-  root = el("section.card", this.heading, el("div.fill", this.fill), this.figures, this.charts, this.details, this.failure);
+  charts = el("div.charts");
+  rows = el("div.rows", el("div.nothing", "not loaded yet"));
+  details = Object.assign(el("details", el("summary", "Newest rows"), this.rows), { open: true });
+  root = el("section.card", this.heading, el("div.fill", this.fill), this.figures, el("div.plots", this.charts, this.failure), this.details);
   rates = [];
+  isStale = true; // whether its details are older than the last refresh
+
+  constructor(table) {
+    this.root.id = `table-${table.name}`;
+    this.root.dataset.name = table.name;
+    this.rows.classList.toggle("images", hasImages(table));
+    show(this.charts, charts(table, {}));
+  }
 
   describe(table) {
     this.table = table;
-    this.root.id = `table-${table.name}`;
     this.fill.style.width = `${(100 * table.size) / table.capacity}%`;
-    show(this.heading, el("h2", table.name), badges(table));
+    show(this.heading, el("h2", link(this.root.id, table.name)), badges(table));
     show(this.figures, figures(table, this.rates.slice(-currentRates)));
   }
 
-  /** Fetches what the list of tables lacks, if the card is on the screen or near it. */
+  get isNearScreen() {
+    const box = this.root.getBoundingClientRect();
+    return !this.root.hidden && box.bottom > -innerHeight && box.top < 2 * innerHeight;
+  }
+
+  /** Fetches what the list of tables lacks. */
   async detail() {
-    const { table, root, details } = this;
-    const box = root.getBoundingClientRect();
-    if (box.bottom < -innerHeight || box.top > 2 * innerHeight) return;
+    this.isStale = false;
     try {
-      const statistics = await get(`tables/${table.name}/statistics`);
+      const statistics = await get(`tables/${this.table.name}/statistics`);
+      if (statistics.epoch !== this.table.epoch) return; // the next refresh replaces the card
       this.rates = statistics.rates;
-      this.describe(table);
-      show(this.charts, charts(table, statistics));
-      if (details.open) show(this.rows, await recentRows(table));
+      this.describe(this.table);
+      show(this.charts, charts(this.table, statistics));
+      if (this.details.open) show(this.rows, await recentRows(this.table));
       show(this.failure);
     } catch (error) {
       show(this.failure, `${error.status === 403 ? "Not shown" : "Not up to date"}: ${error.message}`);
@@ -72,26 +84,32 @@ function figures(table, rates) {
   ];
 }
 
-function charts(table, { rates, age, priority, episodes }) {
+/** The definition decides which charts there are. Each is blank while its statistics are absent. */
+function charts({ sampler, episodes }, statistics) {
   return [
-    ratesChart(rates),
-    histogramChart(age, { title: "Age when sampled", note: "rows", colour: "sample", unit: "sample", absent: "nothing sampled yet" }),
-    priority && histogramChart(priority, { title: "Priority", note: "log scale", colour: "priority", unit: "row", absent: "no rows" }),
-    episodes && episodesChart(episodes, table.episodes.reward !== ""),
+    ratesChart(statistics.rates),
+    ageChart(statistics.age),
+    sampler.kind === "prioritized" && priorityChart(statistics.priority),
+    (episodes?.terminated || episodes?.truncated) && episodesChart(statistics, episodes.reward !== ""),
   ];
 }
 
 let cards = new Map(); // by epoch, so that a table that is made again starts afresh
 
-export async function showTables(tables) {
+export function showTables(tables) {
   const parent = byId("tables");
   const old = cards;
-  cards = new Map(tables.map(({ epoch }) => [epoch, old.get(epoch) ?? new Card()]));
+  cards = new Map(tables.map((table) => [table.epoch, old.get(table.epoch) ?? new Card(table)]));
   for (const [epoch, card] of old) if (!cards.has(epoch)) card.root.remove();
   tables.forEach((table, i) => {
     const card = cards.get(table.epoch);
+    card.isStale = true;
     card.describe(table);
     if (parent.children[i] !== card.root) parent.insertBefore(card.root, parent.children[i] ?? null);
   });
-  await Promise.all([...cards.values()].map((card) => card.detail()));
+}
+
+/** Fetches details for the cards that are on the screen or near it, unless they have them since the last refresh. */
+export async function showDetails() {
+  await Promise.all([...cards.values()].filter((card) => card.isStale && card.isNearScreen).map((card) => card.detail()));
 }
