@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -22,16 +23,16 @@ func TestAReleasedServersDirectoryGivesTheSameReplies(t *testing.T) {
 	check(t, os.CopyFS(dir, os.DirFS(served+"data")))
 	s := newRig(t).start(disk(dir))
 	defer s.mustStop(t)
-	checkReplies(t, s, func(reply string) string { return reply })
+	checkReplies(t, s, func(reply string) string { return reply }, nil)
 }
 
 func TestTheSameHistoryGivesTheReleasedServersReplies(t *testing.T) {
 	dir, rig := disk(t.TempDir()), newRig(t)
 	writer := rig.start(dir)
-	handler := serve(writer)
+	handler, first := serve(writer), map[string]string{}
 	for _, request := range fixtureLines("history.txt") {
-		if reply := send(handler, request); !strings.HasPrefix(reply, "2") {
-			t.Errorf("%s\ngave %s", request, reply)
+		if first[request] = send(handler, request); !strings.HasPrefix(first[request], "2") {
+			t.Errorf("%s\ngave %s", request, first[request])
 		}
 	}
 	handler.Close()
@@ -39,21 +40,22 @@ func TestTheSameHistoryGivesTheReleasedServersReplies(t *testing.T) {
 
 	s := rig.start(dir)
 	defer s.mustStop(t)
-	checkReplies(t, s, withoutEpochs)
+	const retried = "POST tables/queue/sample?n=2&writer=trainer&seq=1" // whose rows the release lost in a restart
+	checkReplies(t, s, withoutEpochs, map[string]string{retried: first[retried]})
 }
 
 // placement matches the members of a description that depend on the device.
 var placement = regexp.MustCompile(`"device":"[\w:]+"|"bytes":\d+`)
 
-// added matches the members of a description that the release did not have.
-var added = regexp.MustCompile(`,"timeline":"[\w.]+"|,"epoch":"\w+"(,"(?:inputs|nodes)")|,"ids":\{"inputs":\{[^}]*\},"outputs":\{[^}]*\}\}`)
+// added matches the members of a description or an error that the release did not have.
+var added = regexp.MustCompile(`,"applied":\w+|,"timeline":"[\w.]+"|,"epoch":"\w+"(,"(?:inputs|nodes)")|,"ids":\{"inputs":\{[^}]*\},"outputs":\{[^}]*\}\}`)
 
 // checkReplies sends the requests of replies.txt in order, and compares the replies once both have been through mask.
-func checkReplies(t *testing.T, s *server, mask func(string) string) {
+func checkReplies(t *testing.T, s *server, mask func(string) string, corrected map[string]string) {
 	handler := serve(s)
 	defer handler.Close()
 	for lines := fixtureLines("replies.txt"); len(lines) > 0; lines = lines[2:] {
-		request, want := lines[0], lines[1]
+		request, want := lines[0], cmp.Or(corrected[lines[0]], lines[1])
 		got := added.ReplaceAllString(send(handler, request), "$1")
 		if mask(placement.ReplaceAllString(got, "")) != mask(placement.ReplaceAllString(want, "")) {
 			t.Errorf("%s\n got %s\nwant %s", request, got, want)
