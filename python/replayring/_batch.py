@@ -1,11 +1,12 @@
 """Batches, and the ids in them."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ._data.arrays import Array
+from ._transport.call import bare_epoch
 
 
 class Ids(np.ndarray[Any, np.dtype[np.int64]]):
@@ -27,6 +28,19 @@ def with_epoch(ids: Array, epoch: str | None) -> Ids:
     marked = ids.view(Ids)
     marked.epoch = epoch
     return marked
+
+
+class LastIds(NamedTuple):
+    """The ids that a table returned last. They give an epoch to ids that have lost theirs, as in a list."""
+
+    epoch: str | None
+    ids: bytes
+
+    def epoch_of(self, ids: Array) -> str | None:
+        """Only ids that are among these get the timeline too, since others may come from a later one."""
+        if ids.tobytes() == self.ids or np.isin(ids, np.frombuffer(self.ids, np.int64)).all():
+            return self.epoch
+        return bare_epoch(self.epoch)
 
 
 class _Result:

@@ -171,8 +171,7 @@ class Client:
             return build_graph(server, name, inputs or {}, function)
         if inputs is not None:
             return partial(build_graph, server, name, inputs)
-        server.call(Call(path, DESCRIBE))
-        return Graph(server, name)
+        return Graph(server, server.call(Call(path, DESCRIBE)).result)
 
     def source(self, name: str) -> dict[str, Any]:
         """Returns a Kafka source's state, counts, lag and last error."""

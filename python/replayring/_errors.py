@@ -1,8 +1,7 @@
 """One exception class for each of the server's error codes, and the package's logger."""
 
-import json
 import logging
-from typing import ClassVar
+from typing import Any, ClassVar
 
 logger = logging.getLogger("replayring")
 
@@ -67,20 +66,21 @@ class InternalError(Error, code="internal"):
 class UnavailableError(Error, code="unavailable"):
     """The server could not be reached, or would not serve, for as long as the client retries."""
 
+    _is_in_doubt = False  # a change may have been applied
+
+
+class StrandedError(UnavailableError):
+    """A change is in doubt on a shard that has been left out. Only that shard can settle it."""
+
+
+class PartlyAppliedError(Error, code="partly_applied"):
+    """Some shards have applied their part of a call, and another has not. Its cause says why."""
+
+    ids: Any = None  # of an append: each row's id, or -1 where its shard did not acknowledge it
+
 
 class ShardWarning(RuntimeWarning):
     """One of several servers is down, and the call went on without it."""
 
 
-_BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
-_GATEWAY_STATUSES = (502, 503, 504)
-
-
-def from_reply(status: int, body: bytes) -> Error:
-    """Returns the exception for a refusal, which may come from a proxy and not be problem+json."""
-    try:
-        problem = json.loads(body)
-        return _BY_CODE.get(problem["code"], Error)(problem["detail"])
-    except (ValueError, KeyError, TypeError):
-        kind = UnavailableError if status in _GATEWAY_STATUSES else Error
-        return kind(f"HTTP status {status}: {body[:200]!r}")
+BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}

@@ -21,6 +21,7 @@ class Field(NamedTuple):
 
 
 ROW_EXTRAS = {"_stream": Field("int64"), "_priority": Field("float32")}
+APPEND_EXTRAS = {**ROW_EXTRAS, "_step": Field("int64"), "_gap": Field("bool"), "_position": Field("int64")}
 
 
 def dtype_name(dtype: Any) -> str:
@@ -108,6 +109,8 @@ def convert(name: str, array: Array, dtype: str) -> Array:
     if name == "_priority":
         is_valid = np.isfinite(array) & (array >= 0)
         _refuse(name, array, ~is_valid, "want a finite number that is not negative")
+    if name in ("_step", "_position"):
+        _refuse(name, array, array < 0, "want a number that is not negative")
     return converted
 
 
@@ -160,26 +163,34 @@ def leading_axes(columns: Columns, fields: Mapping[str, Field]) -> tuple[int, ..
     return ()
 
 
-def check_names(given: Mapping[str, Any], fields: Mapping[str, Field], *, complete: bool) -> None:
+def check_names(
+    given: Mapping[str, Any],
+    fields: Mapping[str, Field],
+    *,
+    complete: bool,
+    extras: Mapping[str, Field] = ROW_EXTRAS,
+) -> None:
     for name in given:
-        if name not in fields and name not in ROW_EXTRAS:
+        if name not in fields and name not in extras:
             raise InvalidError(f"unknown field {name!r}, want {', '.join(fields)}")
     for name in fields if complete else ():
         if name not in given:
             raise InvalidError(f"field {name!r} is missing")
 
 
-def conform_rows(columns: Columns, fields: Mapping[str, Field]) -> Columns:
+def conform_rows(
+    columns: Columns, fields: Mapping[str, Field], extras: Mapping[str, Field] = ROW_EXTRAS
+) -> Columns:
     """Checks an append on this side of the wire, and returns it in the table's dtypes, with a batch axis."""
-    check_names(columns, fields, complete=True)
+    check_names(columns, fields, complete=True, extras=extras)
     lead = leading_axes(columns, fields)
-    known = {**fields, **ROW_EXTRAS}
+    known = {**fields, **extras}
     rows = {name: conform(name, array, known[name], lead) for name, array in columns.items()}
     return rows if lead else {name: array[np.newaxis] for name, array in rows.items()}
 
 
 def add_extra(columns: Columns, name: str, value: Any, lead: tuple[int, ...]) -> None:
-    """Adds a stream or a priority that came as a keyword. One number serves every row."""
+    """Adds a stream, a priority or a step that came as a keyword. One number serves every row."""
     if value is not None:
         array = as_array(name, value)
         add_once(columns, name, np.full(lead, array) if lead and array.ndim == 0 else array)

@@ -5,17 +5,18 @@ from contextlib import suppress
 from types import EllipsisType, MappingProxyType
 from typing import Any, Literal, NoReturn
 
-from ._batch import Batch, with_epoch
-from ._batches import Batches, SampleStream
+from ._batch import Batch, LastIds, with_epoch
+from ._batches import Batches
 from ._cuda.inputs import GpuInputs
 from ._data import safetensors
 from ._data.arrays import Array, Columns, as_array, as_columns
 from ._data.spec import TableSpec
-from ._errors import AlreadyAppliedError, InvalidError
+from ._errors import AlreadyAppliedError, Error, InvalidError, StrandedError
 from ._fields import Field, add_extra, leading_axes
 from ._graph import ops
 from ._graph.trace import refuse_in_graph, tracing
-from ._transport.call import Call
+from ._transport.call import Call, Reply
+from ._transport.queue import QueueReader
 from ._transport.retry import Options
 from ._transport.server import Target
 from ._transport.verbs import APPEND, CLEAR, DELETE, DESCRIBE, GET, REMOVE, SCAN, TUNE, UPDATE, Verb
@@ -34,7 +35,9 @@ class Table:
 
     def __init__(self, target: Target, description: Mapping[str, Any]) -> None:
         self._target, self._spec = target, TableSpec(description)
-        self._epoch: str | None = description["epoch"]  # assumed for ids that carry no epoch
+        self._last_ids = LastIds(description["epoch"], b"")
+        is_queue = self._spec.draws_remove_rows
+        self._queue = QueueReader(target, self.name, description["epoch"]) if is_queue else None
         self._gpu_inputs = GpuInputs(self._spec) if self._spec.is_on_gpu else None
 
     def __repr__(self) -> str:
@@ -60,15 +63,20 @@ class Table:
         *,
         stream: Any = None,
         priority: Any = None,
+        step: Any = None,
         timeout: float | None = None,
     ) -> Array:
-        """Appends one row or a batch, and returns the ids. `stream` and `priority` may be one number."""
+        """Appends one row or a batch, and returns the ids. `stream` and `priority` may be one number.
+
+        `step` is each row's place in its stream or episode. Rows whose steps skip are never joined.
+        """
         if tracing():
-            return self._node(APPEND, rows, {"_stream": stream, "_priority": priority}, {}).ids
+            return self._node(APPEND, rows, {"_stream": stream, "_priority": priority, "_step": step}, {}).ids
         columns = self._as_columns(rows)
         lead = leading_axes(columns, self._spec.fields)
         add_extra(columns, "_stream", stream, lead)
         add_extra(columns, "_priority", priority, lead)
+        add_extra(columns, "_step", step, ())
         return self._call(Call(self._spec.path, APPEND, {}, columns), timeout).ids
 
     def sample(
@@ -100,6 +108,8 @@ class Table:
             # If the reply was lost, the priorities are set, and any other batch will do.
             with suppress(AlreadyAppliedError):
                 return self._call(Call(path, with_update, params, inputs, epoch, seed), timeout)
+        if self._queue:
+            return self._queue.take(Call(path, verb, params, None, None, seed), Options(timeout), self._wrap)
         return self._call(Call(path, verb, params, None, None, seed), timeout)
 
     def batches(
@@ -129,7 +139,7 @@ class Table:
         """
         refuse_in_graph("batches")
         params = self._draw_params(n, beta, normalize, replace, newest, n_step, gamma, future, fields)
-        return Batches(SampleStream(self._target, self._spec, params, prefetch, seed, rank, device, timeout))
+        return Batches(self._target, self._spec, self._queue, params, prefetch, seed, rank, device, timeout)
 
     def update(self, ids: Any, values: Mapping[str, Any] | None = None, *, priority: Any = None) -> Batch:
         """Rewrites fields or priorities of the rows still stored, and returns the old values and `found`."""
@@ -199,8 +209,7 @@ class Table:
     def clear(self) -> None:
         """Removes every row. Ids go on counting."""
         refuse_in_graph("clear")
-        with suppress(AlreadyAppliedError):
-            self._call(Call(self._spec.path, CLEAR))
+        self._target.call(Call(self._spec.path, CLEAR))
 
     def delete(self) -> None:
         """Removes the table and frees its memory."""
@@ -213,9 +222,12 @@ class Table:
     def _call(self, call: Call, timeout: float | None = 0) -> Batch:
         if self._gpu_inputs:
             call = self._gpu_inputs.wrap(call)
-        reply = self._target.call(call, Options(timeout))
+        return self._wrap(self._target.call(call, Options(timeout)))
+
+    def _wrap(self, reply: Reply) -> Batch:
         if "_id" in (tensors := reply.result):
-            tensors["_id"], self._epoch = with_epoch(tensors["_id"], reply.epoch), reply.epoch
+            tensors["_id"] = ids = with_epoch(tensors["_id"], reply.epoch)
+            self._last_ids = LastIds(reply.epoch, ids.tobytes())
         return Batch(tensors)
 
     def _node(self, verb: Verb, rows: _Named, extras: _Named, params: _Named) -> Batch:
@@ -228,14 +240,17 @@ class Table:
         try:
             return self._call(Call(self._spec.path, verb, params, *self._with_ids(ids, values, priority)))
         except AlreadyAppliedError:
-            return Batch(_LostReply(verb))
+            lost = f"the {verb.name} was applied, but its reply was lost with the connection"
+            return Batch(_LostReply(AlreadyAppliedError, lost))
+        except StrandedError as error:  # there has been a ShardWarning, and the caller goes on as after any
+            return Batch(_LostReply(StrandedError, str(error)))
 
     def _with_ids(self, ids: Any, values: _Named, priority: Any) -> tuple[Columns, str | None]:
         """Returns inputs that name rows, and the epoch of the table that gave out their ids."""
         inputs = self._as_columns(values)
         add_extra(inputs, "_id", as_array("_id", ids), ())
         add_extra(inputs, "_priority", priority, inputs["_id"].shape[:1])
-        return inputs, getattr(ids, "epoch", None) or self._epoch
+        return inputs, getattr(ids, "epoch", None) or self._last_ids.epoch_of(inputs["_id"])
 
     def _draw_params(self, *values: Any) -> _Named:
         params = dict(zip(_DRAW_PARAMS, values))  # noqa: B905 (the keyword doubles the cost)
@@ -255,13 +270,13 @@ class Table:
 
 
 class _LostReply(Mapping[str, Array]):
-    """Stands for the reply to a change that was applied. It raises only if the caller reads it."""
+    """Stands for the reply to a change that was, or may have been, applied. It raises only if it is read."""
 
-    def __init__(self, verb: Verb) -> None:
-        self._message = f"the {verb.name} was applied, but its reply was lost with the connection"
+    def __init__(self, kind: type[Error], message: str) -> None:
+        self._kind, self._message = kind, message
 
     def _raise(self, *_: Any) -> NoReturn:
-        raise AlreadyAppliedError(self._message)
+        raise self._kind(self._message)
 
     __getitem__ = __iter__ = __len__ = _raise
 

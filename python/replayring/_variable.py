@@ -7,7 +7,7 @@ from ._data.arrays import Array, as_array
 from ._fields import Field
 from ._graph import ops
 from ._graph.trace import refuse_in_graph, tracing
-from ._transport.call import Call, resource_path
+from ._transport.call import Call, bare_epoch, resource_path
 from ._transport.retry import Options
 from ._transport.server import Server
 from ._transport.verbs import ASSIGN, DELETE, READ
@@ -35,7 +35,10 @@ class Variable:
         self._server, self._path = server, resource_path("variables", self.name)
         self._field = Field(description["dtype"], tuple(description["shape"]))
         self.dtype, self.shape = self._field
-        self._epoch = description["epoch"]  # of the last version given out
+        self._last: tuple[str | None, int] = (
+            description["epoch"],
+            -1,
+        )  # the last version given out, and its epoch
 
     def __repr__(self) -> str:
         return f"Variable({self.name!r})"
@@ -53,7 +56,7 @@ class Variable:
             refuse_in_graph("get(after=)")
         if tracing():
             return Reading(*ops.read(self._server, self.name, self._field))
-        call = Call(self._path, READ, {"after": after}, epoch=None if after is None else self._epoch)
+        call = Call(self._path, READ, {"after": after}, epoch=self._epoch_of(after))
         tensors = self._call(call, timeout)
         return Reading(tensors["value"], int(tensors["_version"]))
 
@@ -64,7 +67,7 @@ class Variable:
                 ops.check(self.get().version == if_version, f"variable {self.name} has changed")
             return Assignment(*ops.assign(self._server, self.name, self._field, "assign", value))
         inputs = {"value": as_array("value", value)}
-        epoch = None if if_version is None else self._epoch
+        epoch = self._epoch_of(if_version)
         tensors = self._call(Call(self._path, ASSIGN, {"if_version": if_version}, inputs, epoch))
         return Assignment(tensors["old"], tensors["new"], int(tensors["_version"]))
 
@@ -79,5 +82,12 @@ class Variable:
 
     def _call(self, call: Call, timeout: float | None = 0) -> Any:
         reply = self._server.call(call, Options(timeout))
-        self._epoch = reply.epoch
+        self._last = reply.epoch, int(reply.result["_version"])
         return reply.result
+
+    def _epoch_of(self, version: int | None) -> str | None:
+        """A later version than the last one given out may come from a later timeline."""
+        epoch, last = self._last
+        if version is None:
+            return None
+        return epoch if version <= last else bare_epoch(epoch)

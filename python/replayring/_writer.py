@@ -1,34 +1,29 @@
 """The writer: takes rows one at a time, and sends them in batches from a thread."""
 
-import atexit
 import math
 import operator
 import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any
-from weakref import WeakSet
 
-from ._data.arrays import Columns
 from ._data.packing import Chunk, Packer
 from ._data.spec import TableSpec
-from ._errors import ConflictError, Error, InvalidError, TooLargeError, logger
+from ._errors import Error, InvalidError, UnavailableError, logger
 from ._fields import add_extra, conform_rows, leading_axes
-from ._transport import fork
-from ._transport.call import Call
-from ._transport.retry import Cancel, Options, deadline_after
-from ._transport.sequence import Sequencer
+from ._transport import exits, fork, threads
+from ._transport.outbox import Outbox
+from ._transport.retry import deadline_after
 from ._transport.server import Target
-from ._transport.verbs import APPEND
 
 _BATCH_ROWS, _BATCH_BYTES = 1024, 4 << 20
 _LIMITED_BATCH_ROWS = 256  # for a queue or a rate limit, where a larger append waits longer
 _PENDING_BATCHES = 8
-_LAST_FLUSH_SECONDS = 3.0
-
-_open_writers: WeakSet["Writer"] = WeakSet()
+_LAST_FLUSH_SECONDS = 3.0  # with no batch acknowledged
 
 
 class Writer:
@@ -37,6 +32,9 @@ class Writer:
     When a send fails, the next call raises the error and adds nothing. The rows stay queued, and the call
     after that tries them again.
     """
+
+    # Ctrl-C, or a signal handler that closes, may come at any call, so no call lies between the steps of a
+    # change. The callers' lock is reentrant, and the sender thread wakes all who wait before it takes it.
 
     def __init__(
         self,
@@ -61,22 +59,22 @@ class Writer:
         self._max_pending = max_pending or _PENDING_BATCHES * batch_size
         capacity = spec.capacity if spec.draws_remove_rows else batch_size
         self._batch_size = min(batch_size, self._max_pending, capacity)
-        self._closed = False
+        self._closed = False  # to new rows
         self._start_afresh(stream)
         fork.watch(self)
-        _open_writers.add(self)
+        exits.watch(self)
 
     def _start_afresh(self, stream: int | None) -> None:
         self._stream = secrets.randbits(62) if stream is None else operator.index(stream)
-        self._lock = threading.RLock()  # reentrant, since a signal handler may close the writer
-        self._changed = threading.Condition(self._lock)
+        self._lock = threading.RLock()
         self._chunks: deque[Chunk] = deque()
-        self._outbox: deque[Columns] = deque()  # for the sender thread. A batch in doubt is never split
-        self._added = self._sent = self._flush_to = 0  # rows, counted from the start
+        self._outbox = Outbox(self._target, self._path, self._timeout)
+        self._added = self._taken = self._flush_to = 0  # rows, counted from the start
         self._due = 0.0  # when a batch that is not full is sent
-        self._sender: threading.Thread | None = None
+        self._is_sending = False
         self._failure: Exception | None = None
-        self._sequencer, self._cancel = Sequencer(), Cancel()
+        self._nudges: SimpleQueue[None] = SimpleQueue()  # for the sender
+        self._waiters: deque[SimpleQueue[None]] = deque()  # each is woken once, by the sender
 
     def _after_fork(self) -> None:
         self._start_afresh(None)  # the parent sends the rows that were queued
@@ -102,14 +100,23 @@ class Writer:
         """Checks and copies one row. Blocks while `max_pending` rows are unsent."""
         chunk = 1, self._packer.pack_row(row, stream, priority, self._stream)
         with self._lock:
-            waiting = self._added - self._sent + 1
-            if self._sender and self._batch_size != waiting <= self._max_pending and not self._closed:
-                # The usual case: there is room, and the row does not fill a batch, so nobody waits or wakes.
-                # The count goes first: Python runs signal handlers after calls, so Ctrl-C cannot split these.
+            # The usual case: there is room, and the row does not fill a batch, so nobody waits or wakes.
+            has_room = self._added - self._outbox.sent < self._max_pending
+            if (
+                has_room
+                and self._added - self._taken + 1 != self._batch_size
+                and self._is_sending
+                and not self._closed
+            ):
                 self._added += 1
                 self._chunks.append(chunk)
-                return
-        self._enqueue(chunk)
+                is_queued = True
+            else:
+                is_queued = False
+        if not is_queued:
+            self._enqueue(chunk)
+        elif not self._is_sending:  # it has just ended
+            self._wake_sender()
 
     def extend(self, columns: Mapping[str, Any], *, streams: Any = None, priorities: Any = None) -> None:
         """Checks and copies a batch, such as one step of a vector environment with a stream for each row."""
@@ -124,135 +131,150 @@ class Writer:
 
     def flush(self) -> None:
         """Returns when the server has every row added so far."""
+        self._check()
         self._flush(math.inf)
 
     def close(self) -> None:
-        """Flushes and stops. If that fails, it raises the error and drops the unsent rows."""
-        if not self._closed:
-            try:
-                self.flush()
-            finally:
-                self._abandon()
+        """Flushes and stops. If that fails, it raises the error and drops the unsent rows.
 
-    def _enqueue(self, *chunks: Chunk) -> None:
-        count = sum(chunk[0] for chunk in chunks)
-        with self._lock:
-            self._check()
-            while self._added - self._sent >= self._max_pending:
-                self._wake_sender()
-                self._changed.wait()
-                self._check()
-            waiting = self._added - self._sent
-            self._added += count  # first, as in `add`
-            self._chunks.extend(chunks)
-            if not self._sender or waiting < self._batch_size <= self._added - self._sent:
-                self._wake_sender()
-
-    def _flush(self, seconds: float) -> None:
-        with self._lock:
-            self._check()
-            target = self._flush_to = self._added
-            deadline = time.monotonic() + seconds
-            while self._sent < target and (left := deadline - time.monotonic()) > 0:
-                self._wake_sender()
-                self._changed.wait(min(left, threading.TIMEOUT_MAX))
-                self._check()
-
-    def _check(self) -> None:
-        if self._closed:
-            raise Error("the writer is closed")
-        if self._failure:
-            failure, self._failure = self._failure, None
-            raise failure
+        After Ctrl-C the rows are still sent, and another `close` waits for them.
+        """
+        self._close(math.inf)
 
     def _close_quietly(self) -> None:
         """Closes during an exception or an exit, when the caller can neither wait long nor take an error."""
         try:
-            if not self._closed:
-                self._flush(_LAST_FLUSH_SECONDS)
+            self._close(_LAST_FLUSH_SECONDS)
         except Exception as error:
             logger.warning("the writer's last flush failed: %s", error)
-        finally:
-            self._abandon()
 
-    def _abandon(self) -> None:
+    def _close(self, patience: float) -> None:
         with self._lock:
-            if self._added > self._sent and not self._closed:
-                logger.warning("the writer closed with %d rows unsent", self._added - self._sent)
-            self._closed = True
-            self._cancel.set()
-            self._changed.notify_all()
+            self._closed, self._failure = True, None  # the rows get another try
+        try:
+            if not self._outbox.is_abandoned:
+                self._flush(patience)
+        except Exception:
+            if not self._outbox.is_abandoned:
+                self._outbox.abandon()
+                unsent = self._added - self._outbox.sent + self._outbox.stranded
+                logger.warning("the writer closed with %d rows unsent", unsent)
+                self._nudges.put(None)
+            raise
+
+    def _check(self) -> None:
+        if self._closed:
+            raise Error("the writer is closed")
+        self._raise_failure()
+
+    def _raise_failure(self) -> None:
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+
+    def _enqueue(self, *chunks: Chunk) -> None:
+        count = sum(chunk[0] for chunk in chunks)
+        self._check()
+        self._wait_until(
+            lambda: self._closed or self._added - self._outbox.sent < self._max_pending, math.inf
+        )
+        with self._lock:
+            if self._closed:
+                raise Error("the writer is closed")
+            self._added += count
+            self._chunks.extend(chunks)
+        if not self._is_sending or self._added - self._taken >= self._batch_size:
+            self._wake_sender()
+
+    def _flush(self, patience: float) -> None:
+        target = self._added
+
+        def is_flushed() -> bool:
+            if self._flush_to < target:
+                self._flush_to = target
+            return self._outbox.has_all_before(target)
+
+        self._wait_until(is_flushed, patience)
+
+    def _wait_until(self, is_done: Callable[[], bool], patience: float) -> None:
+        """Raises the sender's failure, or gives up after `patience` seconds in which no batch has gone."""
+        while not is_done():
+            woken: SimpleQueue[None] = SimpleQueue()
+            self._waiters.append(woken)
+            self._raise_failure()
+            if self._outbox.is_abandoned:
+                raise Error("the writer is closed")
+            self._wake_sender()
+            try:
+                if not is_done():
+                    woken.get(timeout=None if patience == math.inf else patience)
+            except Empty:
+                raise UnavailableError(f"the table took no rows for {patience:g} s") from None
 
     def _wake_sender(self) -> None:
-        if self._sender and self._sender.is_alive():
-            self._changed.notify_all()
-        else:
-            self._due = time.monotonic() + self._interval
-            thread = threading.Thread(target=self._send_all, name="replayring-writer", daemon=True)
-            thread.start()
-            self._sender = thread
+        if self._is_sending:
+            self._nudges.put(None)
+            return
+        start, due = threads.starter("replayring-writer", self._send_all), time.monotonic() + self._interval
+        with self._lock:
+            if self._is_sending or self._failure:
+                self._nudges.put(None)
+                return
+            try:
+                self._is_sending, self._due = True, due
+                start()
+            except RuntimeError:  # Python 3.12 starts no thread while it exits
+                self._flush_to = self._added
+                self._outbox.limit_wait(_LAST_FLUSH_SECONDS)
+                self._send_all()
 
     def _send_all(self) -> None:
         """Runs until nothing is left or a send fails, so an idle writer has no thread."""
         try:
-            while (chunks := self._next_batch()) is not None:
-                if chunks:
-                    self._outbox.extend(self._target.divide(self._packer.unpack(chunks)))
-                self._send_first()
+            while self._await_batch():
+                self._outbox.send_one()
+                self._wake_waiters()
         except Exception as error:
-            with self._lock:
-                self._failure, self._sender = error, None
-                self._changed.notify_all()
+            self._failure, self._flush_to = error, 0
+        self._is_sending = False
+        self._wake_waiters()
+        if self._chunks and not self._failure and not self._outbox.is_abandoned:  # added as it was ending
+            self._wake_sender()
 
-    def _next_batch(self) -> list[Chunk] | None:
-        """Waits until there is something to send. Returns no chunks while the outbox has rows."""
-        with self._lock:
-            if self._sender is not threading.current_thread():  # Ctrl-C interrupted `_wake_sender`
-                return None
-            while self._added > self._sent and not self._closed:
-                if self._outbox:
-                    return []
-                left = self._due - time.monotonic()
-                if left <= 0 or self._sent < self._flush_to or self._added - self._sent >= self._batch_size:
-                    return self._take()
-                self._changed.wait(min(left, threading.TIMEOUT_MAX))
-            self._sender = None
-            return None
+    def _await_batch(self) -> bool:
+        """Waits until the outbox has something to send, and returns False if nothing is left."""
+        while not self._nudges.empty():
+            self._nudges.get()
+        while not self._outbox.is_abandoned:
+            if self._outbox.has_batch:
+                return True
+            if not self._chunks:
+                return not self._outbox.has_all_before(min(self._flush_to, self._taken))
+            left = self._due - time.monotonic()
+            if left <= 0 or self._taken < self._flush_to or self._added - self._taken >= self._batch_size:
+                self._outbox.put(self._packer.unpack(self._take()))
+            else:
+                with suppress(Empty):
+                    self._nudges.get(timeout=min(left, threading.TIMEOUT_MAX))
+        return False
 
     def _take(self) -> list[Chunk]:
         """Takes a batch's worth of chunks, which either all have priorities or all lack them."""
         taken = [self._chunks.popleft()]
         rows, width = taken[0][0], len(taken[0][1])
-        while self._chunks:
-            count, columns = self._chunks[0]
-            if rows + count > self._batch_size or len(columns) != width:
-                return taken
+        while (
+            self._chunks
+            and rows + self._chunks[0][0] <= self._batch_size
+            and len(self._chunks[0][1]) == width
+        ):
             taken.append(self._chunks.popleft())
-            rows += count
-        self._due = time.monotonic() + self._interval
+            rows += taken[-1][0]
+        if not self._chunks:
+            self._due = time.monotonic() + self._interval
+        self._taken += rows
         return taken
 
-    def _send_first(self) -> None:
-        rows = self._outbox[0]
-        count = len(rows["_stream"])
-        options = Options(self._timeout, cancel=self._cancel, sequencer=self._sequencer)
-        try:
-            self._target.call(Call(self._path, APPEND, inputs=rows), options)
-        except (ConflictError, TooLargeError):
-            # The batch is above --max-body, or a queue cannot hold it beside the rows that its reader waits
-            # for. A refusal means that it is not in doubt, so it can be split.
-            if count == 1:
-                raise
-            self._outbox[0] = {name: column[count // 2 :] for name, column in rows.items()}
-            self._outbox.appendleft({name: column[: count // 2] for name, column in rows.items()})
-            return
-        self._outbox.popleft()
-        with self._lock:
-            self._sent += count
-            self._changed.notify_all()
-
-
-@atexit.register
-def _close_all() -> None:
-    for writer in list(_open_writers):
-        writer._close_quietly()
+    def _wake_waiters(self) -> None:
+        with suppress(IndexError):
+            for _ in range(len(self._waiters)):
+                self._waiters.popleft().put(None)

@@ -17,9 +17,10 @@ from typing import Any
 
 from ._client import Client
 from ._command import bare_environment, find_binary, spell_flags
-from ._errors import Error, InvalidError, NotFoundError, from_reply
+from ._errors import Error, InvalidError, NotFoundError
 from ._offline.convert import convert_d4rl, convert_minari
 from ._table import Table
+from ._transport.call import read_refusal
 from ._transport.http import with_scheme
 
 __all__ = ["export_table", "import_d4rl", "import_file", "import_minari"]
@@ -139,6 +140,6 @@ def _run(client: Client, verb: str, name: str, path: _Path, progress: bool | Non
     if command.returncode == 0:
         return json.loads(result)
     if result:
-        raise from_reply(0, result)
+        raise read_refusal(0, result).error
     reason = (complaint or b"").decode(errors="replace").strip().removeprefix("replayring: error: ")
     raise Error(f"`replayring {verb}` ended with the status {command.returncode}: {reason}")

@@ -51,6 +51,11 @@ class ServerProcess:
         self.process.kill()
         self.process.wait()
 
+    def stop(self):
+        """Returns once the server is silent, though its connections stay open."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+
     def restart(self):
         self.kill()
         self.start()
@@ -89,3 +94,10 @@ def client(server):
             connected.variable(name).delete()
         for name in connected.tables():
             connected.table(name).delete()
+
+
+@pytest.fixture(params=["shared", "http", "sharded"])
+def any_client(request, client, server, start_server):
+    if request.param == "sharded":
+        return replayring.connect([server.url, start_server().url])
+    return replayring.connect(server.url, transport=request.param)

@@ -18,7 +18,7 @@ class FaultyLink(socketserver.ThreadingTCPServer):
         self.upstream = ("127.0.0.1", server.port)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.faults = collections.deque()
-        self.requests = []
+        self.requests, self.lost = [], 0
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -48,6 +48,7 @@ class _Relay(socketserver.StreamRequestHandler):
         request = _read_message(self.rfile)
         self.server.requests.append(request.split(b"\r\n")[0].decode())
         fault = self.server.faults.popleft() if self.server.faults else None
+        self.server.lost += fault is not None
         if fault == "request":
             return False
         with socket.create_connection(self.server.upstream) as upstream, upstream.makefile("rb") as replies:

@@ -53,13 +53,6 @@ def one(client, server, transport):
         yield connected
 
 
-@pytest.fixture(params=["shared", "http", "sharded"])
-def any_client(request, client, server, start_server):
-    if request.param == "sharded":
-        return replayring.connect([server.url, start_server().url])
-    return replayring.connect(server.url, transport=request.param)
-
-
 def test_held_batches_never_change(any_client):
     table = make(any_client)
     batches = table.batches(32)
@@ -87,6 +80,41 @@ def test_closing_sends_the_pending_updates(any_client):
     assert next(batches, None) is None
     batch.update_priorities(50)
     assert set(table.get(batch.ids).priorities) == {50}
+
+
+def test_closing_does_not_set_a_priority_again(any_client):
+    table = make(any_client, 1, sampler="prioritized")
+    with table.batches(1) as batches:
+        (batch := next(batches)).update_priorities(5)
+        next(batches)
+        until(lambda: table.scan().priorities[0] == 5)
+        table.update(batch.ids, priority=9)
+    assert table.scan().priorities[0] == 9
+
+
+def test_updates_are_joined_only_as_far_as_a_body_holds_them(start_server, transport):
+    client = replayring.connect(start_server("--max-body", "64KiB").url, transport=transport)
+    table = client.create_table("t", capacity=1, fields={"x": "int64"}, sampler="prioritized")
+    table.append({"x": 0})
+    with table.batches(512, prefetch=2) as batches:
+        for priority, batch in enumerate(list(itertools.islice(batches, 20))):
+            batch.update_priorities(priority)
+        list(itertools.islice(batches, 3))
+        assert table.scan().priorities[0] == 19
+
+
+def test_many_priorities_do_not_hold_back_a_batch_that_is_drawn(one):
+    limit = {"samples_per_insert": 1, "tolerance": 100_000}
+    table = one.create_table("t", capacity=1, fields={"x": "int8"}, sampler="prioritized", rate_limit=limit)
+    table.append({"x": 0})
+    with table.batches(60_000) as batches:
+        batch = next(batches)
+        until(lambda: table.info()["waiting"])
+        for _ in range(8):
+            batch.update_priorities(3)
+        assert len(next(batches).ids) == 60_000
+        assert table.info()["waiting"], "the third is still where it was"
+    assert table.scan().priorities[0] == 3
 
 
 def test_dropping_the_iterator_sends_the_pending_updates(one):
@@ -264,7 +292,7 @@ def test_torch_tensors_stay_as_they_are(one):
 def test_a_batch_pickles_with_its_epoch(one):
     batch = list(itertools.islice(make(one).batches(4), 2))[1]
     copy = pickle.loads(pickle.dumps(batch))
-    assert (copy.ids.tolist(), copy.ids.epoch) == (batch.ids.tolist(), one.table("t").info()["epoch"])
+    assert (copy.ids.tolist(), copy.ids.epoch) == (batch.ids.tolist(), one.table("t").info()["timeline"])
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -329,7 +357,7 @@ def test_the_servers_own_replies_skip_the_general_parser(client, server, monkeyp
     batch = table.sample(300)
     monkeypatch.undo()
     assert is_sound(batch)
-    assert batch.ids.epoch == table.info()["epoch"]
+    assert batch.ids.epoch == table.info()["timeline"]
 
 
 def test_a_device_without_torch_says_what_to_install(client, monkeypatch):

@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import pickle
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -18,8 +19,9 @@ import trustme
 from faulty_link import FaultyLink
 
 import replayring
-from replayring import _errors
-from replayring._transport import retry
+from replayring._transport import channel, retry
+from replayring._transport.call import Call, read_refusal
+from replayring._transport.verbs import SCAN
 
 
 def counters(client, capacity=10_000, **options):
@@ -67,6 +69,49 @@ def test_https_needs_a_trusted_certificate(start_server, tmp_path):
         replayring.connect(server.url).tables()
 
 
+def test_https_to_a_plain_port_is_not_retried(server):
+    with pytest.raises(replayring.Error, match="does not speak TLS"):
+        replayring.connect(server.url.replace("http", "https"), retry=1e6).tables()
+
+
+def test_each_part_of_an_upload_has_its_own_timeout():
+    near, far = socket.socketpair()
+    with near, far:
+        received = []
+
+        def send_a_little(data):
+            count = near.send(data[:1000])
+            received.append(far.recv(count))
+            return count
+
+        channel.send_all(send_a_little, [b"head", bytes(100_000), b"tail"], 100_008)
+    assert b"".join(received) == b"head" + bytes(100_000) + b"tail"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs shared memory")
+@pytest.mark.parametrize("transport", ["shared", "http"])
+def test_signals_do_not_prolong_the_wait_for_a_silent_server(start_server, transport):
+    server = start_server()
+    table = counters(replayring.connect(server.url, transport=transport, retry=0))
+    table.scan()
+    done, main = threading.Event(), threading.get_ident()
+
+    def keep_signalling():
+        while not done.wait(0.005):
+            signal.pthread_kill(main, signal.SIGUSR1)
+
+    before = signal.signal(signal.SIGUSR1, lambda *_: None)
+    server.stop()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            pool.submit(keep_signalling)
+            with pytest.raises(replayring.UnavailableError, match="timed out"):
+                table._target.call(Call("/v1/tables/t", SCAN), retry.Options(silence=0.2))
+        finally:
+            done.set()
+    signal.signal(signal.SIGUSR1, before)
+
+
 def test_a_token_is_sent_and_never_shown(start_server):
     url = start_server("--token", "a-token-for-this-test").url
     client = replayring.connect(url, token="a-token-for-this-test\n")
@@ -89,7 +134,7 @@ def test_a_body_refused_before_its_end_gets_the_servers_answer(start_server):
 def test_each_code_has_a_class_that_survives_pickle():
     codes = "malformed unauthorized forbidden not_found conflict aborted already_applied too_large invalid"
     for code in [*codes.split(), "not_ready", "out_of_space", "internal", "unavailable"]:
-        error = _errors.from_reply(400, json.dumps({"code": code, "detail": "why"}).encode())
+        error = read_refusal(400, json.dumps({"code": code, "detail": "why"}).encode()).error
         copy = pickle.loads(pickle.dumps(error))
         assert type(copy) is getattr(replayring, code.title().replace("_", "") + "Error")
         assert (copy.code, str(copy)) == (code, "why")

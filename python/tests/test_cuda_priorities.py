@@ -11,8 +11,8 @@ from on_cudasim import bfloat16, late
 from test_batches import until
 
 import replayring
-from replayring import _batches
 from replayring._cuda import driver
+from replayring._transport import samples
 
 pytestmark = [pytest.mark.device, pytest.mark.cudasim]
 
@@ -132,7 +132,7 @@ def test_closing_sends_the_sound_ones_and_then_raises(client, kind):
 
 def test_an_exception_does_not_hang_on_a_stuck_gpu(client, torch, monkeypatch, caplog):
     """Simulated work never runs unless something waits for it."""
-    monkeypatch.setattr(_batches, "_LAST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(samples, "_LAST_WAIT_SECONDS", 0)
     table = prioritized(client)
     with suppress(ZeroDivisionError), table.batches(1, seed=0) as batches:
         first, second = islice(batches, 2)

@@ -1,10 +1,12 @@
 """A change is applied, is not applied, or is in doubt."""
 
+import json
 import os
 import re
 import signal
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -12,10 +14,9 @@ from faulty_link import FaultyLink
 from test_batches import until
 
 import replayring
-from replayring import _errors
-from replayring._transport.call import Refusal, Reply
+from replayring._transport.call import read_refusal
 from replayring._transport.sequence import Sequencer
-from replayring._transport.verbs import APPEND, UPDATE
+from replayring._transport.verbs import APPEND, CREATE
 
 
 def counters(client, name="t", **options):
@@ -27,74 +28,235 @@ def sequences(link):
     return [found.groups() for line in link.requests if (found := re.search(r"writer=(\w+)&seq=(\d+)", line))]
 
 
+def refusal(status, code, **members):
+    return read_refusal(status, json.dumps({"code": code, "detail": "why", **members}).encode())
+
+
 @pytest.mark.parametrize(
-    ("verb", "answer", "doubts", "seq"),
+    ("verb", "answer", "doubts"),
     [
-        (APPEND, Reply({}, None), (False, False), 1),
-        (UPDATE, Refusal(409, _errors.AlreadyAppliedError()), (False, False), 1),
-        (APPEND, Refusal(422, _errors.InvalidError()), (False, False), 0),
-        (APPEND, Refusal(404, _errors.NotFoundError()), (False, False), 0),
-        (APPEND, Refusal(429, _errors.NotReadyError()), (False, False), 0),
-        (UPDATE, Refusal(429, _errors.NotReadyError()), (False, True), 0),
-        (APPEND, Refusal(413, _errors.TooLargeError()), (False, True), 0),
-        (APPEND, Refusal(401, _errors.UnauthorizedError()), (False, True), 0),
-        (APPEND, Refusal(503, _errors.UnavailableError()), (False, True), 0),
-        (APPEND, Refusal(504, _errors.UnavailableError()), (True, True), 0),
+        (APPEND, refusal(422, "invalid", applied=False), (False, False)),
+        (APPEND, refusal(429, "not_ready", applied=False), (False, False)),
+        (APPEND, refusal(429, "not_ready", applied=True), (True, True)),
+        (APPEND, refusal(500, "internal", applied=True), (True, True)),
+        (APPEND, refusal(429, "not_ready"), (False, True)),
+        (APPEND, refusal(401, "unauthorized"), (False, True)),
+        (APPEND, refusal(503, "unavailable"), (False, True)),
+        (APPEND, read_refusal(413, b"<html>"), (False, True)),
+        (APPEND, read_refusal(503, b"<html>"), (True, True)),
+        (CREATE, refusal(409, "conflict"), (False, False)),
+        (CREATE, refusal(503, "unavailable"), (False, True)),
     ],
 )
-def test_what_an_answer_settles_at_once_and_after_a_lost_one(verb, answer, doubts, seq):
+def test_what_a_refusal_settles_at_once_and_after_a_lost_answer(verb, answer, doubts):
     for attempts, is_in_doubt in zip((1, 2), doubts, strict=True):
         sequencer = Sequencer()
-        assert len({sequencer.begin_attempt() for _ in range(attempts)}) == 1
-        assert sequencer.is_in_doubt
+        assert len({sequencer.begin_attempt(verb, None) for _ in range(attempts)}) == 1
         sequencer.record(verb, answer)
-        assert sequencer.is_in_doubt == is_in_doubt
-        assert sequencer.begin_attempt().endswith(f"&seq={seq}")
+        assert sequencer.may_have_applied == is_in_doubt
+        sequencer.next_change()
+        assert sequencer.acknowledge()[1] == (is_in_doubt or attempts > 1), "its seq may yet be applied"
 
 
-def test_a_batch_in_doubt_is_neither_split_nor_reported_as_refused(start_server, tmp_path):
+@pytest.mark.parametrize("fault", ["request", "reply"])
+def test_a_batch_in_doubt_is_split_only_if_it_was_not_applied(start_server, tmp_path, fault):
     server = start_server("--data-dir", tmp_path)
-
-    def restart_with(max_body):
-        server.flags = ["--data-dir", str(tmp_path), "--max-body", max_body]
-        server.restart()
-
     with FaultyLink(server) as link:
         client = replayring.connect(link.url, transport="http", retry=0)
         table = client.create_table("t", capacity=100, fields={"x": ("uint8", [2000])})
         with table.writer(interval=float("inf")) as writer:
             writer.extend({"x": np.zeros((40, 2000), np.uint8)})
-            link.faults.append(lambda: restart_with("64KiB"))
-            for cause in ("", "max-body"):
-                with pytest.raises(replayring.UnavailableError, match=f"{cause}.*may have been applied"):
-                    writer.flush()
-            restart_with("1MiB")
+            link.faults.append(fault)
+            with pytest.raises(replayring.UnavailableError, match="may have been applied"):
+                writer.flush()
+            server.flags += ["--max-body", "64KiB"]
+            server.restart()
         assert table.size() == 40
-    assert sequences(link) == sequences(link)[:1] * 3
+    assert len(sequences(link)) == {"request": 4, "reply": 2}[fault]
+
+
+def test_a_run_is_not_reported_as_refused_when_its_graph_has_gone_since(client, server):
+    total = client.variable("total", 0)
+    graph = client.graph("bump", lambda: total.assign_add(1).new)
+    with FaultyLink(server) as link:
+        bump = replayring.connect(link.url, transport="http").graph("bump")
+        link.faults.append(graph.delete)
+        with pytest.raises(replayring.AlreadyAppliedError):
+            bump()
+    assert total.read() == 1
+
+
+MAKERS = {
+    "table": counters,
+    "variable": lambda client: client.variable("t", 0),
+    "graph": lambda client: client.graph("t", lambda: 1),
+}
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+@pytest.mark.parametrize("is_made_again", [False, True])
+def test_a_delete_whose_reply_is_lost_succeeds_and_spares_a_successor(client, server, kind, is_made_again):
+    with FaultyLink(server) as link:
+        thing = MAKERS[kind](replayring.connect(link.url, transport="http"))
+        link.faults.extend([None, (lambda: MAKERS[kind](client)) if is_made_again else "reply"])
+        thing.delete()
+        assert [line.split()[0] for line in link.requests].count("DELETE") == 2
+    assert getattr(client, f"{kind}s")() == ["t"] * is_made_again
+
+
+def test_a_clear_whose_reply_is_lost_spares_a_successor(client, server):
+    def make_again():
+        client.table("t").delete()
+        counters(client).append({"x": 1})
+
+    with FaultyLink(server) as link:
+        table = counters(replayring.connect(link.url, transport="http"))
+        link.faults.extend([None, make_again])
+        table.clear()
+    assert client.table("t").size() == 1
+
+
+def test_a_definition_whose_reply_is_lost_is_said_to_be_in_doubt(client, server):
+    with FaultyLink(server) as link:
+        link.faults.append("reply")
+        with pytest.raises(replayring.UnavailableError, match="may have been applied"):
+            counters(replayring.connect(link.url, retry=0))
+
+
+def test_a_queues_rows_outlive_a_lost_reply_and_a_crash(start_server, tmp_path):
+    server = start_server("--data-dir", tmp_path)
+    with FaultyLink(server) as link:
+        queue = counters(replayring.connect(link.url, transport="http", retry=0), sampler="fifo")
+        queue.append({"x": np.arange(6)})
+        link.faults.append(server.restart)
+        with pytest.raises(replayring.UnavailableError):
+            queue.sample(4)
+        assert [queue.sample(3)["x"].tolist() for _ in range(2)] == [[0, 1, 2], [3, 4, 5]]
 
 
 def test_a_refused_change_leaves_its_writer_and_seq_to_the_next(client, server):
     with FaultyLink(server) as link:
-        queue = counters(replayring.connect(link.url, transport="http"), sampler="fifo")
+        linked = replayring.connect(link.url, transport="http")
         for x in range(3):
+            queue = counters(linked, sampler="fifo")
             with pytest.raises(replayring.NotReadyError):
                 queue.sample(1, timeout=0)
-            queue.append({"x": x})
+            client.table("t").append({"x": x})
             queue.sample(1, timeout=0)
     writers, seqs = zip(*sequences(link), strict=True)
-    assert (len(set(writers)), "".join(seqs)) == (1, "001223445")
+    assert (len(set(writers)), "".join(seqs)) == (1, "001122")
 
 
-def test_a_shard_that_loses_the_reply_to_an_update_is_said_to_be_in_doubt(client, server, start_server):
+class Cluster:
+    """Two shards, of which the first is behind a faulty link. `streams` has one that lives on each."""
+
+    def __init__(self, link, other, **options):
+        self.link, self.client = link, replayring.connect([link.url, other.url], transport="http", **options)
+
+    def create(self, **options):
+        table = self.client.create_table("t", **{"capacity": 1000, "fields": {"x": "int64"}, **options})
+        homes = table._target._router.by_home(np.arange(8))
+        self.streams = [int(homes[index][0]) for index in range(2)]
+        return table
+
+    def lose_until_mended(self, first):
+        self.link.faults.extend([first, *["request"] * 1000])
+
+    def mend(self, table):
+        self.link.faults.clear()
+        until(lambda: None not in table.info()["shards"])
+
+
+@pytest.fixture
+def cluster(client, server, start_server):
+    with FaultyLink(server) as link, warnings.catch_warnings():
+        warnings.simplefilter("ignore", replayring.ShardWarning)
+        yield Cluster(link, start_server(), retry=0.05)
+
+
+def test_a_shard_that_loses_a_reply_is_asked_again(client, server, start_server):
     with FaultyLink(server) as link:
-        cluster = replayring.connect([link.url, start_server().url], transport="http")
-        counters(cluster)
-        ids = cluster.shards[0].table("t").append({"x": 1}).tolist()
-        table = cluster.table("t")
+        cluster = Cluster(link, start_server())
+        table = cluster.create()
+        ids = table.append({"x": [1, 2]}, stream=cluster.streams)
         link.faults.append("reply")
-        with pytest.warns(replayring.ShardWarning, match="may have been applied"):
-            table.update(ids, {"x": [2]})
-    assert client.table("t").scan()["x"].tolist() == [2]
+        old = table.update(ids, {"x": [3, 4]})
+        assert (old["x"].tolist(), old.found.all()) == ([1, 2], True)
+        link.faults.extend([None, "reply"])
+        table.clear()
+        assert table.size() == 0
+
+
+def test_an_update_in_doubt_on_a_shard_is_not_reported_as_not_found(cluster):
+    table = cluster.create()
+    ids = table.append({"x": [1, 2]}, stream=cluster.streams)
+    cluster.lose_until_mended("reply")
+    old = table.update(ids, {"x": [3, 4]})
+    with pytest.raises(replayring.UnavailableError, match="may have been applied"):
+        old["_found"]
+
+
+def test_an_append_in_doubt_goes_to_no_other_shard(cluster):
+    table = cluster.create()
+    cluster.lose_until_mended("reply")
+    with pytest.raises(replayring.UnavailableError, match="may have been applied"):
+        table.append({"x": 1}, stream=cluster.streams[0])
+    table.append({"x": 2}, stream=cluster.streams[0])
+    cluster.mend(table)
+    assert table.scan()["x"].tolist() == [1, 2]
+
+
+def test_an_append_that_only_some_shards_took_says_which_rows(cluster):
+    queue = cluster.create(capacity=1, sampler="fifo")
+    queue.append({"x": 0}, stream=cluster.streams[1])
+    with pytest.raises(replayring.PartlyAppliedError, match="1 of 2 rows") as raised:
+        queue.append({"x": [1, 2]}, stream=cluster.streams[::-1], timeout=0)
+    assert raised.value.ids.tolist() == [-1, 0]
+    assert isinstance(raised.value.__cause__, replayring.NotReadyError)
+
+
+@pytest.mark.parametrize("fault", ["request", "reply"])
+def test_a_writer_sets_rows_in_doubt_aside_until_their_shard_is_back(cluster, fault):
+    fields = {"x": "int64", "terminated": "bool", "truncated": "bool"}
+    table = cluster.create(fields=fields, episodes={}, sequence={"length": 2})
+
+    def add(start):
+        writer.extend({"x": [start, start + 1], "terminated": [False] * 2, "truncated": [False] * 2})
+
+    with table.writer(stream=cluster.streams[0], batch_size=2) as writer:
+        add(0)
+        writer.flush()
+        cluster.lose_until_mended(fault)
+        add(2), add(4)
+        with pytest.raises(replayring.UnavailableError, match="may have been applied"):
+            writer.flush()
+        cluster.mend(table)
+        add(6)
+    assert sorted(table.scan()["x"]) == list(range(8))
+    assert set(np.diff(table.sample(table.info()["ready"], replace=False)["x"]).ravel()) == {1}
+
+
+def test_the_rows_that_a_silent_shard_took_from_a_queue_come_when_it_is_back(cluster):
+    queue = cluster.create(sampler="fifo")
+    queue.append({"x": [1, 2]}, stream=cluster.streams[0])
+    cluster.lose_until_mended("reply")
+    with pytest.raises(replayring.NotReadyError):
+        queue.sample(2, timeout=0)
+    cluster.mend(queue)
+    assert (queue.size(), queue.sample(2, timeout=0)["x"].tolist()) == (0, [1, 2])
+
+
+def test_priorities_for_a_shard_that_is_down_wait_for_it(cluster):
+    table = cluster.create(sampler="prioritized")
+    ids = table.append({"x": [1, 2]}, stream=cluster.streams)
+    with table.batches(64, prefetch=0, seed=0) as batches:
+        batch = next(batches)
+        cluster.lose_until_mended("request")
+        for priority in (5, 6):
+            batch.update_priorities(priority)
+            next(batches)
+    cluster.mend(table)
+    assert table.get(ids).priorities.tolist() == [6, 6]
 
 
 WAITING_WITH_A_FORK = """

@@ -265,6 +265,51 @@ def test_no_window_joins_rows_across_a_shards_absence(start_server, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::replayring.ShardWarning")
+@pytest.mark.parametrize("copy", ["pickled", "opened"])
+def test_no_window_joins_rows_across_a_move_that_another_process_made(start_server, tmp_path, copy):
+    servers = [start_server("--data-dir", tmp_path / name) for name in "ab"]
+    cluster = replayring.connect([server.url for server in servers])
+    table = cluster.create_table("t", capacity=100, fields=STEP, episodes={}, sequence={"length": 2})
+
+    def task(xs):
+        own = pickle.loads(pickle.dumps(table)) if copy == "pickled" else cluster.table("t")
+        return own.append(steps(xs), stream=5)[0] >> 48
+
+    home = task([0])
+    task([1])
+    for start in (2, 6):
+        servers[home].kill()
+        assert task([start, start + 1]) != home
+        servers[home].start()
+        assert task([start + 2, start + 3]) == home
+    assert sorted(table.sample(table.info()["ready"], replace=False)["x"].tolist()) == [
+        [x, x + 1] for x in range(0, 10, 2)
+    ]
+    assert set(table.scan().streams) == {5}
+
+
+@pytest.mark.filterwarnings("ignore::replayring.ShardWarning")
+def test_a_shard_is_taken_back_while_another_is_down_unnoticed(cluster, servers):
+    table = counters(cluster)
+    stream = next(stream for stream in range(99) if table.append({"x": 0}, stream=stream)[0] >> 48 == 1)
+    servers[1].kill()
+    assert table.append({"x": 0}, stream=stream)[0] >> 48 == 2
+    servers[0].kill()
+    servers[1].start()
+    eventually(lambda: table.append({"x": 0}, stream=stream)[0] >> 48 == 1)
+
+
+@pytest.mark.parametrize("sampler", ["uniform", "fifo"])
+def test_a_silent_shard_is_left_out_of_a_sample_that_has_a_timeout(cluster, servers, monkeypatch, sampler):
+    monkeypatch.setattr(draw, "SILENCE_SECONDS", 1e6)
+    monkeypatch.setattr(draw, "_LEAST_SILENCE_SECONDS", 0.5)
+    table = counters(cluster, sampler=sampler)
+    servers[0].stop()
+    with pytest.warns(replayring.ShardWarning, match="timed out"), pytest.raises(replayring.NotReadyError):
+        table.sample(1, timeout=0)
+
+
+@pytest.mark.filterwarnings("ignore::replayring.ShardWarning")
 def test_shards_that_restart_cost_a_writer_no_row_and_repeat_none(start_server, tmp_path):
     servers = [start_server("--data-dir", tmp_path / name) for name in "ab"]
     table = counters(replayring.connect([server.url for server in servers]), 1_000_000)

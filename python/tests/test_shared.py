@@ -121,6 +121,13 @@ def test_holding_batches_takes_no_more_slots_or_files(start_server):
     assert all(map(is_sound, held))
 
 
+def test_an_iterator_keeps_one_descriptor_open(client):
+    table = make(client)
+    before, iterators = len(os.listdir("/proc/self/fd")), [table.batches(4) for _ in range(20)]
+    assert all(next(batches) and batches.is_shared for batches in iterators)
+    assert len(os.listdir("/proc/self/fd")) <= before + 20
+
+
 def test_a_killed_client_frees_its_slots_and_takes_nothing(start_server):
     server = start_server()
     table = make(replayring.connect(server.url, transport="http"), 1, **LIMITED)

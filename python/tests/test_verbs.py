@@ -48,7 +48,7 @@ def make(client, kind):
 def uses(kind):
     """Returns, for each verb, calls that between them give every result that this kind of table has."""
     calls = {
-        "append": [lambda t: {"_id": t.append(rows(2), stream=[1, 1])}],
+        "append": [lambda t: {"_id": t.append(rows(2), stream=[1, 1], step=[0, 1])}],
         "sample": [lambda t: t.sample(4), lambda t: t.sample(4, fields=["nested"])],
         "update": [lambda t: t.update([1, 2], {"reward": [7.0, 8.0]})],
         "get": [lambda t: t.get([1, 99]), lambda t: t.get(1, fields="obs")],

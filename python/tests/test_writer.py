@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from faulty_link import FaultyLink
+from test_batches import until
 
 import replayring
 from replayring import _writer
@@ -230,14 +231,13 @@ def test_an_exception_is_not_held_up_by_a_blocked_writer(client, monkeypatch):
     monkeypatch.setattr(_writer, "_LAST_FLUSH_SECONDS", 0.05)
     queue = counters(client, 1, sampler="fifo")
     queue.append({"x": 0})
-    before = set(threading.enumerate())
-    writer = queue.writer()
+    writer = queue.writer(interval=0)
     writer.add({"x": 1})
-    (sender,) = set(threading.enumerate()) - before
+    until(lambda: queue.info()["waiting"])
     with pytest.raises(KeyboardInterrupt), writer:
         raise KeyboardInterrupt
-    sender.join(30)
-    assert not sender.is_alive()
+    until(lambda: not queue.info()["waiting"])
+    until(lambda: "replayring-writer" not in [thread.name for thread in threading.enumerate()])
 
 
 def test_a_writer_left_open_flushes_at_exit(client, server):

@@ -62,6 +62,10 @@ def make_update(ids: Array, priorities: Any, epoch: str | None) -> AnyUpdate:
     return LateUpdate(ids.tobytes(), Download("_priority", priorities, ordinal), epoch)
 
 
+def body_bytes(update: AnyUpdate) -> int:
+    return len(update.ids) // 8 * 12
+
+
 def have_arrived(updates: Sequence[AnyUpdate]) -> bool:
     return all(isinstance(update, Update) or update.priorities.is_done() for update in updates)
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .._batch import Batch
-from .._data.arrays import add_once, as_columns
-from .._errors import Error
+from .._batch import Batch, with_epoch
+from .._data.arrays import add_once, as_columns, flatten
+from .._errors import ConflictError, Error
 from .._fields import fields_json, parse_fields
-from .._transport.call import Call, open_call, resource_path
+from .._transport.call import Call, bare_epoch, open_call, resource_path
 from .._transport.retry import Options
 from .._transport.server import Server
 from .._transport.verbs import DELETE, DESCRIBE, RUN
@@ -31,12 +31,17 @@ class Graph:
     def __init__(
         self,
         server: Server,
-        name: str,
+        description: Mapping[str, Any],
         positional: Sequence[str] = (),
         outline: Any = ...,
         origins: Mapping[str, str] | None = None,
     ) -> None:
-        self._server, self.name, self._path = server, name, resource_path("graphs", name)
+        self._server, self.name = server, str(description["name"])
+        self._path = resource_path("graphs", self.name)
+        # The table of each input and output that holds ids. An input for several has no one epoch.
+        ids = description["ids"]
+        self._id_inputs = {name: tables[0] for name, tables in ids["inputs"].items() if len(tables) == 1}
+        self._id_outputs: Mapping[str, str] = ids["outputs"]
         # `outline` is the structure of the function's result, or ... for a graph that was opened by name.
         self._positional, self._outline, self._origins = positional, outline, origins or {}
 
@@ -56,9 +61,15 @@ class Graph:
     def run(self, inputs: Mapping[str, Any] | None = None, *, timeout: float | None = None) -> Any:
         """Runs the graph on a mapping of inputs, waiting up to `timeout` seconds for its tables."""
         refuse_in_graph("running another graph")
-        call = Call(self._path, RUN, inputs=as_columns({} if inputs is None else inputs))
+        inputs = {} if inputs is None else inputs
+        call = Call(self._path, RUN, self._epochs_of(inputs), as_columns(inputs))
         with _with_source_lines(self._origins):
-            tensors = self._server.call(call, Options(timeout)).result
+            reply = self._server.call(call, Options(timeout))
+        tensors = reply.result
+        if self._id_outputs and reply.epoch:
+            epochs = dict(item.split("=") for item in reply.epoch.split(","))
+            for name, table in self._id_outputs.items():
+                tensors[name] = with_epoch(tensors[name], epochs[table])
         return Batch(tensors) if self._outline is ... else put_together(self._outline, tensors)
 
     def info(self) -> dict[str, Any]:
@@ -68,6 +79,18 @@ class Graph:
     def delete(self) -> None:
         """Removes the graph."""
         self._server.call(Call(self._path, DELETE))
+
+    def _epochs_of(self, inputs: Mapping[str, Any]) -> dict[str, str | None]:
+        """Returns the parameters that hold the epochs of the ids among the inputs."""
+        params: dict[str, str | None] = {}
+        for name, value in flatten(inputs).items() if self._id_inputs else ():
+            if (table := self._id_inputs.get(name)) and (epoch := getattr(value, "epoch", None)):
+                other = params.setdefault(f"epoch.{table}", epoch)
+                if bare_epoch(other) != bare_epoch(epoch):
+                    raise ConflictError(f"the inputs hold ids from two epochs of table {table!r}")
+                if other != epoch:
+                    params[f"epoch.{table}"] = bare_epoch(epoch)
+        return params
 
 
 def build_graph(server: Server, name: str, inputs: Mapping[str, Any], function: Callable[..., Any]) -> Graph:
@@ -80,10 +103,10 @@ def build_graph(server: Server, name: str, inputs: Mapping[str, Any], function: 
         outputs = {key: operand(as_value(value)) for key, value in leaves.items()}
     definition = {"inputs": fields_json(fields), "nodes": trace.blocks[0], "outputs": outputs}
     with _with_source_lines(trace.origins):
-        server.call(open_call(resource_path("graphs", name), definition))
+        description = server.call(open_call(resource_path("graphs", name), definition)).result
     parameters = inspect.signature(function).parameters.values()
     positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD and p.name in arguments]
-    return Graph(server, name, positional, outline, trace.origins)
+    return Graph(server, description, positional, outline, trace.origins)
 
 
 @contextmanager

@@ -9,13 +9,14 @@ import numpy as np
 
 from .._data.arrays import Array, Columns
 from .._errors import InvalidError, NotReadyError, UnavailableError
-from .._transport.call import Call
-from .._transport.retry import Options, deadline_after
+from .._transport.call import Call, Reply, bare_epoch
+from .._transport.retry import SILENCE_SECONDS, Options, deadline_after
 from .ids import join_rows
 from .members import Shards
 
 _DEFAULT_BETA = 0.4
 _POLL_SECONDS = 0.05
+_LEAST_SILENCE_SECONDS = 3.0
 
 _Shares = dict[int, tuple[int, int]]  # by shard: the number of draws, and their seed
 
@@ -28,14 +29,15 @@ class _Totals(NamedTuple):
 
 class _Part(NamedTuple):
     shard: int
-    epoch: str
+    epoch: str | None
     totals: _Totals
     rows: Columns
 
 
-def draw(shards: Shards, call: Call, options: Options, is_weighted: bool) -> Columns:
+def draw(shards: Shards, call: Call, options: Options, is_weighted: bool) -> Reply:
     """Draws from every shard in proportion to its mass. The waiting is done here, by asking again."""
-    n, deadline, batch = _count(call), deadline_after(options.timeout), _Draw(shards, call, is_weighted)
+    n, deadline = _count(call), deadline_after(options.timeout)
+    batch = _Draw(shards, call, _on_one_shard(options), is_weighted)
     while True:
         try:
             return batch.attempt(n)
@@ -47,23 +49,36 @@ def draw(shards: Shards, call: Call, options: Options, is_weighted: bool) -> Col
         time.sleep(_POLL_SECONDS)
 
 
-def dequeue(shards: Shards, call: Call, options: Options) -> Columns:
+def dequeue(shards: Shards, call: Call, options: Options) -> Reply:
     """Takes the whole batch from one shard, so that a call that fails has removed nothing."""
     _count(call)
     wait, deadline = 0.0, deadline_after(options.timeout)
+    # Rows that are in doubt wait in the sequencer's claim, so a call with a timeout need not stay for them.
+    on_one = _on_one_shard(options)._replace(
+        sequencer=options.sequencer, settle_doubt=options.timeout is None
+    )
+    if (owing := shards.in_doubt_on(options.sequencer)) is not None and (
+        reply := shards.try_call(owing, call, on_one)
+    ):
+        return Reply(reply.result, shards.epoch_with({owing: reply.epoch}))
     while True:
         refusal = None
-        for index in np.random.default_rng().permutation(shards.live()).tolist():
+        for index in np.random.default_rng().permutation(shards.live(options)).tolist():
             timeout = max(0, min(wait, deadline - time.monotonic()))
-            brief = options._replace(timeout=timeout, fail_fast=True, settle_doubt=True)
             try:
-                if rows := shards.try_call(index, call, brief):
-                    return rows
+                if reply := shards.try_call(index, call, on_one._replace(timeout=timeout)):
+                    return Reply(reply.result, shards.epoch_with({index: reply.epoch}))
             except NotReadyError as error:
                 refusal = error
         if refusal and time.monotonic() >= deadline:
             raise refusal
         wait = _POLL_SECONDS
+
+
+def _on_one_shard(options: Options) -> Options:
+    """Other shards can serve a sample, so a silent one may hold it up for little more than its timeout."""
+    silence = SILENCE_SECONDS if options.timeout is None else max(options.timeout, _LEAST_SILENCE_SECONDS)
+    return Options(fail_fast=True, silence=min(silence, SILENCE_SECONDS), cancel=options.cancel)
 
 
 def _count(call: Call) -> int:
@@ -75,8 +90,9 @@ def _count(call: Call) -> int:
 class _Draw:
     """Asks each shard for its mass, divides the draws among them, and rescales the probabilities."""
 
-    def __init__(self, shards: Shards, call: Call, is_weighted: bool) -> None:
+    def __init__(self, shards: Shards, call: Call, options: Options, is_weighted: bool) -> None:
         self._shards, self._call, self._params, self._is_weighted = shards, call, call.params, is_weighted
+        self._options = options
         self._distinct = call.params["replace"] is not None and not call.params["replace"]
         seed = call.seed
         self._rng = np.random.default_rng(None if seed is None else operator.index(seed) % 2**64)
@@ -85,41 +101,46 @@ class _Draw:
         # The rows drawn so far. A retry keeps them, since a rate limit has already counted them.
         self._parts: list[_Part] = []
 
-    def attempt(self, n: int) -> Columns:
+    def attempt(self, n: int) -> Reply:
         """Returns the batch, or raises NotReadyError and keeps the rows drawn so far for the next attempt."""
         self._refusals.clear()
-        probes = self._shards.each_live(self._probe)
-        totals = {index: _pop_totals(probe) for index, probe in probes.items()}
+        probes = self._shards.each_live(self._probe, self._options)
+        totals = {index: _pop_totals(probe.result) for index, probe in probes.items()}
         if n == 0:
-            return next(iter(probes.values()))
-        self._parts = [part for part in self._parts if part.epoch == self._shards.epochs[part.shard]]
+            return Reply(next(iter(probes.values())).result, self._shards.epoch_with({}))
+        epochs = self._shards.epochs
+        self._parts = [
+            part for part in self._parts if bare_epoch(part.epoch) == bare_epoch(epochs[part.shard])
+        ]
         if not self._parts:  # a seed's batch must not depend on how long it waited
             self._rng.bit_generator.state = self._first_state
         willing = {i: shard for i, shard in totals.items() if shard.mass > 0 and i not in self._refusals}
         while missing := n - sum(len(part.rows["_id"]) for part in self._parts):
             shares = self._share(missing, {index: shard.mass for index, shard in willing.items()}, totals)
-            answers = self._shards.each(shares, partial(self._draw, shares))
-            drawn = {index: rows for index, rows in answers.items() if rows is not None}
+            answers = self._shards.each(shares, partial(self._draw, shares), self._options)
+            drawn = {index: reply for index, reply in answers.items() if reply}
             if len(drawn) == len(shares) or not self._distinct:
-                for index, rows in drawn.items():
-                    self._parts.append(_Part(index, self._shards.epochs[index], totals[index], rows))
+                for index, reply in drawn.items():
+                    self._parts.append(_Part(index, reply.epoch, totals[index], reply.result))
             # The share of a shard that is down or not ready goes to the others.
             willing = {i: shard for i, shard in willing.items() if i in drawn or i not in shares}
-        return self._join({part.shard: part.totals for part in self._parts} | willing, n)
+        batch = self._join({part.shard: part.totals for part in self._parts} | willing, n)
+        # Of two timelines the earlier, under which no id can name another row.
+        return Reply(batch, self._shards.epoch_with({part.shard: part.epoch for part in self._parts[::-1]}))
 
-    def _probe(self, index: int) -> Columns:
+    def _probe(self, index: int) -> Reply:
         """Asks a shard for its totals, which come with a sample of no rows."""
         if self._shards.description.get("rate_limit"):
             # Find the shards that the limit holds back before drawing. Handing their share to the others
             # afterwards could fail, since by then the first share may have used up those shards' allowance.
-            state = self._shards.describe(index)
+            state = self._shards.describe(index, options=self._options)
             if state.get("rate_limit") and state["balance"] <= -state["rate_limit"]["tolerance"]:
                 self._refusals[index] = f"the rate limit holds samples, at a balance of {state['balance']}"
         return self._ask(index, self._call.seed, n=0, totals=True)
 
-    def _ask(self, index: int, seed: int | None, **params: int) -> Columns:
+    def _ask(self, index: int, seed: int | None, **params: int) -> Reply:
         call = self._call.replace(params={**self._params, **params}, seed=seed)
-        return dict(self._shards.call(index, call))
+        return self._shards.call(index, call, self._options)
 
     def _share(self, n: int, masses: dict[int, float], totals: dict[int, _Totals]) -> _Shares:
         """Divides n draws among the shards by mass, and leaves out those that get none."""
@@ -140,7 +161,7 @@ class _Draw:
         shares = zip(masses, counts.tolist(), seeds.tolist(), strict=True)
         return {index: (count, seed) for index, count, seed in shares if count}
 
-    def _draw(self, shares: _Shares, index: int) -> Columns | None:
+    def _draw(self, shares: _Shares, index: int) -> Reply | None:
         n, seed = shares[index]
         try:
             return self._ask(index, seed, n=n)

@@ -32,3 +32,12 @@ def join_rows(parts: Sequence[Columns], places: Sequence[Array], count: int | No
         for name, column in part.items():
             whole[name][where] = column
     return whole
+
+
+def group_by_shard(shards: Array) -> dict[int, Array]:
+    """Returns the places of each shard's rows, in order."""
+    return {int(index): np.flatnonzero(shards == index) for index in np.unique(shards)}
+
+
+def pick_rows(rows: Columns, places: Array) -> Columns:
+    return {name: column if len(places) == len(column) else column[places] for name, column in rows.items()}

@@ -4,14 +4,26 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
-from .._data.arrays import Columns
-from .._errors import ConflictError, Error, NotFoundError, ShardWarning, UnavailableError, logger
-from .._transport import fork
-from .._transport.call import Call, open_call
+from .._errors import (
+    AlreadyAppliedError,
+    ConflictError,
+    Error,
+    NotFoundError,
+    NotReadyError,
+    OutOfSpaceError,
+    ShardWarning,
+    StrandedError,
+    UnavailableError,
+    logger,
+)
+from .._transport import fork, threads
+from .._transport.call import Call, Reply, bare_epoch, open_call
 from .._transport.retry import FAIL_FAST, Options
+from .._transport.sequence import Sequencer
 from .._transport.server import Server
 from .._transport.verbs import DESCRIBE
 from .ids import global_ids
@@ -20,7 +32,6 @@ _T = TypeVar("_T")
 
 _PROBE_SECONDS = 0.5
 _POLL_SECONDS = 0.2
-_SPARE_THREADS = 8
 _MUST_AGREE = ("fields", "sampler", "episodes", "sequence")
 _TUNABLE = ("min_size", "rate_limit")
 _ABSENT = (UnavailableError, NotFoundError)
@@ -53,24 +64,28 @@ def _tuned_like(description: Mapping[str, Any], definition: Mapping[str, Any]) -
 
 
 class Shards:
-    """One table on each of several servers. A shard that fails is left out until a probe finds it again."""
+    """One table on each of several servers. A shard that fails is left out until a probe finds it again.
+
+    It takes no lock that it could wait for, so a signal handler may call it while it is being called.
+    """
 
     def __init__(self, servers: Sequence[Server], path: str, definition: Mapping[str, Any] | None) -> None:
         self.servers, self.path, self._definition = servers, path, definition
-        self.epochs = [""] * len(servers)
+        self.epochs = [""] * len(servers)  # the latest that each has given
+        self.returns = [0] * len(servers)  # how often each has been taken back
         self.description: Mapping[str, Any] = {}  # from the first shard that answers
         self._faults: dict[int, Error] = {}  # why each shard that is down was left out
+        self._probe_at = [0.0] * len(servers)
         self._after_fork()
         fork.watch(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        learned = {"epochs": self.epochs, "description": self.description}
+        learned = {"epochs": self.epochs, "returns": self.returns, "description": self.description}
         return Shards, (self.servers, self.path, self._definition), learned
 
     def _after_fork(self) -> None:
-        self.lock = threading.Lock()
-        self._pool = ThreadPoolExecutor(len(self.servers) + _SPARE_THREADS, "replayring-shard")
-        self._next_probe = dict.fromkeys(self._faults, 0.0)  # a shard is absent here during its probe
+        self._probing = [threading.Lock() for _ in self.servers]
+        self._owed: list[dict[object, Call]] = [{} for _ in self.servers]  # priorities, by their stamps
 
     def open(self) -> None:
         """Opens or creates the table on every server that is up, and waits if none is."""
@@ -79,100 +94,143 @@ class Shards:
             self._accept(index, description)
         self.live()
 
-    def live(self) -> list[int]:
+    def live(self, options: Options = FAIL_FAST) -> list[int]:
         """Returns the shards that are up. While there are none, it retries as one server's client would."""
         deadline = time.monotonic() + self.servers[0].retry
         while True:
-            with self.lock:
-                faults = dict(self._faults)
-                up = [index for index in range(len(self.servers)) if index not in faults]
-                due = [index for index, at in self._next_probe.items() if not up or at <= time.monotonic()]
-                for index in due:
-                    del self._next_probe[index]
-            probes = [self._pool.submit(self._probe, index, up) for index in due]
-            if up:
+            faults = self._faults.copy()
+            if up := [index for index in range(len(self.servers)) if index not in faults]:
+                for index in faults:
+                    if self._probe_at[index] <= time.monotonic():
+                        self._probe_at[index] = time.monotonic() + _PROBE_SECONDS
+                        threads.submit(partial(self._probe, index))
                 return up
-            if any(probe.result() for probe in probes):
+            threads.run_all([partial(self._probe, index) for index in faults])
+            if len(faults := self._faults.copy()) < len(self.servers):
                 continue
             if not any(isinstance(fault, UnavailableError) for fault in faults.values()):
                 raise type(faults[0])(*faults[0].args)
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= deadline or options.is_cancelled:
                 raise UnavailableError("every shard is down: " + "; ".join(map(str, faults.values())))
             time.sleep(_POLL_SECONDS)
 
-    def call(self, index: int, call: Call, options: Options = FAIL_FAST) -> Any:
+    def epoch_with(self, given: Mapping[int, str | None]) -> str:
+        """Returns the whole table's epoch, with those that some shards have given in their replies."""
+        return ",".join(given.get(index) or epoch for index, epoch in enumerate(self.epochs))
+
+    def in_doubt_on(self, sequencer: Sequencer | None) -> int | None:
+        """Returns the shard that may have applied the sequencer's change. No other may be sent it."""
+        if sequencer and sequencer.may_have_applied:
+            return [server.url for server in self.servers].index(sequencer.url)
+        return None
+
+    def owe(self, index: int, update: Call) -> None:
+        """Keeps stamped priorities for a shard. They go before its next call, however long it is down."""
+        self._owed[index].setdefault(update.stamp, update)
+
+    def call(self, index: int, call: Call, options: Options = FAIL_FAST) -> Reply:
         """Runs a call on one shard. It turns the reply's ids into the whole table's."""
+        if self._owed[index]:
+            self.send_owed(index, options)
         try:
             reply = self.servers[index].call(call, options)
         except NotFoundError as error:
             # If the table is still the same, then the server lacks the route, and must not pass for down.
-            if not call.verb.is_json and self.describe(index)["epoch"] == self.epochs[index]:
+            if not call.verb.is_json and self.describe(index)["epoch"] == bare_epoch(self.epochs[index]):
                 raise Error(f"{self.servers[index].url} is too old for this call: {error}") from error
             raise
         if not call.verb.is_json and "_id" in reply.result:
             reply.result["_id"] = global_ids(reply.result["_id"], index)
             self.epochs[index] = reply.epoch or ""
-        return reply.result
+        return reply
 
-    def try_call(self, index: int, call: Call, options: Options = FAIL_FAST) -> Columns | None:
-        """As `call`, but leaves out a shard that is down, and then returns None."""
+    def send_owed(self, index: int, options: Options) -> None:
+        owed, options = self._owed[index], options._replace(timeout=0, sequencer=None)
+        for stamp, update in owed.copy().items():
+            try:
+                with suppress(AlreadyAppliedError, NotFoundError):
+                    self.servers[index].call(update, options)
+            except ConflictError as error:  # the shard has lost its rows since it gave out these ids
+                logger.warning("dropping priorities for rows that are gone: %s", error)
+            except (UnavailableError, NotReadyError, OutOfSpaceError):
+                raise
+            except Error:  # it would always be refused
+                owed.pop(stamp, None)
+                raise
+            owed.pop(stamp, None)
+
+    def try_call(self, index: int, call: Call, options: Options = FAIL_FAST) -> Reply | None:
+        """As `call`, but leaves out a shard that is down. It returns None then, if no change is in doubt."""
         try:
-            return dict(self.call(index, call, options))
+            return self.call(index, call, options)
         except _ABSENT as error:
             if options.is_cancelled:
                 raise
             self._leave_out(index, error)
+            if getattr(error, "_is_in_doubt", False) or self.in_doubt_on(options.sequencer) is not None:
+                raise StrandedError(str(error)) from error
             return None
 
-    def describe(self, index: int, definition: Mapping[str, Any] | None = None) -> Any:
-        return self.call(index, open_call(self.path, definition))
+    def try_change(self, index: int, call: Call, options: Options) -> Reply | None:
+        """As `try_call`, but a change in doubt is retried as on one server."""
+        return self.try_call(index, call, options._replace(fail_fast=True, settle_doubt=True))
 
-    def each(self, indexes: Iterable[int], action: Callable[[int], _T]) -> dict[int, _T]:
+    def describe(
+        self, index: int, definition: Mapping[str, Any] | None = None, options: Options = FAIL_FAST
+    ) -> Any:
+        return self.call(index, open_call(self.path, definition), options).result
+
+    def each(
+        self, indexes: Iterable[int], action: Callable[[int], _T], options: Options = FAIL_FAST
+    ) -> dict[int, _T]:
         """Runs an action on several shards at once, and leaves out those that are down. It must not wait."""
-        futures = {index: self._pool.submit(action, index) for index in indexes}
-        results, faults = {}, {}
-        for index, future in futures.items():
-            try:
-                results[index] = future.result()
-            except _ABSENT as error:
-                faults[index] = error
-        for index, fault in faults.items():
-            self._leave_out(index, fault, quietly=not results and isinstance(fault, NotFoundError))
+        indexes = list(indexes)
+        outcomes = dict(zip(indexes, threads.run_all([partial(action, i) for i in indexes]), strict=True))
+        results = {i: outcome for i, outcome in outcomes.items() if not isinstance(outcome, Exception)}
+        for index, outcome in outcomes.items():
+            if isinstance(outcome, _ABSENT) and not options.is_cancelled:
+                self._leave_out(index, outcome, quietly=not results and isinstance(outcome, NotFoundError))
+            elif isinstance(outcome, Exception):
+                raise outcome
         return results
 
-    def each_live(self, action: Callable[[int], _T]) -> dict[int, _T]:
+    def each_live(self, action: Callable[[int], _T], options: Options = FAIL_FAST) -> dict[int, _T]:
         """Runs an action on all the shards that are up, until at least one answers."""
-        while not (results := self.each(self.live(), action)):
+        while not (results := self.each(self.live(options), action, options)):
             pass
         return results
 
     def _leave_out(self, index: int, cause: Error, *, quietly: bool = False) -> None:
-        with self.lock:
-            if index in self._faults:
-                return
-            self._faults[index] = cause
-            self._next_probe[index] = time.monotonic() + _PROBE_SECONDS
-        if not quietly:
-            warn(self.servers[index], cause)
+        if self._faults.setdefault(index, cause) is cause:
+            self._probe_at[index] = time.monotonic() + _PROBE_SECONDS
+            if not quietly:
+                warn(self.servers[index], cause)
 
-    def _probe(self, index: int, up: list[int]) -> bool:
-        """Tries to bring back a shard that was left out, and reports whether it did."""
+    def _probe(self, index: int) -> None:
+        """Tries to bring back a shard that was left out."""
+        if not self._probing[index].acquire(blocking=False):
+            return
         try:
-            # Create a missing table only while another shard has it. If none has, it was deleted on purpose.
-            definition = None if self.description else self._definition
-            if up:
-                living = self.describe(up[0], None)
-                definition = self._definition and _tuned_like(living, self._definition)
-            self._accept(index, self.describe(index, definition))
+            if index in self._faults:
+                self._accept(index, self._reopen(index))
+                self.returns[index] += 1
+                del self._faults[index]
+                logger.info("the shard at %s is back", self.servers[index].url)
         except Error as error:
-            with self.lock:
-                self._faults[index] = error
-                self._next_probe[index] = time.monotonic() + _PROBE_SECONDS
-            return False
-        with self.lock:
-            del self._faults[index]
-        logger.info("the shard at %s is back", self.servers[index].url)
-        return True
+            self._faults[index] = error
+        finally:
+            self._probing[index].release()
+
+    def _reopen(self, index: int) -> Any:
+        """Creates a missing table only while another shard has it. If none has, it was deleted on purpose."""
+        try:
+            return self.describe(index, None if self.description else self._definition)
+        except NotFoundError:
+            for other in range(len(self.servers)):
+                if self._definition and other not in self._faults:
+                    with suppress(*_ABSENT):
+                        return self.describe(index, _tuned_like(self.describe(other), self._definition))
+            raise
 
     def _accept(self, index: int, description: Mapping[str, Any]) -> None:
         self.description = self.description or description
@@ -182,4 +240,4 @@ class Shards:
                     f"table {description['name']!r} at {self.servers[index].url} has {key} "
                     f"{description.get(key)}, but another shard has {self.description.get(key)}"
                 )
-        self.epochs[index] = description["epoch"]
+        self.epochs[index] = description["timeline"]

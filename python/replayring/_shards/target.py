@@ -1,9 +1,11 @@
 """A table whose rows are spread over several servers."""
 
-import random
-import secrets
+import itertools
+import os
+import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,20 +13,29 @@ import numpy as np
 from .._cuda.fallback import SHARDED
 from .._data.arrays import Array, Columns
 from .._data.spec import TableSpec
-from .._errors import ConflictError, InvalidError
-from .._fields import ROW_EXTRAS, check_names, conform, conform_rows, convert
-from .._transport.call import Call, Reply
-from .._transport.retry import NO_WAIT, Options
+from .._errors import (
+    AlreadyAppliedError,
+    ConflictError,
+    Error,
+    InvalidError,
+    PartlyAppliedError,
+    StrandedError,
+)
+from .._fields import APPEND_EXTRAS, ROW_EXTRAS, check_names, conform, conform_rows, convert
+from .._transport import threads
+from .._transport.call import Call, Reply, bare_epoch
+from .._transport.retry import FAIL_FAST, NO_WAIT, Cancel, Options
+from .._transport.sequence import Sequencer, new_writer_name
 from .._transport.server import Server
 from .._transport.verbs import UPDATE
 from .draw import dequeue, draw
-from .ids import MOST_SHARDS, join_rows, local_ids, shard_of
+from .ids import MOST_SHARDS, group_by_shard, join_rows, local_ids, pick_rows, shard_of
 from .members import Shards, warn
+from .streams import StreamRouter
 
 _TOTALLED = ("capacity", "size", "holes", "ready", "appended", "sampled", "bytes", "mass")
 _DEFAULT_SCAN = 1000
-_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
-_random = random.SystemRandom()
+_WRITER, _seqs = new_writer_name(), itertools.count()  # for the stamps of updates that come with none
 
 
 class ShardedTable:
@@ -36,128 +47,131 @@ class ShardedTable:
         self._shards = Shards(servers, path, definition)
         self._shards.open()
         self._spec = TableSpec(self._shards.description)
-        # For each home shard: the shard that now takes its streams, and a salt to XOR with their numbers.
-        self._routes = [(home, 0) for home in range(len(servers))]
+        self._router = StreamRouter(self._shards, self._spec.has_streams)
+
+    @property
+    def servers(self) -> Sequence[Server]:
+        return self._shards.servers
 
     @property
     def description(self) -> Mapping[str, Any]:
-        return {**self._shards.description, "epoch": ",".join(self._shards.epochs)}
-
-    def call(self, call: Call, options: Options = NO_WAIT) -> Reply:
-        return Reply(self._spread(call, options), ",".join(self._shards.epochs))
+        timeline = self._shards.epoch_with({})
+        return {**self._shards.description, "epoch": bare_epoch(timeline), "timeline": timeline}
 
     def open_session(self) -> str:
         return SHARDED
 
     def divide(self, rows: Columns) -> list[Columns]:
-        return [_pick(rows, places) for places in _groups(self._homes(rows["_stream"])).values()]
+        return [pick_rows(rows, places) for places in self._router.by_home(rows["_stream"]).values()]
 
-    def _spread(self, call: Call, options: Options) -> Any:
+    def can_settle(self, sequencer: Sequencer) -> bool:
+        return self._shards.in_doubt_on(sequencer) in (None, *self._shards.live())
+
+    def call(self, call: Call, options: Options = NO_WAIT) -> Reply:
         match call.verb.spread:
             case "by stream":
-                return self._by_stream(call, options)
+                return self._router.append(
+                    call, conform_rows(call.columns(), self._spec.fields, APPEND_EXTRAS), options
+                )
             case "by mass":
                 return draw(self._shards, self._update_first(call), options, self._spec.has_priorities)
             case "any one":
                 return dequeue(self._shards, self._update_first(call), options)
+            case "by id" if call.stamp:
+                self._owe(call)
+                self._shards.each_live(partial(self._shards.send_owed, options=FAIL_FAST), options)
+                return Reply({}, None)
             case "by id":
                 return self._by_id(call)
             case "in order":
                 return self._in_order(call)
             case "all":
-                return self._on_all(call, options)
+                return Reply(self._on_all(call, options), None)
             case "summed":
-                return self._summed()
+                return Reply(self._summed(), None)
         raise AssertionError(f"{call.verb} does not say how it spreads over shards")
 
     def _update_first(self, call: Call) -> Call:
-        """Applies the update that a sample carries, and returns the sample without it."""
+        """Returns a sample without its update, which each shard gets before it is next asked anything."""
         if call.inputs:
-            self._by_id(Call(call.path, UPDATE, inputs=call.inputs, epoch=call.epoch))
-        return call.replace(verb=self._spec.draw_verb, inputs=None, epoch=None)
+            self._owe(call)
+        return call.replace(verb=self._spec.draw_verb, inputs=None, epoch=None, stamp=None)
+
+    def _owe(self, call: Call) -> None:
+        stamp = call.stamp or (f"{_WRITER}-{os.getpid()}-{threading.get_ident():x}", next(_seqs))
+        update = Call(call.path, UPDATE, inputs=call.inputs, epoch=call.epoch, stamp=stamp)
+        for index, (part, _) in self._split(update, self._conform_with_ids(call.columns())).items():
+            self._shards.owe(index, part)
 
     def _on_all(self, call: Call, options: Options) -> Any:
-        indexes = range(len(self._routes))
+        shards, indexes = self._shards, range(len(self.servers))
+        # This raises before a change that would reach only some shards.
+        epochs = [shards.describe(index)["epoch"] for index in indexes]
+        results = []
         for index in indexes:
-            self._shards.describe(index)  # raises before a change that would reach only some shards
-        first, *_ = [self._shards.call(index, call, options) for index in indexes]
-        if call.verb.is_json and first:  # the new description, after a tune
-            self._shards.description = first
-        return first
+            try:
+                results.append(shards.servers[index].call_on_epoch(call, epochs[index], options))
+            except Error as error:
+                if not results:
+                    raise
+                raise PartlyAppliedError(
+                    f"the first {index} shards applied the change, but not: {error}"
+                ) from error
+        if call.verb.is_json and results[0]:  # the new description, after a tune
+            shards.description = results[0]
+        return results[0]
 
     def _summed(self) -> dict[str, Any]:
         found = self._shards.each_live(self._shards.describe)
-        first = next(iter(found.values()))
         totals = Counter[str]()
         for shard in found.values():
             totals.update({key: shard[key] for key in _TOTALLED if key in shard})
-        shards = [found.get(index) for index in range(len(self._routes))]
-        return {**first, **totals, "epoch": ",".join(self._shards.epochs), "shards": shards}
+        timeline = self._shards.epoch_with({index: shard["timeline"] for index, shard in found.items()})
+        shards = [found.get(index) for index in range(len(self.servers))]
+        whole = {"epoch": bare_epoch(timeline), "timeline": timeline, "shards": shards}
+        return {**next(iter(found.values())), **totals, **whole}
 
-    def _homes(self, streams: Array) -> Array:
-        """Hashes streams to shards: alike in every process, and evenly for consecutive streams too."""
-        fraction = (streams.view(np.uint64) * _HASH_FACTOR) >> np.uint64(32)
-        return ((fraction * np.uint64(len(self._routes))) >> np.uint64(32)).astype(np.int64)
-
-    def _by_stream(self, call: Call, options: Options) -> Columns:
-        rows = conform_rows(call.columns(), self._spec.fields)
-        options = options._replace(fail_fast=True, settle_doubt=True)
-        if "_stream" not in rows or not len(rows["_stream"]):
-            return self._deliver(_random.choice(self._shards.live()), call, rows, options)
-        groups = _groups(self._homes(rows["_stream"]))
-        parts = [self._deliver(home, call, _pick(rows, places), options) for home, places in groups.items()]
-        return join_rows(parts, list(groups.values()))
-
-    def _deliver(self, home: int, call: Call, rows: Columns, options: Options) -> Columns:
-        """Sends rows to their home, or to the shard that stands in for it."""
-        while True:
-            index, salt = self._route_of(home)
-            salted = {**rows, "_stream": rows["_stream"] ^ salt} if salt and "_stream" in rows else rows
-            if (result := self._shards.try_call(index, call.replace(inputs=salted), options)) is not None:
-                return result
-
-    def _route_of(self, home: int) -> tuple[int, int]:
-        """Returns the shard that now takes a home's streams, and their salt.
-
-        Each move picks a new salt, which renumbers the streams. Otherwise a shard could link the rows before
-        and after a gap into one episode.
-        """
-        live = self._shards.live()
-        with self._shards.lock:
-            index, _ = self._routes[home]
-            if index not in live or (index != home and home in live):
-                self._routes[home] = (home if home in live else _random.choice(live), secrets.randbits(62))
-            return self._routes[home]
-
-    def _by_id(self, call: Call) -> Columns:
-        """Sends each row to the shard that its id names. The rows of a shard that is down are not found."""
-        inputs, epochs = self._conform_with_ids(call.columns()), str(call.epoch).split(",")
-        if len(epochs) != len(self._routes):
+    def _split(self, call: Call, inputs: Columns) -> dict[int, tuple[Call, Array]]:
+        """Returns, for each shard that the ids name, its call and the places of its rows."""
+        epochs = str(call.epoch).split(",")
+        if len(epochs) != len(self.servers):
             raise ConflictError(
-                f"the ids come from {len(epochs)} servers, but this table is on {len(self._routes)}"
+                f"the ids come from {len(epochs)} servers, but this table is on {len(self.servers)}"
             )
-        groups = _groups(shard_of(inputs["_id"]))
+        calls = {}
+        for index, places in group_by_shard(shard_of(inputs["_id"])).items():
+            if 0 <= index < len(epochs):
+                rows = pick_rows(inputs, places)
+                rows["_id"] = local_ids(rows["_id"], index)
+                calls[index] = call.replace(inputs=rows, epoch=epochs[index] or None), places
+        return calls
 
-        def ask(index: int) -> Any:
-            rows = _pick(inputs, groups[index])
-            rows["_id"] = local_ids(rows["_id"], index)
+    def _by_id(self, call: Call) -> Reply:
+        """Sends each row to the shard that its id names. The rows of a shard that is down are not found."""
+        inputs, live, cancel = self._conform_with_ids(call.columns()), self._shards.live(), Cancel()
+        calls = {index: part for index, part in self._split(call, inputs).items() if index in live}
+
+        def ask(index: int) -> Reply | None:
             try:
-                return self._shards.call(index, call.replace(inputs=rows, epoch=epochs[index] or None))
+                if not call.verb.changes:
+                    return self._shards.try_call(index, calls[index][0])
+                return self._shards.try_change(index, calls[index][0], Options(cancel=cancel))
             except ConflictError as error:  # the shard has lost its rows since it gave out these ids
-                warn(self._shards.servers[index], error)
+                warn(self.servers[index], error)
                 return None
 
-        answers = self._shards.each([index for index in self._shards.live() if index in groups], ask)
-        parts = {index: answer for index, answer in answers.items() if answer is not None}
+        outcomes = dict(zip(calls, threads.run_all([partial(ask, i) for i in calls], cancel), strict=True))
+        _raise_worst(list(outcomes.values()), call.verb.changes)
+        parts = {index: reply.result for index, reply in outcomes.items() if isinstance(reply, Reply)}
         if not parts:  # any shard can give the reply for ids that are not found
             absent = {**inputs, "_id": np.full_like(inputs["_id"], -1)}
             return self._first_answer(call.replace(inputs=absent, epoch=None))
-        return join_rows(list(parts.values()), [groups[index] for index in parts], len(inputs["_id"]))
+        return Reply(join_rows(list(parts.values()), [calls[i][1] for i in parts], len(inputs["_id"])), None)
 
-    def _first_answer(self, call: Call) -> Columns:
-        while (result := self._shards.try_call(self._shards.live()[0], call)) is None:
+    def _first_answer(self, call: Call) -> Reply:
+        while not (reply := self._shards.try_call(self._shards.live()[0], call)):
             pass
-        return result
+        return Reply(reply.result, self._shards.epoch_with({}))
 
     def _conform_with_ids(self, inputs: Columns) -> Columns:
         """Checks the whole request first, so that a bad value changes no shard."""
@@ -170,28 +184,33 @@ class ShardedTable:
             checked[name] = conform(name, array, ROW_EXTRAS.get(name) or fields[name], lead)
         return checked if ids.ndim else {name: array[np.newaxis] for name, array in checked.items()}
 
-    def _in_order(self, call: Call) -> Columns:
+    def _in_order(self, call: Call) -> Reply:
         """Reads shard after shard, which is the order of the ids."""
         params = call.params
         start = np.array([max(0, params["from"] or 0)], np.int64)
         first = int(shard_of(start)[0])
         left = _DEFAULT_SCAN if params["n"] is None else params["n"]
-        parts: list[Columns] = []
+        pages: dict[int, Reply] = {}
         for index in self._shards.live():
-            if index >= first and (left or not parts):
+            if index >= first and (left or not pages):
                 page = {**params, "n": left, "from": local_ids(start, index)[0] if index == first else None}
-                if rows := self._shards.try_call(index, call.replace(params=page)):
-                    parts.append(rows)
-                    left -= len(rows["_id"])
-        if not parts:
+                if reply := self._shards.try_call(index, call.replace(params=page)):
+                    pages[index] = reply
+                    left -= len(reply.result["_id"])
+        if not pages:
             return self._first_answer(call.replace(params={**params, "n": 0, "from": None}))
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        parts = [page.result for page in pages.values()]
+        rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return Reply(rows, self._shards.epoch_with({index: page.epoch for index, page in pages.items()}))
 
 
-def _groups(shards: Array) -> dict[int, Array]:
-    """Returns the places of each shard's rows, in order."""
-    return {int(index): np.flatnonzero(shards == index) for index in np.unique(shards)}
-
-
-def _pick(rows: Columns, places: Array) -> Columns:
-    return {name: column if len(places) == len(column) else column[places] for name, column in rows.items()}
+def _raise_worst(outcomes: Sequence[Reply | Exception | None], is_change: bool) -> None:
+    """Raises if any shard has given no reply. A refusal stays one only if no shard may have been changed."""
+    lost = [outcome for outcome in outcomes if isinstance(outcome, AlreadyAppliedError | StrandedError)]
+    refusals = [outcome for outcome in outcomes if isinstance(outcome, Exception) and outcome not in lost]
+    if refusals and is_change and (lost or any(isinstance(outcome, Reply) for outcome in outcomes)):
+        raise PartlyAppliedError(
+            f"some shards have applied their part, but not: {refusals[0]}"
+        ) from refusals[0]
+    if failures := refusals + sorted(lost, key=lambda error: not isinstance(error, StrandedError)):
+        raise failures[0]

@@ -1,15 +1,19 @@
 """A call, and the two answers that it can get."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
 from .._data.arrays import Columns
-from .._errors import Error, InvalidError
+from .._errors import BY_CODE, Error, InvalidError, UnavailableError
 from .verbs import CREATE, DESCRIBE, Verb
 
 Body = Sequence[bytes | memoryview]
+
+_GATEWAY_STATUSES = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
 
 
 class Inputs(Protocol):
@@ -26,8 +30,8 @@ class Inputs(Protocol):
 class Call:
     """One request to a table, a variable or a graph. Nothing in it may be modified once it is sent.
 
-    The seed and the epoch are apart from the other parameters because they differ from step to step of a
-    loop. A channel encodes the rest only once for calls that share the same objects.
+    The epoch, the seed and the stamp are apart from the other parameters because they differ from step to
+    step of a loop. A channel encodes the rest only once for calls that share the same objects.
     """
 
     path: str
@@ -36,6 +40,9 @@ class Call:
     inputs: Any = None  # Columns, Inputs, or the document of a JSON verb
     epoch: str | None = None  # of the ids or the version that it names
     seed: Any = None
+    # A writer's name and a seq of the caller's own, for priorities. Sending such a call again, or a later
+    # one, does no harm. The server keeps no reply, so a repeat raises AlreadyAppliedError.
+    stamp: tuple[str, int] | None = None
 
     @property
     def route(self) -> str:
@@ -52,12 +59,29 @@ class Call:
 @dataclass(slots=True)
 class Reply:
     result: Any  # tensors by name, or the document of a JSON verb
-    epoch: str | None
+    epoch: str | None  # with its timeline, as EPOCH.TIMELINE
 
 
 class Refusal(NamedTuple):
     status: int
     error: Error
+    applied: bool | None = None  # whether its writer's seq is in effect, if the server looked that up
+    is_foreign: bool = False  # it comes from a proxy, which may have passed the request on
+
+
+def read_refusal(status: int, body: bytes) -> Refusal:
+    """Reads an error's body, which may come from a proxy and not be problem+json."""
+    try:
+        problem = json.loads(body)
+        return Refusal(status, BY_CODE.get(problem["code"], Error)(problem["detail"]), problem.get("applied"))
+    except (ValueError, KeyError, TypeError):
+        kind = UnavailableError if status in _GATEWAY_STATUSES else Error
+        return Refusal(status, kind(f"HTTP status {status}: {body[:200]!r}"), is_foreign=True)
+
+
+def bare_epoch(epoch: str | None) -> str | None:
+    """Drops the timeline from an epoch, or from each of several shards' epochs."""
+    return epoch and ",".join(part.partition(".")[0] for part in epoch.split(","))
 
 
 def resource_path(collection: str, name: str) -> str:

@@ -17,9 +17,7 @@ from .._data import safetensors
 from .._data.arrays import Array, to_json
 from . import fork
 from .call import Body, Call, Refusal, Reply
-from .sequence import Sequencer
 
-_SILENCE_SECONDS = 30.0
 _JOIN_BELOW_BYTES = 1 << 16
 _NOTHING_ENCODED: tuple[object, object, object, str] = (None, None, None, "")
 
@@ -41,7 +39,8 @@ class Channel(ABC):
         self.close()  # while a child holds the socket, the server would not see the parent die
 
     @abstractmethod
-    def send(self, call: Call, sequencer: Sequencer | None = None) -> None: ...
+    def send(self, call: Call, begin_attempt: Callable[[], str] | None = None) -> None:
+        """Calls `begin_attempt` once the inputs are encoded, and adds its result to the query."""
 
     @abstractmethod
     def receive(self) -> Reply | Refusal:
@@ -49,16 +48,16 @@ class Channel(ABC):
 
     @abstractmethod
     def _set_silence(self, seconds: float) -> None:
-        """Makes a send or a receive fail when the server has been silent for that long."""
+        """Makes a send or a receive raise TimeoutError when no byte has moved for that long."""
 
-    def set_wait(self, seconds: float) -> None:
-        """Sets how long the server may keep each later call waiting for its table."""
+    def set_wait(self, seconds: float, silence: float) -> None:
+        """Sets how long the server may keep each later call waiting for its table, and then be silent."""
         if seconds != self._wait:
-            self._wait, self._last, silence = seconds, _NOTHING_ENCODED, math.ceil(seconds) + _SILENCE_SECONDS
+            self._wait, self._last = seconds, _NOTHING_ENCODED
             self._wait_query = f"&timeout={math.ceil(seconds * 1000)}ms" if seconds else ""
-            if silence != self._silence:
-                self._silence = silence
-                self._set_silence(silence)
+        if (silence := math.ceil(seconds) + silence) != self._silence:
+            self._silence = silence
+            self._set_silence(silence)
 
     def is_usable(self) -> bool:
         """Reports whether an idle channel is still open. It becomes readable when the server closes it."""
@@ -74,7 +73,7 @@ class Channel(ABC):
     def close(self) -> None:
         self._socket.close()
 
-    def _encode(self, call: Call, sequencer: Sequencer | None) -> tuple[str, Body, str]:
+    def _encode(self, call: Call, begin_attempt: Callable[[], str] | None) -> tuple[str, Body, str]:
         """Returns the route with its query, the body, and the places of any inputs on a GPU."""
         path, verb, params, target = self._last
         if call.params is not params or call.verb is not verb or call.path is not path:
@@ -94,8 +93,10 @@ class Channel(ABC):
             target += f"&seed={seed if type(seed) is int else _spell(seed)}"
         if call.epoch:
             target += f"&epoch={_quote(call.epoch)}"
-        if sequencer:
-            target += sequencer.begin_attempt()  # last, so that inputs that cannot be encoded leave no doubt
+        if stamp := call.stamp:
+            target += f"&writer={stamp[0]}&seq={stamp[1]}&keep=false"
+        elif begin_attempt:
+            target += begin_attempt()  # last, so that inputs that cannot be encoded leave no doubt
         return target.replace("&", "?", 1), body, places
 
 
@@ -112,14 +113,20 @@ def _quote(text: str) -> str:
     return quote(text, safe=",")
 
 
-def send_all(opened: socket.socket, pieces: Body, size: int, flags: int = 0) -> None:
-    """Joins small pieces, for which one copy is cheaper than a system call each."""
+def send_all(send: Callable[[memoryview], int], pieces: Body, size: int) -> None:
+    """Joins small pieces, for which one copy is cheaper than a system call each.
+
+    It does not use `sendall`, whose timeout is for the whole and would end a slow upload.
+    """
     if size < _JOIN_BELOW_BYTES:
-        opened.sendall(b"".join(pieces), flags)
-        return
-    for is_small, run in groupby(pieces, lambda piece: len(piece) < _JOIN_BELOW_BYTES):
-        for piece in [b"".join(run)] if is_small else run:
-            opened.sendall(piece, flags)
+        pieces = (b"".join(pieces),)
+    else:
+        runs = groupby(pieces, lambda piece: len(piece) < _JOIN_BELOW_BYTES)
+        pieces = [piece for is_small, run in runs for piece in ([b"".join(run)] if is_small else run)]
+    for piece in pieces:
+        rest = memoryview(piece)
+        while rest:
+            rest = rest[send(rest) :]
 
 
 def read_exactly(read_into: Callable[[memoryview], int], length: int, start: bytes = b"") -> Array:

@@ -6,6 +6,8 @@ import json
 import re
 import socket
 import ssl
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 from urllib.parse import urlsplit
 
@@ -13,14 +15,14 @@ import numpy as np
 
 from .._data.arrays import Array
 from .._data.safetensors import CONTENT_TYPE, decode
-from .._errors import InvalidError, from_reply
-from .call import Call, Refusal, Reply
+from .._errors import InvalidError
+from .call import Call, Refusal, Reply, read_refusal
 from .channel import Channel, read_exactly, send_all
-from .sequence import Sequencer
 
 CONNECTION_ERRORS = (OSError, http.client.HTTPException)
 
 _CONNECT_SECONDS = 5.0
+_UNSENT_BYTES = 1 << 18  # the most that the kernel holds back: sending those on must not pass for silence
 _START_BYTES = 4096  # enough for a reply's head and, after an append, its ids
 _JSON_HEADERS = "Content-Type: application/json\r\n"
 _TENSOR_HEADERS = f"Content-Type: {CONTENT_TYPE}\r\nAccept: {CONTENT_TYPE}\r\n"
@@ -28,7 +30,7 @@ _TENSOR_HEADERS = f"Content-Type: {CONTENT_TYPE}\r\nAccept: {CONTENT_TYPE}\r\n"
 # head, but that takes as long as a whole small sample.
 _USUAL_HEAD = re.compile(
     rb"HTTP/1\.1 200 OK\r\nContent-Length: (\d+)\r\nContent-Type: application/x-safetensors\r\n"
-    rb"(?:Replayring-Epoch: ([\w-]+)\r\n)?Date: [^\r\n]*\r\n\r\n"
+    rb"(?:Replayring-Epoch: \w+\r\n)?(?:Replayring-Timeline: ([!-~]+)\r\n)?Date: [^\r\n]*\r\n\r\n"
 )
 
 
@@ -62,7 +64,9 @@ def parse_address(url: str) -> Address:
 class Connection(Channel):
     """Carries one call at a time."""
 
-    def __init__(self, address: Address, tls: ssl.SSLContext | None, token: str | None) -> None:
+    def __init__(
+        self, address: Address, tls: ssl.SSLContext | None, token: str | None, silence: float
+    ) -> None:
         if address.scheme == "unix":
             opener = http.client.HTTPConnection("localhost")
             opener.sock = socket.socket(socket.AF_UNIX)
@@ -70,13 +74,16 @@ class Connection(Channel):
             opener = http.client.HTTPSConnection(address.host, address.port, context=tls)
         else:
             opener = http.client.HTTPConnection(address.host, address.port)
-        opener.timeout = _CONNECT_SECONDS
+        opener.timeout = min(_CONNECT_SECONDS, silence)
         try:
             if address.scheme == "unix":
-                opener.sock.settimeout(_CONNECT_SECONDS)
+                opener.sock.settimeout(opener.timeout)
                 opener.sock.connect(address.host)
             else:
                 opener.connect()
+                if hasattr(socket, "TCP_NOTSENT_LOWAT"):
+                    with suppress(OSError):
+                        opener.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         except BaseException:
             opener.close()
             raise
@@ -90,22 +97,22 @@ class Connection(Channel):
     def _set_silence(self, seconds: float) -> None:
         self._socket.settimeout(seconds)
 
-    def send(self, call: Call, sequencer: Sequencer | None = None) -> None:
-        target, body, _ = self._encode(call, sequencer)
+    def send(self, call: Call, begin_attempt: Callable[[], str] | None = None) -> None:
+        target, body, _ = self._encode(call, begin_attempt)
         self._is_json, length = call.verb.is_json, sum(map(len, body))
         headers = self._headers + (_JSON_HEADERS if self._is_json else _TENSOR_HEADERS)
         head = (
             f"{call.verb.method} {self._prefix}{target} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n\r\n"
         )
         try:  # noqa: SIM105 (suppress costs a few percent of a small call)
-            send_all(self._socket, (head.encode("ascii"), *body), length)
+            send_all(self._socket.send, (head.encode("ascii"), *body), length)
         except (ConnectionError, ssl.SSLEOFError):
             pass  # a server that refuses a request may hang up before the body ends; its reply is still there
 
     def receive(self) -> Reply | Refusal:
         status, epoch, body = self._read_response()
         if not 200 <= status < 300:
-            return Refusal(status, from_reply(status, body.tobytes()))
+            return read_refusal(status, body.tobytes())
         if self._is_json:
             return Reply(json.loads(body.tobytes()) if body.size else None, epoch)
         return Reply(decode(body) if body.size else {}, epoch)
@@ -123,7 +130,7 @@ class Connection(Channel):
                 body = read_exactly(response.readinto, response.length)
         if response.will_close:
             self.close()
-        return response.status, response.getheader("Replayring-Epoch"), body
+        return response.status, response.getheader("Replayring-Timeline"), body
 
 
 class _PartlyRead(io.RawIOBase):

@@ -4,17 +4,18 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
+from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from .._cuda.slots import WantedGpu
 from .._data.arrays import Columns
-from .._errors import Error, UnavailableError, logger
-from . import fork
+from .._errors import Error, logger
+from . import fork, threads
 from .call import Call, Reply
 from .http import CONNECTION_ERRORS
-from .retry import Cancel, Options, deadline_after, wait_until
+from .retry import SILENCE_SECONDS, Cancel, Options, deadline_after, wait_until
 from .server import Target
 from .session import Session, SlotMemory
 from .slots import slot_size
@@ -24,12 +25,9 @@ _NO_ROOM = "no shared memory for batches of %d bytes, so they are slower; see --
 
 
 class DeferredCall(Protocol):
-    """A call whose inputs may not have arrived yet, from a GPU for example."""
+    """A call that may not be ready to go: its inputs are still on a GPU, for example."""
 
     def is_ready(self) -> bool: ...
-
-    def resolve(self) -> Call:
-        """Waits for the inputs."""
 
 
 class Prefetcher(ABC):
@@ -38,7 +36,7 @@ class Prefetcher(ABC):
     While all goes well a pipeline runs them in order: a session, or else a thread. A pipeline never retries
     and never reports. After any failure it is dropped, and the oldest call is run as an ordinary one, which
     waits, retries and raises. A new pipeline then takes the rest. So a call that is made ahead may run twice,
-    and its verb must not be one that `changes`. With a depth of 0 and no GPU, every call is an ordinary one.
+    and may change only what its stamp covers. With a depth of 0 and no GPU, every call is an ordinary one.
 
     A deferred call holds back those behind it, until it is ready or its reply is asked for. So the order in
     which the server sees the calls never depends on timing.
@@ -53,7 +51,8 @@ class Prefetcher(ABC):
         fork.watch(self)
 
     def _after_fork(self) -> None:
-        self._lock, self._cancel = threading.RLock(), Cancel()  # reentrant, since a signal handler may close
+        self._lock, self.cancel = threading.RLock(), Cancel()  # reentrant, since a signal handler may close
+        self.cancel.is_set, self._is_in_next = self._closed, False
         self.pipeline: Session | _ThreadPipeline | None = None
         self._late_errors: deque[Error] = deque()  # found after their cause had returned, and not yet raised
 
@@ -66,6 +65,10 @@ class Prefetcher(ABC):
     def _new_call(self) -> Call | DeferredCall:
         """Returns the next call of the series."""
 
+    @abstractmethod
+    def _resolve_deferred(self, call: DeferredCall, options: Options) -> Call:
+        """Waits until the call can go. Unless it is ready, every earlier one has been answered."""
+
     def next(self) -> Reply:
         """Returns the oldest call's reply. After an exception, it can be asked for again."""
         with self._lock:
@@ -75,6 +78,7 @@ class Prefetcher(ABC):
                 raise self._late_errors.popleft()
             began, pipeline, reply = time.monotonic(), self.pipeline, None
             try:
+                self._is_in_next = True
                 if pipeline:
                     self._calls.append(call := self._new_call())
                     try:
@@ -87,20 +91,29 @@ class Prefetcher(ABC):
                         pass  # the ordinary call below finds out what is wrong
                 if type(reply) is not Reply:
                     reply = self._restart(began)
-            except BaseException:  # Ctrl-C too
+                if self._closed:
+                    self._drop_pipeline()
+            except BaseException as error:  # Ctrl-C too
                 self._drop_pipeline()
+                if self._closed and isinstance(error, Error):  # by another thread, or by a signal handler
+                    raise StopIteration from None
                 raise
-            self._calls.popleft()
+            finally:
+                self._is_in_next = False
+            del self._calls[0]
             return reply
 
     def stop(self) -> None:
         """Withdraws the calls, and ends a `next` that is waiting. Any thread may call it."""
         self._closed = True
-        self._cancel.set()
+        self.cancel.set()
         if pipeline := self.pipeline:
             pipeline.interrupt()
         with self._lock:
-            self._drop_pipeline()
+            if (
+                not self._is_in_next
+            ):  # or else a signal handler has interrupted it, and it still uses the socket
+                self._drop_pipeline()
 
     def _send_ready(self, pipeline: "Session | _ThreadPipeline", count: int) -> None:
         """Sends the newest `count` calls, as far as they are ready. It waits only for the oldest of all."""
@@ -115,27 +128,22 @@ class Prefetcher(ABC):
     def _resolve(self, index: int) -> Call:
         call = self._calls[index]
         if not isinstance(call, Call):
-            call = self._calls[index] = call.resolve()
+            call = self._calls[index] = self._resolve_deferred(call, Options(cancel=self.cancel))
         return call
 
     def _restart(self, began: float) -> Reply:
         self._drop_pipeline()
-        if self._closed:  # by another thread, or by a signal handler
+        if self._closed:
             raise StopIteration
         while len(self._calls) <= self.depth:
             self._calls.append(self._new_call())
         call = self._resolve(0)
         timeout = None if self._timeout is None else max(0.0, began + self._timeout - time.monotonic())
-        try:
-            reply = self._run(call, Options(timeout, cancel=self._cancel))
-        except UnavailableError:
-            if self._closed:
-                raise StopIteration from None
-            raise
+        reply = self._run(call, Options(timeout, cancel=self.cancel))
         if self.depth or self._gpu:
             try:
                 self._start_pipeline(call, reply.result)
-            except (Error, *CONNECTION_ERRORS) as error:  # the next ordinary call meets it too
+            except (Error, RuntimeError, *CONNECTION_ERRORS) as error:  # the next ordinary call meets it too
                 logger.debug("cannot prefetch: %s", error)
                 self._drop_pipeline()
         return reply
@@ -149,7 +157,7 @@ class Prefetcher(ABC):
         if isinstance(session, Session):
             self.pipeline = session
             self._map_slots(session, call, example)
-            session.start_pipeline(wait_until(deadline_after(self._timeout)))
+            session.start_pipeline(wait_until(deadline_after(self._timeout)), SILENCE_SECONDS)
         elif self._gpu:
             self._gpu.fallback.warn(session)
         if self.pipeline is None or self.pipeline.slot_memory == "none":
@@ -172,8 +180,9 @@ class Prefetcher(ABC):
             logger.warning(_NO_ROOM, size)
 
     def _drop_pipeline(self) -> None:
-        pipeline, self.pipeline = self.pipeline, None
-        if pipeline:
+        if pipeline := self.pipeline:
+            pipeline.interrupt()  # first, so that its calls end even if Ctrl-C stops the rest
+            self.pipeline = None
             pipeline.finish()
 
 
@@ -189,8 +198,9 @@ class _ThreadPipeline:
         self._cancel = Cancel()
         options = Options(timeout, fail_fast=True, cancel=self._cancel)
         work = partial(self._work, target, options)
-        self._thread = threading.Thread(target=work, name="replayring-batches", daemon=True)
-        self._thread.start()
+        self._has_ended, self._joiners = False, list[SimpleQueue[None]]()
+        self._thread: int | None = None
+        threads.starter("replayring-batches", work)()
 
     def interrupt(self) -> None:
         self._cancel.set()
@@ -199,12 +209,21 @@ class _ThreadPipeline:
 
     def finish(self) -> None:
         self.interrupt()
-        if self._thread is not threading.current_thread():  # the garbage collector may close us from there
-            self._thread.join(_JOIN_SECONDS)
+        ended: SimpleQueue[None] = SimpleQueue()
+        self._joiners.append(ended)
+        if (
+            not self._has_ended and self._thread != threading.get_ident()
+        ):  # the garbage collector may run there
+            with suppress(Empty):
+                ended.get(timeout=_JOIN_SECONDS)
 
     def _work(self, target: Target, options: Options) -> None:
+        self._thread = threading.get_ident()
         try:
             while (call := self._calls.get()) and not self._cancel.is_set:
                 self._replies.put(target.call(call, options))
         except Exception:  # the caller runs the call again, and so gets the error where it can handle it
             self._replies.put(None)
+        self._has_ended = True
+        for ended in self._joiners:
+            ended.put(None)

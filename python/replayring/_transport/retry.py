@@ -5,7 +5,7 @@ import ssl
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._errors import Error, InvalidError, NotReadyError, UnavailableError, logger
+from .._errors import AlreadyAppliedError, Error, InvalidError, NotReadyError, UnavailableError, logger
 from .call import Call, Reply
 from .channel import Channel
 from .http import CONNECTION_ERRORS
@@ -14,21 +14,24 @@ from .sequence import Sequencer
 if TYPE_CHECKING:
     from .server import Server
 
+SILENCE_SECONDS = 30.0
 _LONGEST_WAIT_SECONDS = 60.0  # a longer wait is several requests, so that a dead server is noticed
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.5
 _WARN_AFTER_SECONDS = 2.0
 _REAL_WAIT_SECONDS = 10.0  # longer than failing to connect takes
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")  # by OpenSSL's version
 
 
 class Cancel:
-    """Lets another thread end a call."""
+    """Lets another thread end the calls that have it among their options."""
 
-    is_set = False
-    channel: Channel | None = None
+    def __init__(self) -> None:
+        self.is_set = False
+        self.channels: set[Channel] = set()
 
     def set(self) -> None:
         self.is_set = True
-        if channel := self.channel:
+        for channel in self.channels.copy():
             channel.hang_up()
 
 
@@ -37,7 +40,8 @@ class Options(NamedTuple):
 
     timeout: float | None = 0  # seconds to wait for the table to be ready; None is for ever
     fail_fast: bool = False  # give up on an absent server at once
-    settle_doubt: bool = False  # but retry a change in doubt, because the caller would take it elsewhere
+    settle_doubt: bool = False  # but still retry a change in doubt
+    silence: float = SILENCE_SECONDS  # beyond its wait for the table, after which a server counts as absent
     cancel: Cancel | None = None
     sequencer: Sequencer | None = None  # of a caller that sends a failed change again itself
 
@@ -75,26 +79,37 @@ def call_with_retries(server: "Server", call: Call, options: Options, sequencer:
     while True:
         wait, began = wait_until(deadline), time.monotonic()
         try:
-            return server.attempt(call, wait, options.cancel, sequencer)
+            return server.attempt(call, wait, options, sequencer)
+        except AlreadyAppliedError:
+            raise
         except (Error, *CONNECTION_ERRORS) as error:
-            in_doubt = sequencer is not None and sequencer.is_in_doubt
+            in_doubt = sequencer is not None and sequencer.may_have_applied
             if isinstance(error, NotReadyError) and time.monotonic() < last_try:
                 outage = None
                 time.sleep(_FIRST_PAUSE_SECONDS)  # a server with too many waiters refuses at once
-            elif isinstance(error, ssl.SSLCertVerificationError) and not in_doubt:
-                raise Error(f"cannot trust {server.url}: {error.verify_message}; see ca_file=") from error
+            elif not in_doubt and (mistake := _tls_mistake(server.url, error)):
+                raise mistake from error
             elif in_doubt or isinstance(error, (UnavailableError, *CONNECTION_ERRORS)):
-                outage = outage or _Outage(server, options)
+                outage = outage or _Outage(server, options, is_change=sequencer is not None)
                 outage.pause(error, min(wait, time.monotonic() - began), in_doubt)
             else:
                 raise
 
 
+def _tls_mistake(url: str, error: Exception) -> Error | None:
+    """Explains a failure of TLS that no retry would mend."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return Error(f"cannot trust {url}: {error.verify_message}; see ca_file=")
+    if isinstance(error, ssl.SSLError) and error.reason in _NOT_TLS:
+        return Error(f"{url} does not speak TLS ({error.reason}): use http://, or give the server --tls-cert")
+    return None
+
+
 class _Outage:
     """Paces one call's retries while its server is absent, and ends them."""
 
-    def __init__(self, server: "Server", options: Options) -> None:
-        self._server, self._options = server, options
+    def __init__(self, server: "Server", options: Options, is_change: bool) -> None:
+        self._server, self._options, self._is_change = server, options, is_change
         self._since: float | None = None
         self._pause, self._warned = _FIRST_PAUSE_SECONDS, False
 
@@ -109,8 +124,11 @@ class _Outage:
         fails_fast = options.fail_fast and not (in_doubt and options.settle_doubt)
         if lasted >= retry or fails_fast or options.is_cancelled:
             tried = f" after {lasted:.1f} s of retries" if lasted else ""
-            outcome = "the request may have been applied" if in_doubt else "nothing was changed"
-            raise UnavailableError(f"{url} is unavailable{tried} ({cause}); {outcome}") from cause
+            outcome = "; the request may have been applied" if in_doubt else "; nothing was changed"
+            message = f"{url} is unavailable{tried} ({cause}){outcome if self._is_change else ''}"
+            failure = UnavailableError(message)
+            failure._is_in_doubt = in_doubt
+            raise failure from cause
         if lasted >= _WARN_AFTER_SECONDS and not self._warned:
             self._warned = True
             logger.warning("%s is unavailable (%s); retrying for up to %g s", url, cause, retry)

@@ -3,47 +3,85 @@
 import secrets
 from http import HTTPStatus
 
-from .call import Refusal, Reply
+from .._errors import AlreadyAppliedError
+from . import fork
+from .call import Refusal
 from .verbs import Verb
 
-# These refusals show that no earlier attempt is in effect either: the server has looked the seq up, or the
-# call can never succeed, or the table that it may have changed is gone. Others, such as a body that is too
-# large or a wrong token, come before the server looks.
-_CONCLUSIVE = ("aborted", "conflict", "invalid", "not_found")
-_PROXY_GOT_NO_ANSWER = (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
+# A definition takes no seq. After one of these refusals, no earlier attempt at it is in effect either.
+_CONCLUSIVE = ("conflict", "invalid", "not_found")
+
+
+def new_writer_name() -> str:
+    return secrets.token_hex(12)
 
 
 class Sequencer:
     """Numbers one writer's changes, so that a server applies each once however often it is sent.
 
-    A change is in doubt from just before it is sent until an answer settles it, so an exception anywhere in
-    between leaves it in doubt. The next call under this sequencer must then be that same change, whole: the
-    server would take any other for a repeat, and drop it.
+    A change may have been applied from just before it is sent until a refusal shows otherwise, so an
+    exception anywhere leaves that known. Until `next_change`, every call must be that same change, whole.
     """
 
     def __init__(self) -> None:
-        self._writer, self._seq = secrets.token_hex(12), 0
-        self._url = ""
-        self._unanswered = 0  # attempts at the current seq that may have been applied
+        self._after_fork()
+        fork.watch(self)
+
+    def _after_fork(self) -> None:
+        self._writer, self.url = new_writer_name(), ""
+        self._seqs: dict[str, int] = {}  # by server, since a server takes a skipped seq for a lost request
+        self._acknowledged: dict[str, int] = {}
+        self._unrefused = 0  # attempts at the current change
+        self._was_in_doubt = False
 
     @property
-    def is_in_doubt(self) -> bool:
-        return self._unanswered > 0
+    def may_have_applied(self) -> bool:
+        """Whether the current change is, or may be, in effect on the server at `url`."""
+        return self._unrefused > 0
+
+    def next_change(self) -> None:
+        """Moves on. Once a later change is applied, the server ignores any attempt still on its way."""
+        if self._unrefused or self._was_in_doubt:
+            seqs = {**self._seqs, self.url: self._seqs.get(self.url, 0) + 1}
+            self._seqs, self._unrefused, self._was_in_doubt = seqs, 0, False
 
     def use_server(self, url: str) -> None:
-        """A change that moves to another shard is new there, so it starts with no doubt."""
-        if url != self._url:
-            self._url, self._unanswered = url, 0
+        """Only a change that was not applied may move to another shard."""
+        if url != self.url:
+            assert not self._unrefused
+            self.next_change()
+            self.url = url
 
-    def begin_attempt(self) -> str:
-        """Returns what the attempt adds to its query."""
-        self._unanswered += 1
-        return f"&writer={self._writer}&seq={self._seq}"
+    def begin_attempt(self, verb: Verb, last_applied: tuple[str, int] | None) -> str:
+        """Returns what the attempt adds to its query.
 
-    def record(self, verb: Verb, answer: Reply | Refusal) -> None:
-        if isinstance(answer, Reply) or answer.error.code == "already_applied":
-            self._seq, self._unanswered = self._seq + 1, 0
-        elif answer.error.code in _CONCLUSIVE or (verb.waits and answer.error.code == "not_ready"):
-            self._unanswered = 0
-        elif answer.status not in _PROXY_GOT_NO_ANSWER:
-            self._unanswered -= 1
+        A server that lacks the change that it acknowledged last has been rewound, and must end its streams.
+        """
+        self._unrefused += 1
+        if verb.is_json:
+            return ""
+        seq, acknowledged = self._seqs.get(self.url, 0), self._acknowledged.get(self.url, -1)
+        query = f"&writer={self._writer}&seq={seq}"
+        if seq != acknowledged + 1:  # a change was given up, and its seq must not pass for a lost one
+            return f"{query}&after={self._writer}:{acknowledged}"
+        if last_applied and last_applied[0] != self._writer:
+            return f"{query}&after={last_applied[0]}:{last_applied[1]}"
+        return query
+
+    def acknowledge(self) -> tuple[str, int]:
+        """Notes that the current change was applied, and returns its writer and its seq."""
+        self._acknowledged[self.url] = seq = self._seqs.get(self.url, 0)
+        return self._writer, seq
+
+    def record(self, verb: Verb, refusal: Refusal) -> None:
+        """Learns from the refusal of an attempt. Raises if it shows that an earlier one has taken effect."""
+        status, error, applied, is_foreign = refusal
+        has_failed = status >= HTTPStatus.INTERNAL_SERVER_ERROR
+        if isinstance(error, AlreadyAppliedError):
+            raise error
+        if applied and not has_failed and status != HTTPStatus.TOO_MANY_REQUESTS:
+            raise AlreadyAppliedError(f"the {verb.name} was applied, but its reply was lost: {error}")
+        if applied is False or (verb.is_json and error.code in _CONCLUSIVE):
+            self._unrefused, self._was_in_doubt = 0, self._was_in_doubt or self._unrefused > 1
+        elif applied is None and not (is_foreign and has_failed):
+            self._unrefused -= 1  # the server turned this attempt away before it looked the seq up

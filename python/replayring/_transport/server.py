@@ -5,26 +5,39 @@ import ssl
 import sys
 import time
 import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from json import JSONDecodeError
 from typing import Any, Protocol
 
 from .._cuda.fallback import NOT_LOCAL
 from .._data.arrays import Columns
-from .._errors import ConflictError, Error, UnauthorizedError, UnavailableError, logger
-from . import fork
-from .call import Call, Refusal, Reply
+from .._errors import (
+    AlreadyAppliedError,
+    ConflictError,
+    Error,
+    NotFoundError,
+    UnauthorizedError,
+    UnavailableError,
+    logger,
+)
+from .call import Call, Refusal, Reply, bare_epoch
 from .channel import Channel
 from .http import CONNECTION_ERRORS, Connection, parse_address
-from .retry import NO_WAIT, Cancel, Options, call_with_retries
+from .retry import NO_WAIT, SILENCE_SECONDS, Options, call_with_retries
 from .sequence import Sequencer
 from .session import Session
-from .verbs import DESCRIBE, INVITE
+from .verbs import DESCRIBE, INVITE, READ
 
 _REMOTE_SECONDS = 60.0  # until a server that shared no memory is asked again
 
 
 class Target(Protocol):
     """One server, or a table's shards on several."""
+
+    @property
+    def servers(self) -> Sequence["Server"]: ...
 
     def call(self, call: Call, options: Options = NO_WAIT) -> Reply:
         """Runs a call, with the waits and retries that its verb and the options allow."""
@@ -34,6 +47,9 @@ class Target(Protocol):
 
     def divide(self, rows: Columns) -> list[Columns]:
         """Splits rows into appends that each succeed or fail whole."""
+
+    def can_settle(self, sequencer: Sequencer) -> bool:
+        """Reports whether to send a change in doubt again now. Not so while its shard is left out."""
 
 
 class Server:
@@ -51,14 +67,15 @@ class Server:
         self._connections: list[Channel] = []
         self._sessions: list[Channel] = []
         self._sequencers: list[Sequencer] = []
+        self._last_applied: tuple[str, int] | None = None  # the writer and the seq of that change
         weakref.finalize(self, _close_all, self._connections, self._sessions)
-        fork.watch(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Server, (self.url, self.token, self.retry, self.ca_file, self._transport)
 
-    def _after_fork(self) -> None:
-        self._sequencers.clear()  # they are the parent's writers
+    @property
+    def servers(self) -> Sequence["Server"]:
+        return (self,)
 
     def close(self) -> None:
         _close_all(self._connections, self._sessions)
@@ -66,33 +83,62 @@ class Server:
     def divide(self, rows: Columns) -> list[Columns]:
         return [rows]
 
+    def can_settle(self, sequencer: Sequencer) -> bool:
+        return True
+
     def call(self, call: Call, options: Options = NO_WAIT) -> Reply:
-        if options.sequencer or not call.verb.changes:
+        if options.sequencer or call.stamp or not call.verb.changes:
             return call_with_retries(self, call, options, options.sequencer)
+        if call.verb.spread == "all" and not call.epoch:
+            return Reply(self.call_on_epoch(call, self.epoch_of(call.path), options), None)
+        if call.verb.is_json:  # it uses no seq, so it must not skip one of a writer that is kept
+            return call_with_retries(self, call, options, Sequencer())
         try:
+            # The one that was used last, so that a change that was given up cannot come after this one.
             sequencer = self._sequencers.pop()
         except IndexError:
             sequencer = Sequencer()
         try:
+            sequencer.next_change()
             return call_with_retries(self, call, options, sequencer)
         finally:
-            if not sequencer.is_in_doubt:  # otherwise its seq may yet be applied, and suits no other call
-                self._sequencers.append(sequencer)
+            self._sequencers.append(sequencer)
 
-    def attempt(self, call: Call, wait: float, cancel: Cancel | None, sequencer: Sequencer | None) -> Reply:
+    def call_on_epoch(self, call: Call, epoch: str, options: Options = NO_WAIT) -> Any:
+        """Deletes, clears or tunes what has this epoch, so that a retry spares one that was made meanwhile.
+
+        If that has gone, the change has done its work or has none left to do.
+        """
+        try:
+            return self.call(call.replace(epoch=epoch), options).result
+        except (AlreadyAppliedError, NotFoundError):
+            return None
+        except ConflictError:
+            with suppress(NotFoundError):
+                if self.epoch_of(call.path) == epoch:
+                    raise
+            return None
+
+    def epoch_of(self, path: str) -> str:
+        if path.startswith("/v1/variables/"):  # which have no description of their own
+            return str(bare_epoch(self.call(Call(path, READ, {"fields": ""})).epoch))
+        return str(self.call(Call(path, DESCRIBE)).result["epoch"])
+
+    def attempt(self, call: Call, wait: float, options: Options, sequencer: Sequencer | None) -> Reply:
         """Sends a call once, over a session if it can, and raises a refusal."""
-        verb, pool = call.verb, self._sessions
-        channel = self._take_session() if verb.method == "POST" and not verb.is_json else None
+        verb, pool, cancel, silence = call.verb, self._sessions, options.cancel, options.silence
+        channel = self._take_session(silence) if verb.method == "POST" and not verb.is_json else None
         if channel is None:
             pool = self._connections
-            channel = _take_usable(pool) or Connection(self._address, self._tls, self.token)
+            channel = _take_usable(pool) or Connection(self._address, self._tls, self.token, silence)
         try:
             if cancel:
-                cancel.channel = channel
+                cancel.channels.add(channel)
                 if cancel.is_set:
                     raise ConnectionAbortedError("the request was cancelled")
-            channel.set_wait(wait)
-            channel.send(call, sequencer)
+            channel.set_wait(wait, silence)
+            begin = partial(sequencer.begin_attempt, verb, self._last_applied) if sequencer else None
+            channel.send(call, begin)
             answer = channel.receive()
         except BaseException:  # Ctrl-C too: hanging up withdraws a call that is waiting
             channel.hang_up()
@@ -100,30 +146,32 @@ class Server:
             raise
         finally:
             if cancel:
-                cancel.channel = None
-        if sequencer:
-            sequencer.record(verb, answer)
+                cancel.channels.discard(channel)
         pool.append(channel)
         if isinstance(answer, Refusal):
+            if sequencer:
+                sequencer.record(verb, answer)
             raise answer.error
+        if sequencer and not verb.is_json:
+            self._last_applied = sequencer.acknowledge()
         return answer
 
     def transport(self) -> str:
         """Finds out how tensors travel now."""
         self.call(Call("/readyz", DESCRIBE))  # waits for a server that is absent
         try:
-            session = self._take_session()
+            session = self._take_session(SILENCE_SECONDS)
         except CONNECTION_ERRORS as error:
             raise UnavailableError(f"{self.url} is unavailable ({error})") from error
         if session:
             self._sessions.append(session)
         return "shared" if session else "http"
 
-    def open_session(self) -> Session | str:
+    def open_session(self, silence: float = SILENCE_SECONDS) -> Session | str:
         if time.monotonic() < self._remote_until:
             return NOT_LOCAL
         for _ in range(2):  # the first invitation may be from a server that has just died
-            outcome = self._accept_invitation()
+            outcome = self._accept_invitation(silence)
             if isinstance(outcome, Session):
                 return outcome
         if self._transport == "shared":
@@ -132,22 +180,24 @@ class Server:
         self._remote_until = time.monotonic() + _REMOTE_SECONDS
         return NOT_LOCAL
 
-    def _take_session(self) -> Channel | None:
-        session = _take_usable(self._sessions) or self.open_session()
+    def _take_session(self, silence: float) -> Channel | None:
+        session = _take_usable(self._sessions) or self.open_session(silence)
         return None if isinstance(session, str) else session
 
-    def _accept_invitation(self) -> Session | str:
+    def _accept_invitation(self, silence: float) -> Session | str:
         """Returns a new session, or the reason why there can be none. It raises if the server is absent."""
         if sys.platform != "linux" or sys.implementation.name != "cpython":
             return "that needs CPython on Linux"
         try:
-            invitation = self.attempt(Call("/v1/local", INVITE), 0, None, None).result
+            invitation = self.attempt(Call("/v1/local", INVITE), 0, Options(silence=silence), None).result
         except (UnavailableError, UnauthorizedError):
             raise
         except (Error, JSONDecodeError) as refusal:
             return str(refusal)
         try:
-            return Session(invitation["socket"], invitation["ticket"])
+            return Session(invitation["socket"], invitation["ticket"], silence)
+        except (TimeoutError, BlockingIOError):  # it is here, but silent or busy
+            raise
         except (OSError, ValueError, KeyError, TypeError) as error:
             return f"it is on another machine, or in a container with another network ({error})"
 

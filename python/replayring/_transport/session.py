@@ -3,20 +3,20 @@
 import json
 import os
 import re
+import select
 import socket
 import struct
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from .._data.arrays import Columns
 from .._data.layout import Layout
-from .._errors import Error, from_reply, logger
-from .call import Call, Refusal, Reply
+from .._errors import Error, logger
+from .call import Call, Refusal, Reply, read_refusal
 from .channel import Channel, read_exactly, send_all
-from .sequence import Sequencer
 from .slots import HostSlot, Slot, parse_layout
 
 _HELLO, _MAP, _CALL = 1, 2, 3  # operations
@@ -26,7 +26,6 @@ _REQUEST = struct.Struct("<BBBBIQ")  # operation, flags, slot, the body's slot, 
 _REPLY = struct.Struct("<BBHIQ")  # operation, slot, status, length of the text, size
 _HEADER_BYTES = 16
 _DESCRIPTOR = struct.Struct("i")
-_TIMEVAL = struct.Struct("ll")
 _READ_BYTES = 4096
 _BODY_SLOT, GPU_INPUTS_SLOT = 255, 254
 COMPANION_OFFSET = 128  # added to the number of a slot on a GPU, it gives its companion in host memory
@@ -47,7 +46,7 @@ class Session(Channel):
     the reply in it). A call that finds no free slot gets its reply through the socket.
     """
 
-    def __init__(self, name: str, ticket: str) -> None:
+    def __init__(self, name: str, ticket: str, silence: float) -> None:
         if not re.fullmatch(r"@replayring-\w+", name):  # a server must not send us to another program
             raise ConnectionRefusedError(f"{name!r:.80} is not a socket of replayring")
         self.slot_memory: SlotMemory = "none"
@@ -65,8 +64,8 @@ class Session(Channel):
         self._last_kind = ""
         super().__init__(socket.socket(socket.AF_UNIX))
         try:
-            self._socket.setblocking(True)
-            self._set_silence(_HELLO_SECONDS)
+            self._socket.setblocking(False)
+            self._set_silence(min(_HELLO_SECONDS, silence))
             self._socket.connect("\0" + name.removeprefix("@"))
             self._send_control(_HELLO, 0, 0, ticket)
             _, _, status, text, _ = self._next_reply()
@@ -77,12 +76,10 @@ class Session(Channel):
             raise
 
     def _set_silence(self, seconds: float) -> None:
-        """Uses the kernel's timeouts, since Python's own would add a poll to every system call."""
-        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-            self._socket.setsockopt(socket.SOL_SOCKET, option, _TIMEVAL.pack(int(seconds), 0))
+        self._silence = seconds
 
-    def send(self, call: Call, sequencer: Sequencer | None = None) -> None:
-        target, body, places = self._encode(call, sequencer)
+    def send(self, call: Call, begin_attempt: Callable[[], str] | None = None) -> None:
+        target, body, places = self._encode(call, begin_attempt)
         flags, size = self._flags, 0
         for piece in body:
             size += len(piece)
@@ -102,9 +99,9 @@ class Session(Channel):
         self._due.append(slot)
         try:
             if body:
-                send_all(self._socket, (head, *body), size, socket.MSG_NOSIGNAL)
-            else:
-                self._socket.sendall(head, socket.MSG_NOSIGNAL)
+                send_all(self._send_some, (head, *body), size)
+            elif (sent := self._send_some(head)) < len(head):
+                send_all(self._send_some, (head[sent:],), 0)
         except ConnectionError:
             pass  # the server has ended the session, but its earlier answers are still there to read
 
@@ -118,7 +115,7 @@ class Session(Channel):
         if not number and slot:  # the call was refused, or its results did not fit
             self._free.append(slot)
         if status != _OK:
-            return Refusal(status, from_reply(status, text))
+            return read_refusal(status, text)
         if text:  # the server describes a layout only when it differs from the last
             self._layout = parse_layout(text)
         layout = self._layout
@@ -132,9 +129,9 @@ class Session(Channel):
             self._free.append(slot)
         return Reply(tensors, layout.epoch)
 
-    def start_pipeline(self, wait: float) -> None:
+    def start_pipeline(self, wait: float, silence: float) -> None:
         """From now on calls may be sent ahead. Once one is refused, the server runs no later one."""
-        self.set_wait(wait)
+        self.set_wait(wait, silence)
         self._flags = _CHAINED
 
     def interrupt(self) -> None:
@@ -148,7 +145,7 @@ class Session(Channel):
             self.interrupt()
             with suppress(OSError):
                 self._set_silence(_DRAIN_SECONDS)
-                while self._socket.recv(1 << 16):
+                while self._receive(self._socket.recv, 1 << 16):
                     pass
         finally:
             self.close()
@@ -235,7 +232,7 @@ class Session(Channel):
     def _send_control(self, operation: int, number: int, size: int, text: str = "") -> None:
         data = text.encode()
         head = _REQUEST.pack(operation, 0, number, 0, len(data), size)
-        self._socket.sendall(head + data, socket.MSG_NOSIGNAL)
+        send_all(self._send_some, (head, data), len(data))
 
     def _request_slot(self, number: int, size: int, text: str = "") -> None:
         self._maps_due += 1
@@ -251,7 +248,7 @@ class Session(Channel):
         """Takes the answer to `_request_slot`."""
         self._maps_due -= 1
         if status != _OK:
-            raise from_reply(status, text)
+            raise read_refusal(status, text).error
         if not self._descriptors:
             raise Error("the slot's descriptor did not arrive: too many files are open")
         descriptor = self._descriptors.popleft()
@@ -269,16 +266,39 @@ class Session(Channel):
     def _read(self, count: int) -> bytes:
         inbox = self._inbox
         while len(inbox) < count:
-            data = self._receive_with_descriptors() if self._maps_due else self._socket.recv(_READ_BYTES)
+            data = self._receive(
+                self._recv_with_descriptors if self._maps_due else self._socket.recv, _READ_BYTES
+            )
             if not data:
                 raise ConnectionResetError("the server ended the session")
             inbox += data
         self._inbox = inbox[count:]
         return inbox[:count]
 
-    def _receive_with_descriptors(self) -> bytes:
+    def _send_some(self, data: bytes | memoryview) -> int:
+        while True:
+            try:
+                return self._socket.send(data, socket.MSG_NOSIGNAL)
+            except BlockingIOError:
+                self._await(select.POLLOUT)
+
+    def _receive(self, read: Callable[[Any], _Made], argument: Any) -> _Made:
+        while True:
+            try:
+                return read(argument)
+            except BlockingIOError:
+                self._await(select.POLLIN)
+
+    def _await(self, event: int) -> None:
+        """Python's timeouts would add a poll to every call, and the kernel's start again at each signal."""
+        poller = select.poll()
+        poller.register(self._socket, event)
+        if not poller.poll(self._silence * 1000):
+            raise TimeoutError("timed out")
+
+    def _recv_with_descriptors(self, count: int) -> bytes:
         room = socket.CMSG_SPACE(_DESCRIPTOR.size)
-        data, controls, _, _ = self._socket.recvmsg(_READ_BYTES, room, socket.MSG_CMSG_CLOEXEC)
+        data, controls, _, _ = self._socket.recvmsg(count, room, socket.MSG_CMSG_CLOEXEC)
         for _, _, numbers in controls:
             self._descriptors.extend(number for (number,) in _DESCRIPTOR.iter_unpack(numbers))
         return data
@@ -290,4 +310,5 @@ class Session(Channel):
                 self._misfit_sizes.clear()
             self._misfit_sizes[self._last_kind] = size
         start, self._inbox = self._inbox[:size], self._inbox[size:]
-        return layout.name(layout.views(read_exactly(self._socket.recv_into, size, start)))
+        content = read_exactly(partial(self._receive, self._socket.recv_into), size, start)
+        return layout.name(layout.views(content))

@@ -17,7 +17,7 @@ class Verb(NamedTuple):
     name: str  # the last part of its route, and its op in a graph. Empty for the resource's own route
     spread: Spread | None = None  # None if tables lack it
     waits: bool = False  # it may wait for a table. Otherwise a 429 can only mean overload
-    changes: bool = False  # applying it twice would do harm, so it carries a writer's name and a seq
+    changes: bool = False  # it can be in doubt. Unless it is JSON, it carries a writer's name and a seq
     results: tuple[str, ...] = ()  # all that its node in a graph can give
     repeats: bool = False  # a training loop repeats it, so its replies are worth slots of shared memory
     method: str = "POST"
@@ -41,10 +41,10 @@ READ = Verb("", waits=True, method="GET")
 ASSIGN = Verb("assign", changes=True)
 RUN = Verb("run", waits=True, changes=True)
 
-# Definitions. The server takes no seq for these, since repeating one leaves the same state.
+# Definitions. The server takes no seq for these, so a DELETE names the epoch that it means.
 DESCRIBE = Verb("", "summed", method="GET", is_json=True)
-CREATE = Verb("", method="PUT", is_json=True)
-TUNE = Verb("", "all", method="PATCH", is_json=True)
-DELETE = Verb("", "all", method="DELETE", is_json=True)
+CREATE = Verb("", changes=True, method="PUT", is_json=True)
+TUNE = Verb("", "all", changes=True, method="PATCH", is_json=True)
+DELETE = Verb("", "all", changes=True, method="DELETE", is_json=True)
 
 INVITE = Verb("", is_json=True)  # asks for the socket and the ticket that open a session

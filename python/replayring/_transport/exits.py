@@ -1,0 +1,44 @@
+"""Lets objects send what they still hold when the process ends."""
+
+import atexit
+import multiprocessing.util
+import threading
+from typing import Protocol
+from weakref import WeakSet
+
+
+class Holder(Protocol):
+    def _close_quietly(self) -> None:
+        """Sends what it can, soon, and does not raise."""
+
+
+_watched: WeakSet[Holder] = WeakSet()
+
+
+def watch(holder: Holder) -> None:
+    _watched.add(holder)
+
+
+@atexit.register
+def _close_all() -> None:
+    for holder in list(_watched):
+        holder._close_quietly()
+
+
+def _close_all_last() -> None:
+    """Waits, as atexit does, for the threads that may still be using the objects."""
+    this = threading.current_thread()
+    while others := [t for t in threading.enumerate() if t is not this and not t.daemon and t.is_alive()]:
+        others[0].join()
+    _close_all()
+
+
+def _watch_child(_: object = None) -> None:
+    """A forked child of multiprocessing skips atexit, but runs its own finalizers and joins its threads."""
+    closer = threading.Thread(target=_close_all_last, name="replayring-exit", daemon=False)
+    multiprocessing.util.Finalize(None, closer.start, exitpriority=0)
+
+
+multiprocessing.util.register_after_fork(_watched, _watch_child)
+if multiprocessing.parent_process():
+    _watch_child()

@@ -1,0 +1,208 @@
+"""The series of samples behind an iterator, and the priorities that ride on them."""
+
+import operator
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+from .._cuda.slots import WantedGpu
+from .._data.priorities import AnyUpdate, Update, arrive_by, body_bytes, have_arrived, join
+from .._data.spec import TableSpec
+from .._errors import AlreadyAppliedError, ConflictError, Error, InvalidError, UnavailableError, logger
+from . import exits
+from .call import Call, Reply
+from .prefetch import DeferredCall, Prefetcher
+from .retry import FAIL_FAST, NO_WAIT, Options
+from .sequence import new_writer_name
+from .server import Target
+from .verbs import UPDATE
+
+_LAST_WAIT_SECONDS = 10.0  # for priorities that are still on a GPU, whose stream may be stuck for good
+_SOCKET_BYTES = 192 << 10  # what a session's socket takes without blocking
+
+
+class _Parcel(NamedTuple):
+    """Updates of one epoch that travel as one, and are applied once."""
+
+    stamp: tuple[str, int]
+    updates: list[AnyUpdate]
+
+
+class _SampleRequest(NamedTuple):
+    """A sample whose updates must be joined, and perhaps awaited from a GPU, before it is sent.
+
+    The last parcel rides on it. Any others go by themselves when its turn comes.
+    """
+
+    call: Call
+    parcels: list[_Parcel]
+
+    def is_ready(self) -> bool:
+        return len(self.parcels) == 1 and have_arrived(self.parcels[0].updates)
+
+
+def _split(request: Any) -> tuple[Call, list[_Parcel]]:
+    """Returns the bare sample, and the updates that it carries."""
+    if isinstance(request, _SampleRequest):
+        return request.call, request.parcels
+    parcels = [_Parcel(request.stamp, [request.inputs])] if request.inputs else []
+    return request.replace(inputs=None, epoch=None, stamp=None), parcels
+
+
+class SampleStream(Prefetcher):
+    """Each sample carries the priorities set since the one before it was made.
+
+    An update is kept until its sample's reply is returned. After a failure it is sent again, and its stamp
+    stops it from undoing what was set in between.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        spec: TableSpec,
+        params: Mapping[str, Any],
+        depth: int,
+        seed: int | None,
+        rank: int,
+        gpu: WantedGpu | None,
+        timeout: float | None,
+    ) -> None:
+        self.call, self._spec, self._step = Call(spec.path, spec.draw_verb, params), spec, 0
+        self._seed = None if seed is None else b"%d %d" % (operator.index(seed), operator.index(rank))
+        self._room = 0  # for updates that are joined
+        super().__init__(target, depth, timeout, gpu)
+        exits.watch(self)
+
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        self._pending: list[AnyUpdate] = []  # those that no sample carries yet
+        self._writer, self._seq = new_writer_name(), 0
+        self._drop_carried()  # the parent sends its own
+
+    def add_update(self, update: AnyUpdate) -> None:
+        if not self._spec.has_priorities:
+            name, sampler = self._spec.name, self._spec.sampler_name
+            raise InvalidError(f"table {name!r} is {sampler}, and only a prioritized one has priorities")
+        self._pending.append(update)
+        if self._closed:
+            self.close(NO_WAIT)
+
+    def close(self, options: Options) -> None:
+        """Sends every update that may not have been applied. After Ctrl-C or an outage, a later call does."""
+        self.stop()
+        with self._lock:
+            if self._pending:
+                self._calls.append(self._new_call())
+            parcels = [parcel for request in self._calls.copy() for parcel in _split(request)[1]]
+            try:
+                for parcel in self._arrived_soon(parcels) if options.fail_fast else parcels:
+                    self._send_alone(parcel, options)
+            except UnavailableError:
+                raise
+            except Error as error:
+                self._late_errors.appendleft(error)
+            if self._is_in_next:
+                self._drop_carried()
+            else:
+                self._calls.clear()
+            errors, self._late_errors = self._late_errors, deque()
+            if errors:
+                raise errors[0]
+
+    def _close_quietly(self) -> None:
+        """Closes during an exception or an exit, when the caller can neither wait long nor take an error."""
+        try:
+            self.close(FAIL_FAST)
+        except Error as error:
+            self._warn_unsent(error)
+            self._drop_carried()
+
+    def _new_call(self) -> Call | _SampleRequest:
+        call, pending, seq, seed = self.call, self._pending[:], self._seq, None
+        if self._seed:
+            digest = blake2b(b"%b %d" % (self._seed, self._step), digest_size=8).digest()
+            seed = int.from_bytes(digest, "little")
+        elif not pending:
+            return call
+        request: Call | _SampleRequest
+        if not (count := len(pending)):
+            request, stamps = Call(call.path, call.verb, call.params, None, None, seed), 0
+        elif count == 1 and type(update := pending[0]) is Update:  # the usual case needs no joining
+            stamp, stamps = (self._writer, seq), 1
+            request = Call(call.path, call.verb, call.params, update, update.epoch, seed, stamp)
+        else:
+            parcels = [_Parcel((self._writer, seq + i), part) for i, part in enumerate(self._divide(pending))]
+            request, stamps = _SampleRequest(call.replace(seed=seed), parcels), len(parcels)
+        if self._seq != seq:  # a signal handler has closed the stream, and taken these updates
+            return call
+        # Python runs signal handlers only at calls and loops. There is neither between here and the place
+        # where the request is kept, so Ctrl-C cannot lose an update or skip a seed.
+        del self._pending[:count]
+        self._seq, self._step = seq + stamps, self._step + 1
+        return request
+
+    def _divide(self, updates: Sequence[AnyUpdate]) -> list[list[AnyUpdate]]:
+        """Joins updates only as far as they surely fit a body, and block no send behind a call that waits."""
+        room = min(self._room, _SOCKET_BYTES // (self.depth + 1)) if self._gpu else self._room
+        parts: list[list[AnyUpdate]] = []
+        size = 0
+        for update in updates:
+            size += body_bytes(update)
+            if not parts or size > room or update.epoch != parts[-1][0].epoch:
+                parts.append([])
+                size = body_bytes(update)
+            parts[-1].append(update)
+        return parts
+
+    def _resolve_deferred(self, call: DeferredCall, options: Options) -> Call:
+        sample, parcels = _split(call)
+        for parcel in parcels[:-1]:
+            self._send_alone(parcel, options)
+        if update := join(parcels[-1].updates, self._late_errors):
+            return sample.replace(inputs=update, epoch=update.epoch, stamp=parcels[-1].stamp)
+        return sample
+
+    def _run(self, call: Call, options: Options) -> Reply:
+        """Samples again without an update that is applied already, or is for an earlier epoch."""
+        try:
+            reply = self._target.call(call, options)
+        except (AlreadyAppliedError, ConflictError) as error:
+            if call.inputs is None:
+                raise
+            if isinstance(error, ConflictError):
+                _warn_stale(error)
+            self._calls[0] = call = _split(call)[0]
+            reply = self._target.call(call, options)
+        # The reply fitted a slot and the server's limit. Half allows for bfloat16, which has been widened.
+        self._room = self._room or sum(column.nbytes for column in reply.result.values()) // 2
+        return reply
+
+    def _drop_carried(self) -> None:
+        for index in range(len(self._calls)):
+            self._calls[index] = _split(self._calls[index])[0]
+
+    def _arrived_soon(self, parcels: list[_Parcel]) -> list[_Parcel]:
+        deadline = time.monotonic() + _LAST_WAIT_SECONDS
+        arrived = [parcel._replace(updates=arrive_by(deadline, parcel.updates)) for parcel in parcels]
+        if sum(len(parcel.updates) for parcel in arrived) < sum(len(parcel.updates) for parcel in parcels):
+            self._warn_unsent("their GPU is busy")
+        return arrived
+
+    def _send_alone(self, parcel: _Parcel, options: Options) -> None:
+        if update := join(parcel.updates, self._late_errors):
+            call = Call(self.call.path, UPDATE, inputs=update, epoch=update.epoch, stamp=parcel.stamp)
+            try:
+                with suppress(AlreadyAppliedError):
+                    self._target.call(call, options)
+            except ConflictError as error:
+                _warn_stale(error)
+
+    def _warn_unsent(self, why: object) -> None:
+        logger.warning("the last priorities for table %r were not sent: %s", self._spec.name, why)
+
+
+def _warn_stale(error: ConflictError) -> None:
+    logger.warning("dropping priorities for rows that are gone: %s", error)
