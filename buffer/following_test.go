@@ -273,7 +273,8 @@ func TestAnEpisodeWithAMissingStepIsMissed(t *testing.T) {
 		missed        int64
 	}{
 		{`"_step": [0, 1, 0, 1]`, "1:2=2 3:2=2", 0},
-		{`"_step": [7, 8, 9, 10]`, "1:2=2 3:2=2", 0},
+		{`"_step": [0, 1, 2, 3]`, "1:2=2 3:2=2", 0},
+		{`"_step": [7, 8, 9, 10]`, "3:2=2", 1},
 		{`"_step": [0, 2, 0, 1]`, "3:2=2", 1},
 		{`"_step": [0, 1, 1, 2]`, "1:2=2", 1},
 		{`"_gap": [false, false, true, false]`, "1:2=2", 1},

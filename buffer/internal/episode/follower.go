@@ -87,8 +87,8 @@ func followPlaced[T float32 | float64](f *Follower, s *Steps, from int, rewards 
 		p := &f.streams.all[at]
 		if s.Numbers != nil && p.nextNumber > 0 {
 			p.partial = p.partial || s.Numbers[i] != p.nextNumber && (s.Numbers[i] != 0 || p.length > 0)
-		} else if s.Positions != nil {
-			p.partial = p.partial || s.Positions[i] > 0 && p.length == 0
+		} else if p.length == 0 { // the stream may have had earlier rows, and the episode may have begun among them
+			p.partial = p.partial || s.Numbers != nil && s.Numbers[i] > 0 || s.Positions != nil && s.Positions[i] > 0
 		}
 		follow(f, s.First+rows.ID(i), s.Streams[i:to], s.Flags[i:to], rewards[i-from:to-from]) // it finds p, and moves nothing
 		if p.nextNumber = 0; s.Numbers != nil {
