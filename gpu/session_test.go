@@ -28,6 +28,8 @@ func (s service) Prepare(target string, body []byte) (*graph.Program, graph.Requ
 	return s.Rig.Prepare(target, string(body))
 }
 
+func (service) Explain(_ string, refusal error) error { return refusal }
+
 // sessionClient is a client of the shared-memory protocol that maps nothing itself.
 type sessionClient struct {
 	t    *testing.T
@@ -56,7 +58,7 @@ func draws(count int) (requests []byte) {
 // connect opens a session with some slots on the GPU.
 func (s *station) connect(slots int) sessionClient {
 	server := local.New(local.Config{
-		Logger: slog.New(slog.DiscardHandler), MaxBytes: 1 << 30, MaxSessions: 8,
+		Logger: slog.New(slog.DiscardHandler), MaxBytes: 1 << 30, MaxSessions: 8, Descriptors: func() int { return 1 << 10 },
 		Session: session.Config{
 			MaxText: 1 << 10, TransferTimeout: time.Hour,
 			Refuse: func(err error) (int, []byte) { return 400, []byte(err.Error()) }, Observe: func(string, time.Time, error) {},
