@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -41,7 +42,17 @@ func TestTheSameHistoryGivesTheReleasedServersReplies(t *testing.T) {
 	s := rig.start(dir)
 	defer s.mustStop(t)
 	const retried = "POST tables/queue/sample?n=2&writer=trainer&seq=1" // whose rows the release lost in a restart
-	checkReplies(t, s, withoutEpochs, map[string]string{retried: first[retried]})
+	checkReplies(t, s, func(reply string) string { return withSortedMembers(withoutEpochs(reply)) }, map[string]string{retried: first[retried]})
+}
+
+// withSortedMembers takes "STATUS BODY". A reply that was stored comes back with its tensors in another order.
+func withSortedMembers(reply string) string {
+	status, body, _ := strings.Cut(reply, " ")
+	var members map[string]json.RawMessage
+	if json.Unmarshal([]byte(body), &members) != nil {
+		return reply
+	}
+	return status + " " + string(must(json.Marshal(members)))
 }
 
 // placement matches the members of a description that depend on the device.
