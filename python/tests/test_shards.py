@@ -291,12 +291,12 @@ def test_no_window_joins_rows_across_a_move_that_another_process_made(start_serv
 @pytest.mark.filterwarnings("ignore::replayring.ShardWarning")
 def test_a_shard_is_taken_back_while_another_is_down_unnoticed(cluster, servers):
     table = counters(cluster)
-    stream = next(stream for stream in range(99) if table.append({"x": 0}, stream=stream)[0] >> 48 == 1)
-    servers[1].kill()
-    assert table.append({"x": 0}, stream=stream)[0] >> 48 == 2
+    stream = next(stream for stream in range(99) if table.append({"x": 0}, stream=stream)[0] >> 48 == 2)
+    servers[2].kill()
+    assert table.append({"x": 0}, stream=stream)[0] >> 48 == 1
     servers[0].kill()
-    servers[1].start()
-    eventually(lambda: table.append({"x": 0}, stream=stream)[0] >> 48 == 1)
+    servers[2].start()
+    eventually(lambda: table.append({"x": 0}, stream=stream)[0] >> 48 == 2)
 
 
 @pytest.mark.parametrize("sampler", ["uniform", "fifo"])

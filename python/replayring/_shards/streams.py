@@ -27,7 +27,7 @@ class _Route(NamedTuple):
 
 
 class StreamRouter:
-    """A stream's number decides its home. While that is down, the next shard that is up stands in.
+    """A stream's number decides its home. While that is down, the nearest one before it stands in.
 
     Every append has `since`, so a shard also ends the streams that it held before it restarted. That covers
     the moves which other processes made meanwhile.
@@ -84,7 +84,7 @@ class StreamRouter:
     def _route(self, home: int, options: Options) -> _Route | None:
         """Returns None if the shard that it chose turns out to be down."""
         shards = self._shards
-        index = min(shards.live(options), key=lambda index: (index - home) % len(shards.servers))
+        index = min(shards.live(options), key=lambda index: (home - index) % len(shards.servers))
         returns, route = (shards.returns[home], shards.returns[index]), self._routes.get(home)
         if route and (route.shard, route.returns) == (index, returns):
             return route
