@@ -140,7 +140,7 @@ def test_the_demos_configuration_defines_the_table_that_its_agents_do(client, st
     with configured(start_server, tmp_path, "examples/cartpole/server.yaml") as other:
         theirs = other.table(service.NAME).info()
         assert other.source(service.NAME)["rows"] == 0
-    assert theirs | {"epoch": ours["epoch"]} == ours
+    assert theirs | {"epoch": ours["epoch"], "timeline": ours["timeline"]} == ours
 
 
 def test_the_kubernetes_configuration_starts(start_server, tmp_path):

@@ -16,7 +16,7 @@ from replayring import offline
 DTYPES = "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 float32 float64".split()  # noqa: SIM905
 LOAD = {"safetensors": safetensors.numpy.load_file, "npz": lambda path: dict(np.load(path))}
 SAVE = {"safetensors": safetensors.numpy.save_file, "npz": lambda arrays, path: np.savez(path, **arrays)}
-FIGURES = {"name", "epoch", "appended", "sampled", "mass"}
+FIGURES = {"name", "epoch", "timeline", "appended", "sampled", "mass"}
 
 each_format = pytest.mark.parametrize("suffix", ["safetensors", "npz"])
 
