@@ -243,8 +243,11 @@ func (r *run) parseParams(query map[string]string) error {
 func (r *run) choose(fields []string) error {
 	p := r.program
 	r.omit = slices.Grow(r.omit[:0], len(p.outputs))[:len(p.outputs)]
+	if clear(r.omit); fields == nil {
+		return nil
+	}
 	for i, out := range p.outputs {
-		r.omit[i] = fields != nil && (!p.ownKept || !strings.HasPrefix(out.name, "_"))
+		r.omit[i] = !p.ownKept || !strings.HasPrefix(out.name, "_")
 	}
 	for _, name := range fields {
 		i, found := p.outputIndex()[name]

@@ -13,8 +13,9 @@ func (r *run) produce() error {
 		return err
 	}
 	outputs, size := r.result.Outputs[:0], 0
-	for i, out := range r.program.outputs {
-		value := r.registers[out.register]
+	for i := range r.program.outputs {
+		out := &r.program.outputs[i]
+		value := &r.registers[out.register]
 		if r.omit[i] || value.DType == 0 {
 			continue
 		}

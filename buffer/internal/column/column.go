@@ -17,7 +17,12 @@ func (b Batch) Has(column int) bool { return b[column].DType != 0 }
 
 // Any reports whether any tensor is present.
 func (b Batch) Any() bool {
-	return slices.ContainsFunc(b, func(a device.Array) bool { return a.DType != 0 })
+	for column := range b { // by index, since every call runs this and a tensor is large to copy
+		if b.Has(column) {
+			return true
+		}
+	}
+	return false
 }
 
 // The columns of every table, in the order of a reply. The table's fields follow in the order of their names,
