@@ -47,7 +47,9 @@ class _Relay(socketserver.StreamRequestHandler):
     def relay(self):
         request = _read_message(self.rfile)
         self.server.requests.append(request.split(b"\r\n")[0].decode())
-        fault = self.server.faults.popleft() if self.server.faults else None
+        fault = None
+        with contextlib.suppress(IndexError):
+            fault = self.server.faults.popleft()
         self.server.lost += fault is not None
         if fault == "request":
             return False

@@ -98,13 +98,13 @@ def test_rows_cross_neither_the_bus_nor_the_socket(counted_server, settings, tor
     table = client.create_table("t", capacity=200, like=like, sampler="prioritized", **settings)
     rows = {name: on_gpu(torch, column) for name, column in values.items()}
     append = partial(table.append, rows, stream=1 if settings else None)
-    priorities, sent, sendall = on_gpu(torch, np.ones(n, np.float32)), [], session.socket.socket.sendall
+    priorities, sent, send = on_gpu(torch, np.ones(n, np.float32)), [], session.socket.socket.send
     append()
     with gpu_batches(table, n, prefetch=0) as batches:
         monkeypatch.setattr(
             session.socket.socket,
-            "sendall",
-            lambda s, data, *rest: (sent.append(len(data)), sendall(s, data, *rest)),
+            "send",
+            lambda s, data, *rest: sent.append(len(data)) or send(s, data, *rest),
         )
         torch.moved.up = 0
         bytes_read(), counted_server.count()

@@ -14,8 +14,8 @@ table = replayring.connect(sys.argv[1:]).table("t")
 def work():
     global writer, batches
     writer, batches = table.writer(interval=1e6), table.batches(1, seed=0)
-    writer.add({"x": 1}, priority=1)
     next(batches).update_priorities(5)
+    writer.add({"x": 1}, priority=1)
 
 def work_when_the_main_thread_has_ended():
     threading.main_thread().join()

@@ -33,10 +33,16 @@ def _close_all_last() -> None:
     _close_all()
 
 
+def _end_child() -> None:
+    if threading.main_thread().is_alive():  # older Pythons join the threads after this, and newer ones before
+        threading.Thread(target=_close_all_last, name="replayring-exit", daemon=False).start()
+    else:
+        _close_all()
+
+
 def _watch_child(_: object = None) -> None:
-    """A forked child of multiprocessing skips atexit, but runs its own finalizers and joins its threads."""
-    closer = threading.Thread(target=_close_all_last, name="replayring-exit", daemon=False)
-    multiprocessing.util.Finalize(None, closer.start, exitpriority=0)
+    """A forked child of multiprocessing skips the parent's atexit functions, but runs its own finalizers."""
+    multiprocessing.util.Finalize(None, _end_child, exitpriority=0)
 
 
 multiprocessing.util.register_after_fork(_watched, _watch_child)

@@ -24,7 +24,14 @@ _idle: list[None] = []  # an entry for each worker that no task is meant for
 
 def starter(name: str, work: Callable[[], object]) -> Callable[[], object]:
     """Returns a function that starts a daemon thread in one step, or raises RuntimeError."""
-    return partial(_thread.start_new_thread, threading.Thread(target=work, name=name, daemon=True).start, ())
+    return partial(_thread.start_new_thread, _start_named, (name, work))
+
+
+def _start_named(name: str, work: Callable[[], object]) -> None:
+    try:
+        threading.Thread(target=work, name=name, daemon=True).start()
+    except RuntimeError:  # Python has begun to exit meanwhile, but this bare thread can do the work
+        work()
 
 
 def submit(task: Callable[[], object], done: Callable[[], object] = lambda: None) -> None:

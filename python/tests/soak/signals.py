@@ -5,7 +5,6 @@ import gc
 import os
 import signal
 import traceback
-import warnings
 
 import replayring
 from replayring._transport.channel import Channel
@@ -21,7 +20,6 @@ class Signals:
     def __init__(self, random, counts, close, in_child):
         self.random, self.counts, self.close, self.in_child = random, counts, close, in_child
         self.is_armed, self.children = False, collections.deque()
-        warnings.simplefilter("ignore")
         signal.signal(signal.SIGALRM, self.strike)
 
     def attempt(self, call, *args, **options):

@@ -57,6 +57,7 @@ def run_round(setup, seed, kills, folder):
                 link.faults.extend(rng.choices(["request", "reply", "half", None], [1, 2, 1, 12], k=24))
             await_progress(plan, workers)
             kill(rng, rng.choice(servers))
+        link.faults.clear()
         await_progress(plan, workers)
         plan.is_over.value = 1
         for worker in workers:

@@ -10,6 +10,7 @@ import pickle
 import random
 import signal
 import time
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -205,7 +206,8 @@ class Consumer(Worker):
 
     def finish(self):
         """Collects what failed calls have taken. The audit finds the rest in the queue."""
-        await_all_shards(self.table)
+        while None in persist(self.table.info).get("shards", ()):
+            time.sleep(0.01)
         while not isinstance(
             outcome := self.signals.attempt_calmly(self.table.sample, 1, timeout=0), replayring.NotReadyError
         ):
@@ -219,11 +221,15 @@ class Trainer(Worker):
 
     def __init__(self, plan, index):
         super().__init__(plan, index)
-        await_all_shards(self.table)
-        self.ids = self.table.scan().ids
+        self.ids = self.scan().ids
         self.allowed = {row: {1} for row in self.ids.tolist()}  # the priorities that each row may have
         self.priorities = itertools.count(2)
         self.batches, self.held = self.open(), []
+
+    def scan(self):
+        while len((rows := persist(self.table.scan)).ids) < RANKED_ROWS * len(self.plan.urls):
+            time.sleep(0.01)  # a shard is down
+        return rows
 
     def open(self):
         return self.table.batches(4, prefetch=self.random.choice([0, 1, 3]), timeout=0.5)
@@ -277,8 +283,7 @@ class Trainer(Worker):
 
     def finish(self):
         self.close()
-        while len((rows := persist(self.table.scan)).ids) < len(self.ids):
-            time.sleep(0.01)
+        rows = self.scan()
         check_priorities(dict(zip(rows.ids.tolist(), rows.priorities.tolist(), strict=True)), self.allowed)
         self.counts["audits of priorities"] += 1
 
@@ -290,14 +295,10 @@ def check_priorities(stored, allowed):
     assert not wrong, f"priorities were lost or undone, as id: (got, want): {wrong}"
 
 
-def await_all_shards(table):
-    while None in persist(table.info).get("shards", ()):
-        time.sleep(0.01)
-
-
 WORKERS = (Actor, WritingActor, Producer, Consumer, Trainer)
 
 
 def work(plan, index):
+    warnings.simplefilter("ignore")
     faulthandler.register(signal.SIGUSR1)  # shows where a worker hangs
     WORKERS[index](plan, index).run()
