@@ -1,7 +1,8 @@
 """Batches, and the ids in them."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,7 +31,8 @@ def with_epoch(ids: Array, epoch: str | None) -> Ids:
     return marked
 
 
-class LastIds(NamedTuple):
+@dataclass(slots=True)  # quicker to make than a NamedTuple
+class LastIds:
     """The ids that a table returned last. They give an epoch to ids that have lost theirs, as in a list."""
 
     epoch: str | None

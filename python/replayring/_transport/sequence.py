@@ -42,8 +42,8 @@ class Sequencer:
     def next_change(self) -> None:
         """Moves on. Once a later change is applied, the server ignores any attempt still on its way."""
         if self._unrefused or self._was_in_doubt:
-            seqs = {**self._seqs, self.url: self._seqs.get(self.url, 0) + 1}
-            self._seqs, self._unrefused, self._was_in_doubt = seqs, 0, False
+            self._seqs[self.url] = self._seqs.get(self.url, 0) + 1
+            self._unrefused, self._was_in_doubt = 0, False
 
     def use_server(self, url: str) -> None:
         """Only a change that was not applied may move to another shard."""

@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeVar
 from .._data.arrays import Columns
 from .._data.layout import Layout
 from .._errors import Error, logger
+from . import libc
 from .call import Call, Refusal, Reply, read_refusal
 from .channel import Channel, read_exactly, send_all
 from .slots import HostSlot, Slot, parse_layout
@@ -27,6 +28,7 @@ _REPLY = struct.Struct("<BBHIQ")  # operation, slot, status, length of the text,
 _HEADER_BYTES = 16
 _DESCRIPTOR = struct.Struct("i")
 _READ_BYTES = 4096
+_ONE_SECOND = struct.pack("ll", 1, 0)  # a timeval
 _BODY_SLOT, GPU_INPUTS_SLOT = 255, 254
 COMPANION_OFFSET = 128  # added to the number of a slot on a GPU, it gives its companion in host memory
 _SHARE_FROM_BYTES = 1 << 15  # a smaller body goes through the socket as quickly
@@ -62,11 +64,17 @@ class Session(Channel):
         self._maps_due = self._slot_size = self._last_body_size = 0
         self._misfit_sizes: dict[str, int] = {}  # of replies that had no room in a slot, by kind of call
         self._last_kind = ""
+        self._read_once, self._send_flags = (
+            libc.reader(_READ_BYTES),
+            int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT),
+        )
         super().__init__(socket.socket(socket.AF_UNIX))
         try:
             self._socket.setblocking(False)
             self._set_silence(min(_HELLO_SECONDS, silence))
             self._socket.connect("\0" + name.removeprefix("@"))
+            self._socket.setblocking(True)  # for `_read_once` alone. The other calls say not to wait
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _ONE_SECOND)
             self._send_control(_HELLO, 0, 0, ticket)
             _, _, status, text, _ = self._next_reply()
             if status != _OK:
@@ -266,9 +274,10 @@ class Session(Channel):
     def _read(self, count: int) -> bytes:
         inbox = self._inbox
         while len(inbox) < count:
-            data = self._receive(
-                self._recv_with_descriptors if self._maps_due else self._socket.recv, _READ_BYTES
-            )
+            if self._maps_due:
+                data = self._receive(self._recv_with_descriptors, _READ_BYTES)
+            else:  # usually one system call, which waits for up to a second
+                data = self._read_once(self._socket.fileno()) or self._receive(self._socket.recv, _READ_BYTES)
             if not data:
                 raise ConnectionResetError("the server ended the session")
             inbox += data
@@ -278,27 +287,27 @@ class Session(Channel):
     def _send_some(self, data: bytes | memoryview) -> int:
         while True:
             try:
-                return self._socket.send(data, socket.MSG_NOSIGNAL)
+                return self._socket.send(data, self._send_flags)
             except BlockingIOError:
                 self._await(select.POLLOUT)
 
-    def _receive(self, read: Callable[[Any], _Made], argument: Any) -> _Made:
+    def _receive(self, read: Callable[..., _Made], *arguments: Any) -> _Made:
         while True:
             try:
-                return read(argument)
+                return read(*arguments, socket.MSG_DONTWAIT)
             except BlockingIOError:
                 self._await(select.POLLIN)
 
     def _await(self, event: int) -> None:
-        """Python's timeouts would add a poll to every call, and the kernel's start again at each signal."""
+        """Waits by the clock, whatever signals come. Python's own timeouts would add a poll to every call."""
         poller = select.poll()
         poller.register(self._socket, event)
         if not poller.poll(self._silence * 1000):
             raise TimeoutError("timed out")
 
-    def _recv_with_descriptors(self, count: int) -> bytes:
+    def _recv_with_descriptors(self, count: int, flags: int) -> bytes:
         room = socket.CMSG_SPACE(_DESCRIPTOR.size)
-        data, controls, _, _ = self._socket.recvmsg(count, room, socket.MSG_CMSG_CLOEXEC)
+        data, controls, _, _ = self._socket.recvmsg(count, room, flags | socket.MSG_CMSG_CLOEXEC)
         for _, _, numbers in controls:
             self._descriptors.extend(number for (number,) in _DESCRIPTOR.iter_unpack(numbers))
         return data
@@ -310,5 +319,5 @@ class Session(Channel):
                 self._misfit_sizes.clear()
             self._misfit_sizes[self._last_kind] = size
         start, self._inbox = self._inbox[:size], self._inbox[size:]
-        content = read_exactly(partial(self._receive, self._socket.recv_into), size, start)
+        content = read_exactly(lambda into: self._receive(self._socket.recv_into, into, 0), size, start)
         return layout.name(layout.views(content))

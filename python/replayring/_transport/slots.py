@@ -1,12 +1,10 @@
 """Slots of memory shared with the server. None is used again while the caller holds a view of it."""
 
-import ctypes
 import json
 import mmap
 import os
 import sys
-from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Protocol
 from weakref import WeakSet
 
@@ -14,12 +12,12 @@ import numpy as np
 
 from .._data.arrays import Array, Columns
 from .._data.layout import Layout
+from . import libc
 from .call import Body
 
 ALIGNMENT = 64  # of each tensor in a slot
 HEADER_ROOM = 256  # for the header of a body that travels in its reply's slot
 _MOST_LENDERS = 8192  # beyond this, copy: each held batch keeps a mapping, of which Linux allows 65,530
-_MAP_FIXED = 0x10
 _mappings: WeakSet[mmap.mmap] = WeakSet()
 _forks = 0
 
@@ -42,26 +40,6 @@ def parse_layout(text: bytes) -> Layout:
 def slot_size(example: Columns) -> int:
     """Returns the room for a reply like this. An update's 12 bytes a row fit too: a sample has 16 or more."""
     return HEADER_ROOM + sum(array.nbytes + ALIGNMENT for array in example.values())
-
-
-def _map(descriptor: int, size: int) -> mmap.mmap:
-    """Maps a file over an anonymous mapping, since `mmap.mmap` would keep a descriptor open for it."""
-    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-    # Touch the pages now, so that they are charged to this process: they may outlive the session.
-    flags = mmap.MAP_SHARED | mmap.MAP_POPULATE | _MAP_FIXED
-    if _libc_mmap()(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, 0) != address:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return memory
-
-
-@cache
-def _libc_mmap() -> Callable[..., int]:
-    pointer, number = ctypes.c_void_p, ctypes.c_int
-    signature = ctypes.CFUNCTYPE(
-        pointer, pointer, ctypes.c_size_t, number, number, number, ctypes.c_long, use_errno=True
-    )
-    return signature(("mmap", ctypes.CDLL(None)))
 
 
 class Slot(Protocol):
@@ -93,7 +71,7 @@ class HostSlot:
 
     def __init__(self, number: int, descriptor: int, size: int, _pattern: bytes) -> None:
         self.number, self.size = number, size
-        self._memory = _map(descriptor, size)
+        self._memory = libc.map_file(descriptor, size)
         self.may_lend = len(_mappings) < _MOST_LENDERS
         _mappings.add(self._memory)
         # Every view keeps a reference to this array, so its reference count tells whether any is alive.
