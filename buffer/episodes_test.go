@@ -172,3 +172,11 @@ func TestManyShortStreamsMayFillALongStride(t *testing.T) {
 	r.Expect("table/t/sample?n=4&replace=false", "", `{"_probability": [0.25, 0.25, 0.25, 0.25]}`)
 	r.Refuse("table/t/sample?n=5&replace=false", "", fault.Invalid, "more than 4")
 }
+
+func TestEpisodesTake33BytesARow(t *testing.T) {
+	r := episodeTable(t, 1024)
+	r.Make("table/plain", definition(1024, stepFields))
+	if got := r.Info("table/t").Numbers("bytes")[0] - r.Info("table/plain").Numbers("bytes")[0]; got != 33*1024 {
+		t.Errorf("episodes take %v bytes for each row", got/1024)
+	}
+}

@@ -18,8 +18,10 @@ type news struct {
 type event struct {
 	follower *episode.Follower
 	kind     eventKind
-	steps    episode.Steps // all of an append, and the streams of a removal or a gap
+	steps    episode.Steps // of an append
+	streams  []int64       // of a removal or a gap
 	ids      []rows.ID     // of a removal
+	id       rows.ID       // of a gap
 }
 
 type eventKind uint8
@@ -39,13 +41,13 @@ func (n *news) publish() {
 		case rowsAppended:
 			e.follower.Append(&e.steps)
 		case rowsRemoved:
-			e.follower.Remove(e.steps.Streams, e.ids)
+			e.follower.Remove(e.streams, e.ids)
 		case tableCleared:
 			e.follower.Clear()
 		case gapInSome:
-			e.follower.Gap(e.steps.Streams, e.steps.First)
+			e.follower.Gap(e.streams, e.id)
 		case gapBelow:
-			e.follower.GapBelow(e.steps.First, e.steps.Streams)
+			e.follower.GapBelow(e.id, e.streams)
 		case gapInAll:
 			e.follower.GapInAll()
 		}
@@ -65,7 +67,7 @@ func (n *news) reset() { n.events, n.downloading = cleared(n.events), false }
 // follow gives a table a follower if its episodes can end.
 func (t *Table) follow() {
 	if t.columns.WithRole(column.EndFlag) >= 0 {
-		t.follower, t.reward = episode.NewFollower(t.definition.Capacity), t.columns.WithRole(column.Reward)
+		t.follower, t.reward = episode.NewFollower(t.links), t.columns.WithRole(column.Reward)
 	}
 }
 
@@ -94,11 +96,11 @@ func (tx *Tx) insertAndFollow(t *Table, in Batch, first rows.ID, n int) (err err
 	if err != nil {
 		return err
 	}
-	streams, flags := in[column.Stream].Host, t.links.BatchFlags()
-	tx.Work.Keep(device.HostSpan(streams)) // insert has kept the rewards
+	places, flags := t.links.Batch()
+	tx.Work.Keep(device.HostSpan(elem.Bytes(places))) // insert has kept the rewards
 	tx.Work.Keep(device.HostSpan(elem.Bytes(flags)))
 	tx.news.add(t, rowsAppended).steps = episode.Steps{
-		First: first, Streams: elem.View[int64](streams), Flags: flags, Rewards: rewards,
+		First: first, Places: places, Flags: flags, Rewards: rewards,
 		Numbers: kept[int64](tx, in, column.Step), Positions: kept[int64](tx, in, column.Position), Gaps: kept[bool](tx, in, column.Gap),
 	}
 	return nil
@@ -134,7 +136,7 @@ func (tx *Tx) followRemoval(t *Table, ids []rows.ID, slots []rows.Slot) error {
 	tx.Work.Keep(device.HostSpan(elem.Bytes(streams)))
 	tx.Work.Keep(device.HostSpan(elem.Bytes(ids)))
 	e := tx.news.add(t, rowsRemoved)
-	e.steps.Streams, e.ids = streams, ids
+	e.streams, e.ids = streams, ids
 	return nil
 }
 
@@ -150,14 +152,16 @@ func (tx *Tx) followCut(t *Table, streams []int64, all bool) {
 	case all:
 		tx.news.add(t, gapInAll)
 	default:
-		tx.news.add(t, gapInSome).steps = episode.Steps{First: next, Streams: streams}
+		e := tx.news.add(t, gapInSome)
+		e.streams, e.id = streams, next
 	}
 }
 
-// followCutBelow comes before the append that the streams belong to, which keeps their memory.
 func (tx *Tx) followCutBelow(t *Table, id rows.ID, streams []int64) {
 	if t.follower != nil {
-		tx.news.add(t, gapBelow).steps = episode.Steps{First: id, Streams: streams}
+		tx.Work.Keep(device.HostSpan(elem.Bytes(streams)))
+		e := tx.news.add(t, gapBelow)
+		e.streams, e.id = streams, id
 	}
 }
 

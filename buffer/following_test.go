@@ -198,6 +198,34 @@ func TestAnUndoneTransactionLeavesEpisodesAlone(t *testing.T) {
 	a.expect("1:2=3", 0)
 }
 
+func TestAStreamFirstSeenInAnUndoneTransactionMissesARemovedRow(t *testing.T) {
+	a := newArena(t, 64)
+	a.Make("graph/g", `{"nodes": [{"id": "a", "op": "append", "table": "t",
+		"in": {"_stream": [0, 0, 97], "reward": [1, 1, 1], "terminated": [false, false, false], "truncated": [false, false, false]}},
+		{"id": "c", "op": "check", "in": [false]}]}`)
+	a.Refuse("graph/g/run", "", fault.Aborted)
+	a.play("a1 a2")
+	a.Do("table/t/remove", `{"_id": 0}`)
+	a.play("a3.")
+	a.expect("", 1)
+}
+
+// Dropping the streams whose episodes have ended moves the others, which must keep their rows and their returns.
+func TestStreamsOutlastThoseThatComeAndGo(t *testing.T) {
+	const batch, batches = 1000, 5
+	a := newArena(t, 2*batch, `"sequence": {"length": 2}`)
+	for i := range batches {
+		a.step(1000+i*batch, batch, true)
+		a.play("a1")
+		a.Check(a.Engine.Check())
+	}
+	a.play("a1.")
+	a.Match(a.Info("table/t"), `{"ready": 2}`)
+	if got := spellEpisodes(a.episodes().Latest[499:]); got != "5005:6=6" {
+		t.Errorf("the last episode is %s", got)
+	}
+}
+
 func TestStreamsThatAreTooManyToFollowAreMissed(t *testing.T) {
 	const batch, batches = 4000, 5
 	a := newArena(t, 8)

@@ -13,6 +13,7 @@ import (
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/device/devicetest"
+	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/testing/graphtest"
 )
@@ -41,6 +42,7 @@ func TestTablesAgreeWithASlowModel(t *testing.T) {
 			actions := []func(){
 				tr.appendRows, tr.appendRows, tr.appendRows, tr.appendRows, tr.sample, tr.sample, tr.sample,
 				tr.update, tr.removeRows, tr.gap, tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear), tr.seldom(tr.restart), tr.seldom(tr.rewind),
+				tr.seldom(tr.restartFromBusyDump),
 			}
 			for range 50 {
 				pick(tr.random, actions...)()
@@ -283,6 +285,22 @@ func (tr *trial) restart() {
 		tr.Check(tr.Dump(context.Background(), func() error { return nil }, dump.Keep))
 		sets = dump.Sets
 	}
+	tr.restartFrom(sets)
+}
+
+// restartFromBusyDump changes the table between the parts of a dump, and replays the journal of that time on top.
+func (tr *trial) restartFromBusyDump() {
+	var dump graphtest.Journal
+	cut := len(tr.journal.Sets)
+	tr.Check(tr.Dump(context.Background(), func() error { return nil }, func(part *effect.Set) error {
+		err := dump.Keep(part)
+		pick(tr.random, tr.appendRows, tr.appendRows, tr.removeRows, tr.gap, tr.refusedByJournal)()
+		return err
+	}))
+	tr.restartFrom(append(dump.Sets, tr.journal.Sets[cut:]...))
+}
+
+func (tr *trial) restartFrom(sets []*effect.Set) {
 	old := tr.Rig
 	tr.Rig = graphtest.On(tr.t, tr.device, graph.Limits{})
 	tr.journal, tr.restored = tr.Restore(sets...), tr.next

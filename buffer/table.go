@@ -102,7 +102,7 @@ func (t *Table) blocksWriters() bool { return slices.ContainsFunc(t.gates, limit
 // insert adds a checked batch of n rows, and evicts those that must make way.
 // The result is what appending each row alone would give.
 func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
-	if err := tx.Work.Charge(n * (t.slots.UndoBytes() + t.links.UndoBytes(in))); err != nil {
+	if err := tx.Work.Charge(n * t.slots.UndoBytes()); err != nil {
 		return err
 	}
 	slots, err := device.Scratch[rows.Slot](tx.Work, n)
@@ -159,7 +159,7 @@ func (t *Table) readAhead(tx *state.Tx, in Batch, n int) (sharer *storage.Sharer
 	if err := t.state.BeforeWrite(tx, writes, t.definition.Capacity); err != nil || t.links == nil {
 		return nil, err
 	}
-	err = t.links.ReadEnds(tx.Work, in, n, func() (err error) {
+	err = t.links.ReadBatch(tx.Work, in, n, func() (err error) {
 		if frames != nil {
 			sharer, err = frames.Match(tx.Work, in, n, t.links.Last)
 		}
@@ -247,8 +247,9 @@ func (t *Table) Resume(latest *schema.Table) error {
 		t.rate.Tune(latest.RateLimit)
 		_, next := t.index.Bounds()
 		t.timelines.resume(int64(next))
+		err := t.rebuild()
 		t.followReplay()
-		return t.rebuild()
+		return err
 	})
 }
 

@@ -20,14 +20,23 @@ func (l *Links) Check() error {
 		}
 	}
 	for stream, segment := range open {
-		t := tail{segment[len(segment)-1], rows.None}
+		t := tail{last: segment[len(segment)-1], waiting: rows.None}
 		if i := slices.IndexFunc(segment, func(slot rows.Slot) bool { return l.windows != nil && !l.windows.isComplete(slot, t.last) }); i >= 0 {
 			t.waiting = segment[i]
 		}
 		segments, tails[stream] = append(segments, segment), t
 	}
-	if !maps.Equal(tails, l.tails.Entries()) {
-		return fmt.Errorf("the open streams end at %v, want %v", l.tails.Entries(), tails)
+	got := map[int64]tail{}
+	for at, s := range l.streams.all {
+		if found, known := l.streams.find(s.id); !known || int(found) != at {
+			return fmt.Errorf("stream %d is not found in its place", s.id)
+		}
+		if s.tail != closed {
+			got[s.id] = tail{last: s.tail.last, waiting: s.tail.waiting}
+		}
+	}
+	if !maps.Equal(got, tails) {
+		return fmt.Errorf("the open streams end at %v, want %v", got, tails)
 	}
 	for _, segment := range segments {
 		for i, slot := range segment {
@@ -50,9 +59,6 @@ func (l *Links) isLinked(segment []rows.Slot, i int) bool {
 		return segment[i]
 	}
 	slot, step, w := segment[i], l.step.At(segment[i]), l.windows
-	if i > 0 && l.flags.At(slot)&Numbered != 0 && !l.follows(at(i-1), slot) {
-		return false
-	}
 	return step == l.step.At(segment[0])+int64(i) && l.next.At(slot) == at(i+1) && l.before(slot) == at(i-1) &&
 		(l.skips == nil || l.skips.rows.At(slot).ahead == at(i+leap(step)) && l.skips.back(slot) == at(i-leap(step))) &&
 		(w == nil || w.starts.Has(slot) == (w.isOnStride(slot) && w.isComplete(slot, segment[len(segment)-1])))

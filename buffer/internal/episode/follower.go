@@ -12,13 +12,34 @@ const keptEpisodes = 500
 // Follower adds up each stream's rewards as they are appended, for monitoring. It never reads the table, so an episode
 // may outlast its rows there. It has no undo and is not stored: tell it only what has been committed.
 type Follower struct {
-	streams streams
+	streams *streams
 	latest  [keptEpisodes]Summary // a ring
 	// Whole counts the episodes that have ended with all their rows seen. Missed counts the others that have ended.
 	Whole, Missed int64
 
 	converted []float64 // the memory of rewards that are not one float32 for each row
 }
+
+// progress is a stream's episode so far.
+type progress struct {
+	sum        float64
+	length     int64
+	first      rows.ID // the stream's rows from this id on are of this episode; or partial
+	last       rows.ID // the stream's newest row
+	nextNumber int64   // the _step that would continue it, or 0 if it has none
+}
+
+// partial is the first id of an episode some of whose rows may not have been seen.
+const partial rows.ID = -1
+
+func (p *progress) spoilIf(rowsAreMissing bool) {
+	if rowsAreMissing {
+		p.first = partial
+	}
+}
+
+// isIdle reports whether the stream is between episodes, as a new one is.
+func (p *progress) isIdle() bool { return p.first != partial && p.length == 0 }
 
 // Summary is a whole episode.
 type Summary struct {
@@ -30,18 +51,16 @@ type Summary struct {
 // Steps are the rows of one append, in host memory.
 type Steps struct {
 	First   rows.ID
-	Streams []int64
-	Flags   []Flags
+	Places  []int32 // of the rows' streams, from Links.Batch
+	Flags   []Flags // 0 unless the row ends its episode
 	Rewards Rewards
 	// These are the rows' _step, _position and _gap. Each may be nil.
 	Numbers, Positions []int64
 	Gaps               []bool
 }
 
-// NewFollower returns the follower of a table that has never had a row.
-func NewFollower(capacity int) *Follower {
-	return &Follower{streams: streams{limit: min(max(capacity, leastStreams), mostStreams)}}
-}
+// NewFollower returns the follower of a table's streams.
+func NewFollower(l *Links) *Follower { return &Follower{streams: l.streams} }
 
 // Latest returns the latest whole episodes, oldest first.
 func (f *Follower) Latest() []Summary {
@@ -72,29 +91,24 @@ func (f *Follower) Append(s *Steps) {
 func followPlaced[T float32 | float64](f *Follower, s *Steps, from int, rewards []T) {
 	end := from + len(rewards)
 	if s.Numbers == nil && s.Positions == nil && s.Gaps == nil {
-		follow(f, s.First+rows.ID(from), s.Streams[from:end], s.Flags[from:end], rewards)
+		follow(f, s.First+rows.ID(from), s.Places[from:end], s.Flags[from:end], rewards)
 		return
 	}
 	for i, to := from, 0; i < end; i = to {
-		stream := s.Streams[i]
-		for to = i + 1; to < end && s.Streams[to] == stream && s.continues(to); {
+		for to = i + 1; to < end && s.Places[to] == s.Places[i] && s.continues(to); {
 			to++
 		}
-		at := f.streams.hint(stream)
-		if !f.streams.holds(at, stream) {
-			at = f.streams.find(stream, s.First+rows.ID(i))
-		}
-		p := &f.streams.all[at]
+		p := &f.streams.all[s.Places[i]].progress
 		if s.Numbers != nil && p.nextNumber > 0 {
-			p.partial = p.partial || s.Numbers[i] != p.nextNumber && (s.Numbers[i] != 0 || p.length > 0)
+			p.spoilIf(s.Numbers[i] != p.nextNumber && (s.Numbers[i] != 0 || p.length > 0))
 		} else if p.length == 0 { // the stream may have had earlier rows, and the episode may have begun among them
-			p.partial = p.partial || s.Numbers != nil && s.Numbers[i] > 0 || s.Positions != nil && s.Positions[i] > 0
+			p.spoilIf(s.Numbers != nil && s.Numbers[i] > 0 || s.Positions != nil && s.Positions[i] > 0)
 		}
-		follow(f, s.First+rows.ID(i), s.Streams[i:to], s.Flags[i:to], rewards[i-from:to-from]) // it finds p, and moves nothing
+		follow(f, s.First+rows.ID(i), s.Places[i:to], s.Flags[i:to], rewards[i-from:to-from])
 		if p.nextNumber = 0; s.Numbers != nil {
 			p.nextNumber = s.Numbers[to-1] + 1
 		}
-		p.partial = p.partial || s.Gaps != nil && s.Gaps[to-1]
+		p.spoilIf(s.Gaps != nil && s.Gaps[to-1])
 	}
 }
 
@@ -104,70 +118,59 @@ func (s *Steps) continues(row int) bool {
 }
 
 // follow takes each run of one stream's rows together. It runs for every appended row, so it is written for speed.
-func follow[T float32 | float64](f *Follower, first rows.ID, streams []int64, flags []Flags, rewards []T) {
-	n := len(flags)
-	streams, rewards = streams[:n], rewards[:n]
-	inOrder, at := false, 0
+func follow[T float32 | float64](f *Follower, first rows.ID, places []int32, flags []Flags, rewards []T) {
+	n, all := len(flags), f.streams.all
+	places, rewards = places[:n], rewards[:n]
 	for i := 0; i < n; i++ {
-		stream := streams[i]
-		// Vectorised environments send their streams in one order, so try the place after the last row's first.
-		if at++; !inOrder || !f.streams.holds(at, stream) {
-			expected := at
-			if at = f.streams.hint(stream); !f.streams.holds(at, stream) {
-				at = f.streams.find(stream, first+rows.ID(i))
-			}
-			inOrder = at == expected
-		}
-		p := &f.streams.all[at]
+		at := places[i]
+		p := &all[at].progress
 		p.sum += float64(rewards[i])
 		p.length++
-		if i+1 < n && streams[i+1] == stream {
-			more, sum := sumRun(streams[i:], flags[i:], rewards[i:])
+		if i+1 < n && places[i+1] == at {
+			more, sum := sumRun(places[i:], flags[i:], rewards[i:])
 			p.sum, p.length, i = p.sum+sum, p.length+int64(more), i+more
 		}
 		if p.last = first + rows.ID(i); flags[i] != 0 {
-			f.end(p, flags[i])
+			f.end(p)
 		}
 	}
 }
 
-// sumRun returns how many rows continue the first one's stream, up to a row that has a flag, and the sum of their rewards.
-func sumRun[T float32 | float64](streams []int64, flags []Flags, rewards []T) (more int, sum float64) {
-	stream := streams[0]
-	for ; more+4 < len(streams); more += 4 {
-		s, f, r := streams[more+1:more+5], flags[more:more+4], rewards[more+1:more+5]
-		if (s[0]^stream)|(s[1]^stream)|(s[2]^stream)|(s[3]^stream) != 0 || f[0]|f[1]|f[2]|f[3] != 0 {
+// sumRun returns how many rows continue the first one's stream, up to the end of its episode, and the sum of their rewards.
+func sumRun[T float32 | float64](places []int32, flags []Flags, rewards []T) (more int, sum float64) {
+	at := places[0]
+	for ; more+4 < len(places); more += 4 {
+		s, f, r := places[more+1:more+5], flags[more:more+4], rewards[more+1:more+5]
+		if (s[0]^at)|(s[1]^at)|(s[2]^at)|(s[3]^at) != 0 || f[0]|f[1]|f[2]|f[3] != 0 {
 			break
 		}
 		sum += (float64(r[0]) + float64(r[1])) + (float64(r[2]) + float64(r[3]))
 	}
-	for ; more+1 < len(streams) && streams[more+1] == stream && flags[more] == 0; more++ {
+	for ; more+1 < len(places) && places[more+1] == at && flags[more] == 0; more++ {
 		sum += float64(rewards[more+1])
 	}
 	return more, sum
 }
 
-// end deals with a row that ends its episode, or that a gap follows, or both.
-func (f *Follower) end(p *progress, flags Flags) {
-	if flags&EndsEpisode != 0 {
-		if p.partial {
-			f.Missed++
-		} else {
-			f.latest[f.Whole%keptEpisodes] = Summary{p.last, p.length, p.sum}
-			f.Whole++
-		}
-		p.sum, p.length, p.first = 0, 0, p.last+1
+// end counts an episode whose last row has come.
+func (f *Follower) end(p *progress) {
+	if p.first == partial {
+		f.Missed++
+	} else {
+		f.latest[f.Whole%keptEpisodes] = Summary{p.last, p.length, p.sum}
+		f.Whole++
 	}
-	p.partial = flags&BeforeGap != 0
+	p.sum, p.length, p.first = 0, 0, p.last+1
 }
 
 // Gap says that rows of some streams may be missing before the id next. They may be the first rows of an episode,
 // so each stream's next episode to end is missed.
 func (f *Follower) Gap(streams []int64, next rows.ID) {
 	for _, stream := range streams {
-		at := f.streams.find(stream, next)
-		f.streams.all[at].partial = true
+		at := f.streams.place(stream, next)
+		f.streams.all[at].progress.first = partial
 	}
+	f.streams.tidy()
 }
 
 // GapBelow is Gap for those of some streams, which may repeat, whose episode in progress has no row from an id on.
@@ -176,29 +179,35 @@ func (f *Follower) GapBelow(id rows.ID, streams []int64) {
 		if i > 0 && stream == streams[i-1] {
 			continue
 		}
-		if at, known := f.streams.index[stream]; known && f.streams.all[at].length > 0 && f.streams.all[at].last < id {
-			f.streams.all[at].partial = true
+		if at, known := f.streams.find(stream); known {
+			p := &f.streams.all[at].progress
+			p.spoilIf(p.length > 0 && p.last < id)
 		}
 	}
 }
 
 // GapInAll is Gap for every stream, including those that the follower has not met.
-func (f *Follower) GapInAll() { f.streams.suspectAll() }
+func (f *Follower) GapInAll() {
+	f.streams.suspectUntil = f.streams.arrivals.Get() + mostStreams
+	for at := range f.streams.all {
+		f.streams.all[at].progress.first = partial
+	}
+}
 
 // Remove says that some rows, each of the given stream, were removed. An episode in progress that loses one is missed.
 func (f *Follower) Remove(streams []int64, ids []rows.ID) {
 	for i, stream := range streams {
-		if at, known := f.streams.index[stream]; known && ids[i] >= f.streams.all[at].first {
-			f.streams.all[at].partial = true
+		if at, known := f.streams.find(stream); known {
+			p := &f.streams.all[at].progress
+			p.spoilIf(ids[i] >= p.first)
 		}
 	}
 }
 
 // Clear says that all rows were removed.
 func (f *Follower) Clear() {
-	for i := range f.streams.all {
-		if p := &f.streams.all[i]; p.length > 0 {
-			p.partial = true
-		}
+	for at := range f.streams.all {
+		p := &f.streams.all[at].progress
+		p.spoilIf(p.length > 0)
 	}
 }

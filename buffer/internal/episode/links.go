@@ -2,13 +2,11 @@
 // n-step returns and futures.
 //
 // Links never leave a segment: the rows of one stream between two gaps or, unless windows cross them,
-// two ends of episodes. Only each row's stream, step, number and flags are stored. The links follow from those.
+// two ends of episodes. Only each row's stream, step and flags are stored, and the _step of each open segment's
+// last row. The links follow from those.
 package episode
 
 import (
-	"maps"
-	"slices"
-
 	"github.com/replayring/replayring/buffer/internal/column"
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/buffer/internal/state"
@@ -29,13 +27,12 @@ type Links struct {
 	next *state.Array[rows.Slot]
 	// previous leads to an older row, which may have gone since: read it through before.
 	previous *state.Array[rows.Slot]
-	// tails has the streams whose next row will continue a held one, so the capacity bounds its size.
-	tails *state.Map[int64, tail]
+	streams  *streams
 
-	numbers *numbers // nil without episodes
-	skips   *skips   // nil unless samples may look ahead
-	windows *windows // nil unless draws are windows
-	ends    ends
+	numbers *state.Sparse[int64] // stores the tails' numbers; nil without episodes
+	skips   *skips               // nil unless samples may look ahead
+	windows *windows             // nil unless draws are windows
+	batch   batch
 }
 
 // Flags say how a row ends. They are stored, and keep their values.
@@ -49,11 +46,17 @@ const (
 	Numbered // it came with a _step
 )
 
-// tail is the end of a segment that is still open.
+// tail is the end of a stream's open segment: the held row that the stream's next row will continue.
 type tail struct {
 	last    rows.Slot
 	waiting rows.Slot // the oldest row whose window is not yet complete, or None
+	number  int64     // the last row's _step, if it is Numbered
 }
+
+// closed is the tail of a stream whose next row will start a segment.
+var closed = tail{last: rows.None, waiting: rows.None}
+
+func (t tail) isOpen() bool { return t.last != rows.None }
 
 // New declares the links of a table that has episodes or frames.
 func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *column.List) *Links {
@@ -65,11 +68,11 @@ func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *colum
 		closes:   BeforeGap | EndsEpisode,
 		next:     state.NewArray[rows.Slot](ring.Domain, ""),
 		previous: state.NewArray[rows.Slot](ring.Domain, ""),
-		tails:    state.NewMap[int64, tail](s),
-		ends:     ends{columns: [2]int{columns.WithRole(column.Terminated), columns.WithRole(column.Truncated)}},
+		streams:  newStreams(s, definition.Capacity),
+		batch:    batch{endColumns: [2]int{columns.WithRole(column.Terminated), columns.WithRole(column.Truncated)}},
 	}
 	if definition.Episodes != nil {
-		l.numbers = newNumbers(s, definition.Capacity)
+		l.numbers = state.NewSparse(ring.Domain, "_number", l.keepsNumber, l.numberOf)
 	}
 	if sequence := definition.Sequence; sequence != nil {
 		l.windows = &windows{l, sequence, rows.NewSubset(s, ring)}
@@ -103,10 +106,8 @@ func (l *Links) Flags(slot rows.Slot) Flags { return l.flags.At(slot) }
 
 // Last returns the row that a stream's next row will continue, or None.
 func (l *Links) Last(stream int64) rows.Slot {
-	if t, open := l.tails.Entries()[stream]; open {
-		return t.last
-	}
-	return rows.None
+	t, _ := l.streams.tailOf(stream)
+	return t.last
 }
 
 // Together returns how many of the rows that are placed in some slots can be added as one chunk.
@@ -123,54 +124,45 @@ func (l *Links) Together(placed []rows.Slot) int {
 	return len(placed)
 }
 
-// Added implements rows.Part. It needs the flags that ReadEnds has read. Without _stream, all rows are in stream 0.
+// Added implements rows.Part. It needs what ReadBatch has read.
 func (l *Links) Added(in column.Batch, from int, slots []rows.Slot) {
 	given, streams, flags, steps := elem.View[int64](in[column.Stream].Host), l.stream.Edit(slots), l.flags.Edit(slots), l.step.Edit(slots)
 	for i, slot := range slots {
-		if streams[slot], flags[slot], steps[slot] = 0, l.ends.flags[from+i], 0; given != nil {
+		if streams[slot], flags[slot], steps[slot] = 0, l.batch.flags[from+i], 0; given != nil {
 			streams[slot] = given[from+i]
 		}
 	}
+	var numbers []int64
 	if l.numbers != nil {
-		l.place(in, from, slots, flags, steps)
+		numbers = l.mark(in, from, slots, flags, steps)
 	}
-	l.link(slots, steps)
+	l.link(slots, l.batch.places[from:], numbers, steps)
 }
 
-// link adds rows to their streams. A row that starts a segment keeps its step, and the others count on from there.
-func (l *Links) link(slots []rows.Slot, steps []int64) {
-	streams, flags, next, previous := l.stream.Values(), l.flags.Values(), l.next.Edit(slots), l.previous.Edit(slots)
+// link adds rows to the streams at some places. If they come with numbers, it puts a gap where those do not follow.
+// A row that starts a segment keeps its step, and the others count on from there.
+func (l *Links) link(slots []rows.Slot, places []int32, numbers, steps []int64) {
+	flags, next, previous := l.flags.Values(), l.next.Edit(slots), l.previous.Edit(slots)
 	l.skips.reset(slots)
-	var t, was tail
-	var open, wasOpen bool
+	var t *tail
 	for i, slot := range slots {
-		// Neighbours are often of one stream, and then the map is used only before and after them.
-		stream := streams[slot]
-		if i == 0 || stream != streams[slots[i-1]] {
-			t, open = l.tails.Entries()[stream]
-			was, wasOpen = t, open
+		if i == 0 || places[i] != places[i-1] {
+			t = l.streams.edit(places[i])
 		}
-		if flags[slot]&Numbered != 0 && open && !l.follows(t.last, slot) {
-			l.flags.Set(t.last, flags[t.last]|BeforeGap)
-			open = false
+		if numbers != nil {
+			if t.isOpen() && !l.mayFollow(t, numbers[i]) {
+				l.cut(t)
+			}
+			t.number = numbers[i]
 		}
-		if next[slot], previous[slot] = rows.None, rows.None; open {
-			steps[slot], previous[slot] = steps[t.last]+1, t.last
+		if next[slot], previous[slot] = rows.None, t.last; t.isOpen() {
+			steps[slot] = steps[t.last] + 1
 			l.next.Set(t.last, slot)
 			l.skips.link(t.last, slot)
-		} else {
-			t.waiting = rows.None
 		}
-		t.last, open = slot, flags[slot]&l.closes == 0
-		l.windows.complete(&t)
-		switch {
-		case i+1 < len(slots) && stream == streams[slots[i+1]]:
-		case open && wasOpen:
-			l.tails.Replace(stream, was, t)
-		case open:
-			l.tails.Put(stream, t)
-		case wasOpen:
-			l.tails.Delete(stream)
+		t.last = slot
+		if l.windows.complete(t); flags[slot]&l.closes != 0 {
+			*t = closed
 		}
 	}
 }
@@ -186,12 +178,11 @@ func (l *Links) Removed(slots []rows.Slot, why rows.Reason) {
 		} else if l.next.At(slot) != rows.None {
 			continue // no tail can name it
 		}
-		stream := l.stream.At(slot)
-		switch t, open := l.tails.Entries()[stream]; {
-		case open && t.last == slot:
-			l.tails.Delete(stream)
-		case open && t.waiting == slot:
-			l.tails.Put(stream, tail{t.last, l.next.At(slot)})
+		switch t, at := l.streams.tailOf(l.stream.At(slot)); slot {
+		case t.last:
+			*l.streams.edit(at) = closed
+		case t.waiting:
+			l.streams.edit(at).waiting = l.next.At(slot)
 		}
 	}
 }
@@ -201,9 +192,8 @@ func (l *Links) Cut(streams []int64, all bool) {
 	if all {
 		streams = l.OpenStreams()
 	}
-	for _, stream := range streams {
-		l.cut(stream)
-	}
+	_, next := l.ring.Bounds()
+	l.CutBelow(next, streams)
 }
 
 // CutBelow is Cut for those of some streams, which may repeat, whose last row has a lower id.
@@ -212,41 +202,54 @@ func (l *Links) CutBelow(id rows.ID, streams []int64) {
 		if i > 0 && stream == streams[i-1] {
 			continue
 		}
-		if last := l.Last(stream); last != rows.None && l.ring.ID(last) < id {
-			l.cut(stream)
+		if t, at := l.streams.tailOf(stream); t.isOpen() && l.ring.ID(t.last) < id {
+			l.cut(l.streams.edit(at))
 		}
 	}
 }
 
-func (l *Links) cut(stream int64) {
-	if last := l.Last(stream); last != rows.None {
-		l.flags.Set(last, l.flags.At(last)|BeforeGap)
-		l.tails.Delete(stream)
-	}
+// cut ends an open segment with a gap. Its tail is being edited.
+func (l *Links) cut(t *tail) {
+	l.flags.Set(t.last, l.flags.At(t.last)|BeforeGap)
+	*t = closed
 }
 
 // OpenStreams returns the streams whose next row would continue a held one, in no order.
-func (l *Links) OpenStreams() []int64 { return slices.Collect(maps.Keys(l.tails.Entries())) }
+func (l *Links) OpenStreams() (open []int64) {
+	for _, s := range l.streams.all {
+		if s.tail.isOpen() {
+			open = append(open, s.id)
+		}
+	}
+	return open
+}
 
 // Rebuild implements rows.Keeper.
 func (l *Links) Rebuild() error {
-	l.tails.Clear()
+	for at, s := range l.streams.all {
+		if s.tail.isOpen() {
+			*l.streams.edit(int32(at)) = closed
+		}
+	}
 	if l.windows != nil {
 		l.windows.starts.Clear()
 	}
+	var places []int32
 	for slots := range rows.Chunks(l.ring) {
+		places = places[:0]
 		for _, slot := range slots {
-			if step, id := l.step.At(slot), l.ring.ID(slot); uint64(step) > schema.MaxPosition+uint64(id) {
+			id := l.ring.ID(slot)
+			if step := l.step.At(slot); uint64(step) > schema.MaxPosition+uint64(id) {
 				return fault.Malformed.Errorf("row %d is at step %d of its stream", id, step)
 			}
-			if l.flags.At(slot)&Numbered != 0 {
-				if l.numbers == nil {
-					return fault.Malformed.Errorf("row %d has a _step, and the table has no episodes", l.ring.ID(slot))
-				}
-				l.numbers.inUse.Set(true)
+			if l.flags.At(slot)&Numbered != 0 && l.numbers == nil {
+				return fault.Malformed.Errorf("row %d has a _step, and the table has no episodes", id)
 			}
+			places = append(places, l.streams.place(l.stream.At(slot), id))
 		}
-		l.link(slots, l.step.Edit(slots))
+		l.link(slots, places, nil, l.step.Edit(slots))
+		l.streams.tidy()
 	}
+	l.restoreNumbers()
 	return nil
 }

@@ -13,25 +13,6 @@ import (
 
 // This file has what a client may say about a row's place in its stream: _step, _gap and _position.
 
-// numbers keeps each row's _step. It is neither written, logged nor dumped until a row has one.
-type numbers struct {
-	values *state.Array[int64] // good only for rows that are Numbered
-	inUse  *state.Value[bool]
-	domain *state.Domain
-}
-
-func newNumbers(s *state.Set, capacity int) *numbers {
-	n := &numbers{inUse: state.NewValue(s, false)}
-	n.domain = state.NewDomain(s, capacity, func() (first, count int) {
-		if n.inUse.Get() {
-			count = capacity
-		}
-		return 0, count
-	})
-	n.values = state.NewArray[int64](n.domain, "_number")
-	return n
-}
-
 // Validate checks the _step and _position of a batch in host memory.
 func Validate(in column.Batch) error {
 	steps, positions := elem.View[int64](in[column.Step].Host), elem.View[int64](in[column.Position].Host)
@@ -44,21 +25,14 @@ func Validate(in column.Batch) error {
 	return nil
 }
 
-// UndoBytes is what a batch takes for each row, beyond the UndoBytes of the rows' own domain.
-func (l *Links) UndoBytes(in column.Batch) int {
-	if l == nil || l.numbers == nil || !in.Has(column.Step) {
-		return 0
-	}
-	return l.numbers.domain.UndoBytes()
-}
-
-// place applies a batch's _step, _gap and _position to new rows, whose flags and steps are being edited.
-func (l *Links) place(in column.Batch, from int, slots []rows.Slot, flags []Flags, steps []int64) {
+// mark applies a batch's _step, _gap and _position to new rows, whose flags and steps are being edited.
+// It returns the rows' _step, or nil.
+func (l *Links) mark(in column.Batch, from int, slots []rows.Slot, flags []Flags, steps []int64) (numbers []int64) {
 	if in.Has(column.Step) {
-		given, numbers := elem.View[int64](in[column.Step].Host)[from:], l.numbers.values.Edit(slots)
-		l.numbers.inUse.Set(true)
-		for i, slot := range slots {
-			numbers[slot], flags[slot] = given[i], flags[slot]|Numbered
+		numbers = elem.View[int64](in[column.Step].Host)[from:]
+		l.numbers.Changed(slots)
+		for _, slot := range slots {
+			flags[slot] |= Numbered
 		}
 	}
 	if in.Has(column.Gap) {
@@ -73,12 +47,36 @@ func (l *Links) place(in column.Batch, from int, slots []rows.Slot, flags []Flag
 			steps[slots[i]] = position
 		}
 	}
+	return numbers
 }
 
-// follows reports whether a Numbered row may continue its stream's last row.
-func (l *Links) follows(last, slot rows.Slot) bool {
-	flags, number := l.flags.At(last), l.numbers.values.At(slot)
-	return flags&Numbered == 0 || number-1 == l.numbers.values.At(last) || number == 0 && flags&EndsEpisode != 0
+// mayFollow reports whether a row with a _step may continue an open segment.
+func (l *Links) mayFollow(t *tail, number int64) bool {
+	flags := l.flags.At(t.last)
+	return flags&Numbered == 0 || number-1 == t.number || number == 0 && flags&EndsEpisode != 0
+}
+
+// keepsNumber reports whether a slot has a row whose _step is still needed, because the next row may continue it.
+func (l *Links) keepsNumber(slot rows.Slot) bool {
+	return l.flags.At(slot)&(Numbered|l.closes) == Numbered && l.next.At(slot) == rows.None && l.ring.Has(slot)
+}
+
+func (l *Links) numberOf(slot rows.Slot) int64 {
+	t, _ := l.streams.tailOf(l.stream.At(slot))
+	return t.number
+}
+
+// restoreNumbers gives the tails their _step after a replay.
+func (l *Links) restoreNumbers() {
+	if l.numbers == nil {
+		return
+	}
+	numbers := l.numbers.TakeReplayed()
+	for at := range l.streams.all {
+		if t := l.streams.all[at].tail; numbers != nil && t.isOpen() {
+			l.streams.edit(int32(at)).number = numbers[t.last]
+		}
+	}
 }
 
 // Gaps returns the rows.Values of _gap.

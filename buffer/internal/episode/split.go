@@ -25,10 +25,10 @@ func (w *windows) split(slot rows.Slot) {
 		return
 	}
 	l := w.links
-	t, open := l.tails.Entries()[l.stream.At(slot)]
+	t, at := l.streams.tailOf(l.stream.At(slot))
 	for start, n := slot, 0; start != rows.None && n < w.Length; start, n = l.before(start), n+1 {
-		if w.starts.Put(start, false); open && t.waiting == start {
-			l.tails.Put(l.stream.At(slot), tail{t.last, slot})
+		if w.starts.Put(start, false); t.waiting == start {
+			l.streams.edit(at).waiting = slot
 		}
 	}
 }

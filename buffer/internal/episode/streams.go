@@ -6,106 +6,148 @@ import (
 	"slices"
 
 	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/buffer/internal/state"
 )
 
-// A follower is sure to follow as many streams at once as its table has rows, within these bounds.
-// It keeps at most twice as many, at about 100 bytes each.
+// Besides the streams with an open segment, a table is sure to keep as many as it has rows, within these bounds.
 const leastStreams, mostStreams = 1 << 12, 1 << 16
 
-// progress is a stream's episode so far.
-type progress struct {
-	stream     int64
-	sum        float64
-	length     int64
-	first      rows.ID // the stream's rows from this id on are of this episode
-	last       rows.ID // the stream's newest row
-	nextNumber int64   // the _step that would continue it, or 0 if it has none
-	partial    bool    // some of the episode's rows may not have been seen
+// stream is all that a table keeps about a stream. It fills one cache line, which linking a row brings in for the follower.
+type stream struct {
+	id       int64
+	tail     tail     // the links change it within a transaction
+	progress progress // the follower changes it at Commit
 }
 
-// isIdle reports whether the stream is between episodes, as a new one is.
-func (p *progress) isIdle() bool { return !p.partial && p.length == 0 }
-
-// streams has each stream's progress.
+// streams is the table of streams that the links and the follower share.
+// A stream keeps its place until the transaction has ended, so each row is looked up only once.
 type streams struct {
-	all   []progress // in the order in which the streams came
-	index map[int64]int32
-	// hints is a cache of index, by a hash of the stream. A lookup in the map for each row would slow some appends by a fifth.
-	hints []int32
-	shift uint8 // which takes a hash to its hint
-	limit int   // how many streams are sure to be kept
-	room  int   // the length of all at which streams are dropped
+	all   []stream
+	index map[int64]int32 // each stream's place in all
+	hints []int32         // a cache of index, by a hash of the stream, which is several times as fast
+	shift uint8           // which takes a hash to its hint
+	saved *state.Saved[savedTail]
+	limit int // how many streams without an open segment are sure to be kept
+	room  int // the length of all at which streams are dropped
 
-	// A stream that is not in all starts a new episode, unless one of these two casts doubt on that.
+	// A stream that is not in all starts a new episode, unless it was forgotten or is a suspect.
 	forgotten *filter // the streams that were dropped in the middle of an episode; nil if none were
-	// suspects is how many of the next new streams may have lost rows in a gap that was put in all streams.
-	// It runs out, or a table that has a new stream for each episode would never again have a whole one.
-	suspects int
+	// A new stream is a suspect if it may have lost rows in a gap that was put in all streams. That runs out
+	// with the count of arrivals, or a table that has a new stream for each episode would never again have a whole one.
+	arrivals     *state.Value[int64]
+	suspectUntil int64
 }
 
-func (s *streams) hintOf(stream int64) uint64 { return hash(stream) >> (s.shift & 63) }
-
-// holds reports whether a guess at a stream's place in all is right.
-func (s *streams) holds(at int, stream int64) bool {
-	return uint(at) < uint(len(s.all)) && s.all[at].stream == stream
+type savedTail struct {
+	at   int32
+	tail tail
 }
 
-// hint returns a guess at a stream's place in all.
-func (s *streams) hint(stream int64) int {
-	if h := s.hintOf(stream); h < uint64(len(s.hints)) {
-		return int(s.hints[h])
+func newStreams(set *state.Set, capacity int) *streams {
+	s := &streams{limit: min(max(capacity, leastStreams), mostStreams), arrivals: state.NewValue[int64](set, 0)}
+	s.saved = state.NewSaved(set, func(old savedTail) { s.all[old.at].tail = old.tail }, s.tidy)
+	s.reindex()
+	return s
+}
+
+func (s *streams) hint(id int64) *int32 { return &s.hints[hash(id)>>(s.shift&63)] }
+
+func (s *streams) holds(at int32, id int64) bool {
+	return uint(at) < uint(len(s.all)) && s.all[at].id == id
+}
+
+// find returns a stream's place, if it has one.
+func (s *streams) find(id int64) (at int32, known bool) {
+	if at = *s.hint(id); s.holds(at, id) {
+		return at, true
 	}
-	return 0
+	at, known = s.index[id]
+	return at, known
 }
 
-// find returns a stream's place in all, which is valid until the next call. A new stream's rows have ids from next on.
-func (s *streams) find(stream int64, next rows.ID) int {
-	i, known := s.index[stream]
-	if !known {
-		if len(s.all) >= s.room {
-			s.makeRoom()
+// tailOf returns a stream's tail, which is closed if the stream is unknown, and its place.
+func (s *streams) tailOf(id int64) (_ tail, at int32) {
+	if at, known := s.find(id); known {
+		return s.all[at].tail, at
+	}
+	return closed, -1
+}
+
+// edit returns a stream's tail, which the caller may change until the next stream is added.
+func (s *streams) edit(at int32) *tail {
+	t := &s.all[at].tail
+	s.saved.Add(savedTail{at, *t})
+	return t
+}
+
+// placeRows is place for the streams of a batch's rows, and counts the new ones as arrivals.
+func (s *streams) placeRows(ids []int64, next rows.ID, places []int32) {
+	for i, id := range ids {
+		hint := s.hint(id)
+		if !s.holds(*hint, id) {
+			before := len(s.all)
+			if *hint = s.place(id, next); len(s.all) > before {
+				s.arrivals.Set(s.arrivals.Get() + 1)
+			}
 		}
-		i = int32(len(s.all))
-		partial := s.suspects > 0 || s.forgotten.mayHave(stream)
-		s.all, s.index[stream] = append(s.all, progress{stream: stream, first: next, last: next, partial: partial}), i
-		s.suspects = max(s.suspects-1, 0)
+		places[i] = *hint
 	}
-	s.hints[s.hintOf(stream)] = i
-	return int(i)
 }
 
-// makeRoom drops the idle streams, unless they would come back as suspects. If too many remain,
-// it forgets those that have been silent for longest.
-func (s *streams) makeRoom() {
-	if s.suspects == 0 {
-		s.all = slices.DeleteFunc(s.all, func(p progress) bool { return p.isIdle() })
+// place returns a stream's place. If the stream is new, it is added, and stays even after an undo.
+// So next must be an id from which all its new rows will count in either case.
+func (s *streams) place(id int64, next rows.ID) int32 {
+	at, known := s.index[id]
+	if !known {
+		p := progress{first: next, last: next}
+		p.spoilIf(s.hasSuspects() || s.forgotten.mayHave(id))
+		at = int32(len(s.all))
+		s.all, s.index[id] = append(s.all, stream{id, closed, p}), at
 	}
-	if len(s.all) > s.limit {
-		slices.SortFunc(s.all, func(a, b progress) int { return cmp.Compare(a.last, b.last) })
-		forgotten := len(s.all) - s.limit
+	return at
+}
+
+func (s *streams) hasSuspects() bool { return s.arrivals.Get() < s.suspectUntil }
+
+// tidy drops streams if there is no more room. That moves the others, so it does nothing while a transaction has changed tails.
+//
+// It keeps those with an open segment, and drops the idle ones unless they would come back as suspects.
+// If too many others remain, it forgets those that have been silent for longest.
+func (s *streams) tidy() {
+	if len(s.all) < s.room || s.saved.Len() > 0 {
+		return
+	}
+	var kept, others []stream
+	for _, one := range s.all {
+		if one.tail.isOpen() {
+			kept = append(kept, one)
+		} else if !one.progress.isIdle() || s.hasSuspects() {
+			others = append(others, one)
+		}
+	}
+	if excess := len(others) - s.limit; excess > 0 {
+		slices.SortFunc(others, func(a, b stream) int { return cmp.Compare(a.progress.last, b.progress.last) })
 		if s.forgotten == nil {
 			s.forgotten = &filter{}
 		}
-		for _, p := range s.all[:forgotten] {
-			if !p.isIdle() {
-				s.forgotten.add(p.stream)
+		for _, one := range others[:excess] {
+			if !one.progress.isIdle() {
+				s.forgotten.add(one.id)
 			}
 		}
-		s.all = slices.Delete(s.all, 0, forgotten)
+		others = others[excess:]
 	}
-	s.room, s.index = max(2*len(s.all), 1024), make(map[int64]int32, len(s.all))
-	hintBits := bits.Len(uint(4*s.room - 1))
-	s.hints, s.shift = make([]int32, 1<<hintBits), uint8(64-hintBits)
-	for i, p := range s.all {
-		s.index[p.stream] = int32(i)
-	}
+	s.all = slices.Concat(kept, others)
+	s.reindex()
 }
 
-// suspectAll makes the next episode of every stream partial, whether or not the stream is known.
-func (s *streams) suspectAll() {
-	s.suspects = mostStreams
-	for i := range s.all {
-		s.all[i].partial = true
+func (s *streams) reindex() {
+	s.room, s.index = max(2*len(s.all), 256), make(map[int64]int32, len(s.all))
+	hintBits := bits.Len(uint(4*min(s.room, mostStreams) - 1))
+	s.hints, s.shift = make([]int32, 1<<hintBits), uint8(64-hintBits)
+	for at := range s.all {
+		id := s.all[at].id
+		s.index[id], *s.hint(id) = int32(at), int32(at)
 	}
 }
 

@@ -67,6 +67,9 @@ func (r *Ring) Committed() int {
 	return int(r.next.Committed()-r.oldest.Committed()) - r.holes.ones.Committed()
 }
 
+// CommittedNext returns the next id from before the transaction.
+func (r *Ring) CommittedNext() ID { return r.next.Committed() }
+
 // At implements Index.
 func (r *Ring) At(rank int) ID {
 	var slot [1]Slot

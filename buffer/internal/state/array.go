@@ -38,7 +38,7 @@ func NewLazyArray[T any](d *Domain, name string) *Array[T] { return newArray[T](
 func newArray[T any](d *Domain, name string, width int) *Array[T] {
 	a := &Array[T]{domain: d, name: name, width: width}
 	if name != "" {
-		d.stored = append(d.stored, storedColumn{name, width * elem.Size[T](), a.read, a.replay})
+		d.stored = append(d.stored, storedColumn{name: name, width: width * elem.Size[T](), read: a.read, replay: a.replay})
 	}
 	return a
 }

@@ -72,7 +72,7 @@ func NewColumns(d *Domain, stride int, places ...Place) []*Column {
 	var columns []*Column
 	for _, p := range places {
 		c := &Column{set: d.set, name: p.Name, memory: device.Column{Stride: stride, Width: p.Width}}
-		columns, d.stored = append(columns, c), append(d.stored, storedColumn{p.Name, p.Width, c.read, c.replay})
+		columns, d.stored = append(columns, c), append(d.stored, storedColumn{name: p.Name, width: p.Width, read: c.read, replay: c.replay})
 	}
 	d.set.memory.want(d.set.device, d.slots, stride, func(span device.Span) {
 		for i, c := range columns {

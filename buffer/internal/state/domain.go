@@ -25,6 +25,23 @@ type storedColumn struct {
 	// read returns the slots' values, which are there after the work's next Wait.
 	read   func(work *device.Work, slots []int32) ([]byte, error)
 	replay func(work *device.Work, slots []int32, data []byte) error
+	has    func(slot int32) bool // nil if every slot has a value
+}
+
+// appendTo adds to some writes the values of those slots that have one.
+func (c storedColumn) appendTo(writes []effect.Write, work *device.Work, slots []int32) ([]effect.Write, error) {
+	if c.has != nil {
+		picked, err := device.Scratch[int32](work, len(slots))
+		if err != nil {
+			return writes, err
+		}
+		copy(picked, slots)
+		if slots = slices.DeleteFunc(picked, func(slot int32) bool { return !c.has(slot) }); len(slots) == 0 {
+			return writes, nil
+		}
+	}
+	data, err := c.read(work, slots)
+	return appendColumn(writes, slots, effect.Column{Name: c.name, Data: data}), err
 }
 
 // NewDomain declares some slots. A dump copies those that used names: count of them from first on, wrapping round.
@@ -99,15 +116,11 @@ func (d *Domain) dump(work *device.Work, first, n int, into *effect.Change) erro
 		return err
 	}
 	d.Range(first, slots)
-	write := effect.Write{Slots: slots}
 	for _, c := range d.stored {
-		data, err := c.read(work, slots)
-		if err != nil {
+		if into.Writes, err = c.appendTo(into.Writes, work, slots); err != nil {
 			return err
 		}
-		write.Columns = append(write.Columns, effect.Column{Name: c.name, Data: data})
 	}
-	into.Writes = append(into.Writes, write)
 	return nil
 }
 

@@ -1,7 +1,7 @@
 // Package state holds what a table or a variable keeps. A piece of state is declared once, as a member of
 // a [Set], and that declaration gives it undo, logging, dump and replay.
 //
-// In host memory the members are [Value], [Array], [Map] and [Derived]. A [Column] lies on the set's device.
+// In host memory the members are [Value], [Array], [Sparse], [Saved] and [Derived]. A [Column] lies on the set's device.
 // A member with a name, or with a counter's number, is stored. The others are only undone, and whoever
 // declares them works them out again after a replay.
 package state

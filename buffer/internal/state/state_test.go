@@ -22,7 +22,8 @@ type sample struct {
 	count                *Value[int64]
 	numbers, wide, extra *Array[int16]
 	column               *Column
-	unstored             *Map[int32, int16]
+	unstored             [slots]int16
+	saved                *Saved[[slots]int16]
 	derived              *Derived
 	doubled              [slots]int16
 }
@@ -38,7 +39,7 @@ func newSample(t *testing.T) *sample {
 	memory := host.New(0)
 	s := &sample{Set: NewSet(memory, memory, 1), tx: Tx{Work: &device.Work{Host: memory, Limit: math.MaxInt}, Journaled: true}}
 	used := NewDomain(s.Set, slots, func() (first, count int) { return 4, slots })
-	s.count, s.unstored = NewCount[int64](s.Set, 0), NewMap[int32, int16](s.Set)
+	s.count, s.saved = NewCount[int64](s.Set, 0), NewSaved(s.Set, func(old [slots]int16) { s.unstored = old }, func() {})
 	s.numbers, s.wide, s.column = NewArray[int16](used, "numbers"), NewWideArray[int16](used, "wide", 2), NewColumn(used, "column", 2)
 	s.extra = NewLazyArray[int16](NewDomain(s.Set, slots, func() (first, count int) { return 0, len(s.extra.Values()) }), "extra")
 	update := func(stale []int32) {
@@ -61,7 +62,7 @@ func (s *sample) stored() string {
 
 func (s *sample) change(t *testing.T, random *rand.Rand) {
 	slot, value := random.Int32N(slots), int16(random.IntN(999))
-	switch random.IntN(9) {
+	switch random.IntN(7) {
 	case 0:
 		s.count.Set(int64(value))
 	case 1:
@@ -78,11 +79,8 @@ func (s *sample) change(t *testing.T, random *rand.Rand) {
 		check(t, s.BeforeWrite(&s.tx, AnySlots, slots))
 		check(t, s.column.Write(&s.tx, []int32{-1, slot}, device.HostSpan(elem.Bytes([]int16{-1, value}))))
 	case 6:
-		s.unstored.Put(slot, value)
-	case 7:
-		s.unstored.Delete(slot)
-	case 8:
-		s.unstored.Clear()
+		s.saved.Add(s.unstored)
+		s.unstored[slot] = value
 	}
 	s.Refresh()
 }
@@ -98,7 +96,7 @@ func TestEveryMemberIsUndoneLoggedAndDumped(t *testing.T) {
 			}
 		}
 		for range 20 {
-			before := s.stored() + fmt.Sprint(s.unstored.Entries())
+			before := s.stored() + fmt.Sprint(s.unstored)
 			for range 1 + random.IntN(8) {
 				s.change(t, random)
 			}
@@ -108,8 +106,8 @@ func TestEveryMemberIsUndoneLoggedAndDumped(t *testing.T) {
 			if random.IntN(2) == 0 {
 				check(t, follower.Replay(follower.tx.Work, change))
 				s.Commit(&s.tx)
-			} else if check(t, s.Undo(&s.tx)); s.stored()+fmt.Sprint(s.unstored.Entries()) != before {
-				t.Fatalf("seed %d: undoing gives %s %v, want %s", seed, s.stored(), s.unstored.Entries(), before)
+			} else if check(t, s.Undo(&s.tx)); s.stored()+fmt.Sprint(s.unstored) != before {
+				t.Fatalf("seed %d: undoing gives %s %v, want %s", seed, s.stored(), s.unstored, before)
 			}
 			check(t, s.Check())
 			expectSame("the log", follower)

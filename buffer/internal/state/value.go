@@ -51,71 +51,37 @@ func (v *Value[T]) Set(value T) {
 func (v *Value[T]) undo()   { v.now = v.was }
 func (v *Value[T]) forget() { v.was, v.dirty = *new(T), false }
 
-// Map is a map on the Go heap. It is not stored.
-type Map[K comparable, V any] struct {
+// Saved holds the old values of state that its owner keeps, in a form of its own. It is not stored.
+type Saved[T any] struct {
 	set     *Set
-	entries map[K]V
-	old     []oldEntry[K, V]
+	old     []T
+	restore func(T)
+	ended   func()
 }
 
-// oldEntry remembers the map too, since Clear replaces it.
-type oldEntry[K comparable, V any] struct {
-	entries map[K]V
-	key     K
-	value   V
-	existed bool
+// NewSaved declares such state. An undo calls restore with each old value, newest first.
+// A transaction that has saved any calls ended after its commit or undo.
+func NewSaved[T any](s *Set, restore func(T), ended func()) *Saved[T] {
+	return &Saved[T]{set: s, restore: restore, ended: ended}
 }
 
-// NewMap declares an empty map.
-func NewMap[K comparable, V any](s *Set) *Map[K, V] { return &Map[K, V]{set: s, entries: map[K]V{}} }
-
-// Entries returns the map for reading.
-func (m *Map[K, V]) Entries() map[K]V { return m.entries }
-
-// Put sets a key's value.
-func (m *Map[K, V]) Put(key K, value V) {
-	m.save(key)
-	m.entries[key] = value
-}
-
-// Replace is Put for a caller that has just read the key's value, and saves a lookup.
-func (m *Map[K, V]) Replace(key K, was, value V) {
-	if len(m.old) > 0 || m.set.track(m) {
-		m.old = append(m.old, oldEntry[K, V]{m.entries, key, was, true})
-	}
-	m.entries[key] = value
-}
-
-// Delete removes a key.
-func (m *Map[K, V]) Delete(key K) {
-	m.save(key)
-	delete(m.entries, key)
-}
-
-// Clear removes all keys.
-func (m *Map[K, V]) Clear() {
-	m.save(*new(K))
-	m.entries = map[K]V{}
-}
-
-func (m *Map[K, V]) save(key K) {
-	if len(m.old) > 0 || m.set.track(m) {
-		value, existed := m.entries[key]
-		m.old = append(m.old, oldEntry[K, V]{m.entries, key, value, existed})
+// Add saves a value that is about to change.
+func (s *Saved[T]) Add(old T) {
+	if len(s.old) > 0 || s.set.track(s) {
+		s.old = append(s.old, old)
 	}
 }
 
-func (m *Map[K, V]) undo() {
-	for _, old := range slices.Backward(m.old) {
-		if m.entries = old.entries; old.existed {
-			m.entries[old.key] = old.value
-		} else {
-			delete(m.entries, old.key)
-		}
+// Len returns how many values the transaction has saved.
+func (s *Saved[T]) Len() int { return len(s.old) }
+
+func (s *Saved[T]) undo() {
+	for _, old := range slices.Backward(s.old) {
+		s.restore(old)
 	}
 }
 
-func (m *Map[K, V]) forget() {
-	clear(m.old)
-	m.old = emptied(m.old)
+func (s *Saved[T]) forget() {
+	s.old = emptied(s.old)
+	s.ended()
 }

@@ -48,13 +48,19 @@ func (w *writes) queue(work *device.Work, column device.Column) (err error) {
 	return nil
 }
 
-// log adds a column's new values to the transaction's effects. Neighbours with equal slots share them.
+// log adds a column's new values to the transaction's effects.
 func (w *writes) log(slots []int32, name string, data []byte) {
-	if n := len(w.logged); n == 0 || !sameSlots(w.logged[n-1].Slots, slots) {
-		w.logged = append(w.logged, effect.Write{Slots: slots})
+	w.logged = appendColumn(w.logged, slots, effect.Column{Name: name, Data: data})
+}
+
+// appendColumn adds the values of one or more slots to some writes. Neighbours with equal slots share them.
+func appendColumn(to []effect.Write, slots []int32, column effect.Column) []effect.Write {
+	if n := len(to); n == 0 || !sameSlots(to[n-1].Slots, slots) {
+		to = append(to, effect.Write{Slots: slots})
 	}
-	last := &w.logged[len(w.logged)-1]
-	last.Columns = append(last.Columns, effect.Column{Name: name, Data: data})
+	last := &to[len(to)-1]
+	last.Columns = append(last.Columns, column)
+	return to
 }
 
 func sameSlots(a, b []int32) bool { return len(a) == len(b) && (&a[0] == &b[0] || slices.Equal(a, b)) }
