@@ -99,9 +99,10 @@ func (tx *Tx) insertAndFollow(t *Table, in Batch, first rows.ID, n int) (err err
 	places, flags := t.links.Batch()
 	tx.Work.Keep(device.HostSpan(elem.Bytes(places))) // insert has kept the rewards
 	tx.Work.Keep(device.HostSpan(elem.Bytes(flags)))
-	tx.news.add(t, rowsAppended).steps = episode.Steps{
-		First: first, Places: places, Flags: flags, Rewards: rewards,
-		Numbers: kept[int64](tx, in, column.Step), Positions: kept[int64](tx, in, column.Position), Gaps: kept[bool](tx, in, column.Gap),
+	s := &tx.news.add(t, rowsAppended).steps
+	s.First, s.Places, s.Flags, s.Rewards = first, places, flags, rewards
+	if in.Has(column.Step) || in.Has(column.Position) || in.Has(column.Gap) {
+		s.Numbers, s.Positions, s.Gaps = kept[int64](tx, in, column.Step), kept[int64](tx, in, column.Position), kept[bool](tx, in, column.Gap)
 	}
 	return nil
 }

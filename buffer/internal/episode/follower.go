@@ -117,39 +117,37 @@ func (s *Steps) continues(row int) bool {
 	return (s.Gaps == nil || !s.Gaps[row-1]) && (s.Numbers == nil || s.Numbers[row] == s.Numbers[row-1]+1)
 }
 
-// follow takes each run of one stream's rows together. It runs for every appended row, so it is written for speed.
+// follow adds rows to their episodes. It runs for every appended row, so it is written for speed.
 func follow[T float32 | float64](f *Follower, first rows.ID, places []int32, flags []Flags, rewards []T) {
-	n, all := len(flags), f.streams.all
-	places, rewards = places[:n], rewards[:n]
-	for i := 0; i < n; i++ {
-		at := places[i]
+	all, flags, rewards := f.streams.all, flags[:len(places)], rewards[:len(places)]
+	if n := len(places); n > 1 && places[n/2] == places[n/2-1] {
+		followRuns(f, first, places, flags, rewards)
+		return
+	}
+	for i, at := range places {
 		p := &all[at].progress
-		p.sum += float64(rewards[i])
-		p.length++
-		if i+1 < n && places[i+1] == at {
-			more, sum := sumRun(places[i:], flags[i:], rewards[i:])
-			p.sum, p.length, i = p.sum+sum, p.length+int64(more), i+more
-		}
-		if p.last = first + rows.ID(i); flags[i] != 0 {
+		p.sum, p.length, p.last = p.sum+float64(rewards[i]), p.length+1, first+rows.ID(i)
+		if flags[i] != 0 {
 			f.end(p)
 		}
 	}
 }
 
-// sumRun returns how many rows continue the first one's stream, up to the end of its episode, and the sum of their rewards.
-func sumRun[T float32 | float64](places []int32, flags []Flags, rewards []T) (more int, sum float64) {
-	at := places[0]
-	for ; more+4 < len(places); more += 4 {
-		s, f, r := places[more+1:more+5], flags[more:more+4], rewards[more+1:more+5]
-		if (s[0]^at)|(s[1]^at)|(s[2]^at)|(s[3]^at) != 0 || f[0]|f[1]|f[2]|f[3] != 0 {
-			break
+// followRuns gives the same result as follow's own loop. It is faster if neighbouring rows are of one stream,
+// since their sum stays in a register, and slower if streams take turns.
+func followRuns[T float32 | float64](f *Follower, first rows.ID, places []int32, flags []Flags, rewards []T) {
+	flags, rewards = flags[:len(places)], rewards[:len(places)]
+	for i := 0; i < len(places); {
+		at, from, ended := places[i], i, false
+		p := &f.streams.all[at].progress
+		sum := p.sum
+		for ; uint(i) < uint(len(places)) && places[i] == at && !ended; i++ {
+			sum, ended = sum+float64(rewards[i]), flags[i] != 0
 		}
-		sum += (float64(r[0]) + float64(r[1])) + (float64(r[2]) + float64(r[3]))
+		if p.sum, p.length, p.last = sum, p.length+int64(i-from), first+rows.ID(i-1); ended {
+			f.end(p)
+		}
 	}
-	for ; more+1 < len(places) && places[more+1] == at && flags[more] == 0; more++ {
-		sum += float64(rewards[more+1])
-	}
-	return more, sum
 }
 
 // end counts an episode whose last row has come.

@@ -169,20 +169,21 @@ func (l *Links) link(slots []rows.Slot, places []int32, numbers, steps []int64) 
 
 // Removed implements rows.Part.
 func (l *Links) Removed(slots []rows.Slot, why rows.Reason) {
+	next := l.next.Values()
 	for _, slot := range slots {
 		if why == rows.Removed {
 			l.split(slot)
 		}
 		if l.windows != nil {
 			l.windows.starts.Put(slot, false)
-		} else if l.next.At(slot) != rows.None {
+		} else if next[slot] != rows.None {
 			continue // no tail can name it
 		}
 		switch t, at := l.streams.tailOf(l.stream.At(slot)); slot {
 		case t.last:
 			*l.streams.edit(at) = closed
 		case t.waiting:
-			l.streams.edit(at).waiting = l.next.At(slot)
+			l.streams.edit(at).waiting = next[slot]
 		}
 	}
 }

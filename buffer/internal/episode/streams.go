@@ -52,13 +52,9 @@ func newStreams(set *state.Set, capacity int) *streams {
 
 func (s *streams) hint(id int64) *int32 { return &s.hints[hash(id)>>(s.shift&63)] }
 
-func (s *streams) holds(at int32, id int64) bool {
-	return uint(at) < uint(len(s.all)) && s.all[at].id == id
-}
-
 // find returns a stream's place, if it has one.
 func (s *streams) find(id int64) (at int32, known bool) {
-	if at = *s.hint(id); s.holds(at, id) {
+	if at = *s.hint(id); int(at) < len(s.all) && s.all[at].id == id {
 		return at, true
 	}
 	at, known = s.index[id]
@@ -82,22 +78,32 @@ func (s *streams) edit(at int32) *tail {
 
 // placeRows is place for the streams of a batch's rows, and counts the new ones as arrivals.
 func (s *streams) placeRows(ids []int64, next rows.ID, places []int32) {
+	// The hints come first, in a loop with no calls, whose cache misses overlap.
+	all, hints, shift, wrong := s.all, s.hints, s.shift&63, false
+	places = places[:len(ids)]
 	for i, id := range ids {
-		hint := s.hint(id)
-		if !s.holds(*hint, id) {
-			before := len(s.all)
-			if *hint = s.place(id, next); len(s.all) > before {
-				s.arrivals.Set(s.arrivals.Get() + 1)
-			}
+		at := hints[hash(id)>>shift]
+		if places[i] = at; uint(at) >= uint(len(all)) || all[at].id != id {
+			places[i], wrong = -1, true
 		}
-		places[i] = *hint
+	}
+	if !wrong {
+		return
+	}
+	arrived := s.arrivals.Get()
+	for i, id := range ids {
+		if places[i] < 0 {
+			places[i] = s.place(id, next)
+			*s.hint(id) = places[i]
+			s.arrivals.Set(arrived + int64(len(s.all)-len(all)))
+		}
 	}
 }
 
 // place returns a stream's place. If the stream is new, it is added, and stays even after an undo.
 // So next must be an id from which all its new rows will count in either case.
 func (s *streams) place(id int64, next rows.ID) int32 {
-	at, known := s.index[id]
+	at, known := s.find(id)
 	if !known {
 		p := progress{first: next, last: next}
 		p.spoilIf(s.hasSuspects() || s.forgotten.mayHave(id))
