@@ -82,7 +82,8 @@ func (r *run) watchForRewind(after Acknowledged) error {
 // reserveSeq follows a request that had a writer and was not sequenced. Its client has used up a seq all the same,
 // and the journal must know that, or the next start-up would take the skip for a rewind.
 //
-// A refused request uses no seq. Some clients count one anyway, which is allowed for where it can hide no change.
+// A refused request uses no seq. Some clients count one anyway, so it is reserved too, except for a graph,
+// which may wait and then change something under that seq.
 func (r *run) reserveSeq(refusal error) {
 	e := r.engine
 	if e.journal == nil || e.catalog.streamTables.Load() == 0 || !r.mayWrite() || e.available() != nil ||

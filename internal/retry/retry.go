@@ -149,24 +149,24 @@ func (c *Cache) Remember(key Key, applied AppliedRequest, outputs []tensor.Tenso
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	own, latest := c.holding(key.Token), &writer{key: key, AppliedRequest: applied}
-	var kept *Reply
+	if keep {
+		latest.reply = &Reply{}
+		if old := c.byKey[key]; old != nil && old.reply != nil {
+			latest.reply = old.reply // whose memory is used again
+			c.forgetReply(old)
+		}
+		c.mu.Unlock() // the copy may be large. Enter keeps other attempts away, and Lacks still sees the writer
+		latest.reply.set(outputs)
+		c.mu.Lock()
+		latest.cached = own.cached.PushBack(latest)
+		c.bytes, own.bytes = c.bytes+cap(latest.reply.memory), own.bytes+cap(latest.reply.memory)
+	}
 	if old := c.byKey[key]; old != nil {
-		kept = old.reply // whose memory is used again
 		c.forget(old)
 		latest.fed, latest.reserved = old.fed, old.reserved
 	}
 	if applied.Feeds {
 		latest.fed = applied.Seq
-	}
-	if keep {
-		if kept == nil {
-			kept = &Reply{}
-		}
-		c.mu.Unlock() // the copy may be large, and Enter keeps others away from this writer
-		kept.set(outputs)
-		c.mu.Lock()
-		latest.reply, latest.cached = kept, own.cached.PushBack(latest)
-		c.bytes, own.bytes = c.bytes+cap(kept.memory), own.bytes+cap(kept.memory)
 	}
 	c.add(latest)
 }

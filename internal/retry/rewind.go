@@ -25,7 +25,7 @@ func (c *Cache) SkipsAtStart(key Key, seq int64) bool {
 	if known == nil {
 		return seq > 0
 	}
-	known.restored = known.restored && seq-1 > known.used() // so a retry that overtakes it shows the same
+	known.restored = known.restored && seq-1 > known.used() // it stays set, so a concurrent retry also waits for the gaps
 	return known.restored
 }
 
