@@ -1,17 +1,21 @@
 """Batches, and the ids in them."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 
 from ._data.arrays import Array
+from ._shards.ids import are_within
 from ._transport.call import bare_epoch
+
+_MOST_RECENT, _MOST_NOTED = 16, 1 << 14  # replies, and ids in each
+_JOINS = (np.concatenate, np.stack, np.hstack, np.vstack)
 
 
 class Ids(np.ndarray[Any, np.dtype[np.int64]]):
-    """Row ids that keep their table's epoch through indexing, copies and pickle."""
+    """Row ids that keep their table's epoch through indexing, joining, copies and pickle."""
 
     epoch: str | None = None
 
@@ -20,6 +24,16 @@ class Ids(np.ndarray[Any, np.dtype[np.int64]]):
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array.view(np.ndarray)[()]  # the results of arithmetic are plain numbers
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        result = super().__array_function__(function, types, args, keywords)
+        if (
+            function in _JOINS
+            and result.dtype == self.dtype
+            and all(getattr(x, "epoch", None) == self.epoch for x in args[0])
+        ):
+            return with_epoch(result, self.epoch)
+        return result
 
     def __reduce__(self) -> tuple[Any, ...]:
         return with_epoch, (np.asarray(self), self.epoch)
@@ -31,18 +45,27 @@ def with_epoch(ids: Array, epoch: str | None) -> Ids:
     return marked
 
 
-@dataclass(slots=True)  # quicker to make than a NamedTuple
-class LastIds:
-    """The ids that a table returned last. They give an epoch to ids that have lost theirs, as in a list."""
+class RecentIds:
+    """The ids that a table gave last. They give an epoch to ids that have lost theirs, as in a list."""
 
-    epoch: str | None
-    ids: bytes
+    def __init__(self, epoch: str) -> None:
+        self._recent = deque([(cast(str | None, epoch), b"")], _MOST_RECENT)
+
+    def note(self, ids: Ids) -> None:
+        self._recent.append((ids.epoch, (ids if ids.size <= _MOST_NOTED else ids.max()).tobytes()))
 
     def epoch_of(self, ids: Array) -> str | None:
-        """Only ids that are among these get the timeline too, since others may come from a later one."""
-        if ids.tobytes() == self.ids or np.isin(ids, np.frombuffer(self.ids, np.int64)).all():
-            return self.epoch
-        return bare_epoch(self.epoch)
+        """Returns the epoch of the reply that had just these ids, or else the latest.
+
+        An id above all that were given may come from a later timeline, so then it leaves the timeline out.
+        """
+        recent, wanted = self._recent.copy(), ids.tobytes()
+        for epoch, given in reversed(recent):
+            if given == wanted:
+                return epoch
+        latest = recent[-1][0]
+        seen = np.frombuffer(b"".join(given for epoch, given in recent if epoch == latest), np.int64)
+        return latest if ids.dtype.kind in "iu" and are_within(ids, seen) else bare_epoch(latest)
 
 
 class _Result:

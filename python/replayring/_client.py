@@ -44,6 +44,8 @@ def connect(
     if transport not in ("auto", "shared", "http"):
         raise InvalidError(f'transport is {transport!r}, want "auto", "shared" or "http"')
     certificates = None if ca_file is None else os.fspath(ca_file)
+    if certificates == "":
+        raise InvalidError("ca_file is empty: leave it out to trust the system's certificates")
     return Client([Server(address, token, retry, certificates, transport) for address in urls])
 
 

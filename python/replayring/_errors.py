@@ -39,6 +39,10 @@ class ConflictError(Error, code="conflict"):
     """The request disagrees with what exists: another definition, another epoch, or too small a queue."""
 
 
+class NoSharedMemoryError(ConflictError):
+    """`transport="shared"` cannot be had. Unlike other conflicts, it says nothing about the table."""
+
+
 class AbortedError(Error, code="aborted"):
     """A check or a compare-and-swap failed, and the run was undone."""
 

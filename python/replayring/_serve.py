@@ -13,7 +13,7 @@ from typing import IO, Any, Literal, cast
 
 from ._client import Client, connect
 from ._command import bare_environment, find_binary, spell_flags
-from ._errors import Error
+from ._errors import Error, InvalidError
 
 logger = logging.getLogger("replayring.server")
 
@@ -40,6 +40,8 @@ def serve(
     `replayring serve`, as in `device="auto", data_dir="replay"`. Without `device`, tables go in host memory.
     The token is random by default, and the other keywords are `connect`'s.
     """
+    if token is not None and not token.strip():
+        raise InvalidError("the token is empty: leave it out to get a random one")
     token = (token or secrets.token_hex(24)).strip()  # with a leading "-", `--token` would take it for a flag
     if flags.get("listen") is None:
         flags["listen"] = "127.0.0.1:0"

@@ -5,7 +5,7 @@ from contextlib import suppress
 from types import EllipsisType, MappingProxyType
 from typing import Any, Literal, NoReturn
 
-from ._batch import Batch, LastIds, with_epoch
+from ._batch import Batch, RecentIds, with_epoch
 from ._batches import Batches
 from ._cuda.inputs import GpuInputs
 from ._data import safetensors
@@ -35,7 +35,7 @@ class Table:
 
     def __init__(self, target: Target, description: Mapping[str, Any]) -> None:
         self._target, self._spec = target, TableSpec(description)
-        self._last_ids = LastIds(description["epoch"], b"")
+        self._recent_ids = RecentIds(description["epoch"])
         is_queue = self._spec.draws_remove_rows
         self._queue = QueueReader(target, self.name, description["epoch"]) if is_queue else None
         self._gpu_inputs = GpuInputs(self._spec) if self._spec.is_on_gpu else None
@@ -210,6 +210,8 @@ class Table:
         """Removes every row. Ids go on counting."""
         refuse_in_graph("clear")
         self._target.call(Call(self._spec.path, CLEAR))
+        if self._queue:
+            self._queue.forget()
 
     def delete(self) -> None:
         """Removes the table and frees its memory."""
@@ -227,7 +229,7 @@ class Table:
     def _wrap(self, reply: Reply) -> Batch:
         if "_id" in (tensors := reply.result):
             tensors["_id"] = ids = with_epoch(tensors["_id"], reply.epoch)
-            self._last_ids = LastIds(reply.epoch, ids.tobytes())
+            self._recent_ids.note(ids)
         return Batch(tensors)
 
     def _node(self, verb: Verb, rows: _Named, extras: _Named, params: _Named) -> Batch:
@@ -250,7 +252,7 @@ class Table:
         inputs = self._as_columns(values)
         add_extra(inputs, "_id", as_array("_id", ids), ())
         add_extra(inputs, "_priority", priority, inputs["_id"].shape[:1])
-        return inputs, getattr(ids, "epoch", None) or self._last_ids.epoch_of(inputs["_id"])
+        return inputs, getattr(ids, "epoch", None) or self._recent_ids.epoch_of(inputs["_id"])
 
     def _draw_params(self, *values: Any) -> _Named:
         params = dict(zip(_DRAW_PARAMS, values))  # noqa: B905 (the keyword doubles the cost)

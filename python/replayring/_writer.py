@@ -24,6 +24,7 @@ _BATCH_ROWS, _BATCH_BYTES = 1024, 4 << 20
 _LIMITED_BATCH_ROWS = 256  # for a queue or a rate limit, where a larger append waits longer
 _PENDING_BATCHES = 8
 _LAST_FLUSH_SECONDS = 3.0  # with no batch acknowledged
+_RECHECK_SECONDS = 0.1  # for the shard of rows that are set aside
 
 
 class Writer:
@@ -135,10 +136,7 @@ class Writer:
         self._flush(math.inf)
 
     def close(self) -> None:
-        """Flushes and stops. If that fails, it raises the error and drops the unsent rows.
-
-        After Ctrl-C the rows are still sent, and another `close` waits for them.
-        """
+        """Flushes and stops. After an error or Ctrl-C the rows are kept, and another `close` tries again."""
         self._close(math.inf)
 
     def _close_quietly(self) -> None:
@@ -147,6 +145,8 @@ class Writer:
             self._close(_LAST_FLUSH_SECONDS)
         except Exception as error:
             logger.warning("the writer's last flush failed: %s", error)
+            self._outbox.abandon()
+            self._nudges.put(None)
 
     def _close(self, patience: float) -> None:
         with self._lock:
@@ -155,11 +155,8 @@ class Writer:
             if not self._outbox.is_abandoned:
                 self._flush(patience)
         except Exception:
-            if not self._outbox.is_abandoned:
-                self._outbox.abandon()
-                unsent = self._added - self._outbox.sent + self._outbox.stranded
-                logger.warning("the writer closed with %d rows unsent", unsent)
-                self._nudges.put(None)
+            unsent = self._added - self._outbox.sent + self._outbox.stranded
+            logger.warning("the writer closed with %d rows unsent or unacknowledged", unsent)
             raise
 
     def _check(self) -> None:
@@ -209,7 +206,7 @@ class Writer:
                 if not is_done():
                     woken.get(timeout=None if patience == math.inf else patience)
             except Empty:
-                raise UnavailableError(f"the table took no rows for {patience:g} s") from None
+                raise UnavailableError(f"no batch was acknowledged for {patience:g} s") from None
 
     def _wake_sender(self) -> None:
         if self._is_sending:
@@ -225,18 +222,18 @@ class Writer:
                 start()
             except RuntimeError:  # Python 3.12 starts no thread while it exits
                 self._flush_to = self._added
-                self._outbox.limit_wait(_LAST_FLUSH_SECONDS)
-                self._send_all()
+                self._send_all(_LAST_FLUSH_SECONDS)
 
-    def _send_all(self) -> None:
+    def _send_all(self, patience: float | None = None) -> None:
         """Runs until nothing is left or a send fails, so an idle writer has no thread."""
         try:
             while self._await_batch():
-                self._outbox.send_one()
+                self._outbox.send_one(patience)
                 self._wake_waiters()
         except Exception as error:
             self._failure, self._flush_to = error, 0
-        self._is_sending = False
+        finally:
+            self._is_sending = False
         self._wake_waiters()
         if self._chunks and not self._failure and not self._outbox.is_abandoned:  # added as it was ending
             self._wake_sender()
@@ -249,7 +246,13 @@ class Writer:
             if self._outbox.has_batch:
                 return True
             if not self._chunks:
-                return not self._outbox.has_all_before(min(self._flush_to, self._taken))
+                if not self._outbox.has_all_before(min(self._flush_to, self._taken)):
+                    return True
+                if not self._outbox.stranded:
+                    return False
+                with suppress(Empty):
+                    self._nudges.get(timeout=_RECHECK_SECONDS)
+                continue
             left = self._due - time.monotonic()
             if left <= 0 or self._taken < self._flush_to or self._added - self._taken >= self._batch_size:
                 self._outbox.put(self._packer.unpack(self._take()))

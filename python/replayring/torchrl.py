@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from ._adapters.home import Home, Url, check_url
 from ._adapters.pages import check_room, read_pages, write_pages
 from ._adapters.tensordicts import field_name, fit_axis_names, spread, to_columns, to_tensordict
 from ._adapters.torchrl_parts import read_sampler, read_storage, reduce_rows
-from ._batch import Batch
+from ._batch import Batch, Ids
 from ._batches import Batches
 from ._errors import Error, InvalidError, NotFoundError, NotReadyError
 from ._fields import Field, dtype_name
@@ -344,7 +344,9 @@ class TensorDictReplayBuffer:
                 self._batches = table.batches(n, prefetch=self._prefetch, seed=seed, timeout=0, **options)
             self._batches.beta = options.get("beta")
             with suppress(NotReadyError):  # the call below waits, or raises it again
-                return next(self._batches)
+                batch = next(self._batches)
+                table._recent_ids.note(cast(Ids, batch.ids))  # as "index" they lose their epoch
+                return batch
         return table.sample(n, seed=self._seed(), timeout=timeout, **options)
 
     def _seed(self) -> int:

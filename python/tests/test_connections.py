@@ -48,6 +48,13 @@ def test_a_bad_address_is_refused_at_once(url):
         replayring.connect(url)
 
 
+def test_an_empty_token_or_certificate_file_is_refused():
+    with pytest.raises(replayring.InvalidError, match="token is empty"):
+        replayring.serve(token=" ")
+    with pytest.raises(replayring.InvalidError, match="ca_file is empty"):
+        replayring.connect("https://127.0.0.1:1", ca_file="")
+
+
 def test_a_unix_socket(start_server):
     with tempfile.TemporaryDirectory() as folder:  # pytest's own paths can be too long for a socket
         start_server("--listen", f"unix:{folder}/s")

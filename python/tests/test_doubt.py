@@ -259,6 +259,84 @@ def test_priorities_for_a_shard_that_is_down_wait_for_it(cluster):
     assert table.get(ids).priorities.tolist() == [6, 6]
 
 
+def test_an_idle_client_gives_a_shard_that_is_back_its_rows_and_priorities(client, cluster):
+    tables = [cluster.create(sampler="prioritized")]
+    tables.append(cluster.client.create_table("u", capacity=8, fields={"x": "int64"}, sampler="prioritized"))
+    ids = [table.append({"x": [1, 2]}, stream=cluster.streams) for table in tables]
+    writer = tables[0].writer(stream=cluster.streams[0], interval=0)
+    cluster.lose_until_mended("request")
+    writer.add({"x": 3}, priority=1)
+    until(lambda: writer._outbox.stranded)
+    for table, own in zip(tables, ids, strict=True):
+        table.sample(1, update=(own, [7, 7]))
+    cluster.link.faults.clear()
+    until(lambda: [client.table(name).scan().priorities.tolist() for name in "tu"] == [[7, 1], [7]])
+    writer.close()
+
+
+def test_closing_an_iterator_outlasts_a_lost_request_and_names_what_it_must_keep(client, cluster):
+    table = cluster.create(sampler="prioritized")
+    table.append({"x": [1, 2]}, stream=cluster.streams)
+    with table.batches(64, prefetch=0, seed=0) as batches:
+        (batch := next(batches)).update_priorities(9)
+        cluster.link.faults.append("request")
+    assert client.table("t").scan().priorities.tolist() == [9]
+    cluster.lose_until_mended("request")
+    with pytest.warns(replayring.ShardWarning) as warned:
+        batch.update_priorities(3)
+    assert "priorities are kept" in str(warned[-1].message)
+    cluster.mend(table)
+
+
+def test_rows_that_were_set_aside_are_split_if_they_prove_too_large(start_server):
+    with FaultyLink(start_server("--max-body", "64KiB")) as link, pytest.warns(replayring.ShardWarning):  # noqa: PT031
+        cluster = Cluster(link, start_server(), retry=0)
+        table = cluster.create(fields={"x": ("uint8", [2000])})
+        with table.writer(stream=cluster.streams[0], interval=0) as writer:
+            cluster.lose_until_mended("request")
+            writer.extend({"x": np.zeros((40, 2000), np.uint8)})
+            until(lambda: writer._outbox.stranded)
+            cluster.mend(table)
+        assert table.size() == 40
+
+
+def test_a_second_close_sends_what_the_first_could_not(client, server):
+    with FaultyLink(server) as link:
+        writer = counters(replayring.connect(link.url, transport="http", retry=0)).writer(interval=1e6)
+        writer.add({"x": 1})
+        link.faults.append("request")
+        with pytest.raises(replayring.UnavailableError):
+            writer.close()
+        writer.close()
+    assert client.table("t").size() == 1
+
+
+def test_clearing_a_queue_drops_the_rows_that_a_failed_call_took(client, server):
+    with FaultyLink(server) as link:
+        queue = counters(replayring.connect(link.url, transport="http", retry=0), sampler="fifo")
+        queue.append({"x": 1})
+        link.faults.append("reply")
+        with pytest.raises(replayring.UnavailableError):
+            queue.sample(1)
+        queue.clear()
+        queue.append({"x": 2})
+        assert queue.sample(1)["x"].tolist() == [2]
+
+
+def test_a_lack_of_shared_memory_does_not_pass_for_another_epoch(start_server):
+    server = start_server("--max-sessions", "1")
+    table = counters(replayring.connect(server.url, transport="shared"), sampler="prioritized")
+    table.append({"x": 1})
+    batches = table.batches(1, prefetch=0)
+    next(batches).update_priorities(5)
+    session = table._target._sessions.pop()  # as if another thread were using it
+    with pytest.raises(replayring.ConflictError, match="cannot share memory"):
+        batches.close()
+    table._target._sessions.append(session)
+    batches.close()
+    assert table.scan().priorities.tolist() == [5]
+
+
 WAITING_WITH_A_FORK = """
 import os, sys, threading, time, replayring
 queue = replayring.connect(sys.argv[1], transport="http").table("t")

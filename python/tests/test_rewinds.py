@@ -68,6 +68,8 @@ def test_a_stream_goes_on_after_a_restart_but_not_after_a_rewind(client, backup,
             own.flush()
 
     append(steps(0, 2))
+    size = client.graph("size", table.size)
+    assert [size() for _ in range(40)] == [2] * 40, "runs that change nothing must not hide the rewind"
     backup.make()
     append(steps(2, 4))
     backup.restore() if is_rewound else backup.server.restart()
@@ -89,7 +91,14 @@ def test_the_ids_that_a_rewind_lost_touch_no_new_row(client, backup):
     new = client.table("t").append(steps(4, 6), stream=2)
     assert new.tolist() == lost.tolist()
 
+    for joined in (np.concatenate([kept, lost]), [*kept.tolist(), *lost.tolist()]):
+        assert table.get(joined).found.tolist() == [True, True, False, False]
+    table.scan(n=1)  # which shows it the new timeline
     assert table.update(lost.tolist(), {"step": [-1, -1]}).found.tolist() == [False, False]
+    assert mark(np.concatenate([lost, lost])).tolist() == [False] * 4
+    inputs = dict.fromkeys("ab", ("int64", [-1]))
+    both = client.graph("both", lambda a, b: (table.get(a).found, table.get(b).found), inputs=inputs)
+    assert [found.tolist() for found in both(lost, new)] == [[False, False], [True, True]]
     assert table.update(lost, {"step": [-1, -1]}).found.tolist() == [False, False]
     assert table.remove(lost).found.tolist() == mark(lost).tolist() == [False, False]
     batch.update_priorities(7)
@@ -98,6 +107,26 @@ def test_the_ids_that_a_rewind_lost_touch_no_new_row(client, backup):
     assert (rows["step"].tolist(), rows.priorities.tolist()) == ([0, 1, 4, 5], [7, 7, 1, 1])
     assert table.get(kept).found.all()
     assert mark(new).all()
+
+
+def test_a_torchrl_buffers_late_priorities_spare_the_new_rows(backup):
+    torch, tensordict = pytest.importorskip("torch"), pytest.importorskip("tensordict")
+    from replayring.torchrl import TensorDictPrioritizedReplayBuffer
+
+    def rows(x):
+        return tensordict.TensorDict({"x": torch.full((2,), x)}, [2])
+
+    options = {"alpha": 1, "beta": 1, "storage": 8, "batch_size": 64, "prefetch": 2}
+    buffer = TensorDictPrioritizedReplayBuffer(url=backup.server.url, table="t", **options)
+    buffer.extend(rows(0))
+    backup.make()
+    buffer.extend(rows(1))
+    sample = buffer.sample()
+    backup.restore()
+    buffer.extend(rows(2))
+    buffer.update_priority(sample["index"], 9.0)
+    assert buffer.table.scan().priorities.tolist() == [9, 9, 1, 1]
+    buffer.close()
 
 
 def test_after_a_restart_old_and_new_ids_both_count(client, backup):

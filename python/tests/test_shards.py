@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import replayring
 from replayring._shards import draw, members
+from replayring._transport import retry
 
 PRIORITIZED = {"kind": "prioritized", "alpha": 0.5, "epsilon": 0}
 SIZES = [3, 10, 27]
@@ -180,6 +181,8 @@ def test_a_bad_value_changes_no_shard(cluster):
         table.update(ids, priority=np.append(np.ones(ROWS - 1), np.nan))
     with pytest.raises(replayring.InvalidError, match="'x'"):
         table.append({"x": [*range(20), 0.5]}, stream=np.arange(21))
+    with pytest.raises(replayring.InvalidError, match="beta"):
+        table.sample(1, beta=-1, update=(ids, np.ones(ROWS)))
     assert_array_equal(table.scan().priorities, PRIORITIES.astype(np.float32))
 
 
@@ -301,8 +304,7 @@ def test_a_shard_is_taken_back_while_another_is_down_unnoticed(cluster, servers)
 
 @pytest.mark.parametrize("sampler", ["uniform", "fifo"])
 def test_a_silent_shard_is_left_out_of_a_sample_that_has_a_timeout(cluster, servers, monkeypatch, sampler):
-    monkeypatch.setattr(draw, "SILENCE_SECONDS", 1e6)
-    monkeypatch.setattr(draw, "_LEAST_SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr(retry, "SILENCE_SECONDS", 1e6)
     table = counters(cluster, sampler=sampler)
     servers[0].stop()
     with pytest.warns(replayring.ShardWarning, match="timed out"), pytest.raises(replayring.NotReadyError):

@@ -6,14 +6,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from .._batch import Batch, with_epoch
 from .._data.arrays import add_once, as_columns, flatten
-from .._errors import ConflictError, Error
+from .._errors import Error
 from .._fields import fields_json, parse_fields
 from .._transport.call import Call, bare_epoch, open_call, resource_path
 from .._transport.retry import Options
 from .._transport.server import Server
-from .._transport.verbs import DELETE, DESCRIBE, RUN
+from .._transport.verbs import DELETE, DESCRIBE, GET, RUN
 from .structure import put_together, take_apart
 from .trace import Trace, recording, refuse_in_graph
 from .value import Value, as_value, operand
@@ -61,8 +63,7 @@ class Graph:
     def run(self, inputs: Mapping[str, Any] | None = None, *, timeout: float | None = None) -> Any:
         """Runs the graph on a mapping of inputs, waiting up to `timeout` seconds for its tables."""
         refuse_in_graph("running another graph")
-        inputs = {} if inputs is None else inputs
-        call = Call(self._path, RUN, self._epochs_of(inputs), as_columns(inputs))
+        call = self._prepare({} if inputs is None else inputs)
         with _with_source_lines(self._origins):
             reply = self._server.call(call, Options(timeout))
         tensors = reply.result
@@ -80,17 +81,22 @@ class Graph:
         """Removes the graph."""
         self._server.call(Call(self._path, DELETE))
 
-    def _epochs_of(self, inputs: Mapping[str, Any]) -> dict[str, str | None]:
-        """Returns the parameters that hold the epochs of the ids among the inputs."""
-        params: dict[str, str | None] = {}
+    def _prepare(self, inputs: Mapping[str, Any]) -> Call:
+        """Returns the run, with the epochs of the ids among its inputs."""
+        columns, epochs = as_columns(inputs), dict[str, dict[str, str]]()
         for name, value in flatten(inputs).items() if self._id_inputs else ():
             if (table := self._id_inputs.get(name)) and (epoch := getattr(value, "epoch", None)):
-                other = params.setdefault(f"epoch.{table}", epoch)
-                if bare_epoch(other) != bare_epoch(epoch):
-                    raise ConflictError(f"the inputs hold ids from two epochs of table {table!r}")
-                if other != epoch:
-                    params[f"epoch.{table}"] = bare_epoch(epoch)
-        return params
+                epochs.setdefault(table, {})[name] = epoch
+        params = {}
+        for table, by_input in epochs.items():
+            epoch, *others = set(by_input.values())
+            params[f"epoch.{table}"] = bare_epoch(epoch) if others else epoch
+            for name, own in by_input.items() if others else ():
+                # A run takes one timeline for a table, so each input's lost ids are taken out beforehand.
+                ids = columns[name]
+                get = Call(resource_path("tables", table), GET, {"fields": ""}, {"_id": ids.ravel()}, own)
+                columns[name] = np.where(self._server.call(get).result["_found"].reshape(ids.shape), ids, -1)
+        return Call(self._path, RUN, params, columns)
 
 
 def build_graph(server: Server, name: str, inputs: Mapping[str, Any], function: Callable[..., Any]) -> Graph:

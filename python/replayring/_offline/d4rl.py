@@ -48,12 +48,12 @@ def read(file: Any, episode_steps: int | None) -> tuple[int, Iterator[Columns]]:
     marks = [key for key in _MARKS if key in file]
     left_out = ", ".join(_unused(file, {*sources.values(), *marks}))
     arrays = _find_arrays(file, sources, marks)
-    if "timeouts" in file and episode_steps is not None:
-        raise InvalidError("it has its own timeouts, so leave out the episode's steps")
+    if "timeouts" in file and episode_steps is not None and _flag(file, "timeouts").any():
+        raise InvalidError("it has its own timeouts, so leave out --episode-steps")
     if not marks and "next_obs" not in sources and episode_steps is None:
         raise InvalidError(
             "it has no timeouts or next_observations to show where a time limit ended an episode: give the "
-            "limit as the episode's steps, or the number of rows if there is none"
+            "limit as --episode-steps, or the number of rows if there is none"
             + (f"; it also has {left_out}" if left_out else "")
         )
     terminated = _flag(file, sources["terminated"])

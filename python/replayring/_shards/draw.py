@@ -10,13 +10,12 @@ import numpy as np
 from .._data.arrays import Array, Columns
 from .._errors import InvalidError, NotReadyError, UnavailableError
 from .._transport.call import Call, Reply, bare_epoch
-from .._transport.retry import SILENCE_SECONDS, Options, deadline_after
+from .._transport.retry import Options, deadline_after, silence_within
 from .ids import join_rows
 from .members import Shards
 
 _DEFAULT_BETA = 0.4
 _POLL_SECONDS = 0.05
-_LEAST_SILENCE_SECONDS = 3.0
 
 _Shares = dict[int, tuple[int, int]]  # by shard: the number of draws, and their seed
 
@@ -76,9 +75,7 @@ def dequeue(shards: Shards, call: Call, options: Options) -> Reply:
 
 
 def _on_one_shard(options: Options) -> Options:
-    """Other shards can serve a sample, so a silent one may hold it up for little more than its timeout."""
-    silence = SILENCE_SECONDS if options.timeout is None else max(options.timeout, _LEAST_SILENCE_SECONDS)
-    return Options(fail_fast=True, silence=min(silence, SILENCE_SECONDS), cancel=options.cancel)
+    return Options(fail_fast=True, silence=silence_within(options.timeout), cancel=options.cancel)
 
 
 def _count(call: Call) -> int:
@@ -125,7 +122,7 @@ class _Draw:
             # The share of a shard that is down or not ready goes to the others.
             willing = {i: shard for i, shard in willing.items() if i in drawn or i not in shares}
         batch = self._join({part.shard: part.totals for part in self._parts} | willing, n)
-        # Of two timelines the earlier, under which no id can name another row.
+        # If a shard restarted between two parts, the earlier timeline is the one that spares its new rows.
         return Reply(batch, self._shards.epoch_with({part.shard: part.epoch for part in self._parts[::-1]}))
 
     def _probe(self, index: int) -> Reply:

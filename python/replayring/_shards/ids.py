@@ -24,6 +24,15 @@ def local_ids(ids: Array, index: int) -> Array:
     return np.where(ids >> _LOCAL_BITS == index, ids & ((1 << _LOCAL_BITS) - 1), -1)
 
 
+def are_within(ids: Array, seen: Array) -> bool:
+    """Reports whether no id is above all the seen ones of its shard."""
+    ids = ids.astype(np.int64, copy=False)
+    for index in np.unique(ids[ids >= 0] >> _LOCAL_BITS):
+        if local_ids(ids, index).max() > local_ids(seen, index).max(initial=-1):
+            return False
+    return True
+
+
 def join_rows(parts: Sequence[Columns], places: Sequence[Array], count: int | None = None) -> Columns:
     """Puts each part's rows at its places among `count` rows. The others are zeros."""
     count = sum(map(len, places)) if count is None else count

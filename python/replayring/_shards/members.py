@@ -3,30 +3,29 @@
 import threading
 import time
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from .._errors import (
-    AlreadyAppliedError,
     ConflictError,
     Error,
     NotFoundError,
-    NotReadyError,
-    OutOfSpaceError,
     ShardWarning,
     StrandedError,
     UnavailableError,
     logger,
 )
-from .._transport import fork, threads
+from .._transport import exits, fork, threads
 from .._transport.call import Call, Reply, bare_epoch, open_call
-from .._transport.retry import FAIL_FAST, Options
+from .._transport.retry import FAIL_FAST, LAST_TRY, Options
 from .._transport.sequence import Sequencer
 from .._transport.server import Server
 from .._transport.verbs import DESCRIBE
 from .ids import global_ids
+from .owed import Owed
 
 _T = TypeVar("_T")
 
@@ -75,9 +74,10 @@ class Shards:
         self.returns = [0] * len(servers)  # how often each has been taken back
         self.description: Mapping[str, Any] = {}  # from the first shard that answers
         self._faults: dict[int, Error] = {}  # why each shard that is down was left out
-        self._probe_at = [0.0] * len(servers)
+        self.owed = [Owed(server) for server in servers]  # each goes before any other call to its shard
         self._after_fork()
         fork.watch(self)
+        exits.watch(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         learned = {"epochs": self.epochs, "returns": self.returns, "description": self.description}
@@ -85,7 +85,7 @@ class Shards:
 
     def _after_fork(self) -> None:
         self._probing = [threading.Lock() for _ in self.servers]
-        self._owed: list[dict[object, Call]] = [{} for _ in self.servers]  # priorities, by their stamps
+        self._is_watched = [False] * len(self.servers)
 
     def open(self) -> None:
         """Opens or creates the table on every server that is up, and waits if none is."""
@@ -101,9 +101,7 @@ class Shards:
             faults = self._faults.copy()
             if up := [index for index in range(len(self.servers)) if index not in faults]:
                 for index in faults:
-                    if self._probe_at[index] <= time.monotonic():
-                        self._probe_at[index] = time.monotonic() + _PROBE_SECONDS
-                        threads.submit(partial(self._probe, index))
+                    self._watch(index)
                 return up
             threads.run_all([partial(self._probe, index) for index in faults])
             if len(faults := self._faults.copy()) < len(self.servers):
@@ -113,6 +111,11 @@ class Shards:
             if time.monotonic() >= deadline or options.is_cancelled:
                 raise UnavailableError("every shard is down: " + "; ".join(map(str, faults.values())))
             time.sleep(_POLL_SECONDS)
+
+    def is_up(self, index: int) -> bool:
+        if is_down := index in self._faults:
+            self._watch(index)
+        return not is_down
 
     def epoch_with(self, given: Mapping[int, str | None]) -> str:
         """Returns the whole table's epoch, with those that some shards have given in their replies."""
@@ -124,14 +127,10 @@ class Shards:
             return [server.url for server in self.servers].index(sequencer.url)
         return None
 
-    def owe(self, index: int, update: Call) -> None:
-        """Keeps stamped priorities for a shard. They go before its next call, however long it is down."""
-        self._owed[index].setdefault(update.stamp, update)
-
     def call(self, index: int, call: Call, options: Options = FAIL_FAST) -> Reply:
         """Runs a call on one shard. It turns the reply's ids into the whole table's."""
-        if self._owed[index]:
-            self.send_owed(index, options)
+        if owed := self.owed[index]:
+            owed.send(options)
         try:
             reply = self.servers[index].call(call, options)
         except NotFoundError as error:
@@ -144,20 +143,20 @@ class Shards:
             self.epochs[index] = reply.epoch or ""
         return reply
 
-    def send_owed(self, index: int, options: Options) -> None:
-        owed, options = self._owed[index], options._replace(timeout=0, sequencer=None)
-        for stamp, update in owed.copy().items():
-            try:
-                with suppress(AlreadyAppliedError, NotFoundError):
-                    self.servers[index].call(update, options)
-            except ConflictError as error:  # the shard has lost its rows since it gave out these ids
-                logger.warning("dropping priorities for rows that are gone: %s", error)
-            except (UnavailableError, NotReadyError, OutOfSpaceError):
-                raise
-            except Error:  # it would always be refused
-                owed.pop(stamp, None)
-                raise
-            owed.pop(stamp, None)
+    def send_owed(self, options: Options) -> list[int]:
+        """Tries the shards that are left out too, and returns those that are still owed priorities."""
+        owing = [index for index, owed in enumerate(self.owed) if owed]
+        for _ in range(2):  # the first failure may be of the connection alone
+            self.each(owing, lambda index: self.owed[index].send(options._replace(fail_fast=True)))
+            owing = [index for index in owing if self.owed[index]]
+        return owing
+
+    def _close_quietly(self) -> None:
+        with suppress(Error, ShardWarning):
+            self.send_owed(LAST_TRY)
+        for server, owed in zip(self.servers, self.owed, strict=True):
+            if owed:
+                logger.warning("the last priorities for %s at %s were not sent", self.path, server.url)
 
     def try_call(self, index: int, call: Call, options: Options = FAIL_FAST) -> Reply | None:
         """As `call`, but leaves out a shard that is down. It returns None then, if no change is in doubt."""
@@ -202,9 +201,17 @@ class Shards:
 
     def _leave_out(self, index: int, cause: Error, *, quietly: bool = False) -> None:
         if self._faults.setdefault(index, cause) is cause:
-            self._probe_at[index] = time.monotonic() + _PROBE_SECONDS
+            self._watch(index)
             if not quietly:
                 warn(self.servers[index], cause)
+
+    def _watch(self, index: int) -> None:
+        """Probes a shard that was left out, on a thread, until it is back or this object is dropped."""
+        if not self._is_watched[index]:
+            start = threads.starter("replayring-probe", partial(_keep_probing, weakref.ref(self), index))
+            with suppress(RuntimeError):  # Python is exiting
+                self._is_watched[index] = True
+                start()
 
     def _probe(self, index: int) -> None:
         """Tries to bring back a shard that was left out."""
@@ -241,3 +248,17 @@ class Shards:
                     f"{description.get(key)}, but another shard has {self.description.get(key)}"
                 )
         self.epochs[index] = description["timeline"]
+
+
+def _keep_probing(reference: "weakref.ref[Shards]", index: int) -> None:
+    while True:
+        time.sleep(_PROBE_SECONDS)
+        if not (shards := reference()):
+            return
+        shards._probe(index)
+        if not isinstance(shards._faults.get(index), UnavailableError):  # after a refusal, a call asks again
+            shards._is_watched[index] = False
+            if not isinstance(shards._faults.get(index), UnavailableError):  # it may just have failed again
+                return
+            shards._is_watched[index] = True
+        del shards

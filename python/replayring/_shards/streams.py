@@ -10,7 +10,7 @@ from .._data.arrays import Array, Columns
 from .._errors import Error, PartlyAppliedError
 from .._transport.call import Call, Reply
 from .._transport.outbox import OUT_OF_ORDER
-from .._transport.retry import Options, deadline_after
+from .._transport.retry import Options, deadline_after, silence_within
 from .ids import group_by_shard, join_rows, local_ids, pick_rows
 from .members import Shards
 
@@ -55,7 +55,9 @@ class StreamRouter:
             left = max(0.0, deadline - time.monotonic())
             try:
                 part = call.replace(inputs=pick_rows(rows, places))
-                index, reply = self._deliver(home, part, options._replace(timeout=left))
+                index, reply = self._deliver(
+                    home, part, options._replace(timeout=left, silence=silence_within(options.timeout))
+                )
             except Error as error:
                 if not parts:
                     raise
@@ -78,7 +80,7 @@ class StreamRouter:
                         self._routes.pop(home, None)  # the shard has lost rows, or the whole table
                     return index, reply
         finally:
-            if call.params == OUT_OF_ORDER:  # nor may later rows continue these
+            if call.params == OUT_OF_ORDER:  # a new route puts a gap after these rows too
                 self._routes.pop(home, None)
 
     def _route(self, home: int, options: Options) -> _Route | None:

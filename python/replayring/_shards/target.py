@@ -1,8 +1,6 @@
 """A table whose rows are spread over several servers."""
 
-import itertools
-import os
-import threading
+import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -18,14 +16,17 @@ from .._errors import (
     ConflictError,
     Error,
     InvalidError,
+    NoSharedMemoryError,
+    NotReadyError,
     PartlyAppliedError,
     StrandedError,
+    UnavailableError,
 )
 from .._fields import APPEND_EXTRAS, ROW_EXTRAS, check_names, conform, conform_rows, convert
 from .._transport import threads
 from .._transport.call import Call, Reply, bare_epoch
-from .._transport.retry import FAIL_FAST, NO_WAIT, Cancel, Options
-from .._transport.sequence import Sequencer, new_writer_name
+from .._transport.retry import LEAST_SILENCE_SECONDS, NO_WAIT, Cancel, Options
+from .._transport.sequence import Sequencer
 from .._transport.server import Server
 from .._transport.verbs import UPDATE
 from .draw import dequeue, draw
@@ -35,7 +36,6 @@ from .streams import StreamRouter
 
 _TOTALLED = ("capacity", "size", "holes", "ready", "appended", "sampled", "bytes", "mass")
 _DEFAULT_SCAN = 1000
-_WRITER, _seqs = new_writer_name(), itertools.count()  # for the stamps of updates that come with none
 
 
 class ShardedTable:
@@ -65,7 +65,15 @@ class ShardedTable:
         return [pick_rows(rows, places) for places in self._router.by_home(rows["_stream"]).values()]
 
     def can_settle(self, sequencer: Sequencer) -> bool:
-        return self._shards.in_doubt_on(sequencer) in (None, *self._shards.live())
+        index = self._shards.in_doubt_on(sequencer)
+        return index is None or self._shards.is_up(index)
+
+    def send_owed(self, options: Options) -> None:
+        for index in self._shards.send_owed(options._replace(silence=LEAST_SILENCE_SECONDS)):
+            warn(
+                self.servers[index],
+                UnavailableError("its priorities are kept until it is back, or this process ends"),
+            )
 
     def call(self, call: Call, options: Options = NO_WAIT) -> Reply:
         match call.verb.spread:
@@ -74,12 +82,15 @@ class ShardedTable:
                     call, conform_rows(call.columns(), self._spec.fields, APPEND_EXTRAS), options
                 )
             case "by mass":
-                return draw(self._shards, self._update_first(call), options, self._spec.has_priorities)
+                return self._by_mass(call, options)
             case "any one":
-                return dequeue(self._shards, self._update_first(call), options)
+                if call.inputs:
+                    raise InvalidError(f"table {self._spec.name!r} is a queue, so it refuses '_priority'")
+                return dequeue(self._shards, call, options)
             case "by id" if call.stamp:
                 self._owe(call)
-                self._shards.each_live(partial(self._shards.send_owed, options=FAIL_FAST), options)
+                on_one = options._replace(fail_fast=True)
+                self._shards.each_live(lambda index: self._shards.owed[index].send(on_one), options)
                 return Reply({}, None)
             case "by id":
                 return self._by_id(call)
@@ -91,17 +102,26 @@ class ShardedTable:
                 return Reply(self._summed(), None)
         raise AssertionError(f"{call.verb} does not say how it spreads over shards")
 
-    def _update_first(self, call: Call) -> Call:
-        """Returns a sample without its update, which each shard gets before it is next asked anything."""
+    def _by_mass(self, call: Call, options: Options) -> Reply:
+        """Each shard gets its part of the sample's update before it is next asked anything."""
+        sample = call.replace(verb=self._spec.draw_verb, inputs=None, epoch=None, stamp=None)
+        is_weighted = self._spec.has_priorities
+        if call.inputs and not call.stamp:  # so that a bad parameter changes nothing
+            n = min(0, operator.index(call.params["n"]))
+            draw(self._shards, sample.replace(params={**call.params, "n": n}), options, is_weighted)
         if call.inputs:
             self._owe(call)
-        return call.replace(verb=self._spec.draw_verb, inputs=None, epoch=None, stamp=None)
+        try:
+            return draw(self._shards, sample, options, is_weighted)
+        except NotReadyError as error:
+            if call.inputs:
+                error.args = (f"{error}; the priorities that came with the sample are set",)
+            raise
 
     def _owe(self, call: Call) -> None:
-        stamp = call.stamp or (f"{_WRITER}-{os.getpid()}-{threading.get_ident():x}", next(_seqs))
-        update = Call(call.path, UPDATE, inputs=call.inputs, epoch=call.epoch, stamp=stamp)
+        update = Call(call.path, UPDATE, inputs=call.inputs, epoch=call.epoch, stamp=call.stamp)
         for index, (part, _) in self._split(update, self._conform_with_ids(call.columns())).items():
-            self._shards.owe(index, part)
+            self._shards.owed[index].add(part)
 
     def _on_all(self, call: Call, options: Options) -> Any:
         shards, indexes = self._shards, range(len(self.servers))
@@ -156,6 +176,8 @@ class ShardedTable:
                 if not call.verb.changes:
                     return self._shards.try_call(index, calls[index][0])
                 return self._shards.try_change(index, calls[index][0], Options(cancel=cancel))
+            except NoSharedMemoryError:
+                raise
             except ConflictError as error:  # the shard has lost its rows since it gave out these ids
                 warn(self.servers[index], error)
                 return None

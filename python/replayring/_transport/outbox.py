@@ -2,10 +2,10 @@
 
 from collections import deque
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from .._data.arrays import Columns
-from .._errors import AlreadyAppliedError, ConflictError, StrandedError, TooLargeError
+from .._errors import AlreadyAppliedError, ConflictError, NoSharedMemoryError, StrandedError, TooLargeError
 from .call import Call
 from .retry import Cancel, Options
 from .sequence import Sequencer
@@ -15,12 +15,13 @@ from .verbs import APPEND
 OUT_OF_ORDER = {"since": 2**63 - 1}  # the parameters of an append that continues no stream
 
 
-class _Stranded(NamedTuple):
-    """Rows that are in doubt on a shard that is down."""
+@dataclass(eq=False)
+class _Parts:
+    """Appends that go in order, under one sequencer."""
 
-    first: int  # the writer's count of rows before their batch
-    rows: Columns
-    sequencer: Sequencer
+    first: int = 0  # the writer's count of rows before their batch
+    rows: deque[Columns] = field(default_factory=deque)
+    sequencer: Sequencer = field(default_factory=Sequencer)
 
 
 class Outbox:
@@ -31,18 +32,17 @@ class Outbox:
     """
 
     def __init__(self, target: Target, path: str, timeout: float | None) -> None:
-        self._target, self._path = target, path
+        self._target, self._path, self._timeout = target, path, timeout
         self._cancel = Cancel()
-        self._options = Options(timeout, cancel=self._cancel)
-        self._sequencer = Sequencer()
-        self._parts: deque[Columns] = deque()  # of one batch
-        self._stranded: list[_Stranded] = []
-        self._before = self._through = 0  # the rows before that batch, and with it
+        self._next = _Parts()
+        self._stranded: list[_Parts] = []  # each is in doubt on a shard that was down
+        self._through = 0  # the rows up to the end of the newest batch
         self.sent = 0  # rows that a server has, or that are set aside
 
     @property
     def has_batch(self) -> bool:
-        return bool(self._parts)
+        """Whether there are rows to send now."""
+        return bool(self._next.rows) or any(self._target.can_settle(p.sequencer) for p in self._stranded)
 
     @property
     def is_abandoned(self) -> bool:
@@ -50,58 +50,67 @@ class Outbox:
 
     @property
     def stranded(self) -> int:
-        return sum(len(aside.rows["_stream"]) for aside in self._stranded)
+        return sum(len(rows["_stream"]) for parts in self._stranded.copy() for rows in parts.rows.copy())
 
     def has_all_before(self, count: int) -> bool:
         """Reports whether the servers have the first `count` rows."""
-        return self._before >= count and all(aside.first >= count for aside in self._stranded.copy())
+        return self._next.first >= count and all(parts.first >= count for parts in self._stranded.copy())
 
     def abandon(self) -> None:
         self._cancel.set()
 
-    def limit_wait(self, seconds: float) -> None:
-        self._options = self._options._replace(timeout=seconds, fail_fast=True)
-
     def put(self, rows: Columns) -> None:
         """Takes the next batch, once the last has gone."""
         self._through += len(rows["_stream"])
-        self._parts.extend(self._target.divide(rows))
+        self._next.rows.extend(self._target.divide(rows))
 
-    def send_one(self) -> None:
-        """Sends the next rows. Those set aside come first if their shard is back, or nothing else is left."""
-        for index, aside in enumerate(self._stranded):
-            if not self._parts or self._target.can_settle(aside.sequencer):
+    def send_one(self, patience: float | None = None) -> None:
+        """Sends the next rows. Those set aside come first if their shard is back, or nothing else is left.
+
+        With `patience`, it waits no longer for the table, and not at all for an absent server.
+        """
+        options = Options(
+            self._timeout if patience is None else patience, patience is not None, cancel=self._cancel
+        )
+        for parts in sorted(self._stranded, key=lambda parts: not self._target.can_settle(parts.sequencer)):
+            if (is_back := self._target.can_settle(parts.sequencer)) or not self._next.rows:
                 try:
-                    self._send(aside.rows, aside.sequencer, OUT_OF_ORDER)
-                    del self._stranded[index]
+                    self._send_first(parts, OUT_OF_ORDER, options)
                 except StrandedError:
-                    if not self._parts:
+                    if not is_back:
                         raise
+                if not parts.rows:
+                    self._stranded.remove(parts)
                 return
-        rows = self._parts[0]
+        parts = self._next
+        try:
+            self.sent += self._send_first(parts, {}, options)
+        except StrandedError:
+            rows = parts.rows[0]
+            self._stranded.append(_Parts(parts.first, deque([rows]), parts.sequencer))
+            parts.sequencer = Sequencer()
+            self.sent += len(parts.rows.popleft()["_stream"])
+        if not parts.rows:
+            parts.first = self._through
+
+    def _send_first(self, parts: _Parts, params: dict[str, int], options: Options) -> int:
+        """Returns how many rows have gone."""
+        rows = parts.rows[0]
         count = len(rows["_stream"])
         try:
-            self._send(rows, self._sequencer, {})
-        except StrandedError:
-            self._stranded.append(_Stranded(self._before, rows, self._sequencer))
-            self._sequencer = Sequencer()
-        except (ConflictError, TooLargeError):
+            with suppress(AlreadyAppliedError):
+                self._target.call(
+                    Call(self._path, APPEND, params, rows), options._replace(sequencer=parts.sequencer)
+                )
+        except (ConflictError, TooLargeError) as error:
             # The batch is above --max-body, or a queue cannot hold it beside the rows that its reader waits
             # for. A refusal means that it is not in doubt, so it can be split.
-            if count == 1:
+            if count == 1 or isinstance(error, NoSharedMemoryError):
                 raise
-            self._parts[0] = {name: column[count // 2 :] for name, column in rows.items()}
-            self._parts.appendleft({name: column[: count // 2] for name, column in rows.items()})
-            self._sequencer.next_change()
-            return
-        self._sequencer.next_change()
-        self._parts.popleft()
-        self.sent += count
-        if not self._parts:
-            self._before = self._through
-
-    def _send(self, rows: Columns, sequencer: Sequencer, params: dict[str, int]) -> None:
-        with suppress(AlreadyAppliedError):
-            self._target.call(
-                Call(self._path, APPEND, params, rows), self._options._replace(sequencer=sequencer)
-            )
+            parts.rows[0] = {name: column[count // 2 :] for name, column in rows.items()}
+            parts.rows.appendleft({name: column[: count // 2] for name, column in rows.items()})
+            count = 0
+        else:
+            parts.rows.popleft()
+        parts.sequencer.next_change()
+        return count

@@ -62,8 +62,8 @@ class Prefetcher(ABC):
         return pipeline.slot_memory if (pipeline := self.pipeline) else "none"
 
     @abstractmethod
-    def _new_call(self) -> Call | DeferredCall:
-        """Returns the next call of the series."""
+    def _add_call(self) -> None:
+        """Appends the next call of the series to `_calls`."""
 
     @abstractmethod
     def _resolve_deferred(self, call: DeferredCall, options: Options) -> Call:
@@ -80,7 +80,8 @@ class Prefetcher(ABC):
             try:
                 self._is_in_next = True
                 if pipeline:
-                    self._calls.append(call := self._new_call())
+                    self._add_call()
+                    call = self._calls[-1]
                     try:
                         if self._held_back or type(call) is not Call:
                             self._send_ready(pipeline, self._held_back + 1)
@@ -136,7 +137,7 @@ class Prefetcher(ABC):
         if self._closed:
             raise StopIteration
         while len(self._calls) <= self.depth:
-            self._calls.append(self._new_call())
+            self._add_call()
         call = self._resolve(0)
         timeout = None if self._timeout is None else max(0.0, began + self._timeout - time.monotonic())
         reply = self._run(call, Options(timeout, cancel=self.cancel))

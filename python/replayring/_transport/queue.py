@@ -89,11 +89,18 @@ class QueueReader:
                         raise
                     continue
                 result = finish(wanted)
-                claim.rows = rest  # Python runs signal handlers only at calls and loops, and none follows
+                claim.rows = rest  # from Python 3.11, no signal handler runs between here and the caller
                 return result
         finally:
             if claim and claim.user is user:
                 claim.user = None
+
+    def forget(self) -> None:
+        """Drops the rows that no caller has got, as the queue is cleared."""
+        with self._claims.lock:
+            for claim in self._claims.all:
+                if not claim.user:
+                    claim.rows, claim.is_open = None, False
 
     def _choose(self, call: Call) -> _Claim:
         """Returns a claim with rows for this call if there is one, and otherwise an empty one."""

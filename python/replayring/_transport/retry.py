@@ -14,7 +14,7 @@ from .sequence import Sequencer
 if TYPE_CHECKING:
     from .server import Server
 
-SILENCE_SECONDS = 30.0
+SILENCE_SECONDS, LEAST_SILENCE_SECONDS = 30.0, 3.0
 _LONGEST_WAIT_SECONDS = 60.0  # a longer wait is several requests, so that a dead server is noticed
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.5
 _WARN_AFTER_SECONDS = 2.0
@@ -51,6 +51,7 @@ class Options(NamedTuple):
 
 
 NO_WAIT, FAIL_FAST = Options(), Options(fail_fast=True)
+LAST_TRY = Options(fail_fast=True, silence=LEAST_SILENCE_SECONDS)  # during an exception or an exit
 
 
 def deadline_after(timeout: float | None) -> float:
@@ -59,6 +60,11 @@ def deadline_after(timeout: float | None) -> float:
     if not timeout >= 0:
         raise InvalidError(f"timeout is {timeout}, want seconds that are not negative, or None")
     return time.monotonic() + timeout
+
+
+def silence_within(timeout: float | None) -> float:
+    """Returns how long a silent shard may hold up a call with this timeout."""
+    return SILENCE_SECONDS if timeout is None else min(max(timeout, LEAST_SILENCE_SECONDS), SILENCE_SECONDS)
 
 
 def wait_until(deadline: float) -> float:
@@ -79,7 +85,7 @@ def call_with_retries(server: "Server", call: Call, options: Options, sequencer:
     while True:
         wait, began = wait_until(deadline), time.monotonic()
         try:
-            return server.attempt(call, wait, options, sequencer)
+            return server.attempt(call, wait, outage.options if outage else options, sequencer)
         except AlreadyAppliedError:
             raise
         except (Error, *CONNECTION_ERRORS) as error:
@@ -112,6 +118,14 @@ class _Outage:
         self._server, self._options, self._is_change = server, options, is_change
         self._since: float | None = None
         self._pause, self._warned = _FIRST_PAUSE_SECONDS, False
+
+    @property
+    def options(self) -> Options:
+        """For the next attempt, whose silence must not stretch the retries far beyond their time."""
+        left = self._server.retry - (time.monotonic() - (self._since or 0))
+        return self._options._replace(
+            silence=min(self._options.silence, max(math.ceil(left), LEAST_SILENCE_SECONDS))
+        )
 
     def pause(self, cause: Exception, waited: float, in_doubt: bool) -> None:
         """Sleeps before the next attempt, or raises. The failed one may have `waited` for its table."""

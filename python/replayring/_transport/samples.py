@@ -11,17 +11,28 @@ from typing import Any, NamedTuple
 from .._cuda.slots import WantedGpu
 from .._data.priorities import AnyUpdate, Update, arrive_by, body_bytes, have_arrived, join
 from .._data.spec import TableSpec
-from .._errors import AlreadyAppliedError, ConflictError, Error, InvalidError, UnavailableError, logger
+from .._errors import (
+    AlreadyAppliedError,
+    ConflictError,
+    Error,
+    InvalidError,
+    NoSharedMemoryError,
+    NotReadyError,
+    OutOfSpaceError,
+    UnavailableError,
+    logger,
+)
 from . import exits
 from .call import Call, Reply
 from .prefetch import DeferredCall, Prefetcher
-from .retry import FAIL_FAST, NO_WAIT, Options
+from .retry import LAST_TRY, NO_WAIT, Options
 from .sequence import new_writer_name
 from .server import Target
 from .verbs import UPDATE
 
 _LAST_WAIT_SECONDS = 10.0  # for priorities that are still on a GPU, whose stream may be stuck for good
 _SOCKET_BYTES = 192 << 10  # what a session's socket takes without blocking
+PASSING_ERRORS = (UnavailableError, NotReadyError, OutOfSpaceError, NoSharedMemoryError)
 
 
 class _Parcel(NamedTuple):
@@ -80,6 +91,7 @@ class SampleStream(Prefetcher):
         super()._after_fork()
         self._pending: list[AnyUpdate] = []  # those that no sample carries yet
         self._writer, self._seq = new_writer_name(), 0
+        self._seq_at_close = 0
         self._drop_carried()  # the parent sends its own
 
     def add_update(self, update: AnyUpdate) -> None:
@@ -95,19 +107,22 @@ class SampleStream(Prefetcher):
         self.stop()
         with self._lock:
             if self._pending:
-                self._calls.append(self._new_call())
+                self._add_call()
             parcels = [parcel for request in self._calls.copy() for parcel in _split(request)[1]]
-            try:
-                for parcel in self._arrived_soon(parcels) if options.fail_fast else parcels:
+            for parcel in self._arrived_soon(parcels) if options.fail_fast else parcels:
+                try:
                     self._send_alone(parcel, options)
-            except UnavailableError:
-                raise
-            except Error as error:
-                self._late_errors.appendleft(error)
+                except PASSING_ERRORS:
+                    raise
+                except Error as error:
+                    self._late_errors.appendleft(error)
             if self._is_in_next:
                 self._drop_carried()
             else:
                 self._calls.clear()
+            if self._seq != self._seq_at_close:
+                self._target.send_owed(options)
+                self._seq_at_close = self._seq
             errors, self._late_errors = self._late_errors, deque()
             if errors:
                 raise errors[0]
@@ -115,18 +130,19 @@ class SampleStream(Prefetcher):
     def _close_quietly(self) -> None:
         """Closes during an exception or an exit, when the caller can neither wait long nor take an error."""
         try:
-            self.close(FAIL_FAST)
+            self.close(LAST_TRY)
         except Error as error:
             self._warn_unsent(error)
             self._drop_carried()
 
-    def _new_call(self) -> Call | _SampleRequest:
+    def _add_call(self) -> None:
         call, pending, seq, seed = self.call, self._pending[:], self._seq, None
         if self._seed:
             digest = blake2b(b"%b %d" % (self._seed, self._step), digest_size=8).digest()
             seed = int.from_bytes(digest, "little")
         elif not pending:
-            return call
+            self._calls.append(call)
+            return
         request: Call | _SampleRequest
         if not (count := len(pending)):
             request, stamps = Call(call.path, call.verb, call.params, None, None, seed), 0
@@ -137,12 +153,12 @@ class SampleStream(Prefetcher):
             parcels = [_Parcel((self._writer, seq + i), part) for i, part in enumerate(self._divide(pending))]
             request, stamps = _SampleRequest(call.replace(seed=seed), parcels), len(parcels)
         if self._seq != seq:  # a signal handler has closed the stream, and taken these updates
-            return call
-        # Python runs signal handlers only at calls and loops. There is neither between here and the place
-        # where the request is kept, so Ctrl-C cannot lose an update or skip a seed.
+            self._calls.append(call)
+            return
+        # No signal handler runs between these three steps, so Ctrl-C cannot lose an update or skip a seed.
         del self._pending[:count]
         self._seq, self._step = seq + stamps, self._step + 1
-        return request
+        self._calls.append(request)
 
     def _divide(self, updates: Sequence[AnyUpdate]) -> list[list[AnyUpdate]]:
         """Joins updates only as far as they surely fit a body, and block no send behind a call that waits."""
@@ -170,7 +186,7 @@ class SampleStream(Prefetcher):
         try:
             reply = self._target.call(call, options)
         except (AlreadyAppliedError, ConflictError) as error:
-            if call.inputs is None:
+            if call.inputs is None or isinstance(error, NoSharedMemoryError):
                 raise
             if isinstance(error, ConflictError):
                 _warn_stale(error)
@@ -194,14 +210,21 @@ class SampleStream(Prefetcher):
     def _send_alone(self, parcel: _Parcel, options: Options) -> None:
         if update := join(parcel.updates, self._late_errors):
             call = Call(self.call.path, UPDATE, inputs=update, epoch=update.epoch, stamp=parcel.stamp)
-            try:
-                with suppress(AlreadyAppliedError):
-                    self._target.call(call, options)
-            except ConflictError as error:
-                _warn_stale(error)
+            send_priorities(self._target, call, options)
 
     def _warn_unsent(self, why: object) -> None:
         logger.warning("the last priorities for table %r were not sent: %s", self._spec.name, why)
+
+
+def send_priorities(target: Target, update: Call, options: Options) -> None:
+    """Sends a stamped update, which may be applied already or be for an earlier epoch of the table."""
+    try:
+        with suppress(AlreadyAppliedError):
+            target.call(update, options)
+    except NoSharedMemoryError:
+        raise
+    except ConflictError as error:
+        _warn_stale(error)
 
 
 def _warn_stale(error: ConflictError) -> None:

@@ -17,6 +17,7 @@ from .._errors import (
     AlreadyAppliedError,
     ConflictError,
     Error,
+    NoSharedMemoryError,
     NotFoundError,
     UnauthorizedError,
     UnavailableError,
@@ -28,7 +29,7 @@ from .http import CONNECTION_ERRORS, Connection, parse_address
 from .retry import NO_WAIT, SILENCE_SECONDS, Options, call_with_retries
 from .sequence import Sequencer
 from .session import Session
-from .verbs import DESCRIBE, INVITE, READ
+from .verbs import DESCRIBE, INVITE, READ, RUN
 
 _REMOTE_SECONDS = 60.0  # until a server that shared no memory is asked again
 
@@ -51,6 +52,9 @@ class Target(Protocol):
     def can_settle(self, sequencer: Sequencer) -> bool:
         """Reports whether to send a change in doubt again now. Not so while its shard is left out."""
 
+    def send_owed(self, options: Options) -> None:
+        """Sends the priorities that it has kept for shards, and warns of any that it must keep longer."""
+
 
 class Server:
     """A server's address and the idle channels to it. Threads, forks and pickles may all share one."""
@@ -66,7 +70,7 @@ class Server:
         # list.append and list.pop are atomic, so these need no lock.
         self._connections: list[Channel] = []
         self._sessions: list[Channel] = []
-        self._sequencers: list[Sequencer] = []
+        self._sequencers: dict[str, list[Sequencer]] = {}  # the idle ones
         self._last_applied: tuple[str, int] | None = None  # the writer and the seq of that change
         weakref.finalize(self, _close_all, self._connections, self._sessions)
 
@@ -86,28 +90,33 @@ class Server:
     def can_settle(self, sequencer: Sequencer) -> bool:
         return True
 
+    def send_owed(self, options: Options) -> None:
+        pass
+
     def call(self, call: Call, options: Options = NO_WAIT) -> Reply:
         if options.sequencer or call.stamp or not call.verb.changes:
             return call_with_retries(self, call, options, options.sequencer)
         if call.verb.spread == "all" and not call.epoch:
             return Reply(self.call_on_epoch(call, self.epoch_of(call.path), options), None)
-        if call.verb.is_json:  # it uses no seq, so it must not skip one of a writer that is kept
+        if call.verb.is_json:  # it has no seq, so its sequencer only tracks the doubt
             return call_with_retries(self, call, options, Sequencer())
+        # The server counts only roughly for runs that change nothing, so each graph has writers of its own.
+        idle = self._sequencers.setdefault(call.path if call.verb is RUN else "", [])
         try:
             # The one that was used last, so that a change that was given up cannot come after this one.
-            sequencer = self._sequencers.pop()
+            sequencer = idle.pop()
         except IndexError:
             sequencer = Sequencer()
         try:
             sequencer.next_change()
             return call_with_retries(self, call, options, sequencer)
         finally:
-            self._sequencers.append(sequencer)
+            idle.append(sequencer)
 
     def call_on_epoch(self, call: Call, epoch: str, options: Options = NO_WAIT) -> Any:
         """Deletes, clears or tunes what has this epoch, so that a retry spares one that was made meanwhile.
 
-        If that has gone, the change has done its work or has none left to do.
+        It succeeds if nothing has that epoch any more, since an earlier attempt may be what deleted it.
         """
         try:
             return self.call(call.replace(epoch=epoch), options).result
@@ -153,7 +162,9 @@ class Server:
                 sequencer.record(verb, answer)
             raise answer.error
         if sequencer and not verb.is_json:
-            self._last_applied = sequencer.acknowledge()
+            applied = sequencer.acknowledge()
+            if verb is not RUN:
+                self._last_applied = applied
         return answer
 
     def transport(self) -> str:
@@ -175,7 +186,7 @@ class Server:
             if isinstance(outcome, Session):
                 return outcome
         if self._transport == "shared":
-            raise ConflictError(f"cannot share memory with {self.url}: {outcome}")
+            raise NoSharedMemoryError(f"cannot share memory with {self.url}: {outcome}")
         logger.debug("using HTTP, for lack of shared memory with %s: %s", self.url, outcome)
         self._remote_until = time.monotonic() + _REMOTE_SECONDS
         return NOT_LOCAL

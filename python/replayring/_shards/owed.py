@@ -1,0 +1,47 @@
+"""Priorities that a shard has yet to get."""
+
+import itertools
+import threading
+
+from .._errors import Error, NotFoundError, logger
+from .._transport import fork
+from .._transport.call import Call
+from .._transport.retry import Options
+from .._transport.samples import PASSING_ERRORS, send_priorities
+from .._transport.sequence import new_writer_name
+from .._transport.server import Server
+
+
+class Owed:
+    """One shard's stamped updates, in order. Sending one twice does no harm, so any thread may send them."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._after_fork()
+        fork.watch(self)
+
+    def _after_fork(self) -> None:
+        self._updates: dict[object, Call] = {}  # by their stamps
+        self._writer, self._seqs = new_writer_name(), itertools.count()
+
+    def __bool__(self) -> bool:
+        return bool(self._updates)
+
+    def add(self, update: Call) -> None:
+        """An update with no stamp gets one under its thread's own name, which keeps its seqs in order."""
+        stamp = update.stamp or (f"{self._writer}-{threading.get_ident():x}", next(self._seqs))
+        self._updates.setdefault(stamp, update.replace(stamp=stamp))
+
+    def send(self, options: Options) -> None:
+        """Keeps those that may yet succeed."""
+        for stamp, update in self._updates.copy().items():
+            try:
+                send_priorities(self._server, update, options._replace(timeout=0, sequencer=None))
+            except PASSING_ERRORS:
+                raise
+            except NotFoundError as error:
+                logger.warning("dropping priorities for rows that are gone: %s", error)
+            except Error:
+                self._updates.pop(stamp, None)
+                raise
+            self._updates.pop(stamp, None)
