@@ -89,6 +89,7 @@ def outcomes(*values):
         ({"timeouts": flags("...x..")}, None, ["0>1 1>1!", "2>3?", "4>5?"]),
         ({"timeouts": flags(".xxx..")}, None, ["0>1 1>1!?", "4>5?"]),
         ({}, 3, ["0>1 1>1!", "2>3 3>4?"]),
+        ({"timeouts": flags("......")}, 3, ["0>1 1>1!", "2>3 3>4?"]),
     ],
 )
 def test_no_step_joins_two_episodes(client, tmp_path, monkeypatch, chunk_bytes, arrays, episode_steps, want):

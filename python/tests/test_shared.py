@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import weakref
 import urllib.request
 
 import numpy as np
@@ -126,6 +127,15 @@ def test_an_iterator_keeps_one_descriptor_open(client):
     before, iterators = len(os.listdir("/proc/self/fd")), [table.batches(4) for _ in range(20)]
     assert all(next(batches) and batches.is_shared for batches in iterators)
     assert len(os.listdir("/proc/self/fd")) <= before + 20
+
+
+def test_a_closed_iterator_is_freed_without_the_garbage_collector(client):
+    with make(client, sampler="prioritized").batches(4) as batches:
+        for _ in range(8):
+            next(batches).update_priorities(2)
+    stream = weakref.ref(batches._stream)
+    del batches
+    assert stream() is None
 
 
 def test_a_killed_client_frees_its_slots_and_takes_nothing(start_server):

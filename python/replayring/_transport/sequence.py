@@ -3,7 +3,7 @@
 import secrets
 from http import HTTPStatus
 
-from .._errors import AlreadyAppliedError
+from .._errors import AlreadyAppliedError, Error
 from . import fork
 from .call import Refusal
 from .verbs import Verb
@@ -73,15 +73,16 @@ class Sequencer:
         self._acknowledged[self.url] = seq = self._seqs.get(self.url, 0)
         return self._writer, seq
 
-    def record(self, verb: Verb, refusal: Refusal) -> None:
-        """Learns from the refusal of an attempt. Raises if it shows that an earlier one has taken effect."""
+    def record(self, verb: Verb, refusal: Refusal) -> Error:
+        """Learns from the refusal of an attempt, and returns the error that it amounts to."""
         status, error, applied, is_foreign = refusal
         has_failed = status >= HTTPStatus.INTERNAL_SERVER_ERROR
         if isinstance(error, AlreadyAppliedError):
-            raise error
+            return error
         if applied and not has_failed and status != HTTPStatus.TOO_MANY_REQUESTS:
-            raise AlreadyAppliedError(f"the {verb.name} was applied, but its reply was lost: {error}")
+            return AlreadyAppliedError(f"the {verb.name} was applied, but its reply was lost: {error}")
         if applied is False or (verb.is_json and error.code in _CONCLUSIVE):
             self._unrefused, self._was_in_doubt = 0, self._was_in_doubt or self._unrefused > 1
         elif applied is None and not (is_foreign and has_failed):
             self._unrefused -= 1  # the server turned this attempt away before it looked the seq up
+        return error

@@ -158,9 +158,10 @@ class Server:
                 cancel.channels.discard(channel)
         pool.append(channel)
         if isinstance(answer, Refusal):
-            if sequencer:
-                sequencer.record(verb, answer)
-            raise answer.error
+            try:
+                raise sequencer.record(verb, answer) if sequencer else answer.error
+            finally:
+                del answer  # or a cycle through the traceback would keep the callers' batches and slots alive
         if sequencer and not verb.is_json:
             applied = sequencer.acknowledge()
             if verb is not RUN:
