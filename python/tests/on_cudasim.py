@@ -3,7 +3,9 @@
 import ctypes
 import importlib
 import sys
+import threading
 from collections import namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +20,10 @@ Counters = namedtuple(
 def stand_in(name, monkeypatch):
     """Puts a stand-in in a framework's place, and returns it."""
     simulated = importlib.import_module(f"simulated_{name}")
+    # Unmapping an earlier test's slots waits for their stream, which would run this test's queued work.
+    unmapped = threading.Event()
+    driver._start_unmapper().put(SimpleNamespace(_unmap=unmapped.set))
+    unmapped.wait()
     monkeypatch.setitem(sys.modules, name, simulated)
     return simulated
 

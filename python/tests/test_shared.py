@@ -5,8 +5,8 @@ import json
 import os
 import subprocess
 import sys
-import weakref
 import urllib.request
+import weakref
 
 import numpy as np
 import pytest
