@@ -143,7 +143,7 @@ func (l *Links) Added(in column.Batch, from int, slots []rows.Slot) {
 // A row that starts a segment keeps its step, and the others count on from there.
 func (l *Links) link(slots []rows.Slot, places []int32, numbers, steps []int64) {
 	flags, next, previous := l.flags.Values(), l.next.Edit(slots), l.previous.Edit(slots)
-	l.skips.reset(slots)
+	skips := l.skips.reset(slots)
 	var t *tail
 	for i, slot := range slots {
 		if i == 0 || places[i] != places[i-1] {
@@ -158,7 +158,7 @@ func (l *Links) link(slots []rows.Slot, places []int32, numbers, steps []int64) 
 		if next[slot], previous[slot] = rows.None, t.last; t.isOpen() {
 			steps[slot] = steps[t.last] + 1
 			l.next.Set(t.last, slot)
-			l.skips.link(t.last, slot)
+			l.skips.link(t.last, slot, skips)
 		}
 		t.last = slot
 		if l.windows.complete(t); flags[slot]&l.closes != 0 {

@@ -33,18 +33,21 @@ func (l *Links) older(slot, linked rows.Slot) rows.Slot {
 
 func (s *skips) back(slot rows.Slot) rows.Slot { return s.links.older(slot, s.rows.At(slot).back) }
 
-func (s *skips) reset(slots []rows.Slot) {
-	if s != nil {
-		skips := s.rows.Edit(slots)
-		for _, slot := range slots {
-			skips[slot] = skip{rows.None, rows.None}
-		}
+// reset clears the skips of new rows, and returns the array in which those may be changed.
+func (s *skips) reset(slots []rows.Slot) []skip {
+	if s == nil {
+		return nil
 	}
+	edited := s.rows.Edit(slots)
+	for _, slot := range slots {
+		edited[slot] = skip{rows.None, rows.None}
+	}
+	return edited
 }
 
 // link adds a segment's newest row. The leaps that end at it start 1, 2, 4 and so on steps behind, up to its own
 // leap. Each of those rows is the back link of the one before, and the last is the new row's own.
-func (s *skips) link(previous, slot rows.Slot) {
+func (s *skips) link(previous, slot rows.Slot, edited []skip) {
 	if s == nil {
 		return
 	}
@@ -55,7 +58,7 @@ func (s *skips) link(previous, slot rows.Slot) {
 			return
 		}
 	}
-	s.rows.Set(slot, skip{rows.None, behind})
+	edited[slot].back = behind
 }
 
 // shortWalk is the distance up to which following each link costs fewer cache misses than looking for a leap.
