@@ -186,6 +186,17 @@ func TestARestartCostsEachStreamOneEpisode(t *testing.T) {
 	after.expect("5:1=2 6:1=3", 2)
 }
 
+func TestAfterARestartAStepOf0ShowsThatAnEpisodeIsWhole(t *testing.T) {
+	before := arena{graphtest.New(t), t}
+	journal := before.Restore()
+	before.Make("table/t", definition(2, rewardAndFlags, `"episodes": {}`))
+	before.play("a1")
+	after := arena{graphtest.New(t), t}
+	after.Restore(journal.Sets...)
+	after.Expect("table/t/append", `{"_stream": [1, 2], "_step": [0, 4], "reward": [5, 6], "terminated": [1, 1], "truncated": [0, 0]}`, `{"_id": [1, 2]}`)
+	after.expect("1:1=5", 1)
+}
+
 func TestAnUndoneTransactionLeavesEpisodesAlone(t *testing.T) {
 	a := newArena(t, 64)
 	a.play("a1")

@@ -99,6 +99,9 @@ func followPlaced[T float32 | float64](f *Follower, s *Steps, from int, rewards 
 			to++
 		}
 		p := &f.streams.all[s.Places[i]].progress
+		if s.Numbers != nil && s.Numbers[i] == 0 && p.length == 0 { // whatever was missed before, the episode starts here
+			p.first = s.First + rows.ID(i)
+		}
 		if s.Numbers != nil && p.nextNumber > 0 {
 			p.spoilIf(s.Numbers[i] != p.nextNumber && (s.Numbers[i] != 0 || p.length > 0))
 		} else if p.length == 0 { // the stream may have had earlier rows, and the episode may have begun among them
