@@ -72,6 +72,7 @@ class Worker:
             self.step()
             self.plan.progress[self.index] += 1
             time.sleep(self.random.uniform(0, 0.002))
+        signal.setitimer(signal.ITIMER_REAL, 0)  # as Python exits, the signal would end the process
         self.finish()
         self.signals.reap()
         self.report()
