@@ -1,5 +1,6 @@
 """Addresses, tokens, retries, restarts, Ctrl-C, and clients that cross threads and processes."""
 
+import http.client
 import http.server
 import json
 import multiprocessing
@@ -19,9 +20,10 @@ import trustme
 from faulty_link import FaultyLink
 
 import replayring
-from replayring._transport import channel, retry
+from replayring._transport import http as transport_http
+from replayring._transport import retry
 from replayring._transport.call import Call, read_refusal
-from replayring._transport.verbs import SCAN
+from replayring._transport.verbs import APPEND, SCAN
 
 
 def counters(client, capacity=10_000, **options):
@@ -81,18 +83,49 @@ def test_https_to_a_plain_port_is_not_retried(server):
         replayring.connect(server.url.replace("http", "https"), retry=1e6).tables()
 
 
-def test_each_part_of_an_upload_has_its_own_timeout():
-    near, far = socket.socketpair()
-    with near, far:
-        received = []
+@pytest.fixture
+def listener():
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        listening.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        yield listening
 
-        def send_a_little(data):
-            count = near.send(data[:1000])
-            received.append(far.recv(count))
-            return count
 
-        channel.send_all(send_a_little, [b"head", bytes(100_000), b"tail"], 100_008)
-    assert b"".join(received) == b"head" + bytes(100_000) + b"tail"
+def upload_to(listener, silence):
+    server = replayring.connect(f"127.0.0.1:{listener.getsockname()[1]}", transport="http", retry=0)._servers[
+        0
+    ]
+    call = Call("/v1/tables/t", APPEND, inputs={"x": np.zeros(8 << 20, np.uint8)})
+    return server.call(call, retry.Options(silence=silence))
+
+
+def test_an_upload_that_keeps_moving_is_not_silence(listener, monkeypatch):
+    """The clock moves a second for each read, so the whole takes far longer than the silence."""
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(transport_http, "time", clock)
+    with ThreadPoolExecutor(1) as pool:
+        uploading = pool.submit(upload_to, listener, 60)
+        with listener.accept()[0] as peer, peer.makefile("rb") as request:
+            headers = http.client.parse_headers(request) if request.readline() else {}
+            for start in range(0, length := int(headers["Content-Length"]), 1 << 16):
+                request.read(min(1 << 16, length - start))
+                clock.now += 1
+            peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+            assert uploading.result().result == {}
+    assert clock.now > 120
+
+
+def test_an_upload_that_stops_moving_is_silence(listener):
+    with pytest.raises(replayring.UnavailableError, match=r"timed out.*may have been applied"):
+        upload_to(listener, 0.2)
+
+
+def test_a_refusal_is_heard_though_nobody_reads_the_rest_of_the_body(listener):
+    problem = b'{"code": "too_large", "detail": "why"}'
+    with ThreadPoolExecutor(1) as pool:
+        uploading = pool.submit(upload_to, listener, 120)
+        with listener.accept()[0] as peer:
+            peer.sendall(b"HTTP/1.1 413 No\r\nContent-Length: %d\r\n\r\n%b" % (len(problem), problem))
+            assert isinstance(uploading.exception(), replayring.TooLargeError)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs shared memory")

@@ -6,9 +6,11 @@ import json
 import re
 import socket
 import ssl
+import sys
+import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -16,13 +18,14 @@ import numpy as np
 from .._data.arrays import Array
 from .._data.safetensors import CONTENT_TYPE, decode
 from .._errors import InvalidError
-from .call import Call, Refusal, Reply, read_refusal
+from .call import Body, Call, Refusal, Reply, read_refusal
 from .channel import Channel, read_exactly, send_all
 
 CONNECTION_ERRORS = (OSError, http.client.HTTPException)
 
 _CONNECT_SECONDS = 5.0
-_UNSENT_BYTES = 1 << 18  # the most that the kernel holds back: sending those on must not pass for silence
+_SMALL_BODY_BYTES = 1 << 17  # the sockets' buffers take this much, even if nobody reads
+_LISTEN_EVERY_SECONDS = 0.05
 _START_BYTES = 4096  # enough for a reply's head and, after an append, its ids
 _JSON_HEADERS = "Content-Type: application/json\r\n"
 _TENSOR_HEADERS = f"Content-Type: {CONTENT_TYPE}\r\nAccept: {CONTENT_TYPE}\r\n"
@@ -32,6 +35,8 @@ _USUAL_HEAD = re.compile(
     rb"HTTP/1\.1 200 OK\r\nContent-Length: (\d+)\r\nContent-Type: application/x-safetensors\r\n"
     rb"(?:Replayring-Epoch: \w+\r\n)?(?:Replayring-Timeline: ([!-~]+)\r\n)?Date: [^\r\n]*\r\n\r\n"
 )
+
+_T = TypeVar("_T")
 
 
 class Address(NamedTuple):
@@ -81,9 +86,6 @@ class Connection(Channel):
                 opener.sock.connect(address.host)
             else:
                 opener.connect()
-                if hasattr(socket, "TCP_NOTSENT_LOWAT"):
-                    with suppress(OSError):
-                        opener.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         except BaseException:
             opener.close()
             raise
@@ -93,6 +95,8 @@ class Connection(Channel):
         port = "" if opener.port == opener.default_port else f":{opener.port}"
         self._headers = f"Host: {host}{port}\r\n" + (f"Authorization: Bearer {token}\r\n" if token else "")
         self._prefix, self._is_json = address.prefix, False
+        self._is_cut_short = False  # the request was not sent whole
+        self._early = b""  # the start of a reply, if it came during the upload
 
     def _set_silence(self, seconds: float) -> None:
         self._socket.settimeout(seconds)
@@ -104,13 +108,61 @@ class Connection(Channel):
         head = (
             f"{call.verb.method} {self._prefix}{target} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n\r\n"
         )
-        try:  # noqa: SIM105 (suppress costs a few percent of a small call)
-            send_all(self._socket.send, (head.encode("ascii"), *body), length)
-        except (ConnectionError, ssl.SSLEOFError):
-            pass  # a server that refuses a request may hang up before the body ends; its reply is still there
+        pieces = (head.encode("ascii"), *body)
+        try:
+            if length < _SMALL_BODY_BYTES:
+                send_all(self._socket.send, pieces, length)
+            else:
+                self._upload(pieces, length)
+        except (ConnectionError, ssl.SSLEOFError):  # a server may refuse a request before its body ends
+            self._is_cut_short = True
+
+    def _upload(self, pieces: Body, length: int) -> None:
+        """Sends a large body, however slowly it moves, unless the reply comes first."""
+        try:
+            self._socket.settimeout(_LISTEN_EVERY_SECONDS)
+            send_all(lambda data: self._while_moving(partial(self._send_or_listen, data)), pieces, length)
+            if self._queued():  # the kernel may take long to send the rest
+                self._early = self._while_moving(self._recv_unless_queued)
+        finally:
+            self._socket.settimeout(self._silence)
+
+    def _while_moving(self, step: Callable[[], _T]) -> _T:
+        """Repeats a step that times out, until no byte has left the kernel's queue for the whole silence."""
+        queued, deadline = None, 0.0
+        while True:
+            try:
+                return step()
+            except TimeoutError:
+                if queued != (queued := self._queued()):
+                    deadline = time.monotonic() + self._silence
+                elif time.monotonic() >= deadline:
+                    raise
+
+    def _send_or_listen(self, data: memoryview) -> int:
+        """Raises BrokenPipeError if the reply has come: a proxy may then neither read nor hang up."""
+        try:
+            return self._socket.send(data)
+        except TimeoutError:
+            self._early = self._socket.recv(_START_BYTES)
+            raise BrokenPipeError from None
+
+    def _recv_unless_queued(self) -> bytes:
+        return self._socket.recv(_START_BYTES) if self._queued() else b""
+
+    def _queued(self) -> int:
+        """Returns the bytes that the peer has yet to acknowledge. Only Linux tells."""
+        if sys.platform != "linux":
+            return 0
+        import fcntl
+        import termios
+
+        return int.from_bytes(fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
 
     def receive(self) -> Reply | Refusal:
         status, epoch, body = self._read_response()
+        if self._is_cut_short:
+            self.close()
         if not 200 <= status < 300:
             return read_refusal(status, body.tobytes())
         if self._is_json:
@@ -118,7 +170,7 @@ class Connection(Channel):
         return Reply(decode(body) if body.size else {}, epoch)
 
     def _read_response(self) -> tuple[int, str | None, Array]:
-        start = self._socket.recv(_START_BYTES)
+        start, self._early = self._early or self._socket.recv(_START_BYTES), b""
         if usual := _USUAL_HEAD.match(start):
             epoch = usual[2].decode() if usual[2] else None
             return 200, epoch, read_exactly(self._socket.recv_into, int(usual[1]), start[usual.end() :])
