@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import urllib.request
 import warnings
 
 import numpy as np
@@ -309,6 +310,21 @@ def test_a_second_close_sends_what_the_first_could_not(client, server):
             writer.close()
         writer.close()
     assert client.table("t").size() == 1
+
+
+@pytest.mark.parametrize("n", [1, 2, 3])
+def test_a_request_that_arrives_after_its_retry_was_refused_loses_no_rows_of_a_queue(client, server, n):
+    with FaultyLink(server) as link:
+        queue = counters(replayring.connect(link.url, transport="http", retry=0), sampler="fifo")
+        link.faults.append("request")
+        with pytest.raises(replayring.UnavailableError):
+            queue.sample(2)
+        delayed = link.requests[-1].split()[1]
+        with pytest.raises(replayring.NotReadyError):
+            queue.sample(2, timeout=0)
+        client.table("t").append({"x": np.arange(6)})
+        urllib.request.urlopen(server.url + delayed, b"").close()
+        assert [x for _ in range(6 // n) for x in queue.sample(n, timeout=0)["x"]] == list(range(6))
 
 
 def test_clearing_a_queue_drops_the_rows_that_a_failed_call_took(client, server):

@@ -23,9 +23,9 @@ LIVES = np.full((2, 2), 7)
 @pytest.mark.parametrize(
     ("check", "arguments", "complaint"),
     [
-        (audit.check_rows, (ROWS[:2], ROWS, []), "lost"),
-        (audit.check_rows, ([*ROWS, ROWS[0]], ROWS, []), "repeated"),
-        (audit.check_rows, (ROWS, ROWS[:1], ROWS[1:2]), "refused"),
+        (audit.check_rows, ("t", ROWS[:2], ROWS, []), "lost"),
+        (audit.check_rows, ("t", [*ROWS, ROWS[0]], ROWS, []), "repeated"),
+        (audit.check_rows, ("t", ROWS, ROWS[:1], ROWS[1:2]), "refused"),
         (audit.check_order, (ROWS[::-1],), "step 2"),
         (audit.check_windows, (LIVES, np.array([[0, 1], [0, 2]]), ROWS, True), "join"),
         (audit.check_windows, (LIVES[:1], np.array([[0, 1]]), ROWS, False), "1 windows, want 2"),

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -27,7 +28,7 @@ _RECHECK_SECONDS = 0.5  # for a shard that may owe rows to come back
 class _Claim:
     """Rows that have left the queue, or may have, and that no caller has got. One call uses it at a time."""
 
-    sequencer: Sequencer = field(default_factory=Sequencer)
+    sequencer: Sequencer = field(default_factory=partial(Sequencer, takes_any_reply=True))
     user: object = None
     call: Call | None = None  # the latest, whose parameters say what the rows hold
     is_open: bool = False  # that call's answer is not among the rows yet
@@ -103,16 +104,14 @@ class QueueReader:
                     claim.rows, claim.is_open = None, False
 
     def _choose(self, call: Call) -> _Claim:
-        """Returns a claim with rows for this call if there is one, and otherwise an empty one."""
+        """Returns a claim for calls like this one: with rows if there is one, and otherwise empty."""
         empty = None
         for claim in self._claims.all:
-            if claim.user:
+            if claim.user or (claim.call and {**claim.call.params, "n": 0} != {**call.params, "n": 0}):
                 continue
             if not (claim.rows or claim.is_owed):
-                empty = claim
-            elif _same_rows(claim.call, call) and (
-                not claim.is_owed or self._target.can_settle(claim.sequencer)
-            ):
+                empty = empty or claim
+            elif not claim.is_owed or self._target.can_settle(claim.sequencer):
                 return claim
         if not empty:
             self._claims.all.append(empty := _Claim())
@@ -124,7 +123,7 @@ class QueueReader:
             with suppress(NotReadyError):  # then it had taken nothing
                 self._send(claim, options._replace(timeout=0))
         n = operator.index(call.params["n"])
-        if not 0 < n <= claim.count:
+        while not claim.rows or not 0 <= n <= claim.count:  # the reply may be to an earlier call, for fewer
             lacking = (
                 call.replace(params={**call.params, "n": n - claim.count}) if claim.rows and n > 0 else call
             )
@@ -132,7 +131,6 @@ class QueueReader:
             claim.sequencer.next_change()
             claim.call, claim.is_open = lacking, True
             self._send(claim, options)
-        assert claim.rows
         return _cut(claim.rows, slice(n)), _cut(claim.rows, slice(n, None)) if claim.count > n else None
 
     def _send(self, claim: _Claim, options: Options) -> None:
@@ -146,10 +144,6 @@ class QueueReader:
             joined = {name: np.concatenate([held.result[name], x]) for name, x in reply.result.items()}
             reply = Reply(joined, reply.epoch)
         claim.rows, claim.is_open = reply, False
-
-
-def _same_rows(earlier: Call | None, call: Call) -> bool:
-    return earlier is not None and {**earlier.params, "n": 0} == {**call.params, "n": 0}
 
 
 def _cut(rows: Reply, part: slice) -> Reply:

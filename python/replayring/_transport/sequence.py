@@ -23,7 +23,12 @@ class Sequencer:
     exception anywhere leaves that known. Until `next_change`, every call must be that same change, whole.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, takes_any_reply: bool = False) -> None:
+        """With `takes_any_reply`, a refused change leaves its seq to the next, even after a lost attempt.
+
+        Should that attempt still arrive, the next change gets its reply.
+        """
+        self._takes_any_reply = takes_any_reply
         self._after_fork()
         fork.watch(self)
 
@@ -41,7 +46,7 @@ class Sequencer:
 
     def next_change(self) -> None:
         """Moves on. Once a later change is applied, the server ignores any attempt still on its way."""
-        if self._unrefused or self._was_in_doubt:
+        if self._unrefused or (self._was_in_doubt and not self._takes_any_reply):
             self._seqs[self.url] = self._seqs.get(self.url, 0) + 1
             self._unrefused, self._was_in_doubt = 0, False
 

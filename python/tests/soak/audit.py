@@ -5,14 +5,14 @@ from collections import Counter
 import numpy as np
 
 
-def check_rows(found, accepted, in_doubt):
+def check_rows(name, found, accepted, in_doubt):
     """Each is a list of (life, step)."""
     repeated = [row for row, count in Counter(found).items() if count > 1]
-    assert not repeated, f"{len(repeated)} rows were repeated, such as {repeated[:5]}"
+    assert not repeated, f"{len(repeated)} rows of {name} were repeated, such as {repeated[:5]}"
     lost = set(accepted) - set(found)
-    assert not lost, f"{len(lost)} rows were lost, such as {sorted(lost)[:5]}"
+    assert not lost, f"{len(lost)} rows of {name} were lost, such as {sorted(lost)[:5]}"
     refused = set(found) - set(accepted) - set(in_doubt)
-    assert not refused, f"{len(refused)} rows that were refused are there, such as {sorted(refused)[:5]}"
+    assert not refused, f"{len(refused)} refused rows are in {name}, such as {sorted(refused)[:5]}"
 
 
 def check_order(rows):
@@ -47,7 +47,7 @@ def audit(client, ledgers):
     table = client.table("steps")
     steps, queued = rows_of(table), entries("queue", "delivered") + rows_of(client.table("queue"))
     for name, rows in ("steps", steps), ("queue", queued):
-        check_rows(rows, entries(name, "accepted"), entries(name, "in doubt"))
+        check_rows(name, rows, entries(name, "accepted"), entries(name, "in doubt"))
         if not is_sharded:
             check_order(rows)
     windows = table.sample(table.info()["ready"], replace=False, timeout=0)
