@@ -174,25 +174,26 @@ func TestAnAppendThatStartsAfreshCostsTheEpisodeThatItCuts(t *testing.T) {
 	a.expect("1:1=2 4:1=5 5:2=9", 1)
 }
 
-// The rows of stream a are overwritten before the restart, so nothing shows that it is in an episode.
-func TestARestartCostsEachStreamOneEpisode(t *testing.T) {
+// restartedAfter plays some steps into a table of two rows, and returns that table after a restart.
+func restartedAfter(t *testing.T, steps string) arena {
 	before := arena{graphtest.New(t), t}
 	journal := before.Restore()
 	before.Make("table/t", definition(2, rewardAndFlags, `"episodes": {}`))
-	before.play("a1 b1 b1")
+	before.play(steps)
 	after := arena{graphtest.New(t), t}
 	after.Restore(journal.Sets...)
+	return after
+}
+
+// The rows of stream a are overwritten before the restart, so nothing shows that it is in an episode.
+func TestARestartCostsEachStreamOneEpisode(t *testing.T) {
+	after := restartedAfter(t, "a1 b1 b1")
 	after.play("a1. b1. a2. b3.")
 	after.expect("5:1=2 6:1=3", 2)
 }
 
 func TestAfterARestartAStepOf0ShowsThatAnEpisodeIsWhole(t *testing.T) {
-	before := arena{graphtest.New(t), t}
-	journal := before.Restore()
-	before.Make("table/t", definition(2, rewardAndFlags, `"episodes": {}`))
-	before.play("a1")
-	after := arena{graphtest.New(t), t}
-	after.Restore(journal.Sets...)
+	after := restartedAfter(t, "a1")
 	after.Expect("table/t/append", `{"_stream": [1, 2], "_step": [0, 4], "reward": [5, 6], "terminated": [1, 1], "truncated": [0, 0]}`, `{"_id": [1, 2]}`)
 	after.expect("1:1=5", 1)
 }

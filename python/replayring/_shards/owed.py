@@ -3,11 +3,11 @@
 import itertools
 import threading
 
-from .._errors import Error, NotFoundError, logger
+from .._errors import Error, NotFoundError
 from .._transport import fork
 from .._transport.call import Call
 from .._transport.retry import Options
-from .._transport.samples import PASSING_ERRORS, send_priorities
+from .._transport.samples import PASSING_ERRORS, send_priorities, warn_stale
 from .._transport.sequence import new_writer_name
 from .._transport.server import Server
 
@@ -40,7 +40,7 @@ class Owed:
             except PASSING_ERRORS:
                 raise
             except NotFoundError as error:
-                logger.warning("dropping priorities for rows that are gone: %s", error)
+                warn_stale(error)
             except Error:
                 self._updates.pop(stamp, None)
                 raise

@@ -111,9 +111,8 @@ class Prefetcher(ABC):
         if pipeline := self.pipeline:
             pipeline.interrupt()
         with self._lock:
-            if (
-                not self._is_in_next
-            ):  # or else a signal handler has interrupted it, and it still uses the socket
+            # A `next` that a signal handler has interrupted still uses the socket, and drops it itself.
+            if not self._is_in_next:
                 self._drop_pipeline()
 
     def _send_ready(self, pipeline: "Session | _ThreadPipeline", count: int) -> None:
@@ -212,9 +211,8 @@ class _ThreadPipeline:
         self.interrupt()
         ended: SimpleQueue[None] = SimpleQueue()
         self._joiners.append(ended)
-        if (
-            not self._has_ended and self._thread != threading.get_ident()
-        ):  # the garbage collector may run there
+        # The garbage collector may close us from the thread itself.
+        if not self._has_ended and self._thread != threading.get_ident():
             with suppress(Empty):
                 ended.get(timeout=_JOIN_SECONDS)
 

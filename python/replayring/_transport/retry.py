@@ -63,7 +63,7 @@ def deadline_after(timeout: float | None) -> float:
 
 
 def silence_within(timeout: float | None) -> float:
-    """Returns how long a silent shard may hold up a call with this timeout."""
+    """Returns how long a silent server may hold up a call that has this much time."""
     return SILENCE_SECONDS if timeout is None else min(max(timeout, LEAST_SILENCE_SECONDS), SILENCE_SECONDS)
 
 
@@ -123,9 +123,7 @@ class _Outage:
     def options(self) -> Options:
         """For the next attempt, whose silence must not stretch the retries far beyond their time."""
         left = self._server.retry - (time.monotonic() - (self._since or 0))
-        return self._options._replace(
-            silence=min(self._options.silence, max(math.ceil(left), LEAST_SILENCE_SECONDS))
-        )
+        return self._options._replace(silence=min(self._options.silence, silence_within(math.ceil(left))))
 
     def pause(self, cause: Exception, waited: float, in_doubt: bool) -> None:
         """Sleeps before the next attempt, or raises. The failed one may have `waited` for its table."""

@@ -189,7 +189,7 @@ class SampleStream(Prefetcher):
             if call.inputs is None or isinstance(error, NoSharedMemoryError):
                 raise
             if isinstance(error, ConflictError):
-                _warn_stale(error)
+                warn_stale(error)
             self._calls[0] = call = _split(call)[0]
             reply = self._target.call(call, options)
         # The reply fitted a slot and the server's limit. Half allows for bfloat16, which has been widened.
@@ -224,8 +224,8 @@ def send_priorities(target: Target, update: Call, options: Options) -> None:
     except NoSharedMemoryError:
         raise
     except ConflictError as error:
-        _warn_stale(error)
+        warn_stale(error)
 
 
-def _warn_stale(error: ConflictError) -> None:
+def warn_stale(error: Error) -> None:
     logger.warning("dropping priorities for rows that are gone: %s", error)

@@ -64,10 +64,8 @@ class Session(Channel):
         self._maps_due = self._slot_size = self._last_body_size = 0
         self._misfit_sizes: dict[str, int] = {}  # of replies that had no room in a slot, by kind of call
         self._last_kind = ""
-        self._read_once, self._send_flags = (
-            libc.reader(_READ_BYTES),
-            int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT),
-        )
+        self._read_once = libc.reader(_READ_BYTES)
+        self._send_flags = int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
         super().__init__(socket.socket(socket.AF_UNIX))
         try:
             self._socket.setblocking(False)

@@ -34,7 +34,7 @@ def _start_named(name: str, work: Callable[[], object]) -> None:
         work()
 
 
-def submit(task: Callable[[], object], done: Callable[[], object] = lambda: None) -> None:
+def _submit(task: Callable[[], object], done: Callable[[], object]) -> None:
     """Runs a task, which must not raise, and then `done`. It never waits behind another task."""
     try:
         _idle.pop()
@@ -68,7 +68,7 @@ def run_all(tasks: Sequence[Callable[[], _T]], cancel: Cancel | None = None) -> 
     is_withdrawn = False
     try:
         for index in range(len(tasks)):
-            submit(partial(run, index), partial(finished.put, None))
+            _submit(partial(run, index), partial(finished.put, None))
         for _ in tasks:
             finished.get()
     except BaseException:
