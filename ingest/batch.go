@@ -39,14 +39,14 @@ var (
 // recordBatch is a batch that passed its checksum. Formats 0 and 1 have messages in place of batches,
 // and such a legacy message is held as a batch of one record.
 type recordBatch struct {
-	format      int8
-	attributes  protocol.Attributes
-	first, last int64 // the offsets that it spans, though compaction may have removed any of their records
-	time        int64
-	producer    int64
-	count       int64
-	key         []byte // of a legacy message
-	payload     []byte // the records, or a legacy message's value; possibly compressed
+	format           int8
+	attributes       protocol.Attributes
+	first, last      int64 // the offsets that it spans, though compaction may have removed any of their records
+	time, latestTime int64
+	producer         int64
+	count            int64
+	key              []byte // of a legacy message
+	payload          []byte // the records, or a legacy message's value; possibly compressed
 }
 
 // nextBatch returns errTruncated if in holds only part of a batch. That is normal at the end of a reply,
@@ -63,14 +63,14 @@ func nextBatch(in *kbin.Reader) (b recordBatch, err error) {
 		b.last, b.count, b.attributes = b.first, 1, protocol.Attributes(body.Int8())&(7|logAppendTime)
 		if b.format == 1 {
 			b.time = body.Int64()
+			b.latestTime = b.time
 		}
 		b.key, b.payload = nullable(&body, int64(body.Int32())), nullable(&body, int64(body.Int32()))
 	} else {
 		sum, table = body.Uint32(), castagnoli
 		checked = body.Src
 		b.attributes, b.last, b.time = protocol.Attributes(body.Int16()), b.first+int64(body.Int32()), body.Int64()
-		body.Span(8) // the latest timestamp
-		b.producer = body.Int64()
+		b.latestTime, b.producer = body.Int64(), body.Int64()
 		body.Span(2 + 4) // the producer's epoch and sequence number
 		b.count = int64(body.Int32())
 		b.payload = body.Src

@@ -20,6 +20,8 @@ type Source struct {
 	Graph string `json:"graph,omitempty"`
 	// Format is "json" (the default) or "safetensors". A record's content-type header overrides it.
 	Format string `json:"format,omitempty"`
+	// Ignore lists the keys of a record's value that are dropped, with all that is nested in them.
+	Ignore []string `json:"ignore,omitempty"`
 	// Partitions are the ones to read, or nil for all. Group, in its place, is a Kafka consumer group
 	// that shares them among servers.
 	Partitions []int32 `json:"partitions,omitempty"`

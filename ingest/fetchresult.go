@@ -111,15 +111,18 @@ func (f *fetchResult) addRecords(b *recordBatch, hidden bool, q fetchParams) (re
 		case f.cost >= q.maxCost:
 			return read, errFull
 		default:
-			f.addRecord(&r, hidden, q)
+			f.addRecord(b, &r, hidden, q)
 		}
 		read++
 	}
 	return read, nil
 }
 
-func (f *fetchResult) addRecord(r *rawRecord, hidden bool, q fetchParams) {
-	m := message{offset: r.offset, time: r.time, size: len(r.value), hidden: hidden}
+func (f *fetchResult) addRecord(b *recordBatch, r *rawRecord, hidden bool, q fetchParams) {
+	m := message{offset: r.offset, time: r.time, timestamp: r.time, size: len(r.value), hidden: hidden}
+	if b.attributes&logAppendTime != 0 {
+		m.timestamp = b.latestTime
+	}
 	if hidden || m.size > q.maxValue {
 		r.value = r.value[:min(m.size, fingerprintBytes)]
 	}

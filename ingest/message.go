@@ -10,11 +10,12 @@ import (
 
 // message advances a partition's position to offset+1. It is a Kafka record, or a jump over offsets that give none.
 type message struct {
-	offset int64
-	time   int64
-	size   int // of the whole value
-	key    []byte
-	value  []byte // only the first fingerprintBytes, if the record is hidden or too large
+	offset    int64
+	time      int64 // as its fingerprint has it
+	timestamp int64 // the producer's or the broker's, in Unix milliseconds
+	size      int   // of the whole value
+	key       []byte
+	value     []byte // only the first fingerprintBytes, if the record is hidden or too large
 
 	headers []protocol.Header
 	hidden  bool  // it holds no rows: a transaction marker, an aborted record or a jump

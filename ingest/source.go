@@ -29,7 +29,9 @@ type source struct {
 	// initialPartitions is how many partitions the topic had when the source first saw it. Later ones hold only later
 	// records, so they are read from their start even under "latest". It is set before any partition is read.
 	initialPartitions int32
-	handoffErr        error // of the last handoff to the Kafka group
+	// serverID names this server to its Kafka group. It is stored, so it lasts as long as the data directory.
+	serverID   uint64
+	handoffErr error // of the last handoff to the Kafka group
 
 	mu               sync.Mutex // locked before any partition's
 	partitions       map[int32]*partition
