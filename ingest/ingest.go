@@ -27,6 +27,8 @@ type Options struct {
 	Logger  *slog.Logger
 	MaxBody int // the largest value of a record; 256 MiB by default
 	Limits  tensor.Limits
+	// HasDataDir says that the tables and the offsets outlast the process.
+	HasDataDir bool
 	// CheckOnly has New check the sources and start none, so no broker is contacted.
 	CheckOnly bool
 

@@ -29,9 +29,8 @@ type source struct {
 	// initialPartitions is how many partitions the topic had when the source first saw it. Later ones hold only later
 	// records, so they are read from their start even under "latest". It is set before any partition is read.
 	initialPartitions int32
-	// serverID names this server to its Kafka group. It is stored, so it lasts as long as the data directory.
-	serverID   uint64
-	handoffErr error // of the last handoff to the Kafka group
+	serverID          uint64 // names this server to its Kafka group
+	handoffErr        error  // of the last handoff to the Kafka group
 
 	mu               sync.Mutex // locked before any partition's
 	partitions       map[int32]*partition
@@ -58,6 +57,7 @@ func openSource(engine *graph.Engine, name string, config Source, options Option
 		name: name, config: config, options: options, engine: engine, target: target, client: client,
 		decoder:           tensor.Decoder{DTypeOf: target.program.Input, Limits: options.Limits, MaxBytes: options.MaxBody},
 		log:               options.Logger.With("source", name),
+		serverID:          target.serverID(),
 		initialPartitions: unknown, partitions: map[int32]*partition{}, state: starting,
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())

@@ -1,7 +1,9 @@
 package ingest
 
 import (
+	"math/rand/v2"
 	"slices"
+	"strings"
 
 	"github.com/replayring/replayring/graph"
 )
@@ -31,6 +33,14 @@ func openTarget(engine *graph.Engine, config Source, user string) (*target, erro
 	}
 	writes := program.Writes()
 	return &target{program, release, slices.Sorted(slices.Values(writes.Epochs)), writes.Episodes, writes.OwnStreams}, nil
+}
+
+// serverID tells this server from the others of a Kafka group. Epochs are random, and last as long as their rows.
+func (t *target) serverID() uint64 {
+	if len(t.epochs) == 0 {
+		return rand.Uint64()
+	}
+	return uint64(writerOf([]byte(strings.Join(t.epochs, " "))))
 }
 
 // continues reports whether the target still writes something that was written under the given epochs.
