@@ -55,6 +55,10 @@ type Decoder struct {
 	Limits  Limits
 	// MaxBytes bounds the decoded data of one body. Zero is no limit.
 	MaxBytes int
+	// Ignore lists keys to drop, by their flattened names: "info" also drops "info.time". In JSON such a key may hold
+	// any value, and only some rows may have it. Its value is still subject to Limits.Depth, and its entry in a
+	// safetensors header to the other Limits. It does not count towards MaxBytes, and DTypeOf is not asked about it.
+	Ignore []string
 }
 
 func (d Decoder) checkBytes(size int) error {

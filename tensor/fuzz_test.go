@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"math/big"
 	"os"
 	"slices"
@@ -55,6 +56,23 @@ func decodeSoundly(t *testing.T, decode func([]byte) ([]tensor.Tensor, error), b
 	return tensors, true
 }
 
+func isDropped(name string) bool {
+	return strings.HasPrefix(name+".", "b.") || strings.HasPrefix(name+".", "c.d.")
+}
+
+// checkIgnoring decodes body without the keys b and c.d. If the whole body was accepted, as all, the rest must be the same.
+func checkIgnoring(t *testing.T, decoder tensor.Decoder, format func(tensor.Decoder, []byte) ([]tensor.Tensor, error),
+	body []byte, all []tensor.Tensor, accepted bool,
+) (rest []tensor.Tensor, ok bool) {
+	decoder.Ignore = []string{"b", "c.d"}
+	rest, ok = decodeSoundly(t, func(body []byte) ([]tensor.Tensor, error) { return format(decoder, body) }, body)
+	dropped := func(x tensor.Tensor) bool { return isDropped(x.Name) }
+	if slices.ContainsFunc(rest, dropped) || accepted && (!ok || !slices.EqualFunc(rest, slices.DeleteFunc(slices.Clone(all), dropped), equalTensors)) {
+		t.Fatalf("ignoring %v of %v left %v", decoder.Ignore, all, rest)
+	}
+	return rest, ok
+}
+
 func equalTensors(a, b tensor.Tensor) bool { return equalValues(a, b) && equalShapes(a.Shape, b.Shape) }
 
 // FuzzSafetensors takes the header apart from the data, so that the length before it is right unless skewed.
@@ -72,6 +90,7 @@ func FuzzSafetensors(f *testing.F) {
 	}
 	f.Add(`{"__metadata__":{"a":"\u00e9"},"e":{"shape":[4611686018427387904,0],"dtype":"U8","data_offsets":[0,0]}}`, "", int8(0), uint8(8))
 	f.Add(`{"a":{"dtype":"U8","shape":[1],"data_offsets":[null,1]}}`, "x", int8(0), uint8(1))
+	f.Add(`{"b.c":{"dtype":"F8_E5M2","shape":[1],"data_offsets":[0,1]},"bc":{"dtype":"U8","shape":[],"data_offsets":[1,2]}}`, "xy", int8(0), uint8(1))
 	f.Add(`{}`, "  ", int8(2), uint8(1))
 	f.Fuzz(func(t *testing.T, header, data string, skew int8, dtype uint8) {
 		body := pack(header, data)
@@ -80,6 +99,7 @@ func FuzzSafetensors(f *testing.F) {
 		keeping := tensor.Decoder{Limits: converting.Limits, MaxBytes: mostDecoded}
 		kept, ok := decodeSoundly(t, keeping.Safetensors, body)
 		converted, fits := decodeSoundly(t, converting.Safetensors, body) // by now the header is remembered
+		checkIgnoring(t, keeping, tensor.Decoder.Safetensors, body, kept, ok)
 		if !ok {
 			if fits && len(data) <= mostDecoded {
 				t.Fatalf("refused as it is, but converted to %v", converted)
@@ -136,13 +156,17 @@ func FuzzJSON(f *testing.F) {
 	}
 	f.Add([]byte("\xff\xfe{\x00\"\x00a\x00\"\x00:\x001\x00}\x00"), uint8(1))
 	f.Add([]byte(`{"a": NaN}`), uint8(11))
+	f.Add([]byte(`[{"a": 1, "b": [null, {"x": "y"}, [1]], "c": {}}, {"c": {"d": "e"}, "b.f": {}, "a": 2}]`), uint8(1))
 	f.Fuzz(func(t *testing.T, body []byte, dtype uint8) {
 		decoder := strictTo(dtype)
 		tensors, ok := decodeSoundly(t, decoder.JSON, body)
+		if rest, ok := checkIgnoring(t, decoder, tensor.Decoder.JSON, body, tensors, ok); ok {
+			agreeWithText(t, body, rest, isDropped)
+		}
 		if !ok {
 			return
 		}
-		agreeWithText(t, body, tensors)
+		agreeWithText(t, body, tensors, func(string) bool { return false })
 		decoder.Limits = tensor.Limits{} // stacking rows has added an axis
 		again, err := decoder.JSON([]byte(show(t, tensors...)))
 		if err != nil || !slices.EqualFunc(again, tensors, equalTensors) {
@@ -152,7 +176,7 @@ func FuzzJSON(f *testing.F) {
 }
 
 // agreeWithText reads an accepted body again, with another JSON library and in arbitrary precision.
-func agreeWithText(t *testing.T, body []byte, tensors []tensor.Tensor) {
+func agreeWithText(t *testing.T, body []byte, tensors []tensor.Tensor, dropped func(name string) bool) {
 	values := json.NewDecoder(transform.NewReader(bytes.NewReader(body), unicode.BOMOverride(transform.Nop)))
 	values.UseNumber()
 	leaves := map[string][]any{}
@@ -163,6 +187,7 @@ func agreeWithText(t *testing.T, body []byte, tensors []tensor.Tensor) {
 			t.Fatal(err)
 		}
 	}
+	maps.DeleteFunc(leaves, func(name string, _ []any) bool { return dropped(name) })
 	for _, x := range tensors {
 		if count := len(x.Data) / x.DType.Size(); count != len(leaves[x.Name]) {
 			t.Fatalf("%+v has %d elements, want those of %v", x, count, leaves[x.Name])

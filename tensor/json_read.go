@@ -108,7 +108,7 @@ func (r *rowReader) readObject() error {
 		return err
 	}
 	prefix := len(r.name)
-	if prefix > 0 && r.tokens.PeekKind() == '}' {
+	if prefix > 0 && r.tokens.PeekKind() == '}' && !partlyIgnored(r.Ignore, r.name[:prefix-1]) {
 		return r.invalid("%q is an empty object, want a tensor or an object of tensors", r.name[:prefix-1])
 	}
 	for r.tokens.PeekKind() != '}' {
@@ -127,6 +127,9 @@ func (r *rowReader) readObject() error {
 }
 
 func (r *rowReader) readMember() error {
+	if ignored(r.Ignore, r.name) {
+		return r.skipValue()
+	}
 	switch r.tokens.PeekKind() {
 	case 0: // a syntax error, which reading the token reports
 		return r.skipToken()

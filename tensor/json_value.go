@@ -154,6 +154,21 @@ func (p *parser) skipToken() error {
 	return nil
 }
 
+// skipValue reads past any one value. The tokenizer's own SkipValue would not keep to the limit on nesting.
+func (p *parser) skipValue() error {
+	for outer := p.tokens.StackDepth(); ; {
+		var err error
+		if kind := p.tokens.PeekKind(); kind == '[' || kind == '{' {
+			err = p.open()
+		} else {
+			err = p.skipToken()
+		}
+		if err != nil || p.tokens.StackDepth() == outer {
+			return err
+		}
+	}
+}
+
 // unexpected returns the error for a next value that is not what c wants.
 func (p *parser) unexpected(c *column, want string) error {
 	got, err := p.describeNext()

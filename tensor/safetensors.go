@@ -101,7 +101,10 @@ func (d Decoder) Safetensors(body []byte) ([]Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	tensors, err := layout.views(data)
+	if err := layout.checkDTypes(d.Ignore); err != nil {
+		return nil, err
+	}
+	tensors, err := layout.views(data, d.Ignore)
 	if err != nil {
 		return nil, err
 	}
@@ -130,9 +133,13 @@ func (d Decoder) Safetensors(body []byte) ([]Tensor, error) {
 
 // SafetensorsHeader reads the JSON header of a safetensors file, for a caller that reads the data in pieces.
 // The tensors have no Data. They are in the order of their data, which is checked to have no gaps or overlaps.
+// So that the caller can find the data, Ignore does not apply.
 func (d Decoder) SafetensorsHeader(header []byte) (tensors []Tensor, metadata map[string]string, err error) {
 	l, err := readLayout(header, d.Limits.withDefaults())
 	if err != nil {
+		return nil, nil, err
+	}
+	if err := l.checkDTypes(nil); err != nil {
 		return nil, nil, err
 	}
 	for _, e := range l.entries {
@@ -154,8 +161,12 @@ func (d Decoder) splitSafetensors(body []byte) (header, data []byte, err error) 
 		return nil, nil, fault.Malformed.Errorf("safetensors: the header claims %d bytes but %d follow; the body is cut short, or in another format",
 			length, len(rest))
 	}
+	header, data = rest[:length:length], rest[length:]
 	if length > uint64(d.Limits.HeaderBytes) {
+		if header[0] != '{' { // another format, whose first bytes are no length
+			return nil, nil, notAnObject(header)
+		}
 		return nil, nil, fault.TooLarge.Errorf("safetensors: the header has %d bytes; the limit is %d", length, d.Limits.HeaderBytes)
 	}
-	return rest[:length:length], rest[length:], nil
+	return header, data, nil
 }

@@ -28,7 +28,7 @@ type layout struct {
 // entry is one tensor in a header.
 type entry struct {
 	name    string
-	dtype   DType  // what Code names
+	dtype   DType  // what Code names, or 0 if that is none of ours
 	Code    string `json:"dtype"`
 	Shape   []int  `json:"shape"`
 	Offsets []int  `json:"data_offsets"`
@@ -59,22 +59,38 @@ func layoutOf(header []byte, limits Limits) (*layout, error) {
 	return l, err
 }
 
-// views checks that the layout covers data exactly, and returns views of it, which may be unaligned.
-func (l *layout) views(data []byte) ([]Tensor, error) {
-	tensors, lengths, start := make([]Tensor, len(l.entries)), make([]int, 0, l.axes), 0
-	for i, e := range l.entries {
-		end := e.Offsets[1]
+// views checks that the layout covers data exactly, and returns views of the tensors that are not ignored.
+// They may be unaligned.
+func (l *layout) views(data []byte, ignore []string) ([]Tensor, error) {
+	tensors, lengths, end := make([]Tensor, 0, len(l.entries)), make([]int, 0, l.axes), 0
+	for _, e := range l.entries {
+		start := end
+		end = e.Offsets[1]
 		if end > len(data) {
 			return nil, fault.Malformed.Errorf("safetensors: tensor %q ends at byte %d but the data has %d; the body is cut short", e.name, end, len(data))
 		}
+		if ignored(ignore, e.name) {
+			continue
+		}
 		// Copy the shape, since the caller may change it and the layout is shared. All the copies use one allocation.
 		lengths = append(lengths[len(lengths):], e.Shape...)
-		tensors[i], start = Tensor{e.name, e.dtype, slices.Clip(lengths), data[start:end:end]}, end
+		tensors = append(tensors, Tensor{e.name, e.dtype, slices.Clip(lengths), data[start:end:end]})
 	}
-	if start != len(data) {
-		return nil, fault.Malformed.Errorf("safetensors: the data has %d bytes but the tensors cover %d", len(data), start)
+	if end != len(data) {
+		return nil, fault.Malformed.Errorf("safetensors: the data has %d bytes but the tensors cover %d", len(data), end)
 	}
 	return tensors, nil
+}
+
+// checkDTypes refuses a dtype that is none of ours, unless its tensor is ignored.
+func (l *layout) checkDTypes(ignore []string) error {
+	for i := range l.entries {
+		if e := &l.entries[i]; e.dtype == 0 && !ignored(ignore, e.name) {
+			return fault.Invalid.Errorf("tensor %q: got the dtype %.16q, want one of %s",
+				e.name, e.Code, strings.Join(safetensorsCodes[Bool:], ", "))
+		}
+	}
+	return nil
 }
 
 // noNulls refuses a null that would otherwise be read as 0 or as "".
@@ -87,10 +103,14 @@ func notNull[T any](tokens *jsontext.Decoder, _ *T) error {
 	return errors.ErrUnsupported // tells the library to use its default decoding
 }
 
+func notAnObject(header []byte) error {
+	return fault.Malformed.Errorf("safetensors: the header starts with %.16q, want a JSON object", header)
+}
+
 func readLayout(header []byte, limits Limits) (*layout, error) {
 	tokens := jsontext.NewDecoder(bytes.NewBuffer(header))
 	if token, err := tokens.ReadToken(); err != nil || token.Kind() != '{' {
-		return nil, fault.Malformed.Errorf("safetensors: the header starts with %.16q, want a JSON object", header)
+		return nil, notAnObject(header)
 	}
 	l := &layout{limits: limits, entries: make([]entry, 0, 8)}
 	for {
@@ -133,21 +153,17 @@ func (l *layout) checkEntries() error {
 	slices.SortStableFunc(l.entries, func(a, b entry) int { return slices.Compare(a.Offsets, b.Offsets) })
 	next := 0
 	for i, e := range l.entries {
-		dtype := slices.Index(safetensorsCodes[:], e.Code)
-		if dtype < 0 {
-			return fault.Invalid.Errorf("tensor %q: got the dtype %.16q, want one of %s",
-				e.name, e.Code, strings.Join(safetensorsCodes[Bool:], ", "))
-		}
+		dtype := DType(max(0, slices.Index(safetensorsCodes[:], e.Code)))
 		start, end := e.Offsets[0], e.Offsets[1]
-		switch size, valid := (Spec{DType(dtype), e.Shape}).Size(); {
+		switch size, valid := (Spec{dtype, e.Shape}).Size(); {
 		case !valid:
 			return fault.Malformed.Errorf("safetensors: tensor %q has the impossible shape %v", e.name, e.Shape)
 		case start != next:
 			return fault.Malformed.Errorf("safetensors: tensor %q starts at byte %d, want %d: the data has no gaps or overlaps", e.name, start, next)
-		case end < start || end-start != size:
+		case end < start || dtype != 0 && end-start != size:
 			return fault.Malformed.Errorf("safetensors: tensor %q has the data_offsets %v, want %d bytes for %s %v", e.name, e.Offsets, size, e.Code, e.Shape)
 		}
-		l.entries[i].dtype, next = DType(dtype), end
+		l.entries[i].dtype, next = dtype, end
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/testing/fuzztest"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -219,5 +220,27 @@ func TestAHeaderWrittenAheadOfItsDataReadsBack(t *testing.T) {
 	const want = `[{x float32 [8589934592 2] []} {flag bool [8589934592] []}] map[note:{"quoted"}] <nil>`
 	if got := fmt.Sprint(tensors, metadata, err); got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestOtherFormatsAreMalformedAndTakeNoMemoryThatTheyClaim(t *testing.T) {
+	for name, body := range map[string]string{
+		"Schema Registry with JSON": "\x00\x00\x00\x00\x07" + `{"int8": 1}`,
+		"Schema Registry with Avro": "\x00\x00\x00\x00\x07\x02\x00\x00\x80\x3f",
+		// The id 256 and three zeros read as a header of 16 MiB, and so many bytes do follow.
+		"Schema Registry, large": "\x00\x00\x00\x01\x00" + strings.Repeat("\x00", 17<<20),
+		"msgpack":                "\x81\xa4int8\x93\x01\x02\x03",
+		"msgpack, a huge array":  "\xdd\xff\xff\xff\xff\x00\x00\x00\x00",
+		"npz":                    "PK\x03\x04\x2d\x00\x00\x00\x00\x00\x00\x00\x21\x00\xff\xff\xff\xffint8.npy",
+		"npy":                    "\x93NUMPY\x01\x00v\x00{'descr': '<f4', 'shape': (1000000000,)}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			body := []byte(body)
+			for _, decode := range []func([]byte) ([]tensor.Tensor, error){byName.JSON, byName.Safetensors} {
+				var err error
+				fuzztest.Within(t, 1<<20+2*len(body), func() { _, err = decode(body) })
+				wantRefusal(t, err, fault.Malformed)
+			}
+		})
 	}
 }
