@@ -16,10 +16,12 @@ type timing struct {
 	commit    time.Duration // between commits of offsets
 	session   time.Duration // without a heartbeat, before the coordinator drops a member
 	handoff   time.Duration // for the last commit before partitions are given up
+	grace     time.Duration // for which routine errors cause no warning
 }
 
 var defaultTiming = timing{
 	watch: time.Second, heartbeat: time.Second, commit: time.Second, session: 30 * time.Second, handoff: 10 * time.Second,
+	grace: 15 * time.Second, // Kafka takes 9 seconds to replace a leader that has died
 }
 
 // rebalanceTimeout is how long the coordinator waits for members to hand their partitions back and join again.

@@ -18,9 +18,10 @@ type message struct {
 	value     []byte // only the first fingerprintBytes, if the record is hidden or too large
 
 	headers []protocol.Header
-	hidden  bool  // it holds no rows: a transaction marker, an aborted record or a jump
-	jump    *jump // nil for a record
-	readErr error // why the record's headers, or the records that the jump passes, cannot be read
+	hidden  bool     // it holds no rows: a transaction marker, an aborted record or a jump
+	jump    *jump    // nil for a record
+	lineage *lineage // of the position after it; shared with other messages
+	readErr error    // why the record's headers, or the records that the jump passes, cannot be read
 }
 
 // jump moves the position without a record: to where reading starts, or past offsets that were compacted, deleted,
@@ -30,18 +31,28 @@ type jump struct {
 	gap        bool        // it passes records that this server will never see
 	lost       int64       // offsets that retention deleted before they were read
 	unreadable int64       // records of a batch that could not be parsed
+	compacted  int64       // offsets whose records compaction removed; they are not lost
+	truncated  int64       // offsets that were read and that an unclean election then removed; the jump goes back over them
 }
 
 func jumpTo(next int64, j jump) message { return message{offset: next - 1, hidden: true, jump: &j} }
 
-// position is where to go on reading a partition.
-type position struct {
-	Next int64       `json:"next"`
-	Last fingerprint `json:"last"` // of a record before Next
+// jumpToPosition returns a jump whose after is to.
+func jumpToPosition(to position, j jump) message {
+	j.last = to.Last
+	m := jumpTo(to.Next, j)
+	m.lineage = &to.lineage
+	return m
 }
 
 // after returns the position that follows the message.
-func (m *message) after() position { return position{Next: m.offset + 1, Last: m.fingerprint()} }
+func (m *message) after() position {
+	at := position{Next: m.offset + 1, Last: m.fingerprint()}
+	if m.lineage != nil {
+		at.lineage = *m.lineage
+	}
+	return at
+}
 
 // fingerprint identifies a record. If its offset later holds a different one, the topic has been replaced.
 type fingerprint struct {

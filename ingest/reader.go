@@ -15,7 +15,7 @@ const recheckAfter = time.Second
 
 // errReplaced stops a source: its offsets no longer mean what they did.
 var errReplaced = errors.New("the topic was deleted and made again, or has lost its newest records. " +
-	"To read it afresh, give the source another name (and its group, if it has one) and restart")
+	"To read it afresh, run `replayring rewind SOURCE --offset earliest`")
 
 // reader fetches one partition's log in order, ahead of what has been committed.
 //
@@ -61,6 +61,16 @@ func (r *reader) read(ctx context.Context) (*fetchResult, error) {
 	}
 	r.at.Next, r.verifiedAt = f.next, time.Now()
 	return f, nil
+}
+
+// locate returns the position of kafka.FirstOffset, of kafka.LastOffset as far as it is committed, or of a time in
+// Unix milliseconds: the first record that is not older, or else the end. It does not move the reader.
+func (r *reader) locate(ctx context.Context, which int64) (position, error) {
+	offset, err := r.client.listOffset(ctx, r.partition, which, readCommitted)
+	if err == nil && offset < 0 && which >= 0 {
+		return r.locate(ctx, kafka.LastOffset)
+	}
+	return position{Next: offset, Last: noFingerprint}, err
 }
 
 func (r *reader) maxBatch() int { return min(r.maxValue, math.MaxInt32) + maxFetchCost }

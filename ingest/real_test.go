@@ -31,7 +31,7 @@ func useRealKafka(t *testing.T) {
 	if os.Getenv("KAFKA_BROKERS") == "" {
 		t.Fatal("KAFKA_BROKERS is not set: run make test-kafka")
 	}
-	realBrokers = []string{os.Getenv("KAFKA_BROKERS")}
+	realBrokers = strings.Split(os.Getenv("KAFKA_BROKERS"), ",")
 	t.Cleanup(func() { realBrokers = nil })
 }
 
