@@ -161,6 +161,27 @@ func TestMetricsHaveTheServersOwnValues(t *testing.T) {
 	if !slices.Equal(served, named) {
 		t.Errorf("the server has the metrics\n%s\nand the manual names\n%s", served, named)
 	}
+	rules, err := os.ReadFile("../deploy/prometheus/alerts.yaml")
+	s.succeed(err)
+	for _, name := range names(`\b(replayring_\w+?)(?:_count)?\b`, string(rules)) {
+		if !slices.Contains(served, name) {
+			t.Errorf("an alert uses %s, which the server does not have", name)
+		}
+	}
+}
+
+func TestEveryStateOfASourceHasASeries(t *testing.T) {
+	s := serve(t, api.Config{}, floats)
+	states := contractOf(s).document.Components.Schemas["Source"].Value.Properties["state"].Value.Enum
+	for _, state := range states {
+		s.handler.Start(sourceMap{"actors": map[string]any{"name": "actors", "state": state}}, nil)
+		want := map[string]float64{}
+		for _, other := range states {
+			want[fmt.Sprintf(`source_state{source="actors",state=%q}`, other)] = 0
+		}
+		want[fmt.Sprintf(`source_state{source="actors",state=%q}`, state)] = 1
+		s.reaches(want)
+	}
 }
 
 // names returns what a pattern's group matches in a text, sorted and each once.

@@ -411,7 +411,7 @@ components:
         table: *text
         graph: *text
         group: *text
-        state: &state {type: string, enum: [running, starting, paused, retrying, failed]}
+        state: &state {type: string, enum: [running, starting, paused, rejecting, retrying, failed]}
         rows: *count
         records: *count
         rejected: *count

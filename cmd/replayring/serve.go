@@ -183,7 +183,7 @@ func (s *server) prepare(ctx context.Context) (err error) {
 		}
 		snapshots = s.store
 	}
-	options := ingest.Options{Logger: s.log, MaxBody: int(s.flags.MaxBody), Limits: s.flags.decoderLimits()}
+	options := ingest.Options{Logger: s.log, MaxBody: int(s.flags.MaxBody), Limits: s.flags.decoderLimits(), HasDataDir: s.store != nil}
 	if s.sources, err = s.config.Apply(s.engine, options); err != nil {
 		return err
 	}

@@ -131,7 +131,7 @@ func (o output) source(status any) error {
 	for outcome, n := range map[string]float64{"accepted": s.Records, "rejected": s.Rejected, "duplicate": s.Duplicates, "lost": s.Lost} {
 		o.with("outcome", outcome).add("source_records_total", "Records, by what became of them.", n)
 	}
-	for _, state := range []string{"running", "starting", "paused", "retrying", "failed"} {
+	for _, state := range []string{"running", "starting", "paused", "rejecting", "retrying", "failed"} {
 		o.with("state", state).add("source_state", "1 for the state that the source is in.", indicator(state == s.State))
 	}
 	for _, p := range s.Partitions {

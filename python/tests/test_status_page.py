@@ -178,6 +178,12 @@ def test_a_source_shows_its_lag_and_its_error_as_text(page, start_server, tmp_pa
         refresh(page)
         expect(cells).to_contain_text([MARKUP, "12,345", MARKUP])
         expect(page.locator("main img, main script")).to_have_count(0)
+
+        for state, tone, notices in ("paused", "warn", ""), ("rejecting", "bad", "1 source in trouble"):
+            changed["sources"] = [{**status, "state": state}]
+            refresh(page)
+            expect(page.locator(f"#sources td .badge.{tone}")).to_have_text(state)
+            expect(page.locator("#notices")).to_have_text(notices)
         server.kill()
 
 

@@ -20,7 +20,7 @@ export function showWaiters({ total, waiters }) {
   ]));
 }
 
-const tones = { running: "good", starting: "warn", paused: "warn", retrying: "bad", failed: "bad" };
+const tones = { running: "good", starting: "warn", paused: "warn", rejecting: "bad", retrying: "bad", failed: "bad" };
 
 export function showSources(sources) {
   const headings = ["Source", "State", "Feeds", "Lag", "Rows", "Rejected", "Lost", "Last error"];
