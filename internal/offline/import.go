@@ -57,7 +57,8 @@ func (m Import) Run(ctx context.Context) (Imported, error) {
 	if err != nil {
 		return Imported{}, err
 	}
-	rows, err := m.match(file, definition, table.Size > 0)
+	// Even an empty table may have actors. They would continue the file's streams during the import, or after a failed one.
+	rows, err := m.match(file, definition, table.Size > 0 || exists && definition.Episodes != nil)
 	if err != nil {
 		return Imported{}, inFile(m.Path, err)
 	}

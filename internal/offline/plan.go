@@ -26,9 +26,9 @@ type plan struct {
 	streamMask int64    // see newMask
 }
 
-// match checks the file's names and shapes against the table's. If the table already holds rows, the file's streams
-// get new numbers, so that an imported episode does not continue one that is there.
-func (m Import) match(file *dataset, table *schema.Table, occupied bool) (*plan, error) {
+// match checks the file's names and shapes against the table's. If the table is shared with other writers, the file's
+// streams get new numbers, so that an imported episode is not joined to one of theirs.
+func (m Import) match(file *dataset, table *schema.Table, shared bool) (*plan, error) {
 	p, episodes := &plan{dtypes: map[string]tensor.DType{}, ignored: []string{}}, table.Episodes != nil
 	takes := map[string]bool{
 		"_priority": table.Sampler.HasPriorities(), "_stream": episodes || table.Frames != nil,
@@ -63,12 +63,12 @@ func (m Import) match(file *dataset, table *schema.Table, occupied bool) (*plan,
 	if single && !m.OneStream {
 		return nil, fault.Invalid.Errorf("table %q has episodes, and the file has no _stream; if its rows follow each other in time, import them as one stream", m.Table)
 	}
-	if occupied || single {
+	if shared || single {
 		p.streamMask = newMask()
 	}
 	if episodes {
 		source, err := schema.ParseTable(file.definition, unlimited, unlimited)
-		p.streams = &streams{single: single, keepStarts: err != nil || crosses(source) == crosses(table), last: map[int64]lastRow{}}
+		p.streams = &streams{single: single, keepStarts: err != nil || crosses(source) == crosses(table), last: map[int64]lastRow{}, counts: map[int64]int64{}}
 	}
 	return p, nil
 }

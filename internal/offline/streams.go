@@ -17,8 +17,9 @@ type streams struct {
 	single     bool // the file has no _stream, and its rows form one
 	keepStarts bool // the file's _position counts as the table does
 
-	gaps []bool // by row
-	last map[int64]lastRow
+	gaps   []bool // by row
+	last   map[int64]lastRow
+	counts map[int64]int64 // each stream's rows so far, if the file does not number them
 }
 
 type lastRow struct {
@@ -63,12 +64,25 @@ func (s *streams) end() {
 // mark returns a chunk as it is to be appended. Its first row has the given number.
 func (s *streams) mark(chunk []tensor.Tensor, first int) []tensor.Tensor {
 	rows := chunk[0].Shape[0]
-	// Positions count up by one within a segment, so they show the rows that someone has taken out of the file.
-	if positions := valuesOf[int64](chunk, "_position"); positions != nil && valuesOf[int64](chunk, "_step") == nil {
-		chunk = append(chunk, client.Tensor("_step", positions, rows))
+	if valuesOf[int64](chunk, "_step") == nil {
+		chunk = append(chunk, client.Tensor("_step", s.number(chunk), rows))
 	}
 	chunk = slices.DeleteFunc(chunk, func(t tensor.Tensor) bool {
 		return t.Name == "_id" || t.Name == "_gap" || t.Name == "_position" && !s.keepStarts
 	})
 	return append(chunk, client.Tensor("_gap", s.gaps[first:first+rows], rows))
+}
+
+// number returns a _step for each row of a chunk that has none. A stream whose import was cut short has no gap at its end,
+// and only its numbers keep another writer's rows from continuing it.
+func (s *streams) number(chunk []tensor.Tensor) (steps []int64) {
+	// Positions count up by one within a segment, so they also show the rows that someone has taken out of the file.
+	if positions := valuesOf[int64](chunk, "_position"); positions != nil {
+		return positions
+	}
+	for _, stream := range valuesOf[int64](chunk, "_stream") {
+		steps = append(steps, s.counts[stream])
+		s.counts[stream]++
+	}
+	return steps
 }

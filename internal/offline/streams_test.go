@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/replayring/replayring/client"
+	"github.com/replayring/replayring/internal/testing/texttest"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -99,6 +100,58 @@ func TestAnImportJoinsOnlyRowsThatFollowEachOther(t *testing.T) {
 		if got := drawable(ctx, c, name, client.Param("n_step", 9)); !slices.Equal(got, want) || strings.Join(done.Ignored, " ") != test.ignored {
 			t.Errorf("case %d: got %s without %q, want %s without %q", i, got, done.Ignored, want, test.ignored)
 		}
+	}
+}
+
+// wideSteps writes a file of the rows 1, 2 and 3 of stream 0, each of which is a chunk, and returns its path and a table for it.
+func wideSteps(t *testing.T) (path, definition string) {
+	path = filepath.Join(t.TempDir(), "a.safetensors")
+	must(0, os.WriteFile(path, slices.Concat(tensor.EncodeSafetensors(wideStepRows(1, 2, 3))...), 0o600))
+	return path, strings.Replace(fmt.Sprintf(stepTable, 8, ""), `"fields": {`,
+		fmt.Sprintf(`"fields": {"truncated": {"dtype": "bool"}, "pad": {"dtype": "uint8", "shape": [%d]}, `, wide), 1)
+}
+
+func wideStepRows(xs ...int64) []tensor.Tensor {
+	n := len(xs)
+	return append(stepRows(xs, make([]bool, n)), client.Tensor("truncated", make([]bool, n), n),
+		client.Tensor("pad", make([]uint8, n*wide), n, wide), client.Tensor("_stream", make([]int64, n), n))
+}
+
+var returnsOfX = []client.Option{client.Param("n_step", 9), client.Param("fields", "x,next_x")}
+
+func TestNothingContinuesAnInterruptedImport(t *testing.T) {
+	c := serve(t, 1)
+	path, definition := wideSteps(t)
+	must(c.Define(t.Context(), client.Table, "steps", definition))
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	_, err := Import{Server: c, Table: "steps", Path: path, Progress: func(stage string, done, _ int) {
+		if stage == "importing" && done == 2 {
+			interrupt()
+		}
+	}}.Run(ctx)
+	texttest.WantWords(t, err, "stopped after 2 of 3 rows")
+
+	ctx = t.Context()
+	must(c.Append(ctx, "steps", wideStepRows(7))) // an actor with the same stream
+	must(Import{Server: c, Table: "steps", Path: path, Progress: quiet}.Run(ctx))
+	want := []string{"[1] [2]", "[1] [3]", "[2] [2]", "[2] [3]", "[3] [3]", "[7] [7]"}
+	if got := drawable(ctx, c, "steps", returnsOfX...); !slices.Equal(got, want) {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestAnImportThatMakesItsTableIsNotJoinedToAnActorsNumberedSteps(t *testing.T) {
+	ctx, c := t.Context(), serve(t, 1)
+	path, _ := wideSteps(t)
+	must(Import{Server: c, Table: "steps", Path: path, Capacity: 8, Progress: func(stage string, done, _ int) {
+		if stage == "importing" && done == 2 {
+			must(c.Append(ctx, "steps", append(wideStepRows(7), client.Tensor("_step", []int64{0}, 1))))
+		}
+	}}.Run(ctx))
+	want := []string{"[1] [2]", "[2] [2]", "[3] [3]", "[7] [7]"}
+	if got := drawable(ctx, c, "steps", returnsOfX...); !slices.Equal(got, want) {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
