@@ -57,6 +57,9 @@ func withoutValues(err error) string {
 	if cause.Stage != yaml.ScannerStage && cause.Stage != yaml.ParserStage {
 		message = quoted.ReplaceAllString(message, "")
 	}
+	if message == "found character that cannot start any token" { // the library does not say which
+		message += "; indent with spaces and not tabs, and quote a text that starts with @, % or `"
+	}
 	if from := cause.ContextMark.Line; cause.ContextMsg != "" && from != cause.Mark.Line {
 		message += fmt.Sprintf(" (%s from line %d)", cause.ContextMsg, from)
 	}

@@ -51,7 +51,7 @@ func TestDifferenceNamesThePlace(t *testing.T) {
 func TestTablesThatCannotWorkAreRefusedWithTheReason(t *testing.T) {
 	one := `"capacity": 4, "fields": {"x": {"dtype": "int8"}}`
 	for text, words := range map[string]string{
-		`"fields": {"x": {"dtype": "int8"}}`:                                                    "capacity is 0",
+		`"fields": {"x": {"dtype": "int8"}}`:                                                    `"capacity" is missing`,
 		`"capacity": 1.5`:                                                                       `"capacity": got 1.5, want a whole number`,
 		`"capacity": "4"`:                                                                       `"capacity": got "4"`,
 		`"capacity": 4`:                                                                         `"fields" is missing`,

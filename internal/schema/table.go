@@ -87,6 +87,9 @@ func ParseTable(text []byte, maxFields, maxRank int) (*Table, error) {
 	if err := Decode(text, t); err != nil {
 		return nil, err
 	}
+	if t.Capacity == 0 {
+		return nil, fault.Invalid.Errorf(`"capacity" is missing or 0; set it to the number of rows that the table is to hold`)
+	}
 	if t.Capacity < 1 || t.Capacity > maxSlots {
 		return nil, fault.Invalid.Errorf("capacity is %d, want 1 to %d", t.Capacity, maxSlots)
 	}
