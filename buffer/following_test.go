@@ -49,13 +49,6 @@ func (a arena) step(from, n int, ends bool) {
 		graphtest.Vector("terminated", tensor.Bool, slices.Repeat([]bool{ends}, n)), graphtest.Vector("truncated", tensor.Bool, make([]bool, n)))()
 }
 
-func (a arena) feed(record graph.Record) {
-	program, err := a.Program(graph.Table, "t", "append")
-	a.Check(err)
-	_, _, err = program.Feed(a.t.Context(), []graph.Record{record}, nil)
-	a.Check(err)
-}
-
 func (a arena) episodes() (episodes *inspect.Episodes) {
 	a.Check(a.Inspect("t", func(t inspect.Table) error {
 		episodes = t.Episodes()
@@ -155,13 +148,13 @@ func TestAClearCostsTheEpisodesInProgress(t *testing.T) {
 
 // Stream a is in an episode, and the gap may hold the first rows of b's next one, or of c's first.
 func TestAGapCostsEachOfItsStreamsOneEpisode(t *testing.T) {
-	for gap, want := range map[*graph.Record]string{
-		{Skip: true, Gaps: []int64{'a', 'b', 'c'}}: "1:1=2 5:1=6 6:1=7 7:1=8",
-		{Skip: true, GapAll: true}:                 "1:1=2 6:1=7 7:1=8",
+	for want, gap := range map[string]func(graph.Feeding){
+		"1:1=2 5:1=6 6:1=7 7:1=8": func(f graph.Feeding) { f.Cut([]int64{'a', 'b', 'c'}) },
+		"1:1=2 6:1=7 7:1=8":       graph.Feeding.CutAll,
 	} {
 		a := newArena(t, 64)
 		a.play("a1 b2.")
-		a.feed(*gap)
+		a.Check(a.Feed("t", gap))
 		a.play("a3. b4. c5. d6. a7. c8.")
 		a.expect(want, int64(7-len(strings.Fields(want))))
 	}
@@ -265,7 +258,7 @@ func TestAStreamForEachEpisodeIsFollowed(t *testing.T) {
 		a.step(i*batch, batch, false)
 		a.step(i*batch, batch, true)
 	}
-	a.feed(graph.Record{Skip: true, GapAll: true})
+	a.Check(a.Feed("t", graph.Feeding.CutAll))
 	if got := a.episodes(); got.Whole != 3*batch || got.Missed != 0 {
 		t.Errorf("got %d whole and %d missed episodes", got.Whole, got.Missed)
 	}

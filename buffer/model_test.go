@@ -74,6 +74,21 @@ func (m *model) remove(id int) {
 	}
 }
 
+// separate puts a gap between neighbours of a stream that reach into a stretch of ids, and returns how many.
+func (m *model) separate(stream, from, to int) (gaps int) {
+	for _, earlier := range m.rows {
+		rest := m.following(earlier, m.capacity)[1:]
+		if earlier.stream != stream || len(rest) == 0 || earlier.id >= to || rest[0].id < from {
+			continue
+		}
+		for _, r := range rest {
+			r.run = rest[0].id
+		}
+		earlier.beforeGap, gaps = true, gaps+1
+	}
+	return gaps
+}
+
 // cutBelow puts a gap after a stream's newest row, if that has a lower id and could be continued.
 func (m *model) cutBelow(id, stream int) {
 	if last := m.newest(stream); last != nil && last.id < id && m.isOpen(last) {

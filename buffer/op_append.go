@@ -68,5 +68,8 @@ func runAppend(c *Call) error {
 		t.links.CutBelow(since, streams)
 		c.tx.followCutBelow(t, since, streams)
 	}
+	if c.tx.BeforeAppend != nil && t.HasEpisodes() {
+		c.tx.BeforeAppend(elem.View[int64](c.In[column.Stream].Host), elem.View[int64](c.In[column.Step].Host))
+	}
 	return c.tx.insertAndFollow(t, c.In, next, n)
 }

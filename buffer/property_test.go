@@ -41,7 +41,7 @@ func TestTablesAgreeWithASlowModel(t *testing.T) {
 			tr.define()
 			actions := []func(){
 				tr.appendRows, tr.appendRows, tr.appendRows, tr.appendRows, tr.sample, tr.sample, tr.sample,
-				tr.update, tr.removeRows, tr.gap, tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear), tr.seldom(tr.restart), tr.seldom(tr.rewind),
+				tr.update, tr.removeRows, tr.gap, tr.separateRows, tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear), tr.seldom(tr.restart), tr.seldom(tr.rewind),
 				tr.seldom(tr.restartFromBusyDump),
 			}
 			for range 50 {
@@ -50,7 +50,7 @@ func TestTablesAgreeWithASlowModel(t *testing.T) {
 			}
 		})
 	}
-	for _, event := range []string{"window", "padding", "n-step", "future", "early eviction", "restart", "undone", "queue", "newest", "removal", "draw among holes", "since", "lost id"} {
+	for _, event := range []string{"window", "padding", "n-step", "future", "early eviction", "restart", "undone", "queue", "newest", "removal", "draw among holes", "since", "lost id", "separation"} {
 		if seen[event] < 20 {
 			t.Errorf("%s came up only %d times", event, seen[event])
 		}
@@ -230,15 +230,37 @@ func (tr *trial) removeRows() {
 }
 
 func (tr *trial) gap() {
-	record := graph.Record{Skip: true, Gaps: []int64{int64(tr.random.IntN(4))}, GapAll: tr.chance(4)}
-	p, err := tr.Program(graph.Table, "t", "append")
-	tr.Check(err)
-	_, _, err = p.Feed(context.Background(), []graph.Record{record}, nil)
-	tr.Check(err)
+	cut, all := tr.random.IntN(4), tr.chance(4)
+	tr.Check(tr.Feed("t", func(f graph.Feeding) {
+		if f.Cut([]int64{int64(cut)}); all {
+			f.CutAll()
+		}
+	}))
 	for stream := range 3 {
-		if record.GapAll || int64(stream) == record.Gaps[0] {
+		if all || stream == cut {
 			tr.cutBelow(tr.next, stream)
 		}
+	}
+}
+
+// separateRows puts gaps between stored rows, unless the journal refuses them.
+func (tr *trial) separateRows() {
+	if !tr.episodes {
+		return
+	}
+	stream, from := tr.random.IntN(3), tr.next-tr.random.IntN(tr.capacity+2)
+	to := from + pick(tr.random, 0, 0, 3, 100)
+	if tr.chance(4) {
+		tr.journal.Refusal = fault.OutOfSpace
+		defer func() { tr.journal.Refusal = nil }()
+	}
+	err := tr.Feed("t", func(f graph.Feeding) {
+		at := func(id int) graph.Point { return graph.Point{{Table: f.Now()[0].Table, ID: int64(id)}} }
+		f.Separate([]graph.Doubt{{Stream: int64(stream), From: at(from), To: at(to)}})
+	})
+	if tr.journal.Refusal == nil {
+		tr.Check(err)
+		tr.seen["separation"] += tr.separate(stream, from, to)
 	}
 }
 
@@ -294,7 +316,7 @@ func (tr *trial) restartFromBusyDump() {
 	cut := len(tr.journal.Sets)
 	tr.Check(tr.Dump(context.Background(), func() error { return nil }, func(part *effect.Set) error {
 		err := dump.Keep(part)
-		pick(tr.random, tr.appendRows, tr.appendRows, tr.removeRows, tr.gap, tr.refusedByJournal)()
+		pick(tr.random, tr.appendRows, tr.appendRows, tr.removeRows, tr.gap, tr.separateRows, tr.refusedByJournal)()
 		return err
 	}))
 	tr.restartFrom(append(dump.Sets, tr.journal.Sets[cut:]...))

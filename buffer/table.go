@@ -202,20 +202,6 @@ func (tx *Tx) Tune(t *Table, definition *schema.Table) {
 	}
 }
 
-// Cut puts a gap in some streams of a table with episodes, or in all: their next rows will not continue the stored ones.
-func (tx *Tx) Cut(t *Table, streams []int64, all bool) {
-	t.links.Cut(streams, all)
-	tx.followCut(t, streams, all)
-}
-
-// CutRestored puts a gap in each stream of a table with episodes that has had no row since start-up.
-func (tx *Tx) CutRestored(t *Table) {
-	t.links.CutBelow(rows.ID(t.timelines.restored), t.links.OpenStreams())
-}
-
-// HasEpisodes reports whether the table keeps its rows in streams, so that gaps matter.
-func (t *Table) HasEpisodes() bool { return t.definition.Episodes != nil }
-
 // rebuild works out all that is not stored from the rows that the index holds.
 func (t *Table) rebuild() error {
 	for _, keeper := range t.keepers {

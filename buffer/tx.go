@@ -53,6 +53,9 @@ type Tx struct {
 	Waiter *Waiter // nil if the transaction will not wait
 	// Deferrable says that the appends from here on could as well be left to a later transaction.
 	Deferrable bool
+	// BeforeAppend, unless nil, sees the _stream and any _step of rows that a table with episodes is about to take.
+	// It may put gaps in their streams. End resets it.
+	BeforeAppend func(streams, steps []int64)
 
 	held     []heldLock
 	changed  []*state.Set // from Prepare on
@@ -199,6 +202,7 @@ func (tx *Tx) End() {
 	}
 	tx.Reset()
 	tx.news.reset()
+	tx.BeforeAppend = nil
 	tx.held, tx.changed, tx.draws = cleared(tx.held), cleared(tx.changed), cleared(tx.draws)
 	tx.admitted, tx.assigned = cleared(tx.admitted), cleared(tx.assigned)
 }

@@ -11,20 +11,7 @@ import (
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/tensor"
 )
-
-// Record is one message of a source.
-type Record struct {
-	// Gaps are streams that lack rows before this record, in every table that the program appends to.
-	Gaps   []int64
-	GapAll bool
-	// Skip says that there is no body, only gaps and progress.
-	Skip   bool
-	Inputs []tensor.Tensor
-	// Stream stands in for a missing _stream. Without it, a table with episodes rejects such a record.
-	Stream *int64
-}
 
 // Writes is what a program changes, as far as a source must know.
 type Writes struct {
@@ -32,12 +19,13 @@ type Writes struct {
 	Epochs []string
 	// Episodes says that it appends to a table with episodes, so that gaps matter.
 	Episodes bool
-	// OwnStreams says that it computes the _stream of such an append, where others pass on their input of that name.
-	OwnStreams bool
 }
 
 // Writes returns what the program changes. The result must not be changed.
 func (p *Program) Writes() Writes { return p.writes }
+
+// Required returns the inputs that every record must have. The result must not be changed.
+func (p *Program) Required() []string { return p.required }
 
 // addWrite notes that the program changes a table or variable.
 func (p *Program) addWrite(en *entry) {
@@ -47,12 +35,12 @@ func (p *Program) addWrite(en *entry) {
 }
 
 // addTableOp notes what an op changes, if anything.
-func (p *Program) addTableOp(en *entry, op *buffer.Op, ownStreams bool) {
+func (p *Program) addTableOp(en *entry, op *buffer.Op) {
 	if op.Access == buffer.Write {
 		p.addWrite(en)
 	}
 	if t := en.resource.(*buffer.Table); op == buffer.Append && en.table.Episodes != nil {
-		p.writes.Episodes, p.writes.OwnStreams = true, p.writes.OwnStreams || ownStreams
+		p.writes.Episodes = true
 		if !slices.Contains(p.appendsTo, t) {
 			p.appendsTo = append(p.appendsTo, t)
 		}
@@ -62,12 +50,13 @@ func (p *Program) addTableOp(en *entry, op *buffer.Op, ownStreams bool) {
 // errShorter ends an attempt in which a record other than the first has failed. The next stops before that record.
 var errShorter = errors.New("only some records can go")
 
-// Feed commits, as one run, the longest prefix of records that can go at once, together with the marks
-// that marks gives for that many. It returns how many records and appended rows that was.
+// Feed commits, as one run, as many of n records as can go at once, together with the marks that finish returns.
+// It returns how many records and appended rows that was.
 //
-// It waits, until ctx ends, only if the first record cannot go yet. An error is about the first record,
-// and means that nothing was committed.
-func (p *Program) Feed(ctx context.Context, records []Record, marks func(n int) []effect.Mark) (n, rows int, err error) {
+// It calls apply for each record in turn, and then finish, under the run's locks. When it calls apply with 0 again,
+// all that came before has been undone. It waits, until ctx ends, only if the first record cannot go yet.
+// An error is about the first record, and means that nothing was committed.
+func (p *Program) Feed(ctx context.Context, n int, apply func(f Feeding, i int) error, finish func(Feeding) []effect.Mark) (_, rows int, _ error) {
 	r := p.engine.newRun(ctx, p)
 	defer r.release()
 	if err := cmp.Or(r.parseParams(nil), r.choose([]string{})); err != nil {
@@ -79,19 +68,16 @@ func (p *Program) Feed(ctx context.Context, records []Record, marks func(n int) 
 	fed := false
 	body := func() error {
 		fed = false
-		for i := range records {
+		for i := range n {
 			r.tx.Deferrable = i > 0
-			if err := r.feed(&records[i]); err != nil && i > 0 {
-				records = records[:i]
+			if err := apply(Feeding{r}, i); err != nil && i > 0 {
+				n = i
 				return errShorter
 			} else if err != nil {
 				return err
 			}
 		}
-		rows, fed = r.tx.Appended(), true
-		if marks != nil {
-			r.effects.Marks = marks(len(records))
-		}
+		rows, fed, r.effects.Marks = r.tx.Appended(), true, finish(Feeding{r})
 		return nil
 	}
 	for {
@@ -101,31 +87,15 @@ func (p *Program) Feed(ctx context.Context, records []Record, marks func(n int) 
 		}
 		switch {
 		case err == nil:
-			return len(records), rows, nil
+			return n, rows, nil
 		case errors.Is(err, errShorter):
-		case fed && len(records) > 1 && errors.Is(err, fault.TooLarge): // the commit itself needed too much memory
-			records = records[:len(records)/2]
+		case fed && n > 1 && errors.Is(err, fault.TooLarge): // the commit itself needed too much memory
+			n /= 2
 		default:
 			return 0, 0, err
 		}
 		r.work.Reset()
 	}
-}
-
-func (r *run) feed(record *Record) error {
-	if record.GapAll || len(record.Gaps) > 0 {
-		for _, t := range r.program.appendsTo {
-			r.tx.Cut(t, record.Gaps, record.GapAll)
-		}
-	}
-	if record.Skip {
-		return nil
-	}
-	r.stream = record.Stream
-	if err := r.bind(record.Inputs); err != nil {
-		return err
-	}
-	return r.runSteps(r.program.steps)
 }
 
 // marks are the small values that sources commit with their runs.

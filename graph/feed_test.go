@@ -13,16 +13,16 @@ import (
 // feed gives a program records with some bodies, each from stream 9, and marks how many went in.
 func feed(r *graphtest.Rig, path string, bodies ...string) (n, rows int, err error) {
 	var p *graph.Program
-	var records []graph.Record
-	for _, body := range bodies {
-		var request graph.Request
-		p, request, err = r.Prepare(path, body)
+	requests := make([]graph.Request, len(bodies))
+	for i, body := range bodies {
+		p, requests[i], err = r.Prepare(path, body)
 		r.Check(err)
-		records = append(records, graph.Record{Inputs: request.Inputs, Stream: new(int64(9))})
 	}
-	return p.Feed(context.Background(), records, func(n int) []effect.Mark {
-		return []effect.Mark{{Key: "offset", Value: []byte{byte(n)}}}
-	})
+	apply := func(f graph.Feeding, i int) error {
+		n = i + 1
+		return f.Run(requests[i].Inputs, new(int64(9)), nil)
+	}
+	return p.Feed(context.Background(), len(bodies), apply, func(graph.Feeding) []effect.Mark { return []effect.Mark{{Key: "offset", Value: []byte{byte(n)}}} })
 }
 
 func TestFeedCommitsTheLongestPrefixWithItsMarks(t *testing.T) {

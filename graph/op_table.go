@@ -12,7 +12,6 @@ import (
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/device"
-	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -67,9 +66,7 @@ func compileTableOp(c *compiler, n *node, op *buffer.Op) compiled {
 	if en == nil {
 		return compiled{}
 	}
-	var stream string // stays empty unless the operand is a name
-	_ = schema.Decode(operands["_stream"], &stream)
-	c.program.addTableOp(en, op, stream != "_stream")
+	c.program.addTableOp(en, op)
 	t := &tableNode{table: en.resource.(*buffer.Table), op: op}
 	t.bindInputs(c, operands)
 	t.bindParams(c, n)

@@ -36,6 +36,7 @@ type Program struct {
 	held      int             // bytes that a graph keeps; see budget
 
 	input    func(name string) (input, error)
+	required []string           // the inputs of an append or a graph that no run can go without
 	bound    func(r *run) error // checks the inputs as a whole, once they are in their registers; may be nil
 	params   buffer.ParamSet
 	ownKept  bool // whether outputs that start with _ are given whatever fields= lists

@@ -260,9 +260,7 @@ func TestNumberedStepsOnEveryWayIn(t *testing.T) {
 	l.Do("graph/g/run", `{"k": 7}`)
 	l.expectJoins("t", 1)
 	for _, step := range []int{8, 8 + 1<<32 + 1} {
-		p, request, err := l.Prepare("table/t/append", numbered(step))
-		l.Check(err)
-		_, _, err = p.Feed(t.Context(), []graph.Record{{Inputs: request.Inputs}}, nil)
+		_, _, err := feed(l.Rig, "table/t/append", numbered(step))
 		l.Check(err)
 		l.expectJoins("t", 2)
 	}

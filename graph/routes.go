@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/replayring/replayring/buffer"
@@ -59,12 +60,15 @@ func (e *Engine) tableRoute(en *entry, t *buffer.Table, op *buffer.Op) *Program 
 		call := buffer.Call{Op: op, In: in, Skip: r.omit, Lost: r.lostIDs(t), Out: out, Into: r.destination(), ReplyBytes: e.limits.ReplyBytes}
 		return r.callTable(t, call, r.stream)
 	})
-	p.addTableOp(en, op, false)
+	p.addTableOp(en, op)
 	p.registers, p.params, p.ownKept, p.isAppend = make([]device.Array, 2*len(columns)), op.Params, true, op == buffer.Append
 	if p.movesRows = op.IsNode(); p.movesRows {
 		for i, column := range columns {
 			p.outputs = append(p.outputs, output{name: column.Name, register: len(columns) + i})
 		}
+	}
+	if p.isAppend {
+		p.required = slices.Sorted(maps.Keys(en.table.Fields))
 	}
 	p.input = func(name string) (input, error) {
 		column, err := t.Input(op, name)

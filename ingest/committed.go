@@ -2,66 +2,207 @@ package ingest
 
 import (
 	"encoding/base64"
+	"encoding/json"
+	"maps"
+	"slices"
 	"strings"
 
-	"github.com/replayring/replayring/internal/elem"
+	"github.com/twmb/franz-go/pkg/kbin"
 )
 
 const (
-	metadataPrefix = "replayring/1:"
-	// maxCommittedWriters keeps a commit's metadata within the 4096 bytes that brokers allow by default.
+	metadataPrefix = "replayring/2:"
+	// maxMetadata is what brokers allow by default. The most recent writers get what the rest leaves of it.
+	maxMetadata         = 4096
 	maxCommittedWriters = 120
+	maxCommittedHoles   = 16 // for each writer
+	maxTenures          = 8
 )
 
-// committedOffset is what a partition's owner commits to the Kafka group, for the next owner. Beside the offset, the
-// commit's metadata carries the last record's fingerprint and the seqs of the most recent writers, so the next owner
-// can notice a replaced topic and drop those writers' repeats.
+// committedOffset is what a partition's owner commits to the Kafka group. All but the offset is in the commit's metadata.
+// With that, the next owner can notice a replaced topic and tell the recent writers' repeats from their late records.
 type committedOffset struct {
 	position
-	writers writers
+	Tenures []tenure `json:"tenures"` // oldest first
+	writers []handedWriter
+
+	restarts int64 // this server's progress.restarts as of the commit
 }
 
-// offsetToCommit returns the partition's position, or nil if that is not past the offset already committed.
-func (p *partition) offsetToCommit(committed int64) *committedOffset {
+// tenure says that a server has taken the records from an offset up to the next tenure, or else the committed offset.
+type tenure struct {
+	Server uint64 `json:"server"`
+	From   int64  `json:"from"`
+}
+
+// handedWriter is as much of a writer as fits in a commit.
+type handedWriter struct {
+	id             writerID
+	highest, floor int64
+	holes          []hole // the newest, in order
+}
+
+// offsetToCommit returns what is to follow the last commit, or nil if the partition has not moved since.
+// Only a stored position is committed.
+func (p *partition) offsetToCommit(last *committedOffset) *committedOffset {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.at.Next <= committed {
+	from, restarted := max(last.Next, 0), p.restarts != last.restarts
+	if p.stored.Next == unknown || p.stored.Next <= last.Next && !restarted {
 		return nil
 	}
-	c := &committedOffset{position: p.at, writers: writers{}}
-	for _, id := range p.writers.byRecency()[:min(len(p.writers), maxCommittedWriters)] {
-		c.writers[id] = p.writers[id]
+	c := &committedOffset{position: p.stored, Tenures: last.Tenures, writers: p.writers.recent(), restarts: p.restarts}
+	if restarted {
+		from = p.restartedAt
+		c.Tenures = slices.DeleteFunc(slices.Clone(c.Tenures), func(t tenure) bool { return t.From >= from })
+	}
+	if n := len(c.Tenures); n == 0 || c.Tenures[n-1].Server != p.source.serverID {
+		c.Tenures = slices.Concat(c.Tenures[max(0, n+1-maxTenures):], []tenure{{p.source.serverID, from}})
 	}
 	return c
 }
 
-func (c *committedOffset) metadata() string {
-	numbers := []int64{c.Last.Offset, int64(c.Last.Sum)}
-	for id, at := range c.writers {
-		numbers = append(numbers, int64(id), at.seq, at.offset)
+// takenBy counts the offsets in a range that a server has committed as its own.
+func (c *committedOffset) takenBy(server uint64, from, to int64) (offsets int64) {
+	end := c.Next
+	for _, t := range slices.Backward(c.Tenures) {
+		if t.Server == server {
+			offsets += max(0, min(end, to)-max(t.From, from))
+		}
+		end = t.From
 	}
-	return metadataPrefix + base64.StdEncoding.EncodeToString(elem.Bytes(numbers))
+	return offsets
+}
+
+// recent returns the most recent writers as they have been committed to the engine, most recent first.
+func (ws writers) recent() (recent []handedWriter) {
+	all := maps.Collect(ws.all.allCommitted())
+	for _, id := range byRecency(all)[:min(len(all), maxCommittedWriters)] {
+		h := handedWriter{id: id, highest: all[id].highest, floor: all[id].floor}
+		for pages := all[id].pages; len(pages) > 0 && len(h.holes) <= maxCommittedHoles; pages = pages[:len(pages)-1] {
+			h.holes = slices.Concat(ws.pages.committed(pageKey{id, pages[len(pages)-1]}), h.holes)
+		}
+		recent = append(recent, h.keeping(maxCommittedHoles))
+	}
+	return recent
+}
+
+// keeping forgets all but some of the newest holes.
+func (h handedWriter) keeping(holes int) handedWriter {
+	if n := len(h.holes) - holes; n > 0 {
+		h.floor, h.holes = h.holes[n-1].last+1, h.holes[n:]
+	}
+	return h
+}
+
+// adopt replaces what is known of some writers with what another server has committed at an offset.
+func (ws writers) adopt(handed []handedWriter, offset int64) {
+	for rank, h := range handed {
+		ws.forget(h.id)
+		w := writer{highest: h.highest, offset: offset - 1 - int64(rank), previous: h.highest, floor: h.floor}
+		for _, hole := range h.holes {
+			ws.addHole(h.id, &w, hole)
+		}
+		ws.all.put(h.id, w)
+	}
+	ws.trim()
+}
+
+// release is for a partition that another server is reading. If records of the newest holes come late, they will go there.
+// So it calls doubt, once, for each of those holes that rows are joined across.
+func (ws writers) release(doubt func(writerID, interval)) {
+	for id, w := range ws.all.values {
+		left := maxCommittedHoles
+		for _, from := range slices.Backward(w.pages) {
+			key := pageKey{id, from}
+			holes := slices.Clone(ws.pages.values[key])
+			for i := len(holes) - 1; i >= 0 && left > 0; i, left = i-1, left-1 {
+				if at := holes[i].at; at != nil {
+					doubt(id, interval{at, at})
+					holes[i].at = nil
+					ws.pages.put(key, holes)
+				}
+			}
+			if left == 0 {
+				break
+			}
+		}
+	}
+}
+
+// metadata gives up holes, and then writers, until it fits.
+func (c *committedOffset) metadata() string {
+	head, _ := json.Marshal(c)
+	writers := c.writers
+	for holes := maxCommittedHoles; ; holes /= 2 {
+		var data []byte
+		for _, w := range writers {
+			data = w.keeping(holes).appendTo(data)
+		}
+		if text := metadataPrefix + string(head) + " " + base64.StdEncoding.EncodeToString(data); len(text) <= maxMetadata {
+			return text
+		} else if holes == 0 {
+			writers = writers[:len(writers)*7/8]
+		}
+	}
+}
+
+// appendTo gives seqs as their distance below the highest, which is short.
+func (h handedWriter) appendTo(data []byte) []byte {
+	data = appendNumbers(data, int64(h.id), h.highest, h.highest-h.floor, int64(len(h.holes)))
+	for _, hole := range h.holes {
+		data = appendNumbers(data, h.highest-hole.first, h.highest-hole.last)
+	}
+	return data
+}
+
+func decodeHandedWriter(in *kbin.Reader) handedWriter {
+	h := handedWriter{id: writerID(in.Varlong()), highest: in.Varlong()}
+	h.floor = h.highest - in.Varlong()
+	for n := in.Varlong(); n > 0 && in.Ok(); n-- {
+		h.holes = append(h.holes, hole{first: h.highest - in.Varlong(), last: h.highest - in.Varlong()})
+	}
+	return h
 }
 
 // decodeCommittedOffset ignores metadata that another program wrote. Next is unknown if the Kafka group has no offset.
 func decodeCommittedOffset(offset int64, metadata string) *committedOffset {
-	c := &committedOffset{position: position{Next: max(offset, unknown), Last: noFingerprint}, writers: writers{}}
-	text, ours := strings.CutPrefix(metadata, metadataPrefix)
-	data, err := base64.StdEncoding.DecodeString(text)
-	numbers := unpack(data)
-	if !ours || err != nil || len(numbers) < 2 {
-		return c
+	c := &committedOffset{position: nowhere}
+	switch version, text, _ := strings.Cut(metadata, ":"); version + ":" {
+	case metadataPrefix:
+		c.decode(text)
+	case "replayring/1:":
+		c.decodeVersion1(text)
 	}
-	c.Last = fingerprint{Offset: numbers[0], Sum: uint32(numbers[1])}
-	for numbers = numbers[2:]; len(numbers) >= 3; numbers = numbers[3:] {
-		c.writers[writerID(numbers[0])] = lastSeq{seq: numbers[1], offset: numbers[2]}
+	if c.Next != offset && c.Next != unknown { // another program has moved the offset and kept the metadata
+		c = &committedOffset{position: nowhere}
 	}
+	c.Next = max(offset, unknown)
 	return c
 }
 
-// unpack copies data, which need not be aligned, into little-endian numbers. It drops an incomplete last one.
-func unpack(data []byte) []int64 {
-	numbers := make([]int64, len(data)/8)
-	copy(elem.Bytes(numbers), data)
-	return numbers
+func (c *committedOffset) decode(text string) {
+	head, tail, _ := strings.Cut(text, " ")
+	data, err := base64.StdEncoding.DecodeString(tail)
+	if err != nil || json.Unmarshal([]byte(head), c) != nil {
+		return
+	}
+	for in := (&kbin.Reader{Src: data}); len(in.Src) > 0; {
+		if w := decodeHandedWriter(in); in.Ok() {
+			c.writers = append(c.writers, w)
+		}
+	}
+}
+
+// decodeVersion1 reads what version 0.1.0 committed: a fingerprint, then each writer's id, highest seq and offset.
+func (c *committedOffset) decodeVersion1(text string) {
+	data, err := base64.StdEncoding.DecodeString(text)
+	numbers := unpack(data)
+	if err != nil || len(numbers) < 2 {
+		return
+	}
+	c.Last = fingerprint{Offset: numbers[0], Sum: uint32(numbers[1])}
+	for numbers = numbers[2:]; len(numbers) >= 3; numbers = numbers[3:] {
+		c.writers = append(c.writers, handedWriter{id: writerID(numbers[0]), highest: numbers[1], floor: numbers[1]})
+	}
 }

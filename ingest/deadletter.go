@@ -26,9 +26,28 @@ const (
 	deadLetterCooldown = 30 * time.Second
 )
 
+// reject logs entries that have a rejection, and sends their dead letters.
+// That comes before their offsets are committed, so a crash can repeat a letter but not lose it.
+func (p *partition) reject(ctx context.Context, rejected []*entry) {
+	for _, e := range rejected {
+		subject := fmt.Sprintf("offset %d is", e.offset)
+		if e.jump != nil {
+			subject = fmt.Sprintf("%d records up to offset %d are", e.jump.unreadable, e.offset)
+		}
+		p.source.report(p.wrap(fmt.Errorf("%s rejected: %w", subject, e.rejection)))
+	}
+	if len(rejected) > 0 && p.source.config.DeadLetterTopic != "" {
+		p.sendDeadLetters(ctx, rejected)
+	}
+}
+
 // sendDeadLetters copies rejected records to the dead-letter topic. Those that it cannot deliver are counted.
 func (p *partition) sendDeadLetters(ctx context.Context, letters []*entry) {
-	for len(letters) > 0 && time.Now().After(p.deadLettersResume) {
+	s := p.source
+	s.mu.Lock()
+	resume := s.deadLettersResume
+	s.mu.Unlock()
+	for len(letters) > 0 && time.Now().After(resume) {
 		n, size := 1, letters[0].deadLetterSize()
 		for ; n < len(letters) && size+letters[n].deadLetterSize() <= deadLetterBatchBytes; n++ {
 			size += letters[n].deadLetterSize()
@@ -36,15 +55,17 @@ func (p *partition) sendDeadLetters(ctx context.Context, letters []*entry) {
 		if err := p.produceWithRetries(ctx, letters[:n]); ctx.Err() != nil {
 			return
 		} else if err != nil {
-			p.source.report(fmt.Errorf("dead_letter_topic %q: %w", p.source.config.DeadLetterTopic, err))
-			p.deadLettersResume = time.Now().Add(deadLetterCooldown)
+			s.report(fmt.Errorf("dead_letter_topic %q: %w", s.config.DeadLetterTopic, err))
+			resume = time.Now().Add(deadLetterCooldown)
 			break
 		}
 		letters = letters[n:]
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.counts.Undelivered += int64(len(letters))
+	if len(letters) > 0 {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.counts.Undelivered, s.deadLettersResume = s.counts.Undelivered+int64(len(letters)), resume
+	}
 }
 
 // deadLetterSize estimates the bytes of the entry's dead letter.

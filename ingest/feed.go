@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,167 +13,221 @@ import (
 	"github.com/replayring/replayring/internal/inspect"
 )
 
-// entry is a message with what was decided about it. The graph.Record at the same index is what the engine gets.
-type entry struct {
-	*message
-	recordMeta
-	duplicate  bool
-	rejection  error
-	newStreams []int64 // from streamMap.add
-}
-
-// advancesSeq reports whether the entry raises its writer's seq. A rejected record does so too.
-func (e *entry) advancesSeq() bool { return e.seq >= 0 && !e.duplicate }
-
-// rejectionCodes are the engine's errors that blame the record. After any other, the record is tried again.
+// rejectionCodes are the errors that blame the record. After any other, the record is tried again.
 var rejectionCodes = []fault.Code{fault.Invalid, fault.Malformed, fault.TooLarge, fault.Aborted}
 
-// ingest commits the messages in order, in as few runs as the engine allows. It stops early only if ctx ends.
-// The messages that are left then have changed nothing, and are fetched again by the partition's next reader.
-func (p *partition) ingest(ctx context.Context, messages []message) {
-	if ctx.Err() != nil {
-		return
-	}
-	entries, records := p.prepare(messages)
-	p.reject(ctx, entries, records)
-	gapAll := false
-	for len(entries) > 0 && ctx.Err() == nil {
-		n := p.feed(ctx, entries, records)
-		gapAll = gapAll || slices.ContainsFunc(records[:n], func(r graph.Record) bool { return r.GapAll })
-		entries, records = entries[n:], records[n:]
-	}
-	for i := range entries {
-		p.streams.undoAdd(entries[i].newStreams)
-	}
-	p.streams.endFetch(gapAll)
-	clear(p.entries)
-	clear(p.records)
-}
-
-// prepare finds the duplicates, decodes the other records and works out their streams.
-func (p *partition) prepare(messages []message) ([]entry, []graph.Record) {
-	p.entries = slices.Grow(p.entries[:0], len(messages))[:len(messages)]
-	p.records = slices.Grow(p.records[:0], len(messages))[:len(messages)]
-	pendingSeqs := map[writerID]int64{}
-	for i := range messages {
-		e, r := &p.entries[i], &p.records[i]
-		*e, *r = entry{message: &messages[i], recordMeta: recordMeta{seq: -1}}, graph.Record{Skip: true}
-		if e.jump != nil && e.jump.gap {
-			*r = p.streams.partitionGap()
-		}
-		if e.rejection = e.readErr; e.hidden {
-			continue
-		}
-		e.recordMeta, e.rejection = readMeta(e.message, p.source.config.Format)
-		e.duplicate = p.isDuplicate(e.recordMeta, pendingSeqs)
-		if e.rejection == nil && !e.duplicate {
-			p.decode(e, r)
-		}
-	}
-	return p.entries, p.records
-}
-
-// isDuplicate compares a record's seq with its writer's last, and adds it to pending if it is higher.
-// pending holds the seqs of this fetch, which must stay out of p.writers until their records are committed.
-func (p *partition) isDuplicate(meta recordMeta, pending map[writerID]int64) bool {
-	if meta.seq < 0 {
-		return false
-	}
-	last, known := pending[meta.writer]
-	if stored, ok := p.writers[meta.writer]; ok && !known {
-		last, known = stored.seq, true
-	}
-	if known && meta.seq <= last {
-		return true
-	}
-	pending[meta.writer] = meta.seq
-	return false
-}
-
-func (p *partition) decode(e *entry, r *graph.Record) {
-	r.Inputs, e.rejection = decodeValue(e.message, e.format, p.source.decoder)
-	if r.Skip = e.rejection != nil; r.Skip {
-		return
-	}
-	if e.keyed {
-		r.Stream = &e.keyHash
-	}
-	if p.source.target.episodes {
-		e.newStreams = p.streams.add(e.recordMeta, namedStreams(r.Inputs))
-		r.Gaps = e.newStreams
-	}
-}
-
-// reject replaces each record whose entry has a rejection with a gap, logs it and sends its dead letter.
-// The letter goes before the offset is committed, so a crash can repeat it but not lose it.
-func (p *partition) reject(ctx context.Context, entries []entry, records []graph.Record) {
-	var rejected []*entry
-	for i := range entries {
-		e := &entries[i]
-		if e.rejection == nil {
-			continue
-		}
-		if records[i] = p.streams.keyGap(e.recordMeta); e.readErr != nil {
-			records[i] = p.streams.partitionGap() // without the headers, it may have been any writer's
-		}
-		subject := fmt.Sprintf("offset %d is", e.offset)
-		if e.jump != nil {
-			subject = fmt.Sprintf("%d records up to offset %d are", e.jump.unreadable, e.offset)
-		}
-		p.source.report(p.wrap(fmt.Errorf("%s rejected: %w", subject, e.rejection)))
-		rejected = append(rejected, e)
-	}
-	if len(rejected) > 0 && p.source.config.DeadLetterTopic != "" {
-		p.sendDeadLetters(ctx, rejected)
-	}
-}
-
-// feed commits a prefix of the records in one run and returns its length, which is 0 only if ctx has ended.
-// The engine chooses the prefix, so the marks are built in a callback that is given its length.
-func (p *partition) feed(ctx context.Context, entries []entry, records []graph.Record) int {
-	p.setHealth(func(h *health) { h.feedingSince = time.Now() })
-	defer p.setHealth(func(h *health) { h.feedingSince, h.feedFailed = time.Time{}, false })
-	marks := func(n int) []effect.Mark { return p.marks(entries[:n]) }
-	ctx = inspect.WithClient(ctx, "source "+p.source.name)
-	for retry := new(backoff); ctx.Err() == nil; {
-		n, rows, err := p.source.target.program.Feed(ctx, records, marks) // an error is about the first record
-		switch code := fault.CodeOf(err); {
+// feed commits the entries in order, in as few runs as the engine allows. Only one goroutine may be in it.
+// It stops early only if ctx ends. The entries that are left then have changed nothing.
+func (s *source) feed(ctx context.Context, entries []*entry) {
+	ctx = inspect.WithClient(ctx, "source "+s.name)
+	defer s.setFeeding(feeding{})
+	for retry, since := (backoff{}), time.Now(); len(entries) > 0 && ctx.Err() == nil; {
+		s.setFeeding(feeding{since: since, failed: s.feeding.failed})
+		n, err := s.feedSome(ctx, entries)
+		switch first, code := entries[0], fault.CodeOf(err); {
 		case err == nil:
-			p.advance(entries[:n], rows)
-			return n
+			entries, retry, since = entries[n:], backoff{}, time.Now()
+			s.setFeeding(feeding{})
 		case ctx.Err() != nil:
-		case !records[0].Skip && slices.Contains(rejectionCodes, code):
-			entries[0].rejection = err
-			p.reject(ctx, entries[:1], records[:1])
+		case first.hasRows() && slices.Contains(rejectionCodes, code):
+			first.rejection = err
+			first.partition.reject(ctx, entries[:1])
 		default:
-			p.source.report(p.wrap(fmt.Errorf("offset %d is held back: %w", entries[0].offset, err)))
+			s.report(first.partition.wrap(fmt.Errorf("offset %d is held back: %w", first.offset, err)))
 			backPressure := code == fault.Conflict || code == fault.NotReady || code == fault.OutOfSpace
-			p.setHealth(func(h *health) { h.feedFailed = !backPressure })
+			s.setFeeding(feeding{since: since, failed: !backPressure})
 			retry.wait(ctx)
 		}
 	}
-	return 0
 }
 
-// advance updates the position, the writers and the counts, once the engine has committed the entries.
-func (p *partition) advance(entries []entry, rows int) {
-	counts := counters{Rows: int64(rows)}
-	p.mu.Lock()
-	p.at = entries[len(entries)-1].after()
-	for i := range entries {
-		e := &entries[i]
-		if e.advancesSeq() {
-			p.writers[e.writer] = lastSeq{e.seq, e.offset}
+// feedSome commits the first n entries in one run. An error is about the first, and means that nothing has changed.
+func (s *source) feedSome(ctx context.Context, entries []*entry) (n int, _ error) {
+	a := &attempt{source: s}
+	appending := a.beforeAppend
+	n, rows, err := s.target.program.Feed(ctx, len(entries), func(f graph.Feeding, i int) error {
+		if i == 0 {
+			a.undo()
 		}
-		counts.count(e)
+		a.feeding, a.current = f, entries[i]
+		if runs, err := a.admit(); !runs {
+			return err
+		}
+		return f.Run(a.current.inputs, a.current.stream(), appending)
+	}, a.finish)
+	if err != nil {
+		a.undo()
+		return 0, err
 	}
-	clear(p.unsaved)
-	for _, id := range p.writers.trim() {
-		p.unsaved[id] = true
+	a.counts.Rows = int64(rows)
+	a.commit()
+	return n, nil
+}
+
+// attempt is what one attempt at a run has decided. Decisions are made within the run, under its locks,
+// because they depend on the streams that a graph works out and on the ids that the rows get.
+type attempt struct {
+	*source
+	feeding graph.Feeding
+	current *entry
+
+	touched      []*partition
+	doubts       []graph.Doubt
+	writerDoubts map[writerOnPartition][]interval
+	counts       counters
+	rejectedLast int64 // how many records were rejected after the last that was accepted
+	warning      error
+}
+
+// admit moves the current entry's partition past it, and reports whether its rows are to be applied.
+func (a *attempt) admit() (runs bool, _ error) {
+	e := a.current
+	p := e.partition
+	if !p.touched {
+		p.touched, p.pending, a.touched = true, p.progress, append(a.touched, p)
 	}
-	p.counts.add(counts)
-	p.mu.Unlock()
-	if counts.Lost > 0 {
-		p.source.report(p.wrap(fmt.Errorf("%d records before offset %d were deleted before they were read", counts.Lost, p.at.Next)))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pending.pass(e)
+	switch {
+	case e.jump != nil:
+		a.admitJump()
+		return false, nil
+	case e.hidden:
+		return false, nil
+	case e.rejection != nil:
+		if p.pending.accepted { // until then, it may be read again with other settings
+			a.takeSeq()
+			p.noteRejection(e)
+		}
+		a.countRejected(1)
+		return false, nil
 	}
+	switch a.takeSeq(); e.order {
+	case duplicate:
+		a.counts.Duplicates++
+		return false, nil
+	case tooOld:
+		return false, fault.Invalid.Errorf("seq %d is too far behind its writer's latest to tell whether it is a duplicate", e.seq)
+	default:
+	}
+	if a.target.episodes {
+		a.noteTimestamp(e.timestamp, a.feeding.Now)
+	}
+	a.serial++
+	a.counts.Records, a.rejectedLast, p.pending.accepted = a.counts.Records+1, 0, true
+	return true, nil
+}
+
+func (a *attempt) admitJump() {
+	e := a.current
+	p, j := e.partition, e.jump
+	if j.gap {
+		p.pending.gaps.All = p.pending.gaps.add()
+	}
+	if e.move != nil {
+		e.move(a)
+	}
+	a.countRejected(j.unreadable)
+	switch a.counts.Lost += j.lost; {
+	case j.lost > 0 && e.move == nil:
+		a.warning = p.wrap(fmt.Errorf("%d records before offset %d were deleted before they were read", j.lost, e.offset+1))
+	case j.truncated > 0:
+		a.warning = p.wrap(fmt.Errorf("an unclean election removed %d records from offset %d on, whose rows stay; reading goes on from there", j.truncated, e.offset+1))
+	case j.compacted > 0 && a.target.episodes:
+		a.warn(func() error { return errors.New("compaction has removed records, so its streams have gaps there") })
+	}
+}
+
+func (a *attempt) countRejected(records int64) {
+	a.counts.Rejected, a.rejectedLast = a.counts.Rejected+records, a.rejectedLast+records
+}
+
+// takeSeq sets the current entry's order and writerGap.
+func (a *attempt) takeSeq() {
+	e := a.current
+	if e.seq < 0 {
+		return
+	}
+	p := e.partition
+	var doubt interval
+	if e.order, doubt = p.writers.take(e.writer, e.seq, e.offset, a.feeding.Now); e.order == disordered || e.order == tooOld {
+		p.writers.noteGap(e.writer, p.pending.gaps.add())
+	}
+	e.writerGap = p.writers.all.values[e.writer].gap
+	a.doubtWriter(e.writer, doubt)
+}
+
+// doubtWriter has the rows separated that a writer to the current entry's partition has joined within an interval.
+func (a *attempt) doubtWriter(id writerID, doubt interval) {
+	if doubt.to == nil {
+		return
+	}
+	if a.writerDoubts == nil {
+		a.writerDoubts = map[writerOnPartition][]interval{}
+	}
+	key := writerOnPartition{a.current.partition.id, id}
+	a.writerDoubts[key] = append(a.writerDoubts[key], doubt)
+}
+
+// warn has a problem with the current entry reported if the attempt is committed. Only the first is worked out.
+func (a *attempt) warn(problem func() error) {
+	if a.warning == nil {
+		a.warning = a.current.partition.wrap(problem())
+	}
+}
+
+// finish ends the attempt's changes to the tables, and returns its marks.
+func (a *attempt) finish(graph.Feeding) (marks []effect.Mark) {
+	a.separate()
+	a.trimStreams()
+	for _, p := range a.touched {
+		if p.pending.accepted {
+			p.pending.stored = p.pending.at
+		}
+		if p.pending.accepted || p.pending.moved {
+			marks = append(marks, p.bookmark())
+		}
+		for _, l := range p.ledgers() {
+			marks = l.appendMarks(marks)
+		}
+	}
+	return a.histories.appendMarks(a.streams.appendMarks(marks))
+}
+
+func (a *attempt) commit() {
+	a.streams.commit()
+	a.histories.commit()
+	if a.warning != nil {
+		a.report(a.warning)
+	}
+	a.mu.Lock() // so that a status has the counts that go with its offsets
+	defer a.mu.Unlock()
+	if a.source.counts.add(a.counts); a.counts.Records > 0 {
+		a.source.rejectedLast = 0
+	}
+	a.source.rejectedLast += a.rejectedLast
+	for _, p := range a.touched {
+		p.mu.Lock()
+		for _, l := range p.ledgers() {
+			l.commit()
+		}
+		p.progress, p.touched = p.pending, false
+		p.progress.moved = false
+		p.mu.Unlock()
+	}
+}
+
+func (a *attempt) undo() {
+	a.streams.undo()
+	a.histories.undo()
+	for _, p := range a.touched {
+		p.mu.Lock()
+		for _, l := range p.ledgers() {
+			l.undo()
+		}
+		p.touched = false
+		p.mu.Unlock()
+	}
+	*a = attempt{source: a.source}
 }

@@ -111,7 +111,7 @@ func TestADeadLetterThatIsTooLargeGoesWithoutItsValue(t *testing.T) {
 	source.DeadLetterTopic = dead.name
 	s := newServer(t, plainTable)
 	s.options.MaxBody = 100_000
-	s.start(source).awaitOffsets(4)
+	s.start(source).await("four rejections", func(got status) bool { return got.Rejected == 4 })
 	var got []string
 	for _, letter := range dead.receive(4) {
 		got = append(got, string(letter.Value)+header(letter, "replayring-omitted"))

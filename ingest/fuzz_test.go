@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"hash/crc32"
-	"log/slog"
 	"slices"
 	"testing"
 
@@ -123,7 +122,7 @@ func FuzzRecord(f *testing.F) {
 		h := resultOf(roomy, sealed(kmsg.RecordBatch{LastOffsetDelta: 3, NumRecords: 4, Records: packed(records...)}))
 		defer h.release()
 		fuzztest.Within(t, 4<<20+400*(len(key)+len(value)+len(value1)+len(value2)), func() { p.ingest(t.Context(), h.messages) })
-		held, c := s.held(), p.counts
+		held, c := s.held(), s.status().counters
 		if p.at.Next != 4 || c.Records+c.Rejected+c.Duplicates != 4 || c.Rows != int64(len(held)) || c.Records < 2 || c.Records == 2 && c.Rows != 2 ||
 			held[0] != -7 || held[len(held)-1] != -7 || c.Records == 3 && c.Duplicates != 1 {
 			t.Fatalf("at offset %d with %+v, the table holds %v", p.at.Next, c, held)
@@ -146,7 +145,7 @@ func lonePartition(t *testing.T) (*server, *partition) {
 	check(s.engine.Resume(&s.journal))
 	s.define(graph.Table, "replay", `{"capacity": 2048, "episodes": {}, "sampler": {"kind": "prioritized"}, "fields": {"x": {"dtype": "int64"},
 		"reward": {"dtype": "float32"}, "terminated": {"dtype": "bool"}, "truncated": {"dtype": "bool"}}}`)
-	s.options = Options{Logger: slog.New(slog.DiscardHandler), MaxBody: 4 << 10, CheckOnly: true}
+	s.options = Options{Logger: quiet, MaxBody: 4 << 10, CheckOnly: true}
 	s.start(Source{Brokers: []string{"127.0.0.1:1"}, Topic: "rows", Table: "replay"})
 	return s, s.sources.byName["actors"].partition(0)
 }

@@ -89,44 +89,23 @@ func TestAGapAfterARestartIsExactForStreamsThatKeysName(t *testing.T) {
 	s.wantLinks(map[int64]int64{10: 11})
 }
 
-func TestAGapAfterARestartReachesAllStreamsOnceIfRowsNameThem(t *testing.T) {
+func TestAGapAfterARestartIsExactForStreamsThatRowsName(t *testing.T) {
 	k := newTopic(t, 1)
-	k.send(0, named("a", 0, 1), named("b", 10, 2))
+	k.send(0, named("a", 0, 1), named("b", 10, 2), record("b", "{"))
 	s := newServer(t, episodeTable).start(k.source())
-	s.awaitOffsets(2)
+	s.awaitOffsets(3)
 	s.stop()
-	k.send(0, record("a", "{"), named("a", 1, 1), named("b", 11, 2))
-	s.start(k.source()).awaitOffsets(5)
-	k.send(0, record("a", "{"), named("a", 2, 1), named("b", 12, 2))
-	s.awaitOffsets(8)
-	s.wantLinks(map[int64]int64{11: 12})
+	k.send(0, named("a", 1, 1), named("b", 11, 2), record("a", "{"), named("a", 2, 1), named("b", 12, 2))
+	s.start(k.source()).awaitOffsets(8)
+	s.wantLinks(map[int64]int64{0: 1, 11: 12})
 }
 
-func TestAGapPastTheBoundReachesAllStreams(t *testing.T) {
+func TestARejectedRecordIsAGapInStreamsWhoseKeysVary(t *testing.T) {
 	k := newTopic(t, 1)
-	records := []*kgo.Record{named("a", 0, -1)}
-	for stream := range int64(maxStreams + 1) {
-		records = append(records, named("b", 5, stream))
-	}
-	k.send(0, records...)
-	s := newServer(t, strings.Replace(episodeTable, "64", "100000", 1)).start(k.source())
-	s.awaitOffsets(maxStreams + 2)
-	k.send(0, record("a", "{"))
-	s.awaitOffsets(maxStreams + 3)
-	k.send(0, named("a", 1, -1), named("a", 2, -1))
-	s.awaitOffsets(maxStreams + 5)
-	s.stop()
-	if kept := len(s.sources.byName["actors"].partitions[0].streams.seen); kept > maxStreams {
-		t.Errorf("%d streams are remembered, want at most %d", kept, maxStreams)
-	}
-	batch := s.call("sample", "n", "300000", "n_step", "3", "seed", "1")
-	last := map[int64]int64{}
-	for i, x := range batch["x"] {
-		last[x] = batch["next_x"][i]
-	}
-	if want := (map[int64]int64{0: 0, 5: 5, 1: 2, 2: 2}); !maps.Equal(last, want) {
-		t.Errorf("windows end at %v, want %v", last, want)
-	}
+	k.send(0, named("a", 0, 1), record("b", "{"), named("c", 2, 1), named("d", 3, 1))
+	s := newServer(t, episodeTable).start(k.source())
+	s.awaitOffsets(4)
+	s.wantLinks(map[int64]int64{2: 3})
 }
 
 func TestLostRecordsAreAGapInTheirPartitionsStreams(t *testing.T) {
@@ -153,22 +132,21 @@ func TestLostRecordsAreAGapInTheirPartitionsStreams(t *testing.T) {
 		k.send(1, step("c", 21))
 		k.send(0, step("a", 3))
 		s.awaitOffsets(6, 2)
-		if restart { // it no longer knows which streams the partition fed
-			s.wantLinks(map[int64]int64{2: 3})
-		} else {
-			s.wantLinks(map[int64]int64{2: 3, 20: 21})
-		}
+		s.wantLinks(map[int64]int64{2: 3, 20: 21})
 	}
 }
 
-func TestAStreamThatChangesPartitionHasAGap(t *testing.T) {
-	k := newTopic(t, 2)
-	k.send(0, step("a", 0))
-	s := newServer(t, episodeTable).start(k.source())
-	s.awaitOffsets(1, 0)
-	k.send(1, step("a", 1), step("a", 2))
-	s.awaitOffsets(1, 2)
-	s.wantLinks(map[int64]int64{1: 2})
+func TestAStreamThatIsSpreadOverPartitionsIsNeverJoinedWrongly(t *testing.T) {
+	for _, key := range []string{"", "a"} {
+		k := newTopic(t, 3)
+		for x := range int64(60) {
+			k.send(int32(x/2%3), named(key, x, 7))
+		}
+		s := newServer(t, episodeTable).start(k.source())
+		s.awaitOffsets(20, 20, 20)
+		s.awaitState(running, "same key")
+		s.joined()
+	}
 }
 
 func TestAGapThatWasHeldBackSurvivesARebalance(t *testing.T) {
@@ -177,12 +155,12 @@ func TestAGapThatWasHeldBackSurvivesARebalance(t *testing.T) {
 	s := newServer(t, episodeTable).start(k.group())
 	s.awaitOffsets(1, 0)
 	s.journal.refuse(fault.OutOfSpace.Errorf("the disk is full"))
-	k.send(1, step("a", 1), step("a", 2))
+	k.send(0, record("a", "{"), step("a", 1), step("a", 2))
 	s.awaitState(paused, "the disk is full")
 	k.grow(3)
 	s.await("a rebalance", func(got status) bool { return len(got.Partitions) == 3 })
 	s.journal.refuse(nil)
-	s.awaitOffsets(1, 2, 0)
+	s.awaitOffsets(4, 0, 0)
 	s.wantLinks(map[int64]int64{1: 2})
 }
 
@@ -218,14 +196,8 @@ func TestGapsReachTheTablesOfAGraph(t *testing.T) {
 		{"id": "maybe", "op": "cond", "if": true, "else": {"nodes": [], "outputs": {}}, "then": {"outputs": {}, "nodes": [
 			{"id": "put", "op": "append", "table": "replay",
 			 "in": {"x": "x", "next_x": "x", "reward": 0, "terminated": false, "truncated": false, "_stream": %q}}]}}]}`
-	for name, c := range map[string]struct {
-		operand string
-		want    map[int64]int64
-	}{
-		"by key":     {"_stream", map[int64]int64{1: 2, 10: 11}},
-		"worked out": {"actor", map[int64]int64{1: 2}},
-	} {
-		t.Run(name, func(t *testing.T) {
+	for _, operand := range []string{"_stream", "actor"} {
+		t.Run(operand, func(t *testing.T) {
 			k := newTopic(t, 1)
 			for _, x := range []int64{0, 10, -1, 1, 11, 2} {
 				value := fmt.Sprintf(`{"x": %d, "actor": %d}`, x, x/10)
@@ -234,9 +206,9 @@ func TestGapsReachTheTablesOfAGraph(t *testing.T) {
 				}
 				k.send(0, record(fmt.Sprint(x/10), value))
 			}
-			s := newServer(t, episodeTable).startGraph(k, fmt.Sprintf(definition, c.operand))
+			s := newServer(t, episodeTable).startGraph(k, fmt.Sprintf(definition, operand))
 			s.awaitOffsets(6)
-			s.wantLinks(c.want)
+			s.wantLinks(map[int64]int64{1: 2, 10: 11})
 		})
 	}
 }

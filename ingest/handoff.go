@@ -5,63 +5,141 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 
 	"github.com/segmentio/kafka-go"
 )
 
-// This file has what a member of a Kafka group does with its partitions in one generation.
+// term is a member's share of the partitions in one generation of its Kafka group.
+type term struct {
+	*kafkaMember
+	end context.CancelFunc
+}
 
 // serve reads the assigned partitions until the generation ends, and then hands them off.
 // Heartbeats go on through the handoff, even after ctx has ended, so that a slow sync does not get the member dropped.
 func (m *kafkaMember) serve(ctx context.Context) {
-	generation, end := context.WithCancel(ctx)
-	defer end()
 	beating, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
-	var heartbeats, readers sync.WaitGroup
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	var heartbeats sync.WaitGroup
 	heartbeats.Go(func() { m.sendHeartbeats(beating, end) })
 
-	for id, offset := range m.committed {
-		m.startPartition(generation, &readers, id, offset)
-	}
-	m.setState(running)
-	m.log.Info("joined the group", "group", m.config.Group, "generation", m.generation, "partitions", len(m.committed))
-	for sleep(generation, m.options.timing.commit) && !m.topicResized(generation) {
-		if err := m.commit(generation); err != nil && generation.Err() == nil && !errors.Is(err, kafka.RebalanceInProgress) {
-			m.report(fmt.Errorf("committing to group %q: %w", m.config.Group, err))
-		}
-	}
-	end()
+	m.log.Info("joined the group", "group", m.config.Group, "partitions", len(m.committed))
+	t := term{m, end}
+	t.takeOver(ctx)
+	m.readShare(ctx, t)
 	m.setState(starting)
-	readers.Wait()
-	m.handOff()
+	t.handOff()
 	stopBeating()
 	heartbeats.Wait()
 }
 
-// handOff commits the final offsets of partitions that are no longer being read.
-func (m *kafkaMember) handOff() {
-	if m.status().State == failed { // its offsets are for a log that is gone
-		return
+// takeOver brings every partition's position in line with what the Kafka group has committed.
+func (t term) takeOver(ctx context.Context) {
+	var moves []*entry
+	for id, committed := range t.committed {
+		if move := t.partition(id).resume(committed); move != nil {
+			moves = append(moves, move)
+		}
 	}
-	m.handoffErr = m.commitWithRetries()
-	if m.handoffErr != nil {
-		m.handoffErr = fmt.Errorf("the handoff in group %q failed, so another server may take some records again: %w", m.config.Group, m.handoffErr)
-		m.report(m.handoffErr)
+	t.feed(ctx, moves)
+	for id, committed := range t.committed {
+		committed.restarts = t.partition(id).restarts
 	}
-	for id := range m.committed {
-		m.partition(id).setHealth(func(h *health) { h.owned = false })
+	t.feed(ctx, t.leaveOthers(ctx))
+}
+
+// resume returns the move to where this server goes on with a partition that it has been assigned, or nil.
+//
+// A committed offset beyond the stored one means that other servers have the records between. But if the latest of them
+// were committed by this server, it has lost the end of its log since, and reads them again.
+func (p *partition) resume(committed *committedOffset) *entry {
+	to, writers := committed.position, committed.writers
+	if n := len(committed.Tenures); n > 0 && committed.Tenures[n-1].Server == p.source.serverID {
+		to, writers = position{committed.Tenures[n-1].From, noFingerprint, lineage{TopicID: to.TopicID}}, nil
+	}
+	// If the topic was made again and the group has been rewound, the stored position is in the old one.
+	if replaced := to.TopicID.known() && p.at.TopicID.known() && to.TopicID != p.at.TopicID; !replaced && !p.at.before(to) {
+		return nil
+	}
+	return p.skip(committed, to, writers)
+}
+
+// leaveOthers returns the moves for the partitions that this server once read, and now does not.
+func (t term) leaveOthers(ctx context.Context) (moves []*entry) {
+	var others []int32
+	for id, p := range t.knownPartitions() {
+		if t.committed[id] == nil && p.stored.Next != unknown {
+			others = append(others, id)
+		}
+	}
+	offsets, err := t.fetchOffsets(ctx, others)
+	if err != nil && ctx.Err() == nil {
+		t.report(fmt.Errorf("fetching the offsets of group %q: %w", t.config.Group, err))
+	}
+	for _, id := range others {
+		p := t.partition(id)
+		if c := offsets[id]; err == nil && c.takenBy(t.serverID, p.stored.Next, c.Next) > 0 {
+			moves = append(moves, p.skip(c, c.position, c.writers))
+		} else {
+			moves = append(moves, p.moveTo(p.stored, jump{}, func(a *attempt) { p.writers.release(a.doubtWriter) }))
+		}
+	}
+	return moves
+}
+
+// skip returns a move past records that other servers have, which are a gap here.
+// Those among them that this server had committed as its own are lost.
+func (p *partition) skip(committed *committedOffset, to position, writers []handedWriter) *entry {
+	lost := committed.takenBy(p.source.serverID, p.at.Next, to.Next)
+	return p.moveTo(to, jump{gap: true, lost: lost}, func(a *attempt) {
+		p.writers.release(a.doubtWriter)
+		p.writers.adopt(writers, to.Next)
+		if lost > 0 {
+			a.warning = p.wrap(fmt.Errorf("%d records before offset %d are lost: this server had taken them, and its data directory no longer has them", lost, to.Next))
+		}
+	})
+}
+
+func (t term) among(int32) []int32 { return slices.Collect(maps.Keys(t.committed)) }
+
+// watch commits the offsets at intervals, and ends the generation if the topic gains partitions.
+func (t term) watch(ctx context.Context, read func(count int32)) {
+	for count, ok := t.awaitTopic(ctx); ok; count, ok = t.awaitTopic(ctx) {
+		if read(count); !sleep(ctx, t.options.timing.commit) {
+			return
+		}
+		if t.topicResized(ctx) {
+			t.end()
+		} else if err := t.commit(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, kafka.RebalanceInProgress) {
+			t.report(fmt.Errorf("committing to group %q: %w", t.config.Group, err))
+		}
 	}
 }
 
-func (m *kafkaMember) commitWithRetries() error {
-	if err := m.engine.Sync(); err != nil { // before the timeout starts, so that a slow disk does not fail the handoff
+// handOff commits the final offsets of partitions that are no longer being read.
+func (t term) handOff() {
+	if !t.hasFailed() { // or its offsets are for a log that is gone
+		if t.handoffErr = t.persist(); t.handoffErr != nil {
+			t.handoffErr = fmt.Errorf("the handoff in group %q failed, so another server may take some records again: %w", t.config.Group, t.handoffErr)
+			t.report(t.handoffErr)
+		}
+	}
+	for id := range t.committed {
+		t.partition(id).setHealth(func(h *health) { *h = health{} })
+	}
+}
+
+func (t term) persist() error {
+	if err := t.engine.Sync(); err != nil { // before the timeout starts, so that a slow disk does not fail the handoff
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), m.options.timing.handoff)
+	ctx, cancel := context.WithTimeout(context.Background(), t.options.timing.handoff)
 	defer cancel()
 	for retry := new(backoff); ; {
-		if err := m.commit(ctx); err == nil || fenced(err) || !retry.wait(ctx) {
+		if err := t.commit(ctx); err == nil || fenced(err) || !retry.wait(ctx) {
 			return err
 		}
 	}
@@ -69,22 +147,22 @@ func (m *kafkaMember) commitWithRetries() error {
 
 // commit sends the Kafka group the positions that have moved. It reads them first and then syncs the journal,
 // so a committed offset never covers rows that a crash could still lose here.
-func (m *kafkaMember) commit(ctx context.Context) error {
+func (t term) commit(ctx context.Context) error {
 	moved := map[int32]*committedOffset{}
-	for id, committed := range m.committed {
-		if offset := m.partition(id).offsetToCommit(committed.Next); offset != nil {
+	for id, committed := range t.committed {
+		if offset := t.partition(id).offsetToCommit(committed); offset != nil {
 			moved[id] = offset
 		}
 	}
 	if len(moved) == 0 {
 		return nil
 	}
-	if err := m.engine.Sync(); err != nil {
+	if err := t.engine.Sync(); err != nil {
 		return err
 	}
-	if err := m.commitOffsets(ctx, moved); err != nil {
+	if err := t.commitOffsets(ctx, moved); err != nil {
 		return err
 	}
-	maps.Copy(m.committed, moved)
+	maps.Copy(t.committed, moved)
 	return nil
 }

@@ -1,10 +1,12 @@
 // Package ingest feeds the records of Kafka topics to tables and graphs.
 //
-// For each partition, a reader fetches batches and parses them into messages, and partition.ingest decodes those and
-// feeds them to the engine. The run that stores some records' rows also stores the offset after them, as a mark, and
-// the journal keeps a run whole or not at all. So whenever the server crashes, it comes back with an offset that
-// matches its rows, and takes each record exactly once. Repeats that a producer sent are dropped by writer and seq,
-// which are stored the same way.
+// Each partition has a lane, whose reader fetches batches and parses them into messages, and which decodes those into
+// entries. One goroutine merges the lanes' entries by timestamp and feeds them to the engine. Within each run, an
+// attempt decides which records are duplicates (writers.go) and where streams have gaps (streams.go).
+//
+// The run that stores some records' rows also stores the offsets after them and all that the attempt has learned, as
+// marks, and the journal keeps a run whole or not at all. So whenever the server crashes, it comes back with offsets
+// that match its rows, and takes each record exactly once.
 //
 // Offsets are committed to Kafka only in a Kafka consumer group, to tell a partition's next owner where to start.
 package ingest

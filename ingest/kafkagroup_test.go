@@ -153,7 +153,7 @@ func TestTheNextOwnerDropsRepeatsAndKnowsTheLog(t *testing.T) {
 	second.awaitOffsets(2*maxCommittedWriters + 2)
 	second.wantRows(1)
 	second.stop()
-	last := second.sources.byName["actors"].partitions[0].offsetToCommit(unknown)
+	last := second.sources.byName["actors"].partitions[0].offsetToCommit(&committedOffset{position: nowhere})
 	if text := last.metadata(); len(text) > 4096 || decodeCommittedOffset(last.Next, text).position != last.position {
 		t.Errorf("metadata of %d bytes gives %+v, want %+v", len(text), decodeCommittedOffset(last.Next, text).position, last.position)
 	}

@@ -3,71 +3,74 @@ package ingest
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/twmb/franz-go/pkg/kbin"
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/elem"
 )
 
-// A source's marks are committed with its rows:
-//
-//	source/NAME/PARTITION         a bookmark, as JSON
-//	source/NAME/PARTITION/WRITER  the seq and its offset, as two little-endian int64; WRITER is a writerID in hex
+// This file has the marks that a source commits with its rows. docs/reference/formats.md describes them.
 
 // bookmark is a partition's stored position, with enough context to tell whether it still applies after a restart.
 type bookmark struct {
 	position
-	Topic             string   `json:"topic"`
-	Epochs            []string `json:"epochs"` // of the tables and variables that the rows went into
-	InitialPartitions int32    `json:"original"`
-	Named             bool     `json:"named,omitempty"` // streamMap.named
+	Topic             string     `json:"topic"`
+	Epochs            []string   `json:"epochs"` // of the tables and variables that the rows went into
+	InitialPartitions int32      `json:"original"`
+	Untried           bool       `json:"untried,omitzero"` // no record has been accepted
+	Gaps              gapNumbers `json:"gaps,omitzero"`
 }
 
 func (s *source) markPrefix() string { return "source/" + s.name + "/" }
 
-// marks returns what must be committed with the entries' rows: the position after them, and the writers that changed.
-// It changes nothing, since the run may yet be undone.
-func (p *partition) marks(entries []entry) []effect.Mark {
+func (p *partition) markKey() string { return p.source.markPrefix() + strconv.Itoa(int(p.id)) }
+
+func (p *partition) bookmark() effect.Mark {
 	s := p.source
-	key := s.markPrefix() + strconv.Itoa(int(p.id))
-	value, _ := json.Marshal(bookmark{
-		position: entries[len(entries)-1].after(), Topic: s.config.Topic, Epochs: s.target.epochs,
-		InitialPartitions: s.initialPartitions, Named: p.streams.named,
-	})
-	seqs := map[writerID][]byte{}
-	for id := range p.unsaved {
-		seqs[id] = nil // deletes the mark of a writer that has been forgotten
-		if last, known := p.writers[id]; known {
-			seqs[id] = elem.Bytes([]int64{last.seq, last.offset})
-		}
-	}
-	for i := range entries {
-		if e := &entries[i]; e.advancesSeq() {
-			seqs[e.writer] = append(seqs[e.writer][:0], elem.Bytes([]int64{e.seq, e.offset})...)
-		}
-	}
-	marks := []effect.Mark{{Key: key, Value: value}}
-	for id, value := range seqs {
-		marks = append(marks, effect.Mark{Key: key + "/" + strconv.FormatUint(uint64(id), 16), Value: value})
-	}
-	return marks
+	value, _ := json.Marshal(bookmark{p.pending.stored, s.config.Topic, s.target.epochs, s.initialPartitions, !p.pending.accepted, p.pending.gaps})
+	return effect.Mark{Key: p.markKey(), Value: value}
 }
 
-// restore loads the stored offsets. It drops them if they are for another topic, or if every table and variable
+func hex[T ~int64 | ~uint64](n T) string { return strconv.FormatUint(uint64(n), 16) }
+
+// forgetAll leaves the source as if it had never read anything.
+func (s *source) forgetAll() {
+	s.partitions, s.initialPartitions = map[int32]*partition{}, unknown
+	s.streams = newLedger[int64, *stream](func(id int64) string { return s.markPrefix() + "stream/" + hex(id) })
+	s.histories = newLedger[struct{}, history](func(struct{}) string { return s.markPrefix() + "history" })
+}
+
+func (s *source) newPartition(id int32) *partition {
+	p := &partition{source: s, id: id, progress: progress{at: nowhere, stored: nowhere}}
+	key := p.markKey()
+	p.writers.all = newLedger[writerID, writer](func(id writerID) string { return key + "/" + hex(id) })
+	p.writers.pages = newLedger[pageKey, page](func(k pageKey) string { return key + "/" + hex(k.writer) + "/" + hex(k.from) })
+	p.rejectedKeys = newLedger[int64, gapNumber](func(hash int64) string { return key + "/rejected/" + hex(hash) })
+	return p
+}
+
+// nowhere is the position in a partition that has not been read.
+var nowhere = position{Next: unknown, Last: noFingerprint}
+
+// restore loads the marks. It drops them if they are for another topic, or if every table and variable
 // that their rows went into is gone.
 func (s *source) restore() error {
 	marks := s.engine.Marks(s.markPrefix())
-	for key, value := range marks {
-		usable, err := s.restoreMark(strings.TrimPrefix(key, s.markPrefix()), value)
-		if err != nil {
-			return fmt.Errorf("stored offset %q: %w", key, err)
-		}
-		if !usable {
+	for _, key := range slices.Sorted(maps.Keys(marks)) { // a writer comes before its pages
+		err := s.restoreMark(strings.Split(strings.TrimPrefix(key, s.markPrefix()), "/"), marks[key])
+		if errors.Is(err, errStale) {
 			s.log.Warn("the stored offsets are for another topic or an earlier table, so the source starts afresh")
 			return s.startAfresh(marks)
+		} else if err != nil {
+			return fmt.Errorf("stored offset %q: %w", key, err)
 		}
 	}
 	if len(marks) == 0 && s.target.episodes {
@@ -76,42 +79,158 @@ func (s *source) restore() error {
 	return nil
 }
 
-// restoreMark loads one mark, given its key without the source's prefix. It reports false for a stale bookmark.
-func (s *source) restoreMark(key string, value []byte) (usable bool, err error) {
-	number, writer, isWriter := strings.Cut(key, "/")
-	id, err := strconv.ParseInt(number, 10, 32)
+var errStale = errors.New("the bookmark no longer applies")
+
+// restoreMark loads one mark, given the parts of its key after the source's name.
+func (s *source) restoreMark(key []string, value []byte) error {
+	in := &kbin.Reader{Src: value}
+	last, notHex := strconv.ParseUint(key[len(key)-1], 16, 64)
+	switch {
+	case key[0] == "history":
+		s.histories.values[struct{}{}] = decodeHistory(in)
+		return in.Complete()
+	case key[0] == "stream":
+		s.streams.values[int64(last)] = decodeStream(in)
+		return errors.Join(notHex, in.Complete())
+	}
+	id, err := strconv.ParseInt(key[0], 10, 32)
 	if err != nil {
-		return false, err
+		return err
 	}
-	p := s.partition(int32(id))
-	if isWriter {
-		id, err := strconv.ParseUint(writer, 16, 64)
-		if err != nil || len(value) != 16 {
-			return false, fmt.Errorf("%d bytes, want a writer's 16", len(value))
-		}
-		numbers := unpack(value)
-		p.writers[writerID(id)] = lastSeq{seq: numbers[0], offset: numbers[1]}
-		return true, nil
+	switch p := s.partition(int32(id)); {
+	case len(key) == 1:
+		return p.restoreBookmark(value)
+	case len(key) == 2:
+		p.writers.all.values[writerID(last)] = decodeWriter(in)
+	case key[1] == "rejected":
+		p.rejectedKeys.values[int64(last)] = gapNumber(in.Varlong())
+	default:
+		writer, _ := strconv.ParseUint(key[1], 16, 64)
+		err = p.writers.restorePage(pageKey{writerID(writer), int64(last)}, decodePage(in))
 	}
+	return errors.Join(err, notHex, in.Complete())
+}
+
+func (p *partition) restoreBookmark(value []byte) error {
 	var b bookmark
 	if err := json.Unmarshal(value, &b); err != nil {
-		return false, err
+		return err
 	}
-	p.at, s.initialPartitions = b.position, b.InitialPartitions
-	p.streams.named, p.streams.incomplete = b.Named, true
-	return b.Topic == s.config.Topic && s.target.continues(b.Epochs), nil
+	p.progress, p.source.initialPartitions = progress{at: b.position, stored: b.position, accepted: !b.Untried, gaps: b.Gaps}, b.InitialPartitions
+	if b.Topic != p.source.config.Topic || !p.source.target.continues(b.Epochs) {
+		return errStale
+	}
+	return nil
+}
+
+func (ws writers) restorePage(key pageKey, holes page) error {
+	w, known := ws.all.values[key.writer]
+	if !known {
+		return errors.New("its writer is missing")
+	}
+	i, _ := slices.BinarySearch(w.pages, key.from)
+	w.pages = slices.Insert(w.pages, i, key.from)
+	ws.all.values[key.writer], ws.pages.values[key] = w, holes
+	return nil
 }
 
 // startAfresh deletes the stale marks, and puts a gap in all streams: the next records do not continue
 // any rows that the tables already hold.
 func (s *source) startAfresh(stale map[string][]byte) error {
-	clear(s.partitions)
-	s.initialPartitions = unknown
+	s.forgetAll()
 	var deletions []effect.Mark
 	for key := range stale {
 		deletions = append(deletions, effect.Mark{Key: key})
 	}
-	gap := []graph.Record{{Skip: true, GapAll: s.target.episodes}}
-	_, _, err := s.target.program.Feed(context.Background(), gap, func(int) []effect.Mark { return deletions })
+	gap := func(f graph.Feeding, _ int) error { f.CutAll(); return nil }
+	_, _, err := s.target.program.Feed(context.Background(), 1, gap, func(graph.Feeding) []effect.Mark { return deletions })
 	return err
+}
+
+func appendNumbers(data []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		data = kbin.AppendVarlong(data, n)
+	}
+	return data
+}
+
+func appendPoint(data []byte, p graph.Point) []byte {
+	data = appendNumbers(data, int64(len(p)))
+	for _, next := range p {
+		data = appendNumbers(data, int64(next.Table), next.ID)
+	}
+	return data
+}
+
+func decodePoint(in *kbin.Reader) (p graph.Point) {
+	for n := in.Varlong(); n > 0 && in.Ok(); n-- {
+		p = append(p, graph.NextID{Table: uint32(in.Varlong()), ID: in.Varlong()})
+	}
+	return p
+}
+
+func (n gapNumber) encode() []byte { return appendNumbers(nil, int64(n)) }
+
+func (w writer) encode() []byte {
+	return appendPoint(appendNumbers(elem.Bytes([]int64{w.highest, w.offset}), w.previous, w.gap, w.floor), w.floorAt)
+}
+
+func decodeWriter(in *kbin.Reader) (w writer) {
+	if head := unpack(in.Span(16)); in.Ok() {
+		w = writerWithNoHistory(head[0], head[1])
+	}
+	if len(in.Src) > 0 {
+		w.previous, w.gap, w.floor, w.floorAt = in.Varlong(), in.Varlong(), in.Varlong(), decodePoint(in)
+	}
+	return w
+}
+
+// writerWithNoHistory is a writer as version 0.1.0 stored it, which does not say which lower seqs were seen.
+func writerWithNoHistory(highest, offset int64) writer {
+	return writer{highest: highest, offset: offset, previous: highest, floor: highest}
+}
+
+func (holes page) encode() (data []byte) {
+	for _, h := range holes {
+		data = appendPoint(appendNumbers(data, h.first, h.last-h.first), h.at)
+	}
+	return data
+}
+
+func decodePage(in *kbin.Reader) (holes page) {
+	for len(in.Src) > 0 {
+		first := in.Varlong()
+		holes = append(holes, hole{first, first + in.Varlong(), decodePoint(in)})
+	}
+	return holes
+}
+
+func (s *stream) encode() []byte {
+	return appendNumbers(nil, int64(s.partition), int64(s.writer), s.keyHash, s.gapsSeen, s.born, s.doubtFrom, s.doubtUntil, int64(s.flags))
+}
+
+func decodeStream(in *kbin.Reader) *stream {
+	n := in.Varlong
+	return &stream{streamState: streamState{int32(n()), writerID(n()), n(), n(), n(), n(), n(), streamFlags(n())}}
+}
+
+func (h history) encode() (data []byte) {
+	for _, m := range h {
+		data = appendPoint(appendNumbers(data, m.timestamp), m.at)
+	}
+	return data
+}
+
+func decodeHistory(in *kbin.Reader) (h history) {
+	for len(in.Src) > 0 {
+		h = append(h, milestone{in.Varlong(), decodePoint(in)})
+	}
+	return h
+}
+
+// unpack copies data, which need not be aligned, into little-endian numbers. It drops an incomplete last one.
+func unpack(data []byte) []int64 {
+	numbers := make([]int64, len(data)/8)
+	copy(elem.Bytes(numbers), data)
+	return numbers
 }

@@ -180,7 +180,7 @@ func TestASourceKeepsItsTableFromRemoval(t *testing.T) {
 
 func TestRepeatsAreDroppedApartInEachPartition(t *testing.T) {
 	k := newTopic(t, 2)
-	k.send(0, sequenced(0, "a", 0), sequenced(-1, "a", 0), sequenced(1, "a", 7), sequenced(-2, "a", 3), sequenced(2, "b", 3))
+	k.send(0, sequenced(0, "a", 0), sequenced(-1, "a", 0), sequenced(1, "a", 7), sequenced(-2, "a", 7), sequenced(2, "b", 3))
 	k.send(1, sequenced(3, "a", 1), row(4, "writer", "a"), row(5, "writer", "a"))
 	s := newServer(t, plainTable).start(k.source())
 	s.awaitOffsets(5, 3)
@@ -210,20 +210,18 @@ func TestTheLongestIdleWritersAreForgotten(t *testing.T) {
 	for i := range 2 * maxWriters {
 		records = append(records, sequenced(0, strconv.Itoa(i), 0))
 		if i%64 == 0 {
-			records = append(records, sequenced(0, "busy", i))
+			records = append(records, sequenced(0, "busy", i/64))
 		}
 	}
 	k.send(0, records...)
 	s := newServer(t, plainTable).start(k.source())
 	end := int64(len(records))
 	s.awaitOffsets(end)
-	k.send(0, row(0)) // deletions go with the next commit
-	s.awaitOffsets(end + 1)
 	s.stop()
 	if marks := len(s.engine.Marks("source/")); marks > maxWriters+1 {
 		t.Errorf("%d marks, want at most %d", marks, maxWriters+1)
 	}
 	k.send(0, sequenced(-1, "busy", 0), sequenced(-2, strconv.Itoa(2*maxWriters-1), 0), sequenced(1, "0", 0))
-	s.start(k.source()).awaitOffsets(end + 4)
-	same(t, s.held()[end+1:], []int64{1})
+	s.start(k.source()).awaitOffsets(end + 3)
+	same(t, s.held()[end:], []int64{1})
 }

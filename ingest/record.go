@@ -1,17 +1,64 @@
 package ingest
 
 import (
+	"cmp"
+	"errors"
 	"hash/fnv"
+	"math"
 	"mime"
 	"strconv"
 	"strings"
+	"time"
 
-	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/tensor"
 )
 
-const streamField = "_stream"
+// entry is a message of a partition, decoded.
+type entry struct {
+	*message
+	recordMeta
+	partition *partition
+	turn      int64 // its place in the merge
+	inputs    []tensor.Tensor
+	rejection error
+	move      func(*attempt) // set if the message is a jump that the server has decided on
+
+	// An attempt sets these.
+	order     order
+	writerGap int64
+}
+
+// hasRows reports whether the entry is a record that has not been rejected so far.
+func (e *entry) hasRows() bool { return !e.hidden && e.rejection == nil }
+
+// stream returns the stream of rows that have no _stream, or nil.
+func (e *entry) stream() *int64 {
+	if !e.keyed {
+		return nil
+	}
+	return &e.keyHash
+}
+
+// decode appends an entry for each message.
+func (p *partition) decode(entries []entry, messages []message) []entry {
+	now := time.Now().UnixMilli()
+	for i := range messages {
+		m := &messages[i]
+		e := entry{message: m, partition: p, rejection: m.readErr, turn: math.MinInt64}
+		if m.jump == nil {
+			e.turn = min(m.timestamp, now) // or one from the future would hold up its partition while others have records
+		}
+		if !m.hidden {
+			e.recordMeta, e.rejection = readMeta(m, cmp.Or(p.source.config.Format, formatJSON))
+		}
+		if e.hasRows() {
+			e.inputs, e.rejection = decodeValue(m, e.format, p.source.decoder)
+		}
+		entries = append(entries, e)
+	}
+	return entries
+}
 
 // recordMeta is what a record's key and headers say.
 type recordMeta struct {
@@ -42,6 +89,9 @@ func readMeta(m *message, format string) (recordMeta, error) {
 	hash.Write(m.key)
 	hash.Write(writer)
 	meta.keyHash, meta.keyed = int64(hash.Sum64()), len(m.key)+len(writer) > 0
+	if len(writer) > 0 {
+		meta.writer = writerOf(writer)
+	}
 	if !hasSeq {
 		return meta, m.readErr // set if the headers could not be read, in which case there are none
 	}
@@ -52,7 +102,7 @@ func readMeta(m *message, format string) (recordMeta, error) {
 	case len(writer) == 0:
 		return meta, fault.Invalid.Errorf("header seq came without the header writer")
 	}
-	meta.writer, meta.seq = writerOf(writer), int64(number)
+	meta.seq = int64(number)
 	return meta, nil
 }
 
@@ -71,23 +121,15 @@ func decodeValue(m *message, format string, decoder tensor.Decoder) ([]tensor.Te
 		return nil, fault.Malformed.Errorf("the record has no value")
 	case m.size > decoder.MaxBytes:
 		return nil, fault.TooLarge.Errorf("the record's value has %d bytes, want at most %d (--max-body)", m.size, decoder.MaxBytes)
-	case format == formatSafetensors:
-		return decoder.Safetensors(m.value)
 	}
-	return decoder.JSON(m.value)
-}
-
-// namedStreams returns the values of the inputs' _stream, without immediate repeats.
-func namedStreams(inputs []tensor.Tensor) (streams []int64) {
-	for _, input := range inputs {
-		if input.Name != streamField || input.DType != tensor.Int64 {
-			continue
-		}
-		for _, stream := range elem.View[int64](input.Data) {
-			if len(streams) == 0 || streams[len(streams)-1] != stream {
-				streams = append(streams, stream)
-			}
-		}
+	decode := decoder.JSON
+	if format == formatSafetensors {
+		decode = decoder.Safetensors
 	}
-	return streams
+	inputs, err := decode(m.value)
+	if errors.Is(err, fault.Malformed) {
+		err = fault.Malformed.Errorf("its value was read as %s (a source takes json or safetensors, as its format or "+
+			"the record's content-type header says): %w", format, err)
+	}
+	return inputs, err
 }

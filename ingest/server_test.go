@@ -31,6 +31,8 @@ var quickTiming = timing{
 	session: time.Minute, handoff: patience,
 }
 
+var quiet = slog.New(slog.DiscardHandler)
+
 func must[T any](value T, err error) T {
 	check(err)
 	return value
@@ -126,6 +128,15 @@ func (s *server) start(source Source) *server {
 	return s
 }
 
+// ingest decodes and feeds a partition's messages, as its lane and the merge do.
+func (p *partition) ingest(ctx context.Context, messages []message) {
+	var entries []*entry
+	for _, e := range p.decode(nil, messages) {
+		entries = append(entries, &e)
+	}
+	p.source.feed(ctx, entries)
+}
+
 func (s *server) stop() { check(s.sources.Close()) }
 
 func (s *server) status() status { return s.sources.byName["actors"].status() }
@@ -151,7 +162,7 @@ func (s *server) awaitOffsets(want ...int64) status {
 	})
 }
 
-// call runs a verb of the table, with parameters as names and values in turn, and returns its int64 outputs.
+// call runs a verb of the table, with parameters as names and values in turn, and returns its int64 and bool outputs.
 func (s *server) call(verb string, params ...string) map[string][]int64 {
 	request := graph.Request{Params: map[string]string{}, Timeout: patience}
 	for i := 0; i < len(params); i += 2 {
@@ -168,11 +179,14 @@ func int64Columns(tensors []tensor.Tensor) map[string][]int64 {
 		if output.DType == tensor.Int64 {
 			columns[output.Name] = unpack(output.Data)
 		}
+		for i := 0; output.DType == tensor.Bool && i < len(output.Data); i++ {
+			columns[output.Name] = append(columns[output.Name], int64(output.Data[i]))
+		}
 	}
 	return columns
 }
 
-func (s *server) held() []int64 { return s.call("scan", "n", "100000")["x"] }
+func (s *server) held() []int64 { return s.call("scan", "n", "400000")["x"] }
 
 func (s *server) take(n int) []int64 { return s.call("sample", "n", strconv.Itoa(n))["x"] }
 

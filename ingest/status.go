@@ -11,20 +11,23 @@ import (
 type state int
 
 const (
-	running  state = iota
-	starting       // nothing has been fetched yet, or the Kafka group is rebalancing
-	paused         // the target is holding records back
+	running   state = iota
+	starting        // nothing has been fetched yet, or the Kafka group is rebalancing
+	paused          // the target is holding records back
+	rejecting       // nothing that it reads is accepted
 	retrying
 	failed
 )
 
 func (s state) MarshalText() ([]byte, error) {
-	return []byte([...]string{"running", "starting", "paused", "retrying", "failed"}[s]), nil
+	return []byte([...]string{"running", "starting", "paused", "rejecting", "retrying", "failed"}[s]), nil
 }
 
 const (
 	// pausedAfter is how long a record waits for its target before the partition shows as paused.
 	pausedAfter = 250 * time.Millisecond
+	// rejectingAfter is how many records in a row a source must reject to show that, unless it has never accepted one.
+	rejectingAfter = 10
 	// A source logs at most logBurst errors in each logPeriod.
 	logBurst  = 20
 	logPeriod = 10 * time.Second
@@ -61,21 +64,6 @@ type counters struct {
 	Undelivered int64 `json:"undelivered"`
 }
 
-func (c *counters) count(e *entry) {
-	switch {
-	case e.jump != nil:
-		c.Lost += e.jump.lost
-		c.Rejected += e.jump.unreadable
-	case e.hidden:
-	case e.duplicate:
-		c.Duplicates++
-	case e.rejection != nil:
-		c.Rejected++
-	default:
-		c.Records++
-	}
-}
-
 func (c *counters) add(more counters) {
 	c.Rows += more.Rows
 	c.Records += more.Records
@@ -87,12 +75,10 @@ func (c *counters) add(more counters) {
 
 // health is how the reading of a partition is going. It is reset each time the partition is assigned to this server.
 type health struct {
-	owned        bool      // this server is reading the partition
-	fetched      bool      // a fetch has succeeded
-	fetchFailed  bool      // the last request to the leader failed
-	feedFailed   bool      // the engine refused the next record, and not as back-pressure
-	feedingSince time.Time // when the next record began to wait for the target, or zero
-	end          int64     // the partition's high watermark
+	owned       bool  // this server is reading the partition
+	fetched     bool  // a fetch has succeeded
+	fetchFailed bool  // the last request to the leader failed
+	end         int64 // the partition's high watermark
 }
 
 func (p *partition) setHealth(change func(*health)) {
@@ -103,38 +89,69 @@ func (p *partition) setHealth(change func(*health)) {
 
 func (h *health) state() state {
 	switch {
-	case h.fetchFailed || h.feedFailed:
+	case h.fetchFailed:
 		return retrying
-	case !h.feedingSince.IsZero() && time.Since(h.feedingSince) > pausedAfter:
-		return paused
 	case !h.fetched:
 		return starting
 	}
 	return running
 }
 
+// feeding is how the target is taking a source's records.
+type feeding struct {
+	since  time.Time // when the next record began to wait for the target, or zero
+	failed bool      // the engine has refused it, and not as back-pressure
+}
+
+func (f feeding) state() state {
+	switch {
+	case f.failed:
+		return retrying
+	case !f.since.IsZero() && time.Since(f.since) > pausedAfter:
+		return paused
+	}
+	return running
+}
+
+func (s *source) setFeeding(to feeding) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.feeding = to
+}
+
 func (s *source) status() status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := s.config
+	c, accepted := s.config, false
 	all := status{
 		Name: s.name, Topic: c.Topic, Table: c.Table, Graph: c.Graph, Group: c.Group,
-		State: s.state, LastError: s.lastError, Partitions: []partitionStatus{},
+		State: s.state, counters: s.counts, LastError: s.lastError, Partitions: []partitionStatus{},
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.partitions)) {
 		p := s.partitions[id]
 		p.mu.Lock()
-		all.add(p.counts)
-		if p.health.owned {
+		if accepted = accepted || p.accepted; p.health.owned {
 			one := partitionStatus{Partition: p.id, State: p.health.state(), Offset: p.at.Next, Lag: max(p.health.end-max(p.at.Next, 0), 0)}
 			if s.state == failed {
 				one.State = failed
+			} else if one.Lag > 0 {
+				one.State = max(one.State, s.feeding.state())
 			}
 			all.Partitions, all.State, all.Lag = append(all.Partitions, one), max(all.State, one.State), all.Lag+one.Lag
 		}
 		p.mu.Unlock()
 	}
+	if all.State = max(all.State, s.feeding.state()); s.rejectedLast >= rejectingAfter || s.rejectedLast > 0 && !accepted {
+		all.State = max(all.State, rejecting)
+	}
 	return all
+}
+
+// knownPartitions returns all that the source has a state for.
+func (s *source) knownPartitions() map[int32]*partition {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.partitions)
 }
 
 func (s *source) setState(to state) {
@@ -167,7 +184,7 @@ func (s *source) report(err error) {
 	s.lastError = text
 }
 
-// fail stops the source until the server is restarted.
+// fail keeps the source from reading until it is revived.
 func (s *source) fail(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -175,5 +192,16 @@ func (s *source) fail(err error) {
 		s.state, s.lastError = failed, err.Error()
 		s.log.Error("a source has stopped", "error", s.lastError)
 	}
-	s.stop()
+}
+
+func (s *source) hasFailed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state == failed
+}
+
+func (s *source) revive() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.state, s.rejectedLast = starting, 0
 }

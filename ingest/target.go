@@ -1,6 +1,8 @@
 package ingest
 
 import (
+	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -14,7 +16,6 @@ type target struct {
 	release  func()
 	epochs   []string // of the tables and variables that it writes
 	episodes bool     // it appends to a table with episodes, so gaps matter
-	opaque   bool     // it works out such a table's streams by itself
 }
 
 func openTarget(engine *graph.Engine, config Source, user string) (*target, error) {
@@ -27,12 +28,29 @@ func openTarget(engine *graph.Engine, config Source, user string) (*target, erro
 		return nil, err
 	}
 	program, err := engine.Program(kind, name, verb)
+	if err == nil {
+		err = checkIgnored(config.Ignore, program.Required())
+	}
 	if err != nil {
 		release()
 		return nil, err
 	}
 	writes := program.Writes()
-	return &target{program, release, slices.Sorted(slices.Values(writes.Epochs)), writes.Episodes, writes.OwnStreams}, nil
+	return &target{program, release, slices.Sorted(slices.Values(writes.Epochs)), writes.Episodes}, nil
+}
+
+func checkIgnored(keys, required []string) error {
+	for _, key := range keys {
+		if key == "" {
+			return errors.New("ignore has an empty key")
+		}
+		for _, name := range required {
+			if strings.HasPrefix(name+".", key+".") {
+				return fmt.Errorf("ignore has %q, but every record needs %q", key, name)
+			}
+		}
+	}
+	return nil
 }
 
 // serverID tells this server from the others of a Kafka group. Epochs are random, and last as long as their rows.

@@ -6,12 +6,19 @@ import (
 	"encoding/binary"
 	"maps"
 	"slices"
+
+	"github.com/replayring/replayring/graph"
 )
 
-// maxWriters bounds the writers that one partition remembers.
-const maxWriters = 4096
+const (
+	// maxWriters bounds the writers that one partition remembers.
+	maxWriters = 4096
+	// A writer's holes are kept in pages, so that a run stores only those that it has changed.
+	// A partition keeps two pages for each writer, and sparePages more.
+	pageHoles, sparePages = 64, 2048
+)
 
-// writerID is a hash of a writer's name, so that long names cost no more memory.
+// writerID is a hash of a writer's name, so that long names cost no more memory. It is 0 for a record with no writer.
 type writerID uint64
 
 func writerOf(name []byte) writerID {
@@ -19,26 +26,184 @@ func writerOf(name []byte) writerID {
 	return writerID(binary.LittleEndian.Uint64(sum[:]))
 }
 
-// lastSeq is a writer's highest seq, and the offset at which it came.
-type lastSeq struct{ seq, offset int64 }
-
-// writers holds the last seq of each writer to a partition, by which repeated records are dropped.
-type writers map[writerID]lastSeq
-
-// byRecency returns the writers, most recent first.
-func (w writers) byRecency() []writerID {
-	return slices.SortedFunc(maps.Keys(w), func(a, b writerID) int { return cmp.Compare(w[b].offset, w[a].offset) })
+// writers knows which seqs a partition has seen.
+//
+// A producer may skip seqs, as one does that has a single counter for several partitions, so a skip is no gap.
+// But a producer's retry may also deliver the skipped records later. So each skip is remembered as a hole,
+// with the point at which the tables joined the rows on its two sides. A late record then has those rows separated.
+type writers struct {
+	all   *ledger[writerID, writer]
+	pages *ledger[pageKey, page]
 }
 
-// trim forgets the longest idle writers once there are too many, and returns them.
-// It frees an eighth at a time, so that the sort is rare.
-func (w writers) trim() []writerID {
-	if len(w) <= maxWriters {
-		return nil
+type writer struct {
+	highest  int64
+	offset   int64 // of its latest record, which tells the idle writers from the others
+	previous int64 // the seq of that record
+	gap      int64 // the number of the latest gap that disorder has put in its streams
+	// Below floor, the holes have been forgotten. Rows before floorAt may be joined across them.
+	floor   int64
+	floorAt graph.Point
+	pages   []int64 // their pageKey.from, in order
+}
+
+// hole is a range of seqs that have not been seen.
+type hole struct {
+	first, last int64
+	at          graph.Point // nil if no rows are joined across it
+}
+
+// page is some holes in order, none of them below its key's from.
+type page []hole
+
+type pageKey struct {
+	writer writerID
+	from   int64
+}
+
+// order is how a record stands to the one that its writer sent to the partition before.
+type order uint8
+
+const (
+	unsequenced order = iota
+	next              // its seq is one more
+	skipping          // it may follow, since the seqs between have not been seen
+	disordered        // it does not follow, or nothing came before it
+	duplicate
+	tooOld // to tell whether it is a duplicate
+)
+
+// interval is the points between which a writer's rows may be wrongly joined. It is empty if to is nil.
+type interval struct{ from, to graph.Point }
+
+// take notes a record's seq, and says how it stands and which joins it has put in doubt.
+func (ws writers) take(id writerID, seq, offset int64, now func() graph.Point) (o order, doubt interval) {
+	w, known := ws.all.values[id]
+	if !known {
+		w = writer{highest: -1, previous: -2}
 	}
-	idle := w.byRecency()[maxWriters-maxWriters/8:]
-	for _, id := range idle {
-		delete(w, id)
+	switch {
+	case seq > w.highest:
+		o = ws.advance(id, &w, seq, now)
+	case seq < w.floor:
+		doubt, w.floorAt = interval{to: w.floorAt}, nil
+		ws.all.put(id, w)
+		return tooOld, doubt
+	default:
+		at, late := ws.fill(id, &w, seq)
+		if !late {
+			return duplicate, interval{}
+		}
+		if o, doubt = disordered, (interval{at, at}); seq-1 == w.previous {
+			o = next
+		}
 	}
-	return idle
+	w.previous, w.offset = seq, offset
+	ws.all.put(id, w)
+	ws.trim()
+	return o, doubt
+}
+
+func (ws writers) advance(id writerID, w *writer, seq int64, now func() graph.Point) order {
+	o, skipped := next, hole{first: w.highest + 1, last: seq - 1}
+	if w.previous != w.highest {
+		o = disordered
+	} else if skipped.first < seq {
+		o, skipped.at = skipping, now()
+	}
+	if w.highest = seq; skipped.first < seq {
+		ws.addHole(id, w, skipped)
+	}
+	return o
+}
+
+// addHole adds a hole above all the writer's others. Appending is safe from an undo, which restores the shorter slice.
+func (ws writers) addHole(id writerID, w *writer, h hole) {
+	if len(w.pages) == 0 || len(ws.pages.values[pageKey{id, w.pages[len(w.pages)-1]}]) >= pageHoles {
+		w.pages = append(w.pages, h.first)
+	}
+	key := pageKey{id, w.pages[len(w.pages)-1]}
+	ws.pages.put(key, append(ws.pages.values[key], h))
+}
+
+// fill takes a seq out of its hole, if it is in one. It returns the hole's point, which only the first such seq gets.
+func (ws writers) fill(id writerID, w *writer, seq int64) (at graph.Point, late bool) {
+	n, exact := slices.BinarySearch(w.pages, seq)
+	if !exact {
+		if n--; n < 0 {
+			return nil, false
+		}
+	}
+	key := pageKey{id, w.pages[n]}
+	holes := ws.pages.values[key]
+	i, _ := slices.BinarySearchFunc(holes, seq, func(h hole, seq int64) int { return cmp.Compare(h.last, seq) })
+	if i == len(holes) || holes[i].first > seq {
+		return nil, false
+	}
+	h := holes[i]
+	rest := slices.DeleteFunc(page{{first: h.first, last: seq - 1}, {first: seq + 1, last: h.last}}, func(h hole) bool { return h.first > h.last })
+	switch holes = slices.Concat(holes[:i], rest, holes[i+1:]); {
+	case len(holes) == 0:
+		ws.pages.delete(key)
+		w.pages = slices.Concat(w.pages[:n], w.pages[n+1:])
+	case len(holes) > pageHoles:
+		lower, upper := slices.Clip(holes[:pageHoles/2]), holes[pageHoles/2:]
+		ws.pages.put(key, lower)
+		ws.pages.put(pageKey{id, upper[0].first}, upper)
+		w.pages = slices.Concat(w.pages[:n+1], []int64{upper[0].first}, w.pages[n+1:])
+	default:
+		ws.pages.put(key, holes)
+	}
+	return h.at, true
+}
+
+// noteGap gives a writer's streams a gap with this number.
+func (ws writers) noteGap(id writerID, gap int64) {
+	w := ws.all.values[id]
+	w.gap = gap
+	ws.all.put(id, w)
+}
+
+// trim enforces the bounds. It forgets an eighth of the writers at a time, so that the sort is rare.
+func (ws writers) trim() {
+	if len(ws.all.values) > maxWriters {
+		for _, id := range byRecency(ws.all.values)[maxWriters-maxWriters/8:] {
+			ws.forget(id)
+		}
+	}
+	for len(ws.pages.values) > 2*len(ws.all.values)+sparePages {
+		ws.forgetOldestPage()
+	}
+}
+
+// byRecency returns the writers, most recent first.
+func byRecency(all map[writerID]writer) []writerID {
+	return slices.SortedFunc(maps.Keys(all), func(a, b writerID) int { return cmp.Compare(all[b].offset, all[a].offset) })
+}
+
+func (ws writers) forget(id writerID) {
+	for _, from := range ws.all.values[id].pages {
+		ws.pages.delete(pageKey{id, from})
+	}
+	ws.all.delete(id)
+}
+
+// forgetOldestPage takes from the writer with the most pages, so that one with few holes keeps them for good.
+func (ws writers) forgetOldestPage() {
+	var id writerID
+	var w writer
+	for otherID, other := range ws.all.values {
+		if len(other.pages) > len(w.pages) {
+			id, w = otherID, other
+		}
+	}
+	key := pageKey{id, w.pages[0]}
+	for _, h := range ws.pages.values[key] {
+		if w.floor = h.last + 1; h.at != nil {
+			w.floorAt = h.at
+		}
+	}
+	w.pages = w.pages[1:]
+	ws.pages.delete(key)
+	ws.all.put(id, w)
 }

@@ -78,7 +78,7 @@ func churn(random *rand.Rand) step {
 	table := []string{"episodes", "windows"}[random.IntN(2)]
 	steps := []step{
 		post("table/"+table+"/append", moves(n, strings.Join(script, " "))),
-		feed(table, graph.Record{Gaps: []int64{int64(n % 3)}}, moves(n, script[0])),
+		feed(table, cut(int64(n%3)), moves(n, script[0])),
 		post("table/frames/append", stacks(n%4, 1+n%3)),
 		post("graph/both/run", fmt.Sprintf(`{"x": %d}`, n)),
 		post("table/ranked/update", fmt.Sprintf(`{"_id": [%d], "_priority": [%d]}`, n, 1+n%7)),

@@ -34,19 +34,25 @@ func post(route, body string) step {
 	}
 }
 
-// feed commits a record with marks, as a source does. An empty body is skipped.
-func feed(table string, record graph.Record, body string, marks ...effect.Mark) step {
+// feed commits some gaps and a record with marks, as a source does. An empty body is skipped.
+func feed(table string, gaps func(graph.Feeding), body string, marks ...effect.Mark) step {
 	return func(e *graph.Engine) error {
 		program, err := e.Program(graph.Table, table, "append")
 		if err != nil {
 			return err
 		}
-		record := record
-		record.Inputs, record.Skip = must(inputs(program, body)), body == ""
-		_, _, err = program.Feed(context.Background(), []graph.Record{record}, func(int) []effect.Mark { return marks })
+		apply := func(f graph.Feeding, _ int) error {
+			if gaps(f); body == "" {
+				return nil
+			}
+			return f.Run(must(inputs(program, body)), nil, nil)
+		}
+		_, _, err = program.Feed(context.Background(), 1, apply, func(graph.Feeding) []effect.Mark { return marks })
 		return err
 	}
 }
+
+func cut(streams ...int64) func(graph.Feeding) { return func(f graph.Feeding) { f.Cut(streams) } }
 
 const (
 	numbers     = `"fields": {"x": {"dtype": "int64"}}`
@@ -100,7 +106,7 @@ var workload = []step{
 		{"id": "c", "op": "assign_add", "variable": "count", "in": [1]}]}`),
 	post("graph/both/run", `{"x": 50}`),
 	post("table/ranked/update", `{"_id": [1, 99, 2], "x": [111, 0, 112], "_priority": [3, 1, 0]}`),
-	feed("episodes", graph.Record{Gaps: []int64{0}}, moves(5, "a b a"), effect.Mark{Key: "source/0", Value: []byte{1}}),
+	feed("episodes", cut(0), moves(5, "a b a"), effect.Mark{Key: "source/0", Value: []byte{1}}),
 	post("table/queue/sample?n=2&writer=trainer&seq=0", ""),
 	define(graph.Table, "brief", `{"capacity": 3, `+numbers+`}`),
 	post("table/brief/append", `{"x": [60, 61]}`),
@@ -113,7 +119,7 @@ var workload = []step{
 	remove(graph.Table, "brief"),
 	define(graph.Table, "brief", `{"capacity": 2, "fields": {"y": {"dtype": "float16", "shape": [2]}}}`),
 	post("table/brief/append", `{"y": [0.5, 1.5]}`),
-	feed("episodes", graph.Record{GapAll: true}, "", effect.Mark{Key: "source/1", Value: []byte{2}}),
+	feed("episodes", graph.Feeding.CutAll, "", effect.Mark{Key: "source/1", Value: []byte{2}}),
 	tune("limited", `{"rate_limit": {"samples_per_insert": 3, "tolerance": 60}, "min_size": 2}`),
 	post("graph/both/run?writer=actor&seq=2", `{"x": 51}`),
 	post("table/ranked/sample?n=1", `{"_id": [3], "_priority": [5]}`),
@@ -126,7 +132,7 @@ var workload = []step{
 	post("table/queue/append", `{"x": [23, 24, 25]}`),
 	define(graph.Graph, "idle", `{"outputs": {"n": "n"}, "nodes": [{"id": "n", "op": "size", "table": "brief"}]}`),
 	post("table/windows/update", `{"_id": [6], "_priority": [7]}`),
-	feed("windows", graph.Record{}, moves(11, "b b a b"), effect.Mark{Key: "source/0"}),
+	feed("windows", cut(), moves(11, "b b a b"), effect.Mark{Key: "source/0"}),
 	post("table/limited/append", `{"x": [35]}`),
 	post("table/episodes/update", `{"_id": [9], "reward": [-9]}`),
 	remove(graph.Graph, "idle"),

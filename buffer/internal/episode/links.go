@@ -172,7 +172,7 @@ func (l *Links) Removed(slots []rows.Slot, why rows.Reason) {
 	next := l.next.Values()
 	for _, slot := range slots {
 		if why == rows.Removed {
-			l.split(slot)
+			l.isolate(slot)
 		}
 		if l.windows != nil {
 			l.windows.starts.Put(slot, false)

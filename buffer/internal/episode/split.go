@@ -4,45 +4,62 @@ import "github.com/replayring/replayring/buffer/internal/rows"
 
 func (l *Links) before(slot rows.Slot) rows.Slot { return l.older(slot, l.previous.At(slot)) }
 
-// split cuts a segment in two at a row that is being removed. The later rows keep their steps, so their windows
-// start where they did. The flag on the row before is what lets a replay make the same cut.
-func (l *Links) split(slot rows.Slot) {
-	l.windows.split(slot)
-	l.skips.split(slot)
-	if before := l.before(slot); before != rows.None {
-		l.next.Set(before, rows.None)
-		l.flags.Set(before, l.flags.At(before)|BeforeGap)
-	}
-	if after := l.next.At(slot); after != rows.None {
-		l.previous.Set(after, rows.None)
-	}
-}
-
-// split drops the windows that hold a row. If one of them was waiting to be completed,
-// the row itself becomes the one that waits, and hands that on as it goes.
-func (w *windows) split(slot rows.Slot) {
-	if w == nil {
-		return
-	}
-	l := w.links
-	t, at := l.streams.tailOf(l.stream.At(slot))
-	for start, n := slot, 0; start != rows.None && n < w.Length; start, n = l.before(start), n+1 {
-		if w.starts.Put(start, false); t.waiting == start {
-			l.streams.edit(at).waiting = slot
+// Separate asks about each row from an id on that continues another, and splits their segment if they must be apart.
+func (l *Links) Separate(from rows.ID, apart func(stream int64, earlier, later rows.ID) bool) {
+	chunk := make([]rows.Slot, 1024)
+	for rank := l.ring.Before(from); rank < l.ring.Len(); rank += len(chunk) {
+		for _, slot := range rows.Range(l.ring, rank, chunk[:min(len(chunk), l.ring.Len()-rank)]) {
+			if before := l.before(slot); before != rows.None && apart(l.stream.At(slot), l.ring.ID(before), l.ring.ID(slot)) {
+				l.split(before, slot)
+			}
 		}
 	}
 }
 
-// split drops the leaps that reach a row or pass over it. Those that go ahead start at the row before it and
-// at that one's back links, and those that go back start at the row after it and at that one's links ahead.
-func (s *skips) split(slot rows.Slot) {
+// isolate splits a segment on both sides of a row that is being removed.
+func (l *Links) isolate(slot rows.Slot) {
+	if before := l.before(slot); before != rows.None {
+		l.split(before, slot)
+	}
+	if after := l.next.At(slot); after != rows.None {
+		l.split(slot, after)
+	}
+}
+
+// split cuts a segment in two between neighbouring rows. The later rows keep their steps, so their windows
+// start where they did. The flag on the earlier row is what lets a replay make the same cut.
+func (l *Links) split(earlier, later rows.Slot) {
+	l.windows.split(earlier, later)
+	l.skips.split(earlier, later)
+	l.flags.Set(earlier, l.flags.At(earlier)|BeforeGap)
+	l.next.Set(earlier, rows.None)
+	l.previous.Set(later, rows.None)
+}
+
+// split drops the windows that hold both rows. If one of them was waiting to be completed, the later row's now does.
+func (w *windows) split(earlier, later rows.Slot) {
+	if w == nil {
+		return
+	}
+	l := w.links
+	t, at := l.streams.tailOf(l.stream.At(later))
+	for start, n := earlier, 1; start != rows.None && n < w.Length; start, n = l.before(start), n+1 {
+		if w.starts.Put(start, false); t.waiting == start {
+			l.streams.edit(at).waiting = later
+		}
+	}
+}
+
+// split drops the leaps that pass between two rows. Those that go ahead start at the earlier row and at its back links,
+// and those that go back start at the later row and at its links ahead.
+func (s *skips) split(earlier, later rows.Slot) {
 	if s == nil {
 		return
 	}
-	for at := s.links.before(slot); at != rows.None; at = s.back(at) {
+	for at := earlier; at != rows.None; at = s.back(at) {
 		s.rows.Set(at, skip{rows.None, s.rows.At(at).back})
 	}
-	for at := s.links.next.At(slot); at != rows.None; at = s.rows.At(at).ahead {
+	for at := later; at != rows.None; at = s.rows.At(at).ahead {
 		s.rows.Set(at, skip{s.rows.At(at).ahead, rows.None})
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/device/devicetest"
 	"github.com/replayring/replayring/internal/device/host"
+	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/tensor"
@@ -183,6 +184,14 @@ func (r *Rig) Do(path, body string) Reply {
 		r.t.Fatalf("%s %.300s: %v", path, body, err)
 	}
 	return reply
+}
+
+// Feed commits what apply does as one record of a source, with no marks.
+func (r *Rig) Feed(table string, apply func(graph.Feeding)) error {
+	p, err := r.Program(graph.Table, table, "append")
+	r.Check(err)
+	_, _, err = p.Feed(context.Background(), 1, func(f graph.Feeding, _ int) error { apply(f); return nil }, func(graph.Feeding) []effect.Mark { return nil })
+	return err
 }
 
 // Expect runs a request, and compares the members of its reply that want has.

@@ -1,0 +1,86 @@
+package graph
+
+import (
+	"hash/crc32"
+
+	"github.com/replayring/replayring/buffer"
+	"github.com/replayring/replayring/tensor"
+)
+
+// Feeding is what a source can do within a run of Feed. Its gaps go to every table with episodes that the
+// program appends to.
+type Feeding struct{ r *run }
+
+// Run runs the program on a record's inputs. If it fails, the caller must return its error.
+//
+// stream, unless nil, stands in for a missing _stream. appending, unless nil, is called before each append to a table
+// with episodes, with the rows' _stream and their _step, if they have one. It may put gaps before those rows.
+func (f Feeding) Run(inputs []tensor.Tensor, stream *int64, appending func(streams, steps []int64)) error {
+	f.r.stream, f.r.tx.BeforeAppend = stream, appending
+	if err := f.r.bind(inputs); err != nil {
+		return err
+	}
+	return f.r.runSteps(f.r.program.steps)
+}
+
+// Cut puts a gap before the next rows of some streams, which must then stay as they are.
+func (f Feeding) Cut(streams []int64) {
+	for _, t := range f.r.program.appendsTo {
+		f.r.tx.Cut(t, streams, false)
+	}
+}
+
+// CutAll is Cut for every stream.
+func (f Feeding) CutAll() {
+	for _, t := range f.r.program.appendsTo {
+		f.r.tx.Cut(t, nil, true)
+	}
+}
+
+// Point is a moment in the history of some tables. It lies before the first row of any table that it does not name.
+type Point []NextID
+
+// NextID is the id that a table's next row was to get.
+type NextID struct {
+	Table uint32 // the CRC-32 of its epoch
+	ID    int64
+}
+
+func tableTag(t *buffer.Table) uint32 { return crc32.ChecksumIEEE([]byte(t.Epoch())) }
+
+func (p Point) in(table uint32) int64 {
+	for _, next := range p {
+		if next.Table == table {
+			return next.ID
+		}
+	}
+	return 0
+}
+
+// Now returns the point between the rows that have been appended and the next. It is nil if no table has episodes.
+func (f Feeding) Now() (now Point) {
+	for _, t := range f.r.program.appendsTo {
+		now = append(now, NextID{tableTag(t), f.r.tx.NextID(t)})
+	}
+	return now
+}
+
+// Doubt says that rows of a stream may belong anywhere from one point to another.
+type Doubt struct {
+	Stream   int64
+	From, To Point
+}
+
+// Separate puts a gap between stored rows wherever one continues another across a point that is in doubt.
+func (f Feeding) Separate(doubts []Doubt) {
+	if len(doubts) == 0 {
+		return
+	}
+	for _, t := range f.r.program.appendsTo {
+		tag, stretches := tableTag(t), map[int64][]buffer.Stretch{}
+		for _, d := range doubts {
+			stretches[d.Stream] = append(stretches[d.Stream], buffer.Stretch{From: d.From.in(tag), To: d.To.in(tag)})
+		}
+		f.r.tx.Separate(t, stretches)
+	}
+}

@@ -1,0 +1,132 @@
+package ingest
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+)
+
+// lane fetches and decodes one partition's records, ahead of the merge. Two loads go back and forth between them,
+// which bounds the memory.
+type lane struct {
+	*partition
+	empty, full chan *load
+	wake        chan<- struct{}
+	outage      outage
+}
+
+// load is the entries of one fetch, which may be none.
+type load struct {
+	entries []entry
+	fetched *fetchResult // whose memory they share; may be nil
+	more    bool         // the partition has more records, which are about to be fetched
+}
+
+func newLane(p *partition, wake chan<- struct{}) *lane {
+	l := &lane{partition: p, empty: make(chan *load, 2), full: make(chan *load, 2), wake: wake}
+	l.empty <- new(load)
+	l.empty <- new(load)
+	return l
+}
+
+// run goes on until ctx ends. It returns an error if the partition's offsets no longer mean what they did.
+func (l *lane) run(ctx context.Context) error {
+	r := l.source.newReader(l.id, l.position())
+	for retry := (backoff{}); ; {
+		next := l.awaitEmpty(ctx)
+		if next == nil {
+			return nil
+		}
+		fill := l.fetch
+		if r.at.Next == unknown {
+			fill = l.start
+		}
+		err := fill(ctx, r, next)
+		if errors.Is(err, errReplaced) {
+			return l.wrap(err)
+		} else if ctx.Err() != nil {
+			return nil
+		}
+		l.noteOutcome(err)
+		l.full <- next
+		select {
+		case l.wake <- struct{}{}:
+		default:
+		}
+		if err == nil {
+			retry = backoff{}
+		} else {
+			retry.wait(ctx)
+		}
+	}
+}
+
+// awaitEmpty returns nil if ctx ends first. Nothing is fetched while it waits, so it polls the partition's end
+// to keep the reported lag up to date.
+func (l *lane) awaitEmpty(ctx context.Context) *load {
+	for ctx.Err() == nil {
+		select {
+		case empty := <-l.empty:
+			return empty
+		case <-ctx.Done():
+		case <-time.After(fetchWait):
+			if end, err := l.source.client.listOffset(ctx, l.id, kafka.LastOffset, readUncommitted); err == nil {
+				l.setHealth(func(h *health) { h.end = end })
+			}
+		}
+	}
+	return nil
+}
+
+// start moves to where the source's start says. Storing that at once keeps "latest" from skipping more records
+// after a restart.
+func (l *lane) start(ctx context.Context, r *reader, into *load) error {
+	which := kafka.FirstOffset
+	if l.source.config.Start == startLatest && l.id < l.source.initialPartitions {
+		which = kafka.LastOffset
+	}
+	at, err := r.locate(ctx, which)
+	if err == nil {
+		r.at, into.more = at, true
+		into.entries = append(into.entries, *l.moveTo(at, jump{}, func(*attempt) {}))
+	}
+	return err
+}
+
+func (l *lane) fetch(ctx context.Context, r *reader, into *load) error {
+	f, err := r.read(ctx)
+	if err != nil {
+		return err
+	}
+	l.setHealth(func(h *health) { h.end, h.fetched = f.end, true })
+	into.fetched, into.more = f, len(f.messages) > 0 && f.next < f.end
+	var rejected []*entry
+	into.entries = l.decode(into.entries, f.messages)
+	for i := range into.entries {
+		if e := &into.entries[i]; e.rejection != nil {
+			rejected = append(rejected, e)
+		}
+	}
+	l.reject(ctx, rejected)
+	return nil
+}
+
+// noteOutcome puts the outcome of a request to the partition's leader in the status. err may be nil.
+func (l *lane) noteOutcome(err error) {
+	serious := l.outage.serious(err, l.source.options.timing.grace)
+	if serious {
+		l.source.report(l.wrap(err))
+	}
+	l.setHealth(func(h *health) { h.fetchFailed = serious })
+}
+
+// giveBack is for a load whose entries have all been fed.
+func (l *lane) giveBack(done *load) {
+	if clear(done.entries); done.fetched != nil {
+		done.fetched.release()
+	}
+	*done = load{entries: done.entries[:0]}
+	l.empty <- done
+}
