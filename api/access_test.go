@@ -144,6 +144,8 @@ func TestEachTokenMayDoWhatItsRoleAndReachAllow(t *testing.T) {
 		{"DELETE /v1/variables/w", "", "admin"},
 		{"GET /v1/sources/actors", "", "read train admin"},
 		{"GET /v1/sources/critics", "", "read train admin T M"},
+		{"POST /v1/sources/actors/rewind", `{"offset": 0}`, "admin"},
+		{"POST /v1/sources/critics/rewind", `{"offset": 0}`, "admin M"},
 		{"GET /v1/tables/u/statistics", "", "read train admin"},
 		{"POST /v1/snapshot", "", "admin"},
 	}) {

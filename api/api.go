@@ -64,12 +64,6 @@ type Snapshotter interface {
 	Snapshot(context.Context) (any, error)
 }
 
-// Sources reports on the Kafka sources. A status marshals to JSON.
-type Sources interface {
-	Names() []string
-	Status(name string) (status any, found bool)
-}
-
 // Handler answers all of the service's routes.
 type Handler struct {
 	config   Config
@@ -168,6 +162,7 @@ func (h *Handler) addRoutes() {
 
 	h.mux.Get("/v1/sources", h.granted(noParams(h.listSources)))
 	h.mux.Get("/v1/sources/{name}", h.granted(noParams(h.describeSource)))
+	h.mux.Post("/v1/sources/{name}/rewind", h.granted(h.rewindSource))
 	h.mux.Post("/v1/snapshot", h.granted(noParams(h.snapshot)))
 	h.mux.Get("/v1/local", h.granted(noParams(h.localUsage)))
 	h.mux.Post("/v1/local", h.granted(noParams(h.invite)))

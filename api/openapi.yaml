@@ -206,6 +206,16 @@ paths:
       responses:
         "200": {description: Its status., content: {application/json: {schema: {$ref: "#/components/schemas/Source"}}}}
         default: *problem
+  /v1/sources/{name}/rewind:
+    parameters: [*name]
+    post:
+      operationId: rewindSource
+      summary: Have a Kafka source go on from an offset or a time
+      description: The records from there on are applied again, so do not repeat a request that may have been applied.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/SourceRewind"}}}}
+      responses:
+        "200": {description: Its status afterwards., content: {application/json: {schema: {$ref: "#/components/schemas/Source"}}}}
+        default: *problem
   /v1/server:
     get:
       operationId: describeServer
@@ -427,6 +437,13 @@ components:
             required: [partition, state, offset, lag]
             properties: {partition: *count, state: *state, offset: {type: integer, format: int64, minimum: -1}, lag: *count}
     Sources: {type: object, required: [sources], properties: {sources: {type: array, items: {$ref: "#/components/schemas/Source"}}}}
+    SourceRewind:
+      type: object
+      description: Give exactly one of offset and time.
+      properties:
+        offset: {oneOf: [*count, {type: string, enum: [earliest, latest]}]}
+        time: {type: string, format: date-time, description: "Stands for each partition's first record that is not older, or else its end."}
+        partitions: {type: array, minItems: 1, items: *count, description: "By default, all that this server reads."}
     Server:
       type: object
       required: [started, uptime, durable]

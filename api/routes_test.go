@@ -10,6 +10,7 @@ import (
 
 	"github.com/replayring/replayring/api"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
 )
 
 func TestDefinitionsAreMadeOnceListedAndRemoved(t *testing.T) {
@@ -106,6 +107,8 @@ type sourceMap map[string]any
 func (sourceMap) Names() []string { return []string{"actors"} }
 
 func (m sourceMap) Status(name string) (any, bool) { return m[name], m[name] != nil }
+
+func (sourceMap) Rewind(context.Context, string, schema.SourceRewind) error { return nil }
 
 type snapshotFunc func() (any, error)
 

@@ -14,7 +14,7 @@ import (
 // Kind is what a name on the server refers to.
 type Kind string
 
-// The kinds. Sources can only be described and listed.
+// The kinds. Sources can only be described, listed and rewound.
 const (
 	Table    Kind = "table"
 	Variable Kind = "variable"

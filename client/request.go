@@ -33,12 +33,14 @@ type request struct {
 	wait         time.Duration // how long the server may hold it
 	needsReady   bool          // whether the route can wait for its table. If not, not_ready means that the server is overloaded
 	changes      bool          // whether it may change anything
+	once         bool          // whether a repeat would apply the change again
 }
 
 type reply struct {
 	status          int // 0 if there was no whole answer
 	epoch, timeline string
 	body            []byte
+	refused         bool    // whether the body is an error of the server's own, and not a proxy's
 	applied         *bool   // whether the seq has been applied, if a refusal says
 	outcome         outcome // of all the attempts so far
 }
@@ -71,6 +73,12 @@ func (c *Client) send(ctx context.Context, r request) (reply, error) {
 		}
 		if answer.outcome = known; err != nil && ctx.Err() != nil {
 			return answer, ctx.Err()
+		}
+		if r.once && known == inDoubt {
+			if !answer.refused {
+				err = doubtful(err)
+			}
+			return answer, err
 		}
 		var giveUp time.Time
 		if errors.Is(err, NotReady) && known != inDoubt {
@@ -167,7 +175,7 @@ func (c *Client) refusal(answer *reply) *Error {
 		Applied *bool `json:"applied"`
 	}
 	if json.Unmarshal(answer.body, &problem) == nil && problem.Code != "" {
-		answer.applied = problem.Applied
+		answer.refused, answer.applied = true, problem.Applied
 		return &problem.Error
 	}
 	code := Internal

@@ -45,12 +45,26 @@ func (c *describeCommand) Run() error {
 	})
 }
 
+// partitionStatus is an item of a source's partitions.
+type partitionStatus struct {
+	Partition int32  `json:"partition"`
+	State     string `json:"state"`
+	Offset    int64  `json:"offset"`
+	Lag       int64  `json:"lag"`
+}
+
 func describeMember(a *answer, described replay.Description, key string, value jsontext.Value) {
 	switch {
 	case key == "fields":
 		for _, name := range slices.Sorted(maps.Keys(described.Fields)) {
 			field := described.Fields[name]
 			a.add("field "+name, fmt.Sprint(field.DType, " ", field.Shape))
+		}
+	case key == "partitions":
+		var partitions []partitionStatus
+		_ = json.Unmarshal(value, &partitions) // what cannot be read is still there with --json
+		for _, p := range partitions {
+			a.add(fmt.Sprint("partition ", p.Partition), fmt.Sprintf("%s, offset %d, lag %s", p.State, p.Offset, whole(p.Lag)))
 		}
 	case key == "bytes":
 		a.add("memory", byteSize(described.Bytes).String())

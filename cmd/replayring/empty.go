@@ -39,6 +39,8 @@ func isBlank(value any) bool {
 		return strings.TrimSpace(value) == ""
 	case []string:
 		return strings.TrimSpace(strings.Join(value, "")) == ""
+	case []int32:
+		return len(value) == 0
 	}
 	return false
 }

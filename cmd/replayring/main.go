@@ -16,6 +16,7 @@ type commands struct {
 	Export   exportCommand   `cmd:"" help:"Write a table to a safetensors or .npz file."`
 	Import   importCommand   `cmd:"" help:"Append a safetensors, .npz or HDF5 file, or a Minari dataset, to a table."`
 	Snapshot snapshotCommand `cmd:"" help:"Have a server with --data-dir take a snapshot now."`
+	Rewind   rewindCommand   `cmd:"" help:"Have a Kafka source read again from an offset or a time."`
 	Bench    benchCommand    `cmd:"" help:"Measure a server under load, on a table of its own."`
 	Version  versionCommand  `cmd:"" help:"Show this program's version."`
 }
