@@ -215,6 +215,25 @@ func TestTokensDoNotShareWriters(t *testing.T) {
 	}
 }
 
+func TestAWithdrawnSeqIsNeverApplied(t *testing.T) {
+	s := guardedService(t)
+	withdraw := func(token, seq string) reply { return s.call("POST /v1/writers/w/withdraw?seq="+seq, "", as(token)...) }
+	add := func(token, seq string) reply {
+		return s.call("POST /v1/tables/t/append?writer=w&seq="+seq, `{"x": 1}`, as(token)...)
+	}
+	withdraw("train", "0").has("applied", "false")
+	if got := add("train", "0").refused(409, "conflict", "withdrawn").value("applied"); got != "false" {
+		t.Errorf("applied is %s, want false", got)
+	}
+	add("append", "0").has("_id", "[32]") // another token's writer
+	add("train", "1").has("_id", "[33]")
+	withdraw("train", "1").has("applied", "true")
+	add("train", "1").has("_id", "[33]")
+	withdraw("read", "1").has("applied", "false")
+	withdraw("train", "-1").refused(422, "invalid", "seq")
+	s.call("POST /v1/writers/w@append/withdraw?seq=1", "", as("train")...).refused(422, "invalid", "writer")
+}
+
 func TestATokenGuardsAllButHealth(t *testing.T) {
 	s := serve(t, api.Config{Token: "sesame"}, floats)
 	s.call("GET /healthz", "").is(200)

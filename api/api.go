@@ -160,6 +160,8 @@ func (h *Handler) addRoutes() {
 	h.mux.Patch("/v1/tables/{name}", h.granted(h.tune))
 	h.mux.Get("/v1/graphs/{name}", h.granted(h.describe(graph.Graph)))
 
+	h.mux.Post("/v1/writers/{name}/withdraw", h.granted(h.withdraw))
+
 	h.mux.Get("/v1/sources", h.granted(noParams(h.listSources)))
 	h.mux.Get("/v1/sources/{name}", h.granted(noParams(h.describeSource)))
 	h.mux.Post("/v1/sources/{name}/rewind", h.granted(h.rewindSource))

@@ -191,6 +191,17 @@ paths:
       requestBody: *takes
       responses: *gives
 
+  /v1/writers/{name}/withdraw:
+    parameters: [*name, {name: seq, in: query, required: true, schema: *count}]
+    post:
+      operationId: withdraw
+      summary: Keep a writer's request from being applied later
+      responses:
+        "200":
+          description: Whether it had been applied.
+          content: {application/json: {schema: {type: object, required: [applied], properties: {applied: {type: boolean}}}}}
+        default: *problem
+
   /v1/sources:
     get:
       operationId: listSources

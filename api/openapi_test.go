@@ -208,6 +208,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	graph := define("/v1/graphs/g", `{"inputs": {"x": {"dtype": "int64", "shape": [-1]}}, "nodes": [{"id": "y", "op": "add", "in": ["x", 1]}], "outputs": {"y": "y", "one": 1}}`)
 	c.do(201, "PUT /v1/graphs/empty", `{}`)
 	c.do(200, "POST /v1/graphs/g/run"+shared(""), `{"x": [1]}`)
+	c.do(200, "POST /v1/writers/w/withdraw?seq=0", "")
 	c.do(200, "POST /v1/snapshot", "")
 	for _, path := range strings.Fields(`/v1/tables /v1/variables /v1/graphs /v1/graphs/g /v1/sources /v1/sources/actors /v1/server /v1/waiters
 		/v1/local /healthz /readyz /metrics /openapi.json / /static/main.js /static/icon.svg`) {
@@ -221,7 +222,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	}
 
 	c.checkListedParameters(strings.NewReplacer("tables/{name}", "tables/t", "variables/{name}", "variables/v",
-		"graphs/{name}", "graphs/g", "sources/{name}", "sources/actors"))
+		"graphs/{name}", "graphs/g", "sources/{name}", "sources/actors", "writers/{name}", "writers/w"))
 
 	c.do(200, "PATCH /v1/tables/t?"+table, `{"min_size": 2, "rate_limit": null}`)
 	c.do(200, "POST /v1/tables/t/remove"+shared(table), `{"_id": [0, 9]}`)

@@ -99,9 +99,15 @@ func parseRequest(query string) (request graph.Request, err error) {
 		return request, fault.Invalid.Errorf("got only one of the parameters writer and seq, want both or neither")
 	}
 	if given {
-		if request.Seq, err = strconv.ParseInt(seq, 10, 64); err != nil || request.Seq < 0 {
-			return request, fault.Invalid.Errorf("seq is %q, want an int64 of 0 or more", seq)
-		}
+		request.Seq, err = parseSeq(seq)
 	}
-	return request, nil
+	return request, err
+}
+
+func parseSeq(text string) (int64, error) {
+	seq, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || seq < 0 {
+		return 0, fault.Invalid.Errorf("seq is %q, want an int64 of 0 or more", text)
+	}
+	return seq, nil
 }

@@ -138,12 +138,14 @@ func (c *Client) call(ctx context.Context, kind Kind, name, verb string, inputs 
 	r.needsReady = slices.Contains([]string{"", "/append", "/sample", "/run"}, verb)
 	r.changes = !slices.Contains([]string{"", "/get", "/scan"}, verb)
 	var answer reply
+	var w writer
 	if r.changes && !query.Has("writer") {
 		pool := &c.writers
 		if verb == "/sample" {
 			pool = &c.samplers
 		}
-		w, after := pool.take()
+		var after string
+		w, after = pool.take()
 		defer func() { pool.put(w, answer.outcome) }()
 		query.Add("writer", w.name)
 		query.Add("seq", strconv.FormatInt(w.seq, 10))
@@ -153,6 +155,9 @@ func (c *Client) call(ctx context.Context, kind Kind, name, verb string, inputs 
 	}
 	r.path = path + verb + "?" + query.Encode()
 	answer, err = c.send(ctx, r)
+	if answer.outcome == refusedSoFar && w.name != "" {
+		answer, err = c.withdraw(ctx, w, r, err)
+	}
 	if err != nil {
 		return Batch{}, err
 	}

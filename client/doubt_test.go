@@ -1,8 +1,10 @@
 package client_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -144,4 +146,77 @@ func TestHTTPSToAPlainPortIsNotRetried(t *testing.T) {
 	if refused(t, err, client.Unavailable, "TLS"); strings.Contains(err.Error(), "may have been") {
 		t.Errorf("got %v, though nothing was sent", err)
 	}
+}
+
+// delayingOne drops the connection of the first POST and holds that request back. arrive lets it reach next.
+// before is called ahead of each later request.
+func delayingOne(next http.Handler, before func(r *http.Request)) (_ http.Handler, arrive func()) {
+	var delayed atomic.Pointer[http.Request]
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if delayed.Load() == nil {
+			held := httptest.NewRequest(r.Method, "http://localhost"+r.RequestURI, bytes.NewReader(must(io.ReadAll(r.Body))))
+			held.Header = r.Header.Clone()
+			delayed.Store(held)
+			panic(http.ErrAbortHandler)
+		}
+		before(r)
+		next.ServeHTTP(w, r)
+	}), func() { next.ServeHTTP(httptest.NewRecorder(), delayed.Load()) }
+}
+
+func TestARequestThatArrivesAfterItsRetryWasRefusedLosesNoRowsOfAQueue(t *testing.T) {
+	ctx := t.Context()
+	for name, takeTwo := range map[string]func(*client.Client) (client.Batch, error){
+		"sample": func(c *client.Client) (client.Batch, error) { return c.Sample(ctx, "q", 2) },
+		"graph":  func(c *client.Client) (client.Batch, error) { return c.Run(ctx, "take", nil) },
+	} {
+		for _, when := range []string{"after the call", "during the call"} {
+			t.Run(name+" "+when, func(t *testing.T) {
+				handler := newHandler("")
+				direct := connect(t, handler)
+				must(direct.Define(ctx, client.Table, "q", queue))
+				must(direct.Define(ctx, client.Graph, "take", `{"nodes": [{"id": "s", "op": "sample", "table": "q", "n": 2}], "outputs": {"x": "s.x"}}`))
+				var arrive func()
+				late := sync.OnceFunc(func() {
+					must(direct.Append(ctx, "q", column(0, 1, 2, 3)))
+					arrive()
+				})
+				var link http.Handler
+				link, arrive = delayingOne(handler, func(r *http.Request) {
+					if when == "during the call" && strings.HasSuffix(r.URL.Path, "/withdraw") {
+						late()
+					}
+				})
+				c := connect(t, link)
+				if when == "after the call" {
+					refused(t, second(takeTwo(c)), client.NotReady, `"q"`)
+					late()
+				}
+				holds[int64](t, must(takeTwo(c)), "x", 0, 1)
+				holds[int64](t, must(takeTwo(c)), "x", 2, 3)
+			})
+		}
+	}
+}
+
+func TestAnAppendThatWasReportedAsRefusedIsNeverApplied(t *testing.T) {
+	ctx, handler := t.Context(), newHandler("")
+	link, arrive := delayingOne(handler, func(*http.Request) {})
+	c, direct := connect(t, link), connect(t, handler)
+	refused(t, second(c.Append(ctx, "t", column(1))), client.NotFound, `"t"`)
+	must(direct.Define(ctx, client.Table, "t", ring))
+	arrive()
+	must(c.Append(ctx, "t", column(2)))
+	holds[int64](t, must(c.Scan(ctx, "t")), "x", 2)
+}
+
+func TestARefusedRetryThatCannotBeWithdrawnStaysInDoubt(t *testing.T) {
+	handler := newHandler("")
+	link, _ := delayingOne(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/withdraw") {
+			r.URL.Path = "/as/in/an/older/server"
+		}
+		handler.ServeHTTP(w, r)
+	}), func(*http.Request) {})
+	refused(t, second(connect(t, link).Append(t.Context(), "absent", column(1))), client.Unavailable, "may have been applied")
 }

@@ -34,6 +34,7 @@ type request struct {
 	needsReady   bool          // whether the route can wait for its table. If not, not_ready means that the server is overloaded
 	changes      bool          // whether it may change anything
 	once         bool          // whether a repeat would apply the change again
+	known        outcome       // of the attempts before this series
 }
 
 type reply struct {
@@ -51,7 +52,7 @@ type outcome uint8
 const (
 	notApplied outcome = iota
 	inDoubt
-	withdrawn // it was in doubt, and then the server said that it had not been applied
+	refusedSoFar // it was in doubt, and then the server said that it had not been applied. An attempt may still arrive
 	applied
 )
 
@@ -62,7 +63,7 @@ const (
 // is retried until its own timeout, and any other for c.retry.
 func (c *Client) send(ctx context.Context, r request) (reply, error) {
 	var outageEnds time.Time
-	waitUntil, known := time.Now().Add(c.retry), notApplied
+	waitUntil, known := time.Now().Add(c.retry), r.known
 	if r.needsReady {
 		waitUntil = time.Now().Add(r.wait)
 	}
@@ -107,7 +108,7 @@ func (before outcome) after(answer reply, err error) outcome {
 	case err == nil, errors.Is(err, AlreadyApplied):
 		return applied
 	case before == inDoubt && answer.applied != nil && !*answer.applied && !errors.Is(err, Unavailable) && !errors.Is(err, Internal):
-		return withdrawn
+		return refusedSoFar
 	case (errors.Is(err, Unavailable) || errors.Is(err, Internal)) && !neverSent(err):
 		return inDoubt
 	}

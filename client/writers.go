@@ -1,7 +1,11 @@
 package client
 
 import (
+	"cmp"
+	"context"
 	"crypto/rand"
+	"encoding/json"
+	"net/http"
 	"strconv"
 	"sync"
 )
@@ -49,4 +53,20 @@ func (p *writerPool) put(w writer, result outcome) {
 		w.seq++
 	}
 	p.idle = append(p.idle, w)
+}
+
+// withdraw follows the refusal of a retry. An earlier attempt may still be on its way, and could take rows from a queue that
+// nobody would get. So the refusal stands only once the server has closed the seq. If that comes too late, it fetches the reply.
+func (c *Client) withdraw(ctx context.Context, w writer, r request, refusal error) (reply, error) {
+	path := "/v1/writers/" + w.name + "/withdraw?seq=" + strconv.FormatInt(w.seq, 10)
+	answer, err := c.send(ctx, request{method: http.MethodPost, path: path, mediaType: jsonType})
+	var seq struct{ Applied bool }
+	switch {
+	case err != nil || json.Unmarshal(answer.body, &seq) != nil:
+		return reply{outcome: inDoubt}, cmp.Or(ctx.Err(), doubtful(refusal))
+	case !seq.Applied:
+		return reply{outcome: refusedSoFar}, refusal
+	}
+	r.known = inDoubt // so that no refusal is reported
+	return c.send(ctx, r)
 }

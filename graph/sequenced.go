@@ -22,6 +22,11 @@ func (e *Engine) HasApplied(grant *access.Grant, writer string, seq int64) bool 
 	return e.writers.HasApplied(retry.Key{Token: grant.Name(), Writer: writer}, seq)
 }
 
+// Withdraw is like HasApplied, and also keeps an attempt that is still on its way from being applied.
+func (e *Engine) Withdraw(grant *access.Grant, writer string, seq int64) (applied bool) {
+	return e.writers.Withdraw(retry.Key{Token: grant.Name(), Writer: writer}, seq)
+}
+
 func (p *Program) retryTarget() retry.Target {
 	return retry.Target{Route: p.target, Epochs: p.changedEpochs()}
 }

@@ -76,9 +76,15 @@ type writer struct {
 	AppliedRequest
 	reserved     int64 // the highest seq that a request which changed nothing may have had
 	fed          int64 // the seq of its last request that appended to streams
+	withdrawn    int64 // the highest seq that must not be applied any more. It is not stored
 	restored     bool  // it has sent nothing since start-up
 	reply        *Reply
 	idle, cached *list.Element
+}
+
+// newWriter returns a writer that has had no request applied.
+func newWriter(key Key) *writer {
+	return &writer{key: key, AppliedRequest: AppliedRequest{Seq: noSeq}, reserved: noSeq, withdrawn: noSeq}
 }
 
 // New returns a cache of at most so many writers, and so many bytes of replies.
@@ -115,7 +121,10 @@ func (c *Cache) Find(key Key, seq int64, target Target) (last AppliedRequest, re
 	defer c.mu.Unlock()
 	known := c.byKey[key]
 	if known == nil || seq > known.Seq {
-		return last, nil, false, nil
+		if known != nil && seq <= known.withdrawn {
+			err = fault.Conflict.Errorf("writer %q has withdrawn seq %d", key.Writer, seq)
+		}
+		return last, nil, false, err
 	}
 	switch someRemade, allRemade := target.remade(known.Target); {
 	case seq < known.Seq:
@@ -144,11 +153,28 @@ func (c *Cache) HasApplied(key Key, seq int64) bool {
 	return known != nil && seq <= known.Seq
 }
 
+// Withdraw is like HasApplied, and makes its answer final: Find refuses any attempt with that seq that is still to come.
+func (c *Cache) Withdraw(key Key, seq int64) (applied bool) {
+	c.Enter(key)
+	defer c.Leave(key)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	known := c.byKey[key]
+	if known == nil {
+		known = newWriter(key)
+		known.restored = true // like an unknown writer, it may yet show a rewind
+		c.add(known)
+	}
+	known.withdrawn = max(known.withdrawn, seq)
+	c.byToken[key.Token].idle.MoveToBack(known.idle)
+	return seq <= known.Seq
+}
+
 // Remember notes a writer's request. With keep, it copies the outputs too.
 func (c *Cache) Remember(key Key, applied AppliedRequest, outputs []tensor.Tensor, keep bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	own, latest := c.holding(key.Token), &writer{key: key, AppliedRequest: applied}
+	own, latest := c.holding(key.Token), &writer{key: key, AppliedRequest: applied, withdrawn: noSeq}
 	if keep {
 		latest.reply = &Reply{}
 		if old := c.byKey[key]; old != nil && old.reply != nil {
@@ -163,7 +189,7 @@ func (c *Cache) Remember(key Key, applied AppliedRequest, outputs []tensor.Tenso
 	}
 	if old := c.byKey[key]; old != nil {
 		c.forget(old)
-		latest.fed, latest.reserved = old.fed, old.reserved
+		latest.fed, latest.reserved, latest.withdrawn = old.fed, old.reserved, old.withdrawn
 	}
 	if applied.Feeds {
 		latest.fed = applied.Seq

@@ -67,7 +67,7 @@ func (c *Cache) reserve(key Key, upTo int64) {
 	defer c.mu.Unlock()
 	known := c.byKey[key]
 	if known == nil {
-		known = &writer{key: key, AppliedRequest: AppliedRequest{Seq: noSeq}}
+		known = newWriter(key)
 		c.add(known)
 	}
 	known.reserved = upTo
