@@ -60,26 +60,40 @@ func (c client) command(succeeds bool, line string) string {
 	return strings.Join(strings.Fields(string(out)), " ")
 }
 
-func TestRewindHasASourceReadAgain(t *testing.T) {
+// serveTopic returns a server whose source "actors" feeds the table t from a topic with the values 0 to 7 of x.
+// Partition 0 has the even ones, and each is a day newer than the one before. The last is a day old.
+func serveTopic(t *testing.T, format string) *process {
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(2, "rows"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer cluster.Close()
+	t.Cleanup(cluster.Close)
 	producer, err := kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.DisableClientMetrics())
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer producer.Close()
-	for x := range 8 { // partition 0 has the even values, and each record is a day newer than the one before
+	for x := range 8 {
 		record := &kgo.Record{Topic: "rows", Partition: int32(x % 2), Value: fmt.Appendf(nil, `{"x": %d}`, x), Timestamp: time.Now().Add(time.Duration(x-8) * 24 * time.Hour)}
 		if err := producer.ProduceSync(t.Context(), record).FirstErr(); err != nil {
 			t.Fatal(err)
 		}
 	}
-	server := start(t, "--config", texttest.WriteFile(t, "c.yaml", `
+	return start(t, "--config", texttest.WriteFile(t, "c.yaml", `
 tables: {t: {capacity: 100, fields: {x: {dtype: int64}}}}
-sources: {actors: {brokers: ["`+cluster.ListenAddrs()[0]+`"], topic: rows, table: t}}`))
+sources: {actors: {brokers: ["`+cluster.ListenAddrs()[0]+`"], topic: rows, table: t, format: `+format+`}}`))
+}
+
+func TestASourceThatRejectsAllThatItReadsSaysSo(t *testing.T) {
+	server := serveTopic(t, "safetensors")
+	waitFor(t, "the state", func() bool {
+		return strings.Contains(server.want(200, "GET /metrics", ""), `replayring_source_state{source="actors",state="rejecting"} 1`)
+	})
+	texttest.WantWords(t, server.command(true, "describe actors --kind source"), "state rejecting", "format")
+}
+
+func TestRewindHasASourceReadAgain(t *testing.T) {
+	server := serveTopic(t, "json")
 	takes := func(values ...int64) {
 		t.Helper()
 		var got struct{ X []int64 }
