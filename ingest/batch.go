@@ -44,6 +44,7 @@ type recordBatch struct {
 	first, last      int64 // the offsets that it spans, though compaction may have removed any of their records
 	time, latestTime int64
 	producer         int64
+	epoch            int32 // of the leader that wrote it
 	count            int64
 	key              []byte // of a legacy message
 	payload          []byte // the records, or a legacy message's value; possibly compressed
@@ -60,14 +61,14 @@ func nextBatch(in *kbin.Reader) (b recordBatch, err error) {
 	sum, table := body.Uint32(), crc32.IEEETable // format 2 has the leader's epoch here, and its checksum later
 	checked := body.Src
 	if b.format = body.Int8(); b.format < 2 {
-		b.last, b.count, b.attributes = b.first, 1, protocol.Attributes(body.Int8())&(7|logAppendTime)
+		b.last, b.count, b.epoch, b.attributes = b.first, 1, noEpoch, protocol.Attributes(body.Int8())&(7|logAppendTime)
 		if b.format == 1 {
 			b.time = body.Int64()
 			b.latestTime = b.time
 		}
 		b.key, b.payload = nullable(&body, int64(body.Int32())), nullable(&body, int64(body.Int32()))
 	} else {
-		sum, table = body.Uint32(), castagnoli
+		b.epoch, sum, table = int32(sum), body.Uint32(), castagnoli
 		checked = body.Src
 		b.attributes, b.last, b.time = protocol.Attributes(body.Int16()), b.first+int64(body.Int32()), body.Int64()
 		b.latestTime, b.producer = body.Int64(), body.Int64()

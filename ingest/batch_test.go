@@ -3,7 +3,6 @@ package ingest
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -82,6 +81,8 @@ func resultOf(q fetchParams, batches ...[]byte) *fetchResult {
 func (h *fetchResult) outline() (text string) {
 	for _, m := range h.messages {
 		switch {
+		case m.jump != nil && m.readErr == nil:
+			text += fmt.Sprintf("%d:%d×compacted ", m.offset, m.jump.compacted)
 		case m.jump != nil:
 			text += fmt.Sprintf("%d:%d×%s ", m.offset, m.jump.unreadable, fault.CodeOf(m.readErr))
 		case m.readErr != nil:
@@ -118,8 +119,8 @@ func TestWhatABatchClaimsIsNotAllocated(t *testing.T) {
 	}{
 		"records":        {kmsg.RecordBatch{NumRecords: 1<<31 - 1, Records: one}, "0:a 2:2×malformed"},
 		"no records":     {kmsg.RecordBatch{NumRecords: -1, Records: one}, "2:1×malformed"},
-		"headers":        {kmsg.RecordBatch{NumRecords: 1, Records: append([]byte{byte(2 * len(manyHeaders))}, manyHeaders...)}, "0:too_large"},
-		"a header":       {kmsg.RecordBatch{NumRecords: 1, Records: []byte{16, 0, 0, 0, 1, 1, 2, 0xfe, 0x7f}}, "0:malformed"},
+		"headers":        {kmsg.RecordBatch{NumRecords: 1, Records: append([]byte{byte(2 * len(manyHeaders))}, manyHeaders...)}, "0:too_large 2:2×compacted"},
+		"a header":       {kmsg.RecordBatch{NumRecords: 1, Records: []byte{16, 0, 0, 0, 1, 1, 2, 0xfe, 0x7f}}, "0:malformed 2:2×compacted"},
 		"a key's size":   {kmsg.RecordBatch{NumRecords: 1, Records: []byte{12, 0, 0, 0, 3, 1, 0}}, "2:1×malformed"},
 		"another offset": {kmsg.RecordBatch{NumRecords: 1, Records: packed(kmsg.Record{OffsetDelta: 3})}, "2:1×malformed"},
 		"snappy's size":  {kmsg.RecordBatch{NumRecords: 3, Attributes: 2, Records: []byte("\xff\xff\xff\xff\x07")}, "2:3×too_large"},
@@ -157,26 +158,7 @@ func TestMessagesInTheOldFormatsAreRead(t *testing.T) {
 	for format, base := range []int64{10, 0} { // in format 1, inner offsets count from the first
 		message := func(offset int64, value string) []byte { return oldMessage(int8(format), offset, 0, []byte(value)) }
 		thinned := squeezed(compress.Gzip, slices.Concat(message(base, "b"), message(base+1, "c"), message(base+4, "d")))
-		wantOutline(t, resultOf(roomy, message(9, "a"), oldMessage(int8(format), 14, compress.Gzip, thinned)), "9:a 10:b 11:c 14:d next 15")
-	}
-}
-
-func TestEveryVersionOfAFetchReplyIsRead(t *testing.T) {
-	for version := int16(4); version <= 11; version++ {
-		response := kmsg.FetchResponse{Version: version, SessionID: 3, Topics: []kmsg.FetchResponseTopic{{Topic: "rows", Partitions: []kmsg.FetchResponseTopicPartition{{
-			HighWatermark: 9, LastStableOffset: 8, LogStartOffset: 7, PreferredReadReplica: -1, RecordBatches: []byte("batches"),
-			AbortedTransactions: []kmsg.FetchResponseTopicPartitionAbortedTransaction{{ProducerID: 5, FirstOffset: 6}},
-		}}}}}
-		body := response.AppendTo(nil)
-		if found, err := (&fetchReply{version, body}).parse(); err != nil || found.highWatermark != 9 ||
-			!slices.Equal(found.aborted, []transaction{{5, 6}}) || string(found.batches) != "batches" {
-			t.Errorf("version %d: got %+v, %v", version, found, err)
-		}
-		for size := range body {
-			if _, err := (&fetchReply{version, body[:size]}).parse(); !errors.Is(err, errNoAnswer) {
-				t.Fatalf("version %d, cut to %d bytes: got %v", version, size, err)
-			}
-		}
+		wantOutline(t, resultOf(roomy, message(9, "a"), oldMessage(int8(format), 14, compress.Gzip, thinned)), "8:9×compacted 9:a 10:b 11:c 13:2×compacted 14:d next 15")
 	}
 }
 

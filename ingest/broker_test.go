@@ -27,17 +27,23 @@ var (
 // topic is a new topic on the real broker or on a fake cluster of its own. Tests write to it with
 // franz-go, which shares no code with the sources.
 type topic struct {
-	t       testing.TB
-	name    string
-	id      [16]byte
-	brokers []string
-	fake    *kfake.Cluster
-	client  *kgo.Client
+	t        testing.TB
+	name     string
+	id       [16]byte
+	brokers  []string
+	fake     *kfake.Cluster
+	client   *kgo.Client
+	replicas []int32 // the brokers that create gives each partition, leader first; nil for any one
 }
 
 // newTopic leaves the topic to be created if partitions is 0.
 func newTopic(t testing.TB, partitions int32, options ...kfake.Opt) *topic {
-	k := &topic{t: t, name: fmt.Sprintf("rows-%d-%d", os.Getpid(), topics.Add(1)), brokers: realBrokers}
+	return newTopicAt(t, realBrokers, partitions, options...)
+}
+
+// newTopicAt makes a fake cluster if brokers is nil.
+func newTopicAt(t testing.TB, brokers []string, partitions int32, options ...kfake.Opt) *topic {
+	k := &topic{t: t, name: fmt.Sprintf("rows-%d-%d", os.Getpid(), topics.Add(1)), brokers: brokers}
 	if k.brokers == nil {
 		options = append([]kfake.Opt{kfake.NumBrokers(3), kfake.GroupMinSessionTimeout(time.Millisecond)}, options...)
 		k.fake = must(kfake.NewCluster(options...))
@@ -80,6 +86,12 @@ func (k *topic) group() Source {
 // create takes settings as names and values in turn.
 func (k *topic) create(partitions int32, settings ...string) {
 	topic := kmsg.CreateTopicsRequestTopic{Topic: k.name, NumPartitions: partitions, ReplicationFactor: 1}
+	if k.replicas != nil {
+		topic.NumPartitions, topic.ReplicationFactor = -1, -1
+		for id := range partitions {
+			topic.ReplicaAssignment = append(topic.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: id, Replicas: k.replicas})
+		}
+	}
 	for i := 0; i < len(settings); i += 2 {
 		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: settings[i], Value: &settings[i+1]})
 	}
@@ -90,14 +102,16 @@ func (k *topic) create(partitions int32, settings ...string) {
 	k.awaitMetadata(partitions)
 }
 
-// awaitMetadata waits for a broker to show the topic, since Kafka's controller confirms a change before that.
+// awaitMetadata waits for every broker to show the topic, since Kafka's controller confirms a change before that.
 func (k *topic) awaitMetadata(partitions int32) {
 	request := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &k.name}}}
-	var got kmsg.MetadataResponseTopic
-	eventually(k.t, "the topic's metadata", func() bool {
-		got = must(request.RequestWith(k.t.Context(), k.client)).Topics[0]
-		return got.TopicID == k.id && len(got.Partitions) == int(partitions)
-	}, func() any { return got })
+	for _, broker := range must(request.RequestWith(k.t.Context(), k.client)).Brokers {
+		var got kmsg.MetadataResponseTopic
+		eventually(k.t, "the topic's metadata", func() bool {
+			got = must(request.RequestWith(k.t.Context(), k.client.Broker(int(broker.NodeID)))).Topics[0]
+			return got.TopicID == k.id && len(got.Partitions) == int(partitions)
+		}, func() any { return got })
+	}
 }
 
 func (k *topic) recreate() {

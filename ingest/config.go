@@ -3,6 +3,7 @@ package ingest
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net"
 	"regexp"
 	"slices"
@@ -29,8 +30,10 @@ type Source struct {
 	// Start is "earliest" (the default) or "latest". It applies where no offset is known.
 	Start           string `json:"start,omitempty"`
 	DeadLetterTopic string `json:"dead_letter_topic,omitempty"`
-	TLS             *TLS   `json:"tls,omitempty"`
-	SASL            *SASL  `json:"sasl,omitempty"`
+	// ClientID names the source in the brokers' logs and quotas. It is "replayring" by default.
+	ClientID string `json:"client_id,omitempty"`
+	TLS      *TLS   `json:"tls,omitempty"`
+	SASL     *SASL  `json:"sasl,omitempty"`
 }
 
 const (
@@ -39,6 +42,9 @@ const (
 	startEarliest     = "earliest"
 	startLatest       = "latest"
 )
+
+// maxName is the longest string that the protocol can carry.
+const maxName = math.MaxInt16
 
 var topicName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
 
@@ -53,6 +59,10 @@ func (s Source) check(name string) error {
 		return fmt.Errorf("dead_letter_topic %q: %s", s.DeadLetterTopic, topicRule)
 	case s.DeadLetterTopic == s.Topic:
 		return fmt.Errorf("dead_letter_topic %q is the topic being read, want another", s.Topic)
+	case len(s.ClientID) > maxName:
+		return fmt.Errorf("client_id has %d bytes, want at most %d", len(s.ClientID), maxName)
+	case len(s.Group) > maxName:
+		return fmt.Errorf("group has %d bytes, want at most %d", len(s.Group), maxName)
 	case (s.Table == "") == (s.Graph == ""):
 		return fmt.Errorf("table %q and graph %q: want exactly one of them", s.Table, s.Graph)
 	case !slices.Contains([]string{"", formatJSON, formatSafetensors}, s.Format):

@@ -49,6 +49,7 @@ func TestABadSourceIsRefusedWithTheCauseAndNothingIsHeld(t *testing.T) {
 		`{"sasl": {"mechanism": "PLAIN", "username": "u"}}`: "password",
 		`{"sasl": {"mechanism": "GSSAPI", "username": "u", "password": "hunter2"}}`:              `"GSSAPI"`,
 		`{"sasl": {"mechanism": "SCRAM-SHA-256", "username": "u", "password": "hunter2\u0007"}}`: "SCRAM forbids",
+		`{"client_id": "` + strings.Repeat("a", 1<<15) + `"}`:                                    "client_id has 32768 bytes",
 	} {
 		bad := k.source()
 		bad.Brokers = []string{k.brokers[0]}

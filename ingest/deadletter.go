@@ -12,7 +12,6 @@ import (
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/produce"
 
 	"github.com/replayring/replayring/internal/fault"
 )
@@ -128,27 +127,4 @@ func (p *partition) deadLetter(e *entry, whole bool) protocol.Record {
 		Value:   protocol.NewBytes(slices.Clone(e.value)),
 		Headers: slices.Concat(e.headers, added),
 	}
-}
-
-// produce writes to the topic's partition number from, modulo its count, and waits for all in-sync replicas.
-func (c *client) produce(ctx context.Context, topic string, from int32, records []protocol.Record) error {
-	count, err := c.partitionCount(ctx, topic)
-	if err != nil {
-		return err
-	}
-	response, err := call[*produce.Response](ctx, c, &produce.Request{
-		Acks:    int16(kafka.RequireAll),
-		Timeout: int32(deadLetterTimeout.Milliseconds()),
-		Topics: []produce.RequestTopic{{Topic: topic, Partitions: []produce.RequestPartition{{
-			Partition: from % count,
-			RecordSet: protocol.RecordSet{Records: protocol.NewRecordReader(records...)},
-		}}}},
-	})
-	if err != nil {
-		return err
-	}
-	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
-		return errNoAnswer
-	}
-	return kafkaError(response.Topics[0].Partitions[0].ErrorCode)
 }

@@ -3,10 +3,8 @@ package ingest
 import (
 	"net"
 	"net/http/httptest"
-	"runtime/pprof"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -262,12 +260,6 @@ func TestCloseAbandonsARequestThatIsNeverAnswered(t *testing.T) {
 	s.start(k.source())
 	<-asked
 	s.stop()
-	var stacks strings.Builder
-	eventually(t, "kafka-go's goroutines to end", func() bool {
-		stacks.Reset()
-		check(pprof.Lookup("goroutine").WriteTo(&stacks, 1))
-		return !strings.Contains(stacks.String(), "segmentio/kafka-go")
-	}, func() any { return stacks.String() })
 	if time.Since(began) >= requestTimeout {
 		t.Error("the request was left to time out")
 	}

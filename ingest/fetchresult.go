@@ -18,6 +18,7 @@ type fetchResult struct {
 	next         int64 // the offset to fetch next
 	end          int64 // the partition's high watermark
 	cost         int   // about the memory that the messages need, in bytes
+	byID         bool  // the broker checked the topic's id
 	arena        []byte
 	decompressor decompressor
 }
@@ -26,7 +27,7 @@ var fetchResults = sync.Pool{New: func() any { return new(fetchResult) }}
 
 func newFetchResult(next, end int64, messages ...message) *fetchResult {
 	f := fetchResults.Get().(*fetchResult)
-	f.messages, f.next, f.end, f.cost, f.arena = append(f.messages, messages...), next, end, 0, f.arena[:0]
+	f.messages, f.next, f.end, f.cost, f.byID, f.arena = append(f.messages, messages...), next, end, 0, false, f.arena[:0]
 	return f
 }
 
@@ -56,6 +57,7 @@ func (f *fetchResult) clone(data []byte) []byte {
 // It is never skipped, since the broker may send a good copy next time.
 func readBatches(reply *partitionReply, q fetchParams) (*fetchResult, error) {
 	f := newFetchResult(q.offset, reply.highWatermark)
+	f.byID = reply.byID
 	aborted := newAbortFilter(reply.aborted)
 	for in := (kbin.Reader{Src: reply.batches}); len(in.Src) > 0 && f.cost < q.maxCost; {
 		b, err := nextBatch(&in)
@@ -81,6 +83,9 @@ var errFull = errors.New("the fetch result is full")
 // addBatch adds the batch's records, and a jump over any that cannot be read. The batch passed its checksum,
 // so the producer wrote it that way and fetching it again would not help.
 func (f *fetchResult) addBatch(b *recordBatch, hidden bool, q fetchParams) {
+	if b.format == 2 { // a legacy message does not say where it starts
+		f.skipTo(b.first, b, false)
+	}
 	read, err := f.addRecords(b, hidden, q)
 	if errors.Is(err, errFull) {
 		return
@@ -88,13 +93,30 @@ func (f *fetchResult) addBatch(b *recordBatch, hidden bool, q fetchParams) {
 	if err != nil && !hidden && f.next <= b.last {
 		count := min(max(b.count-read, 1), b.last-f.next+1) // the batch's own count may be wrong
 		m := jumpTo(b.last+1, jump{last: noFingerprint, gap: true, unreadable: count})
-		m.readErr, m.size = err, len(b.payload)
-		f.messages = append(f.messages, m)
+		m.readErr, m.size, m.epoch = err, len(b.payload), b.epoch
+		f.messages, f.next = append(f.messages, m), b.last+1
 	}
 	if err != nil {
 		f.cost += q.readErrCost()
 	}
-	f.next = b.last + 1
+	f.skipTo(b.last+1, b, hidden)
+}
+
+// skipTo adds a jump over any offsets before next that have given no record, because compaction removed it. They are
+// a gap, unless they lie in a hidden batch. Of a batch that is gone altogether, nothing says whether it was hidden.
+func (f *fetchResult) skipTo(next int64, b *recordBatch, hidden bool) {
+	if next <= f.next {
+		return
+	}
+	n := len(f.messages)
+	if n == 0 || f.messages[n-1].jump == nil || f.messages[n-1].readErr != nil { // otherwise that jump is made longer
+		f.messages, f.cost = append(f.messages, jumpTo(next, jump{})), f.cost+recordOverhead
+	}
+	m := &f.messages[len(f.messages)-1]
+	if !hidden {
+		m.jump.gap, m.jump.compacted = true, m.jump.compacted+next-f.next
+	}
+	m.offset, m.epoch, f.next = next-1, b.epoch, next
 }
 
 // addRecords returns how many records it parsed, including those before f.next, which it drops.
@@ -111,6 +133,7 @@ func (f *fetchResult) addRecords(b *recordBatch, hidden bool, q fetchParams) (re
 		case f.cost >= q.maxCost:
 			return read, errFull
 		default:
+			f.skipTo(r.offset, b, hidden)
 			f.addRecord(b, &r, hidden, q)
 		}
 		read++
@@ -119,7 +142,7 @@ func (f *fetchResult) addRecords(b *recordBatch, hidden bool, q fetchParams) (re
 }
 
 func (f *fetchResult) addRecord(b *recordBatch, r *rawRecord, hidden bool, q fetchParams) {
-	m := message{offset: r.offset, time: r.time, timestamp: r.time, size: len(r.value), hidden: hidden}
+	m := message{offset: r.offset, time: r.time, timestamp: r.time, epoch: b.epoch, size: len(r.value), hidden: hidden}
 	if b.attributes&logAppendTime != 0 {
 		m.timestamp = b.latestTime
 	}

@@ -35,19 +35,32 @@ const rebalanceTimeout = time.Minute
 // partition's next owner start exactly where the last one stopped. If it fails, the next owner starts at the last
 // periodic commit, and the records since then are on both servers.
 //
+// A server with a data directory is a static member (KIP-345). If it is killed and comes back within its session, it
+// gets its partitions back with no rebalance, so the other members never stop.
+//
 // The member makes the requests itself, because kafka-go's ConsumerGroup stops its heartbeats during a handoff,
 // cannot be cancelled while joining, and commits no metadata.
 type kafkaMember struct {
 	*source
 	id            string
 	generation    int32
-	assignedCount int32                      // how many partitions it assigned as the leader, or 0
+	hasTwin       bool                       // another server has joined under the same instanceID
+	assignedCount int32                      // how many partitions the leader shared out in this generation, or 0
 	committed     map[int32]*committedOffset // this member's partitions, with the Kafka group's offset for each
+}
+
+// instanceID is the name of a static member, or "" for any other.
+func (m *kafkaMember) instanceID() string {
+	if !m.options.HasDataDir || m.hasTwin {
+		return ""
+	}
+	return fmt.Sprintf("replayring-%s-%016x", m.name, m.serverID)
 }
 
 // participate joins and serves one generation after another until ctx ends, and then leaves.
 func (m *kafkaMember) participate(ctx context.Context) {
 	defer m.leave()
+	var failures outage
 	for retry := (backoff{}); ctx.Err() == nil; {
 		if _, ok := m.awaitTopic(ctx); !ok {
 			return
@@ -61,29 +74,52 @@ func (m *kafkaMember) participate(ctx context.Context) {
 		switch {
 		case ctx.Err() != nil:
 		case err == nil:
-			retry = backoff{}
+			retry, failures = backoff{}, outage{}
 			m.serve(ctx)
 		case errors.Is(err, kafka.MemberIDRequired): // the coordinator has issued an id to join with
-		case fenced(err) || errors.Is(err, kafka.RebalanceInProgress):
+		case errors.Is(err, kafka.FencedInstanceID):
+			m.yieldToTwin()
 			retry.wait(ctx)
-		default:
+		case !generationOver(err) && failures.serious(err, m.options.timing.grace):
 			m.report(fmt.Errorf("joining group %q: %w", m.config.Group, err))
 			m.setState(retrying)
+			fallthrough
+		default:
 			retry.wait(ctx)
 		}
 	}
 }
 
-// fenced reports whether the Kafka group has started a generation without this member.
-func fenced(err error) bool {
-	return errors.Is(err, kafka.UnknownMemberId) || errors.Is(err, kafka.IllegalGeneration)
+// yieldToTwin gives up static membership. If both servers insisted on their name, each would keep fencing the other.
+func (m *kafkaMember) yieldToTwin() {
+	m.report(fmt.Errorf("another server has joined group %q as %q, so the two were started from copies of one data directory, "+
+		"and both hold its rows. This one goes on without static membership", m.config.Group, m.instanceID()))
+	m.id, m.hasTwin = "", true
 }
 
-// topicResized reports whether this member is the leader and the partition count has changed since it assigned them.
-// The coordinator does not watch for that, so the leader starts the rebalance by joining again.
+// fenced reports whether the Kafka group goes on without this member.
+func fenced(err error) bool {
+	return errors.Is(err, kafka.UnknownMemberId) || errors.Is(err, kafka.IllegalGeneration) || errors.Is(err, kafka.FencedInstanceID)
+}
+
+// generationOver reports whether the member must join again.
+func generationOver(err error) bool { return fenced(err) || errors.Is(err, kafka.RebalanceInProgress) }
+
+// topicResized reports whether the partition count has changed since the partitions were assigned. The coordinator
+// does not watch for that, so the leader starts the rebalance by joining again. Every member watches, because a static
+// member that has restarted is not told that it is the leader.
 func (m *kafkaMember) topicResized(ctx context.Context) bool {
 	count, err := m.client.partitionCount(ctx, m.config.Topic)
-	return err == nil && m.assignedCount > 0 && count != m.assignedCount
+	if err != nil || m.assignedCount == 0 || count == m.assignedCount {
+		return false
+	}
+	count, err = m.freshPartitionCount(ctx) // the leader's metadata may have been newer than ours
+	return err == nil && count != m.assignedCount
+}
+
+func (m *kafkaMember) freshPartitionCount(ctx context.Context) (int32, error) {
+	topic, err := m.client.describe(ctx, time.Now()).topic(m.config.Topic)
+	return int32(len(topic.Partitions)), err
 }
 
 // sendHeartbeats runs until ctx ends. It calls end when the partitions must be given up: when the coordinator says so,
@@ -92,14 +128,16 @@ func (m *kafkaMember) sendHeartbeats(ctx context.Context, end func()) {
 	timeout := m.options.timing.session / 2
 	timer := time.AfterFunc(timeout, end)
 	defer timer.Stop()
+	var failures outage
 	for sleep(ctx, m.options.timing.heartbeat) {
 		sent := time.Now()
 		switch err := m.heartbeat(ctx); {
 		case err == nil:
+			failures = outage{}
 			timer.Reset(timeout - time.Since(sent))
-		case fenced(err) || errors.Is(err, kafka.RebalanceInProgress):
+		case generationOver(err):
 			end()
-		case ctx.Err() == nil:
+		case ctx.Err() == nil && failures.serious(err, m.options.timing.grace):
 			m.report(fmt.Errorf("heartbeat to group %q: %w", m.config.Group, err))
 		}
 	}

@@ -222,3 +222,28 @@ func TestAssignmentIsEvenAndMovesTheFewestPartitions(t *testing.T) {
 		}
 	}
 }
+
+func TestAStaticMemberComesBackWithNoRebalanceAndStillLeaves(t *testing.T) {
+	k := newTopic(t, 2)
+	source := k.group()
+	source.ClientID = "learner-7"
+	a, b := newServer(t, plainTable), newServer(t, plainTable)
+	a.options.HasDataDir, b.options.HasDataDir = true, true
+	a.start(source).awaitOffsets(0, 0) // it is the leader
+	awaitShares(t, 2, 0, a, b.start(source))
+	before := k.fake.GroupInfo(source.Group)
+
+	killed := k.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.LeaveGroup}, TopLevel: true, Count: -1})
+	a.stop()
+	killed.Remove()
+	awaitShares(t, 2, 0, a.start(source), b)
+	if after := k.fake.GroupInfo(source.Group); after.Epoch != before.Epoch || after.Members[0].ClientID != source.ClientID {
+		t.Errorf("the group was %+v and is %+v, want the same generation", before, after)
+	}
+	k.grow(4)
+	awaitShares(t, 4, 0, a, b)
+	a.stop()
+	if left := k.fake.GroupInfo(source.Group).Members; len(left) != 1 {
+		t.Errorf("the members are %+v, want one", left)
+	}
+}

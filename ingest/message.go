@@ -13,6 +13,7 @@ type message struct {
 	offset    int64
 	time      int64 // as its fingerprint has it
 	timestamp int64 // the producer's or the broker's, in Unix milliseconds
+	epoch     int32 // of the leader that wrote its batch
 	size      int   // of the whole value
 	key       []byte
 	value     []byte // only the first fingerprintBytes, if the record is hidden or too large

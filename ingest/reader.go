@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +11,14 @@ import (
 	"github.com/segmentio/kafka-go"
 )
 
-// recheckAfter is the longest pause between fetches after which the topic is assumed not to have been replaced.
-const recheckAfter = time.Second
+const (
+	// recheckAfter is the longest time between fetches in which a topic with no id is assumed not to have been replaced.
+	recheckAfter = time.Second
+	// minFetchBytes is the least that a reader asks for, however often it is throttled.
+	minFetchBytes = 16 << 10
+	// maxThrottled is how long a broker may withhold every fetch before that is an error.
+	maxThrottled = time.Minute
+)
 
 // errReplaced stops a source: its offsets no longer mean what they did.
 var errReplaced = errors.New("the topic was deleted and made again, or has lost its newest records. " +
@@ -19,58 +26,145 @@ var errReplaced = errors.New("the topic was deleted and made again, or has lost 
 
 // reader fetches one partition's log in order, ahead of what has been committed.
 //
-// A topic that is deleted and made again reuses its offsets, so reading on would silently skip its first records.
-// To notice that, the reader fetches its last record again on starting and after any error or pause.
+// Kafka reuses offsets in two cases, and reading on would then silently skip records. A topic that is deleted and
+// made again has a new id, which stops the reader. An unclean election cuts the log short under a new leader epoch,
+// and the reader goes back to the cut. Each fetch names the id and the epoch, so neither can change unnoticed.
+// For brokers and stored positions that have neither, the reader also fetches its last record again and compares it.
 type reader struct {
-	client     *client
-	partition  int32
-	maxValue   int
-	at         position
-	verifiedAt time.Time // when the last fetch succeeded; zero at the start and after an error
+	client    *client
+	partition int32
+	maxValue  int
+	at        position
+
+	leader     *leader   // nil at the start and after an error
+	verifiedAt time.Time // when a fetch from that leader last succeeded, or zero
+	byID       bool      // that fetch named the topic by its id
+	bytes      int32     // how much to ask for; 0 for fetchBytes
 }
 
 // read returns the next messages, which may be none. It may be called again after any error but errReplaced.
-func (r *reader) read(ctx context.Context) (*fetchResult, error) {
-	wait, recheck := fetchWait, time.Since(r.verifiedAt) > recheckAfter
-	if recheck {
+func (r *reader) read(ctx context.Context) (f *fetchResult, err error) {
+	if r.leader == nil || !r.byID && r.mustRecheck() {
+		f, err = r.findLeader(ctx)
+	}
+	if f == nil && err == nil {
+		f, err = r.readOn(ctx)
+	}
+	if err != nil {
+		r.leader = nil
+		return nil, err
+	}
+	if n := len(f.messages); n > 0 {
+		r.at = f.messages[n-1].after()
+	}
+	return f, nil
+}
+
+// findLeader gets new metadata, and checks the position against it. It returns a result only if the position must move.
+func (r *reader) findLeader(ctx context.Context) (_ *fetchResult, err error) {
+	r.verifiedAt = time.Time{}
+	cluster := r.client.describe(ctx, time.Now())
+	// The topic comes first, since a new one may not have this partition at all.
+	if t, _ := cluster.topic(r.client.topic); r.at.TopicID.known() && topicID(t.TopicID).known() && t.TopicID != r.at.TopicID {
+		return nil, fmt.Errorf("its id is %v, and was %v: %w", topicID(t.TopicID), r.at.TopicID, errReplaced)
+	}
+	if r.leader, err = cluster.leader(r.client.topic, r.partition); err != nil {
+		return nil, err
+	}
+	return r.checkLeaderEpoch(ctx)
+}
+
+func (r *reader) mustRecheck() bool {
+	return r.verifiedAt.IsZero() || !r.byID && time.Since(r.verifiedAt) > recheckAfter
+}
+
+func (r *reader) readOn(ctx context.Context) (*fetchResult, error) {
+	wait := fetchWait
+	if r.mustRecheck() {
 		wait = 0 // so that the status is soon up to date
 	}
-	r.verifiedAt = time.Time{}
-	f, err := r.client.fetch(ctx, fetchParams{
-		partition: r.partition, offset: r.at.Next, isolation: readCommitted, wait: wait, bytes: fetchBytes,
+	f, err := r.fetch(ctx, fetchParams{
+		offset: r.at.Next, isolation: readCommitted, wait: wait, bytes: fetchBytes,
 		maxValue: r.maxValue, maxBatch: r.maxBatch(), maxCost: maxFetchCost,
 	})
 	if errors.Is(err, kafka.OffsetOutOfRange) {
-		f, err = r.outOfRange(ctx)
-	}
-	if err != nil {
+		return r.outOfRange(ctx)
+	} else if err != nil {
 		return nil, err
 	}
 	// Check after the fetch. Before it, a new log could be too short to compare, and then grow past our offset.
-	if recheck {
+	if r.mustRecheck() {
 		if err := r.checkSameLog(ctx, f.end); err != nil {
 			f.release()
 			return nil, err
 		}
 	}
-	if n := len(f.messages); n > 0 {
-		r.at = f.messages[n-1].after()
-	}
-	if f.next > r.at.Next { // the last offsets held no record, as after compaction
-		f.messages = append(f.messages, jumpTo(f.next, jump{last: r.at.Last}))
-	}
-	r.at.Next, r.verifiedAt = f.next, time.Now()
+	r.verifiedAt, r.byID = time.Now(), f.byID
+	r.complete(f)
 	return f, nil
+}
+
+// fetch asks again for as long as it is throttled, and the pool spaces the requests. A broker withholds a whole reply
+// that would exceed the quota, so a large one might never pass. The size therefore halves, and grows back slowly.
+func (r *reader) fetch(ctx context.Context, q fetchParams) (*fetchResult, error) {
+	for began := time.Now(); ; {
+		r.bytes = cmp.Or(r.bytes, fetchBytes)
+		q.bytes = min(q.bytes, r.bytes)
+		f, err := r.client.fetch(ctx, r.leader, q)
+		if !errors.Is(err, errThrottled) {
+			r.bytes = min(r.bytes+r.bytes/4, fetchBytes)
+			return f, err
+		}
+		if r.bytes == minFetchBytes && time.Since(began) > maxThrottled {
+			return nil, err
+		}
+		r.bytes = max(r.bytes/2, minFetchBytes)
+	}
+}
+
+// complete gives the messages what their positions need from before the fetch: the lineage, and for a jump over no
+// record the last fingerprint. With no messages, it adds a jump if the position has just gained its topic id.
+func (r *reader) complete(f *fetchResult) {
+	current := &lineage{cmp.Or(r.leader.topicID, r.at.TopicID), r.at.LeaderEpoch}
+	last := func(i int) fingerprint { // of the last record before message i
+		if i == 0 {
+			return r.at.Last
+		}
+		return f.messages[i-1].fingerprint()
+	}
+	next := r.at.Next
+	for i := range f.messages {
+		m := &f.messages[i]
+		if span := current.LeaderEpoch.including(m.epoch, next, m.offset+1); span != current.LeaderEpoch {
+			current = &lineage{current.TopicID, span}
+		}
+		if m.jump != nil && m.jump.unreadable == 0 {
+			m.jump.last = last(i)
+		}
+		m.lineage, next = current, m.offset+1
+	}
+	if len(f.messages) == 0 && *current != r.at.lineage {
+		f.messages = append(f.messages, jumpToPosition(position{r.at.Next, r.at.Last, *current}, jump{}))
+	}
 }
 
 // locate returns the position of kafka.FirstOffset, of kafka.LastOffset as far as it is committed, or of a time in
 // Unix milliseconds: the first record that is not older, or else the end. It does not move the reader.
 func (r *reader) locate(ctx context.Context, which int64) (position, error) {
-	offset, err := r.client.listOffset(ctx, r.partition, which, readCommitted)
-	if err == nil && offset < 0 && which >= 0 {
-		return r.locate(ctx, kafka.LastOffset)
+	l, err := r.client.leader(ctx, r.client.topic, r.partition, time.Now())
+	if err != nil {
+		return position{}, err
 	}
-	return position{Next: offset, Last: noFingerprint}, err
+	// For a time, the end is found first, so that it is not past a record that arrives in between.
+	end, err := r.client.listPosition(ctx, l, min(which, kafka.LastOffset), readCommitted)
+	if err != nil || which < 0 {
+		return end, err
+	}
+	found, err := r.client.listPosition(ctx, l, which, readCommitted)
+	if found.Next < 0 {
+		return end, err
+	}
+	return found, err
 }
 
 func (r *reader) maxBatch() int { return min(r.maxValue, math.MaxInt32) + maxFetchCost }
@@ -85,9 +179,7 @@ func (r *reader) checkSameLog(ctx context.Context, end int64) error {
 	if last.Offset >= end {
 		return kafka.OffsetNotAvailable // try again once the high watermark has passed it
 	}
-	f, err := r.client.fetch(ctx, fetchParams{
-		partition: r.partition, offset: last.Offset, isolation: readUncommitted, bytes: 1, maxBatch: r.maxBatch(), maxCost: 1,
-	})
+	f, err := r.fetch(ctx, fetchParams{offset: last.Offset, isolation: readUncommitted, bytes: 1, maxBatch: r.maxBatch(), maxCost: 1})
 	if errors.Is(err, kafka.OffsetOutOfRange) {
 		return nil
 	} else if err != nil {
@@ -103,18 +195,18 @@ func (r *reader) checkSameLog(ctx context.Context, end int64) error {
 // outOfRange handles a position outside the log. If retention has passed it, the result jumps to the oldest record
 // left. If it is beyond the end, the log is not the one that was read.
 func (r *reader) outOfRange(ctx context.Context) (*fetchResult, error) {
-	first, err := r.client.listOffset(ctx, r.partition, kafka.FirstOffset, readUncommitted)
+	first, err := r.client.listPosition(ctx, r.leader, kafka.FirstOffset, readUncommitted)
 	if err != nil {
 		return nil, err
 	}
-	end, err := r.client.listOffset(ctx, r.partition, kafka.LastOffset, readUncommitted)
+	end, err := r.client.listPosition(ctx, r.leader, kafka.LastOffset, readUncommitted)
 	switch {
 	case err != nil:
 		return nil, err
-	case r.at.Next < first:
-		return newFetchResult(first, end, jumpTo(first, jump{last: noFingerprint, gap: true, lost: first - r.at.Next})), nil
-	case r.at.Next > end:
-		return nil, fmt.Errorf("the next offset to read is %d, but the log ends at %d: %w", r.at.Next, end, errReplaced)
+	case r.at.Next < first.Next:
+		return newFetchResult(first.Next, end.Next, jumpToPosition(first, jump{gap: true, lost: first.Next - r.at.Next})), nil
+	case r.at.Next > end.Next:
+		return nil, fmt.Errorf("the next offset to read is %d, but the log ends at %d: %w", r.at.Next, end.Next, errReplaced)
 	}
-	return nil, kafka.OffsetOutOfRange // the log has changed since the fetch
+	return nil, kafka.OffsetNotAvailable // the log has changed since the fetch
 }

@@ -28,10 +28,7 @@ import (
 // These tests need Apache Kafka at KAFKA_BROKERS and the server's binary at REPLAYRING: run `make test-kafka`.
 
 func useRealKafka(t *testing.T) {
-	if os.Getenv("KAFKA_BROKERS") == "" {
-		t.Fatal("KAFKA_BROKERS is not set: run make test-kafka")
-	}
-	realBrokers = strings.Split(os.Getenv("KAFKA_BROKERS"), ",")
+	realBrokers = realAddresses(t, "KAFKA_BROKERS")
 	t.Cleanup(func() { realBrokers = nil })
 }
 
@@ -47,6 +44,8 @@ func TestRealKafkaAgreesWithTheFake(t *testing.T) {
 		"latest":           TestLatestAppliesOnlyToTheFirstStart,
 		"retention":        TestRecordsLostToRetentionAreCounted,
 		"recreated topic":  TestARecreatedTopicStopsTheSource,
+		"recreated unread": TestARecreatedTopicIsNoticedBeforeAnythingWasRead,
+		"locate":           TestLocateFindsBothEndsAndTimes,
 		"dead letters":     TestBadRecordsAreSkippedAndSentToTheDeadLetterTopic,
 		"large letters":    TestADeadLetterThatIsTooLargeGoesWithoutItsValue,
 		"new partitions":   TestAGroupReadsNewPartitionsFromTheirStart,
