@@ -2,13 +2,10 @@ package ingest
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
-
-	"github.com/segmentio/kafka-go"
 )
 
 // term is a member's share of the partitions in one generation of its Kafka group.
@@ -76,7 +73,7 @@ func (t term) leaveOthers(ctx context.Context) (moves []*entry) {
 		}
 	}
 	offsets, err := t.fetchOffsets(ctx, others)
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && !isRoutine(err) {
 		t.report(fmt.Errorf("fetching the offsets of group %q: %w", t.config.Group, err))
 	}
 	for _, id := range others {
@@ -107,13 +104,14 @@ func (t term) among(int32) []int32 { return slices.Collect(maps.Keys(t.committed
 
 // watch commits the offsets at intervals, and ends the generation if the topic gains partitions.
 func (t term) watch(ctx context.Context, read func(count int32)) {
+	var failures outage
 	for count, ok := t.awaitTopic(ctx); ok; count, ok = t.awaitTopic(ctx) {
 		if read(count); !sleep(ctx, t.options.timing.commit) {
 			return
 		}
 		if t.topicResized(ctx) {
 			t.end()
-		} else if err := t.commit(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, kafka.RebalanceInProgress) {
+		} else if err := t.commit(ctx); failures.serious(err, t.options.timing.grace) && ctx.Err() == nil && !generationOver(err) {
 			t.report(fmt.Errorf("committing to group %q: %w", t.config.Group, err))
 		}
 	}

@@ -185,6 +185,7 @@ func (a alone) persist() error { return a.engine.Sync() }
 
 // awaitTopic returns the number of partitions once the topic exists, or false if ctx ended first.
 func (s *source) awaitTopic(ctx context.Context) (int32, bool) {
+	var failures outage
 	for retry := new(backoff); ; retry.wait(ctx) {
 		count, err := s.client.partitionCount(ctx, s.config.Topic)
 		if ctx.Err() != nil {
@@ -196,7 +197,9 @@ func (s *source) awaitTopic(ctx context.Context) (int32, bool) {
 		if err == nil {
 			return count, true
 		}
-		s.report(err)
-		s.setState(retrying)
+		if failures.serious(err, s.options.timing.grace) {
+			s.report(err)
+			s.setState(retrying)
+		}
 	}
 }
