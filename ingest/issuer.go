@@ -45,7 +45,10 @@ func newIssuer(o *OAuth, insecure bool) (*issuer, error) {
 			"Use https, or set sasl.insecure to true if that is meant")
 	}
 	return &issuer{
-		config: clientcredentials.Config{ClientID: o.ClientID, ClientSecret: o.ClientSecret, TokenURL: o.TokenURL, Scopes: strings.Fields(o.Scope)},
+		config: clientcredentials.Config{
+			ClientID: o.ClientID, ClientSecret: o.ClientSecret, TokenURL: o.TokenURL, Scopes: strings.Fields(o.Scope),
+			AuthStyle: oauth2.AuthStyleInHeader, // as Kafka's own clients send them
+		},
 		web: &http.Client{
 			Timeout:   issuerTimeout,
 			Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true},
