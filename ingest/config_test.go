@@ -36,6 +36,8 @@ func TestABadSourceIsRefusedWithTheCauseAndNothingIsHeld(t *testing.T) {
 		`{"graph": "take"}`:                                 "exactly one",
 		`{"table": "absent"}`:                               "absent",
 		`{"format": "avro"}`:                                `format "avro"`,
+		`{"ignore": ["time", "x"]}`:                         `every record needs "x"`,
+		`{"ignore": [""]}`:                                  "empty key",
 		`{"start": "first"}`:                                `start "first"`,
 		`{"partitions": []}`:                                "partitions is empty",
 		`{"partitions": [1, 0, 1]}`:                         "distinct",

@@ -205,6 +205,62 @@ func TestAGraphSourceRunsOnceForEachRecord(t *testing.T) {
 	s.wantCounts(counters{Rows: 3, Records: 3, Rejected: 2})
 }
 
+func TestIgnoredKeysAreNotStored(t *testing.T) {
+	k := newTopic(t, 1)
+	k.send(0, record("", `{"x": 0, "timestamp": "2026-01-01T00:00:00Z", "info": {"lives": [3, null]}}`), row(1), record("", `{"x": 2, "other": 1}`))
+	source := k.source()
+	source.Ignore = []string{"timestamp", "info"}
+	s := newServer(t, plainTable).start(source)
+	s.awaitOffsets(3)
+	s.wantRows(0, 1)
+}
+
+func TestMendingTheFormatBringsEveryRecordBack(t *testing.T) {
+	for _, grouped := range []bool{false, true} {
+		k := newTopic(t, 1)
+		k.send(0, row(-1))
+		source := map[bool]Source{false: k.source(), true: k.group()}[grouped]
+		source.Start = startLatest
+		s := newServer(t, plainTable).start(source)
+		s.awaitOffsets(1)
+		for x := range int64(3) {
+			k.send(0, record("k", safetensors(x), "writer", "w", "seq", fmt.Sprint(x)))
+		}
+		s.await("three rejections", func(got status) bool { return got.Rejected == 3 })
+		s.awaitState(rejecting, "read as json (a source takes json or safetensors, as its format or")
+		s.stop()
+		source.Format = formatSafetensors
+		s.start(source).awaitOffsets(4)
+		s.wantRows(0, 1, 2)
+	}
+}
+
+func TestOtherFormatsAreToldWhichASourceTakes(t *testing.T) {
+	for name, value := range map[string]string{"Schema Registry": "\x00\x00\x00\x00\x07{\"x\": 1}", "msgpack": "\x81\xa1x\x01", "npz": "PK\x03\x04\x2d\x00\x00\x00\x00\x00"} {
+		for _, format := range []string{formatJSON, formatSafetensors} {
+			s, _ := lonePartition(t)
+			_, err := decodeValue(&message{value: []byte(value), size: len(value)}, format, s.sources.byName["actors"].decoder)
+			if err == nil || !strings.Contains(err.Error(), "read as "+format+" (a source takes json or safetensors") {
+				t.Errorf("%s as %s: %v", name, format, err)
+			}
+		}
+	}
+}
+
+func TestASourceIsRejectingUntilItAcceptsARecordAgain(t *testing.T) {
+	k := newTopic(t, 1)
+	k.send(0, row(0))
+	for range rejectingAfter - 1 {
+		k.send(0, record("", `{"y": 1}`))
+	}
+	s := newServer(t, plainTable).start(k.source())
+	s.awaitOffsets(rejectingAfter)
+	k.send(0, record("", "{"))
+	s.awaitState(rejecting, "offset 10 is rejected")
+	k.send(0, row(1))
+	s.awaitOffsets(rejectingAfter + 2)
+}
+
 func TestStatusHasTheDocumentedForm(t *testing.T) {
 	k := newTopic(t, 1)
 	k.send(0, row(0), record("", ""))

@@ -35,7 +35,16 @@ type Options struct {
 	CheckOnly bool
 
 	timing timing
+	bounds bounds
 }
+
+// bounds limit what a source remembers. Tests lower them.
+type bounds struct {
+	streams    int // one that has been forgotten is new, and so gets a gap
+	sparePages int // of holes in a partition, beyond two for each writer
+}
+
+var defaultBounds = bounds{streams: 1 << 17, sparePages: 2048}
 
 // Sources is a set of running sources.
 type Sources struct {
@@ -50,6 +59,7 @@ func New(engine *graph.Engine, sources map[string]Source, options Options) (*Sou
 	options.Logger = cmp.Or(options.Logger, slog.Default())
 	options.MaxBody = cmp.Or(options.MaxBody, 256<<20)
 	options.timing = cmp.Or(options.timing, defaultTiming)
+	options.bounds = cmp.Or(options.bounds, defaultBounds)
 	all := &Sources{byName: map[string]*source{}}
 	all.close = sync.OnceValue(all.shutDown)
 	for _, name := range slices.Sorted(maps.Keys(sources)) {

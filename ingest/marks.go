@@ -51,6 +51,7 @@ func (s *source) forgetAll() {
 func (s *source) newPartition(id int32) *partition {
 	p := &partition{source: s, id: id, progress: progress{at: nowhere, stored: nowhere}}
 	key := p.markKey()
+	p.writers.sparePages = s.options.bounds.sparePages
 	p.writers.all = newLedger[writerID, writer](func(id writerID) string { return key + "/" + hex(id) })
 	p.writers.pages = newLedger[pageKey, page](func(k pageKey) string { return key + "/" + hex(k.writer) + "/" + hex(k.from) })
 	p.rejectedKeys = newLedger[int64, gapNumber](func(hash int64) string { return key + "/rejected/" + hex(hash) })

@@ -24,9 +24,11 @@ type logs struct {
 	clock  int64
 }
 
+const maxStreams, sparePages = 256, 32
+
 func newLogs(t *testing.T) *logs {
-	l := &logs{server: newServer(t, strings.Replace(episodeTable, "64", "400000", 1)), unread: map[int32][]message{}, ends: map[int32]int64{}, clock: 1e12}
-	l.options.CheckOnly = true
+	l := &logs{server: newServer(t, strings.Replace(episodeTable, "64", "4000", 1)), unread: map[int32][]message{}, ends: map[int32]int64{}, clock: 1e12}
+	l.options.CheckOnly, l.options.bounds = true, bounds{streams: maxStreams, sparePages: sparePages}
 	l.restart()
 	return l
 }
@@ -109,7 +111,7 @@ func (l *logs) catchUp() {
 // joined returns the x of each row that another continues, and fails if that is not its successor.
 func (s *server) joined() (xs []int64) {
 	s.t.Helper()
-	stored, last := s.call("scan", "n", "400000", "gaps", "true"), map[int64]int{}
+	stored, last := s.call("scan", "n", "100000", "gaps", "true"), map[int64]int{}
 	for i, x := range stored["x"] {
 		stream := stored["_stream"][i]
 		if before, continues := last[stream]; continues && stored["_gap"][before] == 0 {
@@ -154,7 +156,7 @@ func TestALateRecordThatIsRejectedStillSeparatesItsNeighbours(t *testing.T) {
 }
 
 func TestHolesAreBoundedAndARecordTooOldToJudgeIsRejected(t *testing.T) {
-	const records = (sparePages + 4) * pageHoles
+	const records = 40 * pageHoles
 	l := newLogs(t)
 	l.send(sent{key: "steady", writer: "steady", stream: 1}, sent{key: "steady", writer: "steady", stream: 1, seq: 2, step: 2})
 	for step := range records { // as with one counter for two partitions
@@ -164,8 +166,8 @@ func TestHolesAreBoundedAndARecordTooOldToJudgeIsRejected(t *testing.T) {
 	}
 	l.catchUp()
 	l.restart()
-	if marks := len(l.engine.Marks("source/")); marks > sparePages+20 {
-		t.Errorf("%d marks, want at most %d", marks, sparePages+20)
+	if marks := len(l.engine.Marks("source/")); marks > sparePages+12 {
+		t.Errorf("%d marks, want at most %d", marks, sparePages+12)
 	}
 	l.send(sent{key: "k", writer: "w", seq: 10, step: 5}, sent{key: "steady", writer: "steady", stream: 1, seq: 1, step: 1})
 	l.catchUp()
@@ -173,7 +175,7 @@ func TestHolesAreBoundedAndARecordTooOldToJudgeIsRejected(t *testing.T) {
 	if got := l.status().LastError; !strings.Contains(got, "seq 10 is too far behind") {
 		t.Errorf("the last error is %q", got)
 	}
-	if joined := len(l.joined()); joined < records-5*pageHoles {
+	if joined := len(l.joined()); joined < records-6*pageHoles {
 		t.Errorf("%d of %d rows are joined, want all but those whose holes were forgotten", joined, records)
 	}
 }

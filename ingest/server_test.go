@@ -186,7 +186,7 @@ func int64Columns(tensors []tensor.Tensor) map[string][]int64 {
 	return columns
 }
 
-func (s *server) held() []int64 { return s.call("scan", "n", "400000")["x"] }
+func (s *server) held() []int64 { return s.call("scan", "n", "100000")["x"] }
 
 func (s *server) take(n int) []int64 { return s.call("sample", "n", strconv.Itoa(n))["x"] }
 

@@ -18,8 +18,6 @@ import (
 // a needless one costs a few transitions, but a missed one gives wrong data.
 
 const (
-	// maxStreams bounds the streams that a source remembers. One that it has forgotten is new, and so gets a gap.
-	maxStreams = 1 << 17
 	// maxRejectedKeys bounds the keys of which a partition remembers a rejected record.
 	maxRejectedKeys = 4096
 	// timestampSlack is how far, in milliseconds, the timestamps of a stream's records may be out of order.
@@ -218,14 +216,14 @@ func (a *attempt) separate() {
 
 // trimStreams forgets the longest idle streams once there are too many, an eighth more than it must.
 func (s *source) trimStreams() {
-	all := s.streams.values
-	if len(all) <= maxStreams {
+	all, most := s.streams.values, s.options.bounds.streams
+	if len(all) <= most {
 		return
 	}
 	ids := slices.SortedFunc(maps.Keys(all), func(a, b int64) int {
 		return cmp.Or(cmp.Compare(all[b].seenIn, all[a].seenIn), cmp.Compare(all[b].born, all[a].born))
 	})
-	for _, id := range ids[maxStreams-maxStreams/8:] {
+	for _, id := range ids[most-most/8:] {
 		s.streams.delete(id)
 	}
 }

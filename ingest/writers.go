@@ -14,8 +14,7 @@ const (
 	// maxWriters bounds the writers that one partition remembers.
 	maxWriters = 4096
 	// A writer's holes are kept in pages, so that a run stores only those that it has changed.
-	// A partition keeps two pages for each writer, and sparePages more.
-	pageHoles, sparePages = 64, 2048
+	pageHoles = 64
 )
 
 // writerID is a hash of a writer's name, so that long names cost no more memory. It is 0 for a record with no writer.
@@ -32,8 +31,9 @@ func writerOf(name []byte) writerID {
 // But a producer's retry may also deliver the skipped records later. So each skip is remembered as a hole,
 // with the point at which the tables joined the rows on its two sides. A late record then has those rows separated.
 type writers struct {
-	all   *ledger[writerID, writer]
-	pages *ledger[pageKey, page]
+	all        *ledger[writerID, writer]
+	pages      *ledger[pageKey, page]
+	sparePages int
 }
 
 type writer struct {
@@ -171,7 +171,7 @@ func (ws writers) trim() {
 			ws.forget(id)
 		}
 	}
-	for len(ws.pages.values) > 2*len(ws.all.values)+sparePages {
+	for len(ws.pages.values) > 2*len(ws.all.values)+ws.sparePages {
 		ws.forgetOldestPage()
 	}
 }
