@@ -185,7 +185,7 @@ func (a *attempt) finish(graph.Feeding) (marks []effect.Mark) {
 		if p.pending.accepted {
 			p.pending.stored = p.pending.at
 		}
-		if p.pending.accepted || p.pending.moved {
+		if p.pending.accepted || p.pending.stored != p.stored || p.pending.restarts != p.restarts {
 			marks = append(marks, p.bookmark())
 		}
 		for _, l := range p.ledgers() {
@@ -213,7 +213,6 @@ func (a *attempt) commit() {
 			l.commit()
 		}
 		p.progress, p.touched = p.pending, false
-		p.progress.moved = false
 		p.mu.Unlock()
 	}
 }

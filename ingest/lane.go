@@ -46,10 +46,10 @@ func (l *lane) run(ctx context.Context) error {
 		err := fill(ctx, r, next)
 		if errors.Is(err, errReplaced) {
 			return l.wrap(err)
-		} else if ctx.Err() != nil {
-			return nil
 		}
-		l.noteOutcome(err)
+		if ctx.Err() == nil {
+			l.noteOutcome(err)
+		}
 		l.full <- next
 		select {
 		case l.wake <- struct{}{}:

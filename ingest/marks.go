@@ -86,11 +86,11 @@ var errStale = errors.New("the bookmark no longer applies")
 func (s *source) restoreMark(key []string, value []byte) error {
 	in := &kbin.Reader{Src: value}
 	last, notHex := strconv.ParseUint(key[len(key)-1], 16, 64)
-	switch {
-	case key[0] == "history":
+	switch key[0] {
+	case "history":
 		s.histories.values[struct{}{}] = decodeHistory(in)
 		return in.Complete()
-	case key[0] == "stream":
+	case "stream":
 		s.streams.values[int64(last)] = decodeStream(in)
 		return errors.Join(notHex, in.Complete())
 	}

@@ -34,7 +34,6 @@ type progress struct {
 	accepted bool
 	gaps     gapNumbers
 
-	moved bool // the attempt has a move, which is always stored
 	// The position was last set, other than by going forwards, to restartedAt. restarts counts those times.
 	restarts, restartedAt int64
 }
@@ -46,7 +45,7 @@ func (p *progress) pass(e *entry) {
 		p.restarts, p.restartedAt = p.restarts+1, to.Next
 	}
 	if p.at = to; e.move != nil || to.Next < p.stored.Next {
-		p.stored, p.moved = to, true
+		p.stored = to
 	}
 }
 

@@ -56,6 +56,7 @@ func (s *source) rewind(asked *rewind, own share) error {
 		return fault.CodeOf(err).Errorf("source %q: %w", s.name, err)
 	}
 	if s.hasFailed() { // the other positions are in a log that is gone
+		s.initialPartitions = min(s.initialPartitions, count)
 		for id := range s.knownPartitions() {
 			if !slices.Contains(read, id) {
 				targets[id] = nowhere
