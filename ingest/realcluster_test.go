@@ -49,12 +49,18 @@ func replicatedTopic(t *testing.T, settings ...string) *topic {
 	}
 	k.replicas = []int32{1, 2}
 	k.create(1, settings...)
+	client := k.client
 	t.Cleanup(func() {
 		clusterDo(t, "restart", "1")
 		clusterDo(t, "restart", "2")
-		for ctx := context.Background(); !inSync(must(kmsg.NewPtrMetadataRequest().RequestWith(ctx, k.client))); {
-			time.Sleep(100 * time.Millisecond)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), patience)
+		defer cancel()
+		for sleep(ctx, 100*time.Millisecond) {
+			if metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, client); err == nil && inSync(metadata) {
+				return
+			}
 		}
+		t.Error("the brokers did not get back in sync")
 	})
 	return k
 }
