@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -193,5 +195,20 @@ func TestAnIssuersErrorsHoldNoSecret(t *testing.T) {
 		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, "hunter2") {
 			t.Errorf("got %v, want %q and no secret", err, want)
 		}
+	}
+}
+
+func TestALoginBeforeKafka1HasBareMessages(t *testing.T) {
+	near, far := net.Pipe()
+	defer near.Close()
+	got := make([]byte, 6)
+	go func() {
+		defer far.Close()
+		must(io.ReadFull(far, got))
+		must(io.WriteString(far, "\x00\x00\x00\x03yes"))
+	}()
+	c := &conn{Conn: near, versions: map[protocol.ApiKey]kmsg.ApiVersionsResponseApiKey{protocol.SaslHandshake: {MaxVersion: 0}}}
+	if reply := must(c.exchangeSASL([]byte("hi"), "hi")); string(reply) != "yes" || string(got) != "\x00\x00\x00\x02hi" {
+		t.Errorf("sent %q and got %q", got, reply)
 	}
 }
