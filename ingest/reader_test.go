@@ -294,3 +294,26 @@ func TestEachErrorOfAReadIsRoutineOrSaysWhatToDo(t *testing.T) {
 		}
 	}
 }
+
+func TestAJumpPastDeletedRecordsKeepsTheTopicsID(t *testing.T) {
+	k := newTopic(t, 2)
+	r := newReader(t, k.source())
+	r.partition = 1
+	k.send(1, rows(0, 5)...)
+	k.expire(1, 3)
+	if m := must(r.read(t.Context())).messages[0]; m.jump.lost != 3 || r.at.Next != 3 || r.at.TopicID != k.id {
+		t.Errorf("got %+v to %+v, want 3 lost and the topic's id", m.jump, r.at)
+	}
+}
+
+func TestAnEarlierElectionDoesNotUndoARewindToAnOffset(t *testing.T) {
+	k := newTopic(t, 1)
+	k.send(0, rows(0, 3)...)
+	check(k.fake.MoveTopicPartition(k.name, 0, (k.fake.LeaderFor(k.name, 0)+1)%3))
+	k.send(0, rows(3, 8)...)
+	s := newServer(t, plainTable).start(k.source())
+	s.awaitOffsets(8)
+	check(s.rewind(6))
+	s.awaitOffsets(8)
+	s.wantRows(append(span(0, 8), 6, 7)...)
+}
