@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -67,7 +68,7 @@ func (s *server) defineFull(record []byte, rowsEach int) {
 func BenchmarkControlRecords(b *testing.B) {
 	const records, rowsEach = 8192, 256
 	if address := os.Getenv("KAFKA_BROKERS"); address != "" {
-		realBrokers = []string{address}
+		realBrokers = strings.Split(address, ",")
 		defer func() { realBrokers = nil }()
 	}
 	k := newTopic(b, 1)

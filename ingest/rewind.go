@@ -116,7 +116,7 @@ func (p *partition) locate(ctx context.Context, to schema.SourceRewind) (at posi
 	case *to.Offset < first.Next || *to.Offset > end.Next:
 		err = fault.Invalid.Errorf("offset %d is outside its log; want %d to %d", *to.Offset, first.Next, end.Next)
 	default:
-		at = first
+		at = end // in the first record's leader epoch, the offset would look like a truncated one
 		at.Next = *to.Offset
 	}
 	if err == nil {
