@@ -231,6 +231,17 @@ func TestStreamsOutlastThoseThatComeAndGo(t *testing.T) {
 	}
 }
 
+func TestAStreamWhoseStepsCountOnIsRememberedBetweenEpisodes(t *testing.T) {
+	a := newArena(t, 8)
+	for step := range 3 {
+		a.Do("table/t/append", fmt.Sprintf(`{"_stream": 1, "_step": %d, "reward": 1, "terminated": true, "truncated": false}`, step))
+		a.step(1000*(step+1), 1000, true)
+	}
+	if got := a.episodes(); got.Whole != 3003 || got.Missed != 0 {
+		t.Errorf("got %d whole and %d missed episodes, want 3003 and 0", got.Whole, got.Missed)
+	}
+}
+
 func TestStreamsThatAreTooManyToFollowAreMissed(t *testing.T) {
 	const batch, batches = 4000, 5
 	a := newArena(t, 8)

@@ -117,7 +117,8 @@ func (s *streams) hasSuspects() bool { return s.arrivals.Get() < s.suspectUntil 
 
 // tidy drops streams if there is no more room. That moves the others, so it does nothing while a transaction has changed tails.
 //
-// It keeps those with an open segment, and drops the idle ones unless they would come back as suspects.
+// It keeps those with an open segment, and drops the idle ones unless they would come back as suspects, or with a
+// _step above 0, which would look like the middle of an episode.
 // If too many others remain, it forgets those that have been silent for longest.
 func (s *streams) tidy() {
 	if len(s.all) < s.room || s.saved.Len() > 0 {
@@ -127,7 +128,7 @@ func (s *streams) tidy() {
 	for _, one := range s.all {
 		if one.tail.isOpen() {
 			kept = append(kept, one)
-		} else if !one.progress.isIdle() || s.hasSuspects() {
+		} else if !one.progress.isIdle() || one.progress.nextNumber > 0 || s.hasSuspects() {
 			others = append(others, one)
 		}
 	}
