@@ -21,7 +21,8 @@ class Field(NamedTuple):
 
 
 ROW_EXTRAS = {"_stream": Field("int64"), "_priority": Field("float32")}
-APPEND_EXTRAS = {**ROW_EXTRAS, "_step": Field("int64"), "_gap": Field("bool"), "_position": Field("int64")}
+WRITER_EXTRAS = {"_stream": Field("int64"), "_step": Field("int64"), "_priority": Field("float32")}
+APPEND_EXTRAS = {**WRITER_EXTRAS, "_gap": Field("bool"), "_position": Field("int64")}
 
 
 def dtype_name(dtype: Any) -> str:
@@ -86,7 +87,8 @@ def field_like(name: str, value: Any) -> Field:
 
 
 def fields_like(row: Mapping[str, Any]) -> dict[str, Field]:
-    return {name: field_like(name, value) for name, value in flatten(row).items() if name not in ROW_EXTRAS}
+    leaves = flatten(row).items()
+    return {name: field_like(name, value) for name, value in leaves if name not in WRITER_EXTRAS}
 
 
 def fields_json(fields: Mapping[str, Field]) -> dict[str, Any]:

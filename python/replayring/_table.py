@@ -20,7 +20,7 @@ from ._transport.queue import QueueReader
 from ._transport.retry import Options
 from ._transport.server import Target
 from ._transport.verbs import APPEND, CLEAR, DELETE, DESCRIBE, GET, REMOVE, SCAN, TUNE, UPDATE, Verb
-from ._writer import Writer
+from ._writer import Writer, table_destination
 
 _Named = Mapping[str, Any]
 _DRAW_PARAMS = ("n", "beta", "normalize", "replace", "newest", "n_step", "gamma", "future", "fields")
@@ -189,7 +189,8 @@ class Table:
         It sends when it has `batch_size` rows, or `interval` seconds after it got the first of them. With
         `max_pending` rows unsent, adding blocks. A batch fails when it has waited `timeout` for the table.
         """
-        return Writer(self._target, self._spec, stream, batch_size, interval, max_pending, timeout)
+        destination = table_destination(self._target, self._spec, timeout)
+        return Writer(destination, stream, batch_size, interval, max_pending)
 
     def info(self) -> dict[str, Any]:
         """Returns the definition, with size, ready, appended, sampled, bytes and device."""
@@ -283,15 +284,15 @@ class _LostReply(Mapping[str, Array]):
     __getitem__ = __iter__ = __len__ = _raise
 
 
-def encode(rows: Mapping[str, Any], *, stream: Any = None, priority: Any = None) -> bytes:
+def encode(rows: Mapping[str, Any], *, stream: Any = None, priority: Any = None, step: Any = None) -> bytes:
     """Returns one row or a batch as a safetensors file: the value of a Kafka record.
 
-    `stream` and `priority` have one value for each row.
+    `stream`, `priority` and `step` have one value for each row.
     """
     columns = as_columns(rows)
     first_axes = {column.shape[:1] for column in columns.values()}
     may_be_batch = len(first_axes) == 1 and () not in first_axes
-    for name, value in (("_stream", stream), ("_priority", priority)):
+    for name, value in (("_stream", stream), ("_priority", priority), ("_step", step)):
         add_extra(columns, name, value, ())
         if value is not None and may_be_batch and columns[name].ndim == 0:
             raise InvalidError(

@@ -8,30 +8,66 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+from ._data.arrays import Columns
 from ._data.packing import Chunk, Packer
 from ._data.spec import TableSpec
+from ._data.steps import StepCounter
 from ._errors import Error, InvalidError, UnavailableError, logger
-from ._fields import add_extra, conform_rows, leading_axes
+from ._fields import WRITER_EXTRAS, add_extra, conform_rows, leading_axes
 from ._transport import exits, fork, threads
-from ._transport.outbox import Outbox
+from ._transport.outbox import Outbox, TableOutbox
 from ._transport.retry import deadline_after
-from ._transport.server import Target
+from ._transport.server import Server, Target
 
 _BATCH_ROWS, _BATCH_BYTES = 1024, 4 << 20
 _LIMITED_BATCH_ROWS = 256  # for a queue or a rate limit, where a larger append waits longer
 _PENDING_BATCHES = 8
 _LAST_FLUSH_SECONDS = 3.0  # with no batch acknowledged
 _RECHECK_SECONDS = 0.1  # for the shard of rows that are set aside
+_GAP: Chunk = (0, [], ())  # stands in the queue for rows that were refused
+
+# By a client's first server, and then by a table's name and epoch.
+_counters: WeakKeyDictionary[Server, dict[tuple[str, str], StepCounter]] = WeakKeyDictionary()
+
+
+class Destination(NamedTuple):
+    """Where a writer's rows go."""
+
+    packer: Packer
+    open_outbox: Callable[[], Outbox]  # called again in a forked child
+    counter: StepCounter | None  # None if the rows need no `_step`
+    usual_batch_rows: int = _BATCH_ROWS
+    most_batch_rows: float = math.inf
+
+
+def table_destination(target: Target, spec: TableSpec, timeout: float | None) -> Destination:
+    """A client's writers for one table share a counter, so that one can continue a stream of another."""
+    deadline_after(timeout)
+    counter = None
+    if spec.has_episodes:
+        counters = _counters.setdefault(target.servers[0], {})
+        counter = counters.setdefault((spec.name, spec.epoch), StepCounter())
+    return Destination(
+        Packer(spec.fields, spec),
+        partial(TableOutbox, target, spec.path, timeout),
+        counter,
+        _LIMITED_BATCH_ROWS if spec.blocks_writers else _BATCH_ROWS,
+        spec.capacity if spec.draws_remove_rows else math.inf,
+    )
 
 
 class Writer:
-    """Appends rows in the background, in order and once each. Get one from `Table.writer`.
+    """Sends rows in the background, in order and once each. Get one from `Table.writer` or `kafka.writer`.
 
     When a send fails, the next call raises the error and adds nothing. The rows stay queued, and the call
     after that tries them again.
+
+    It numbers each stream's rows with `_step`, and skips a number after a call that added nothing.
     """
 
     # Ctrl-C, or a signal handler that closes, may come at any call, so no call lies between the steps of a
@@ -39,27 +75,21 @@ class Writer:
 
     def __init__(
         self,
-        target: Target,
-        spec: TableSpec,
+        destination: Destination,
         stream: int | None,
         batch_size: int | None,
         interval: float,
         max_pending: int | None,
-        timeout: float | None,
     ) -> None:
         for name, value in (("batch_size", batch_size), ("max_pending", max_pending)):
             if value is not None and operator.index(value) < 1:
                 raise InvalidError(f"{name} is {value}, want at least 1")
         if not interval >= 0:
             raise InvalidError(f"interval is {interval}, want seconds that are not negative")
-        deadline_after(timeout)
-        self._target, self._path, self._interval, self._timeout = target, spec.path, interval, timeout
-        self._packer = Packer(spec)
-        most = _LIMITED_BATCH_ROWS if spec.blocks_writers else _BATCH_ROWS
-        batch_size = batch_size or max(1, min(most, _BATCH_BYTES // self._packer.row_bytes))
-        self._max_pending = max_pending or _PENDING_BATCHES * batch_size
-        capacity = spec.capacity if spec.draws_remove_rows else batch_size
-        self._batch_size = min(batch_size, self._max_pending, capacity)
+        self._packer, self._open_outbox, self._counter, usual_rows, most_rows = destination
+        batch_size = batch_size or max(1, min(usual_rows, _BATCH_BYTES // self._packer.row_bytes))
+        self._interval, self._max_pending = interval, max_pending or _PENDING_BATCHES * batch_size
+        self._batch_size = int(min(batch_size, self._max_pending, most_rows))
         self._closed = False  # to new rows
         self._start_afresh(stream)
         fork.watch(self)
@@ -69,7 +99,10 @@ class Writer:
         self._stream = secrets.randbits(62) if stream is None else operator.index(stream)
         self._lock = threading.RLock()
         self._chunks: deque[Chunk] = deque()
-        self._outbox = Outbox(self._target, self._path, self._timeout)
+        self._outbox = self._open_outbox()
+        self._counter_id = _new_counter_id()
+        # Set if the last call added nothing: its rows, or no chunks if they cannot be offered again.
+        self._refused: list[Chunk] | None = None
         self._added = self._taken = self._flush_to = 0  # rows, counted from the start
         self._due = 0.0  # when a batch that is not full is sent
         self._is_sending = False
@@ -81,7 +114,7 @@ class Writer:
         self._start_afresh(None)  # the parent sends the rows that were queued
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("a writer cannot be pickled: pass its table, and call table.writer() there")
+        raise TypeError("a writer cannot be pickled: make one in each process, as with table.writer()")
 
     def __enter__(self) -> "Writer":
         return self
@@ -97,41 +130,62 @@ class Writer:
         """The stream of rows that name none. A random one is below 2**62, so `stream + i` are streams too."""
         return self._stream
 
-    def add(self, row: Mapping[str, Any], *, stream: int | None = None, priority: Any = None) -> None:
-        """Checks and copies one row. Blocks while `max_pending` rows are unsent."""
-        chunk = 1, self._packer.pack_row(row, stream, priority, self._stream)
-        with self._lock:
-            # The usual case: there is room, and the row does not fill a batch, so nobody waits or wakes.
-            has_room = self._added - self._outbox.sent < self._max_pending
-            if (
-                has_room
-                and self._added - self._taken + 1 != self._batch_size
-                and self._is_sending
-                and not self._closed
-            ):
-                self._added += 1
-                self._chunks.append(chunk)
-                is_queued = True
-            else:
-                is_queued = False
-        if not is_queued:
-            self._enqueue(chunk)
-        elif not self._is_sending:  # it has just ended
-            self._wake_sender()
+    def add(
+        self, row: Mapping[str, Any], *, stream: int | None = None, priority: Any = None, step: Any = None
+    ) -> None:
+        """Checks and copies one row. Blocks while `max_pending` rows are unsent.
 
-    def extend(self, columns: Mapping[str, Any], *, streams: Any = None, priorities: Any = None) -> None:
-        """Checks and copies a batch, such as one step of a vector environment with a stream for each row."""
-        fields = self._packer.fields
-        rows = self._packer.as_columns(columns)
-        lead = leading_axes(rows, fields)
-        if streams is None and "_stream" not in rows:
-            streams = self._stream
-        add_extra(rows, "_stream", streams, lead)
-        add_extra(rows, "_priority", priorities, lead)
-        self._enqueue(*self._packer.pack_rows(conform_rows(rows, fields), self._batch_size))
+        `step` is its place in its stream or episode. By default it is one more than the stream's last.
+        """
+        chunk = None
+        try:
+            chunk = self._packer.pack_row(row, stream, step, priority, self._stream)
+            with self._lock:
+                # The usual case: there is room, and the row does not fill a batch, so nobody waits or wakes.
+                if (
+                    self._added - self._outbox.sent < self._max_pending
+                    and self._added - self._taken + 1 != self._batch_size
+                    and self._is_sending
+                    and not self._closed
+                    and self._refused is None
+                ):
+                    self._added += 1
+                    self._chunks.append(chunk)
+                    is_queued = True
+                else:
+                    is_queued = False
+            if not is_queued:
+                self._enqueue([chunk])
+            elif not self._is_sending:  # it has just ended
+                self._wake_sender()
+        except BaseException as error:
+            self._note_refusal([chunk] if chunk else [], error)
+            raise
+
+    def extend(
+        self, columns: Mapping[str, Any], *, streams: Any = None, priorities: Any = None, steps: Any = None
+    ) -> None:
+        """Checks and copies a batch, such as one step of a vector environment with a stream for each row.
+
+        `streams` and `priorities` may be one number. `steps` has one for each row.
+        """
+        fields, chunks = self._packer.fields, []
+        try:
+            rows = self._packer.as_columns(columns)
+            lead = leading_axes(rows, fields)
+            if streams is None and "_stream" not in rows:
+                streams = self._stream
+            add_extra(rows, "_stream", streams, lead)
+            add_extra(rows, "_priority", priorities, lead)
+            add_extra(rows, "_step", steps, ())
+            chunks = self._packer.pack_rows(conform_rows(rows, fields, WRITER_EXTRAS), self._batch_size)
+            self._enqueue(chunks)
+        except BaseException as error:
+            self._note_refusal(chunks, error)
+            raise
 
     def flush(self) -> None:
-        """Returns when the server has every row added so far."""
+        """Returns when the server, or Kafka, has every row added so far."""
         self._check()
         self._flush(math.inf)
 
@@ -147,6 +201,7 @@ class Writer:
             logger.warning("the writer's last flush failed: %s", error)
             self._outbox.abandon()
             self._nudges.put(None)
+        self._note_loss()  # whatever ended the caller may have come between a step and its row
 
     def _close(self, patience: float) -> None:
         with self._lock:
@@ -154,6 +209,7 @@ class Writer:
         try:
             if not self._outbox.is_abandoned:
                 self._flush(patience)
+                self._outbox.close()
         except Exception:
             unsent = self._added - self._outbox.sent + self._outbox.stranded
             logger.warning("the writer closed with %d rows unsent or unacknowledged", unsent)
@@ -169,7 +225,16 @@ class Writer:
         if failure:
             raise failure
 
-    def _enqueue(self, *chunks: Chunk) -> None:
+    def _note_refusal(self, chunks: list[Chunk], error: BaseException) -> None:
+        """Makes the next call put a gap in every stream, unless it offers just these rows again."""
+        is_all_that_is_missing = isinstance(error, Exception) and self._refused in (None, chunks)
+        self._refused = chunks if is_all_that_is_missing else []
+
+    def _note_loss(self) -> None:
+        if self._counter:
+            self._counter.note_loss()
+
+    def _enqueue(self, chunks: list[Chunk]) -> None:
         count = sum(chunk[0] for chunk in chunks)
         self._check()
         self._wait_until(
@@ -178,6 +243,8 @@ class Writer:
         with self._lock:
             if self._closed:
                 raise Error("the writer is closed")
+            if count and self._refused is not None:
+                chunks, self._refused = chunks if chunks == self._refused else [_GAP, *chunks], None
             self._added += count
             self._chunks.extend(chunks)
         if not self._is_sending or self._added - self._taken >= self._batch_size:
@@ -192,6 +259,8 @@ class Writer:
             return self._outbox.has_all_before(target)
 
         self._wait_until(is_flushed, patience)
+        if self._refused is not None:  # and the next row of its stream may come from another writer
+            self._note_loss()
 
     def _wait_until(self, is_done: Callable[[], bool], patience: float) -> None:
         """Raises the sender's failure, or gives up after `patience` seconds in which no batch has gone."""
@@ -231,6 +300,7 @@ class Writer:
                 self._outbox.send_one(patience)
                 self._wake_waiters()
         except Exception as error:
+            self._note_loss()
             self._failure, self._flush_to = error, 0
         finally:
             self._is_sending = False
@@ -255,21 +325,27 @@ class Writer:
                 continue
             left = self._due - time.monotonic()
             if left <= 0 or self._taken < self._flush_to or self._added - self._taken >= self._batch_size:
-                self._outbox.put(self._packer.unpack(self._take()))
+                self._outbox.put(self._next_batch())
             else:
                 with suppress(Empty):
                     self._nudges.get(timeout=min(left, threading.TIMEOUT_MAX))
         return False
 
+    def _next_batch(self) -> Columns:
+        if self._chunks[0] is _GAP:  # go on as another writer would, after one that lost rows
+            self._chunks.popleft()
+            self._note_loss()
+            self._counter_id = _new_counter_id()
+        rows = self._packer.unpack(self._take())
+        if self._counter:
+            rows["_step"] = self._counter.number(rows["_stream"], rows.get("_step"), self._counter_id)
+        return rows
+
     def _take(self) -> list[Chunk]:
-        """Takes a batch's worth of chunks, which either all have priorities or all lack them."""
+        """Takes a batch's worth of chunks that have the same extras."""
         taken = [self._chunks.popleft()]
-        rows, width = taken[0][0], len(taken[0][1])
-        while (
-            self._chunks
-            and rows + self._chunks[0][0] <= self._batch_size
-            and len(self._chunks[0][1]) == width
-        ):
+        rows, _, extras = taken[0]
+        while self._chunks and rows + self._chunks[0][0] <= self._batch_size and self._chunks[0][2] == extras:
             taken.append(self._chunks.popleft())
             rows += taken[-1][0]
         if not self._chunks:
@@ -281,3 +357,7 @@ class Writer:
         with suppress(IndexError):
             for _ in range(len(self._waiters)):
                 self._waiters.popleft().put(None)
+
+
+def _new_counter_id() -> int:
+    return 1 + secrets.randbits(62)

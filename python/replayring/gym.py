@@ -1,7 +1,8 @@
 """Records Gymnasium environments into a table. Importing this module needs Gymnasium 1.1 or later."""
 
+import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, overload
 
 import numpy as np
@@ -49,7 +50,7 @@ def record(env: Env[Any, Any] | VectorEnv, writer: _Sink) -> Env[Any, Any] | Vec
 
     Every sub-environment has a stream of its own, and takes a new one when an episode is cut off by a reset
     or an error. The caller flushes and closes writer, which is a `table.writer()` or anything else with
-    `extend(columns, streams=)`.
+    `extend(columns, streams=)`. If that also has a parameter `steps`, it gets each row's place in its stream.
     """
     if not hasattr(writer, "extend"):
         raise TypeError(f"record takes a writer, such as table.writer(), but got {type(writer).__name__}")
@@ -107,8 +108,10 @@ class _Episodes:
 
     def __init__(self, count: int, writer: _Sink) -> None:
         self.obs: Columns = {}
-        self._writer = writer
+        self._extend: Callable[..., object] = writer.extend
+        self._takes_steps = "steps" in inspect.signature(writer.extend).parameters
         self._streams = _new_streams(count)
+        self._steps = np.zeros(count, np.int64)  # of each stream's next row. Only an episode's start is 0
         self._unfinished = np.ones(count, bool)  # the stream may stop in the middle of an episode
         self._ended = np.zeros(count, bool)  # the last step ended an episode
         self._skip = np.ones(count, bool)  # the next step does not follow self.obs, so it gives no row
@@ -123,6 +126,7 @@ class _Episodes:
         """
         if self._is_busy:
             self._skip, self._ended = np.ones_like(self._skip), np.ones_like(self._ended)
+            self._steps, self._unfinished = self._steps + 1, np.ones_like(self._unfinished)
         if self._is_busy or self._pid != os.getpid():  # a fork must not write to its parent's streams
             self._streams, self._pid = _new_streams(len(self._streams)), os.getpid()
         self._is_busy = True
@@ -130,7 +134,7 @@ class _Episodes:
     def cut(self, mask: _Mask) -> None:
         """Makes sure that no later row continues these environments' episodes."""
         cut = mask & self._unfinished
-        self._streams[cut] = _new_streams(int(cut.sum()))
+        self._streams[cut], self._steps[cut] = _new_streams(int(cut.sum())), 0
         self._unfinished &= ~mask
 
     def start(self, obs: Columns, mask: _Mask, cancels_autoreset: bool = True) -> None:
@@ -150,7 +154,9 @@ class _Episodes:
         columns = {**self.obs, **row, **{f"next_{name}": leaf for name, leaf in after.items()}}
         if keep.any():
             rows = {name: column[keep] for name, column in columns.items()}
-            self._writer.extend(rows, streams=self._streams[keep])
+            steps = {"steps": self._steps[keep]} if self._takes_steps else {}
+            self._extend(rows, streams=self._streams[keep], **steps)
+            self._steps += keep
         self._ended = ended
         self._unfinished = keep & ~ended
         self._skip = ended & (not restarted)

@@ -10,14 +10,16 @@ import numpy as np
 
 from .._cuda.fallback import FallbackWarning
 from .._errors import InvalidError
-from .._fields import ROW_EXTRAS, Field, check_names, conform, numpy_dtype, row_bytes
+from .._fields import WRITER_EXTRAS, Field, check_names, conform, numpy_dtype, row_bytes
 from .arrays import Columns, add_once, as_array, as_columns, flatten
 from .spec import TableSpec
 
-Chunk = tuple[int, list[bytes]]  # a count of rows, and their bytes: each field, the stream, any priority
+# A count of rows; their bytes, for each field and then for each extra; and the names of those extras.
+Chunk = tuple[int, list[bytes], tuple[str, ...]]
 
 _Pack = Callable[[Any], bytes]
 
+_ONLY_STREAM = ("_stream",)
 _NDARRAY = np.ndarray
 _FEW_NUMBERS = 128  # up to here, struct converts faster than NumPy can convert and check
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -32,35 +34,45 @@ _STRUCT_CODES = {
 class Packer:
     """Turns rows into bytes in the table's dtypes, and chunks of those bytes back into a batch."""
 
-    def __init__(self, spec: TableSpec) -> None:
-        self._spec, self.fields = spec, spec.fields
-        self._fallback = FallbackWarning(f"CUDA arrays for a writer of table {spec.name!r}")
+    def __init__(self, fields: Mapping[str, Field], table: TableSpec | None) -> None:
+        """With no `table`, nothing is known of it but the fields."""
+        self._table, self.fields = table, fields
+        self._fallback = None
+        if table and table.is_on_gpu:
+            self._fallback = FallbackWarning(f"CUDA arrays for a writer of table {table.name!r}")
         arrays = {name: field for name, field in self.fields.items() if field.shape}
         scalars = {name: field for name, field in self.fields.items() if not field.shape}
-        self._layout = {**arrays, **scalars, **ROW_EXTRAS}
+        self._layout = {**arrays, **scalars}
         pack = {name: _packer(name, field, self._notice) for name, field in self.fields.items()}
         # Plain tuples, which the loops in `_pack_fields` unpack faster than they could read attributes.
         self._arrays = [(name, _native(f), f.shape, pack[name]) for name, f in arrays.items()]
         self._scalars = [(name, _struct_kinds(f), _struct(f), pack[name]) for name, f in scalars.items()]
         self._own_stream: tuple[int | None, bytes] = (None, b"")
-        self._pack_stream = _packer("_stream", ROW_EXTRAS["_stream"], lambda _: None)
-        self.row_bytes = row_bytes(self._layout)
+        self._pack_stream = _packer("_stream", WRITER_EXTRAS["_stream"], lambda _: None)
+        self.row_bytes = row_bytes({**fields, **WRITER_EXTRAS})
 
-    def pack_row(self, row: Mapping[str, Any], stream: Any, priority: Any, own_stream: int) -> list[bytes]:
+    def pack_row(
+        self, row: Mapping[str, Any], stream: Any, step: Any, priority: Any, own_stream: int
+    ) -> Chunk:
         packed = self._pack_fields(row) if type(row) is dict and len(row) == len(self.fields) else None
         if packed is None:
             row = flatten(row)
-            check_names(row, self.fields, complete=True)
+            check_names(row, self.fields, complete=True, extras=WRITER_EXTRAS)
             stream, priority = _either(row, "_stream", stream), _either(row, "_priority", priority)
-            packed = self._pack_fields(row)
+            step, packed = _either(row, "_step", step), self._pack_fields(row)
             assert packed is not None
         if stream is None and own_stream != self._own_stream[0]:
             self._own_stream = own_stream, self._pack_stream(own_stream)
         packed.append(self._own_stream[1] if stream is None else self._pack_stream(stream))
+        extras: tuple[str, ...] = _ONLY_STREAM
+        if step is not None:
+            packed.append(_pack_step(step))
+            extras += ("_step",)
         if priority is not None:
             self._allow_priority()
             packed.append(_pack_priority(priority))
-        return packed
+            extras += ("_priority",)
+        return 1, packed, extras
 
     def _pack_fields(self, row: Mapping[str, Any]) -> list[bytes] | None:
         """Returns None if a field is missing. A value that already fits its field costs no Python call."""
@@ -81,38 +93,41 @@ class Packer:
         return packed
 
     def as_columns(self, rows: Mapping[str, Any]) -> Columns:
-        if self._spec.is_on_gpu:
+        if self._fallback:
             for name, value in flatten(rows).items():
                 if type(value) is not _NDARRAY and name in self.fields:
                     self._notice(value)
         return as_columns(rows)
 
     def _notice(self, value: Any) -> None:
-        if self._spec.is_on_gpu:
+        if self._fallback:
             self._fallback.warn_if_on_gpu(value, "a writer queues its rows on the host, and append does not")
 
     def pack_rows(self, rows: Columns, most: int) -> list[Chunk]:
         """Copies rows that fit the table into chunks of at most `most`."""
         if "_priority" in rows:
             self._allow_priority()
-        columns = [rows[name] for name in self._layout if name in rows]
+        extras = tuple(name for name in WRITER_EXTRAS if name in rows)
+        columns = [rows[name] for name in (*self._layout, *extras)]
         count = len(columns[0])
         return [
-            (min(most, count - start), [column[start : start + most].tobytes() for column in columns])
+            (min(most, count - start), [column[start : start + most].tobytes() for column in columns], extras)
             for start in range(0, count, most)
         ]
 
     def unpack(self, chunks: list[Chunk]) -> Columns:
+        """Joins chunks that have the same extras."""
         count = sum(chunk[0] for chunk in chunks)
+        layout = self._layout | {name: WRITER_EXTRAS[name] for name in chunks[0][2]}
         columns = zip(*(chunk[1] for chunk in chunks), strict=True)
         return {
             name: np.frombuffer(b"".join(pieces), numpy_dtype(dtype)).reshape(count, *shape)
-            for (name, (dtype, shape)), pieces in zip(self._layout.items(), columns, strict=False)
+            for (name, (dtype, shape)), pieces in zip(layout.items(), columns, strict=True)
         }
 
     def _allow_priority(self) -> None:
-        if not self._spec.has_priorities:
-            raise InvalidError(f"table {self._spec.name!r} is not prioritized, so it refuses '_priority'")
+        if self._table and not self._table.has_priorities:
+            raise InvalidError(f"table {self._table.name!r} is not prioritized, so it refuses '_priority'")
 
 
 def _either(row: dict[str, Any], name: str, keyword: Any) -> Any:
@@ -127,10 +142,16 @@ def _pack_slowly(name: str, field: Field, value: Any) -> bytes:
     return conform(name, as_array(name, value), field).tobytes()
 
 
+def _pack_step(value: Any) -> bytes:
+    if type(value) in (int, np.int64) and 0 <= value < 2**63:
+        return struct.pack("=q", value)
+    return _pack_slowly("_step", WRITER_EXTRAS["_step"], value)
+
+
 def _pack_priority(value: Any) -> bytes:
     if isinstance(value, float | np.float32) and 0 <= value <= _FLOAT32_MAX:
         return struct.pack("=f", value)
-    return _pack_slowly("_priority", ROW_EXTRAS["_priority"], value)
+    return _pack_slowly("_priority", WRITER_EXTRAS["_priority"], value)
 
 
 def _packer(name: str, field: Field, notice: Callable[[Any], None]) -> _Pack:

@@ -20,7 +20,7 @@ _DTYPES = {
     **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
 }
-_CODES = {name: code for code, name in _DTYPES.items()}
+DTYPE_CODES = {name: code for code, name in _DTYPES.items()}
 _LENGTH_BYTES = 8
 _COPY_BELOW_BYTES = 1 << 15  # below this, a copy is quicker to make than a view
 
@@ -47,7 +47,7 @@ def write_header(entries: tuple[_Entry, ...]) -> tuple[bytes, list[tuple[str, np
     # The widest dtypes go first, so that every tensor is aligned.
     for name, dtype, shape in sorted(entries, key=lambda entry: -entry[1].itemsize):
         end = offset + math.prod(shape) * dtype.itemsize
-        header[name] = {"dtype": _CODES[dtype.name], "shape": shape, "data_offsets": (offset, end)}
+        header[name] = {"dtype": DTYPE_CODES[dtype.name], "shape": shape, "data_offsets": (offset, end)}
         layout.append((name, dtype.newbyteorder("<"), offset))
         offset = end
     text = json.dumps(header, separators=(",", ":")).encode()

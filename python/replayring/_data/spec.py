@@ -13,6 +13,7 @@ class TableSpec:
 
     def __init__(self, description: Mapping[str, Any]) -> None:
         self.name: str = description["name"]
+        self.epoch: str = description["epoch"]
         self.path = resource_path("tables", self.name)
         self.fields = parse_fields(description["fields"])
         self.capacity: int = description["capacity"]
@@ -24,5 +25,6 @@ class TableSpec:
         self.draw_verb = DEQUEUE if self.draws_remove_rows else SAMPLE
         self.blocks_writers = self.draws_remove_rows or bool(description.get("rate_limit"))
         self.has_windows = bool(description.get("sequence"))
-        self.has_streams = description.get("episodes") is not None or bool(description.get("frames"))
+        self.has_episodes = description.get("episodes") is not None
+        self.has_streams = self.has_episodes or bool(description.get("frames"))
         self.is_on_gpu = self.device != "cpu"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.arrays import Array, Columns
+from .._data.steps import hash_streams
 from .._errors import Error, PartlyAppliedError
 from .._transport.call import Call, Reply
 from .._transport.outbox import OUT_OF_ORDER
@@ -14,8 +15,12 @@ from .._transport.retry import Options, deadline_after, silence_within
 from .ids import group_by_shard, join_rows, local_ids, pick_rows
 from .members import Shards
 
-_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _random = random.SystemRandom()
+
+
+def group_by_home(streams: Array, homes: int) -> dict[int, Array]:
+    """Spreads streams over so many shards or partitions, and returns the places of each one's rows."""
+    return group_by_shard(hash_streams(streams, 32) * homes >> 32)
 
 
 class _Route(NamedTuple):
@@ -38,10 +43,7 @@ class StreamRouter:
         self._routes = {home: _Route(home, (0, 0), 0) for home in range(len(shards.servers))}
 
     def by_home(self, streams: Array) -> dict[int, Array]:
-        """Hashes streams to shards: alike in every process, and evenly for consecutive streams too."""
-        fraction = (streams.view(np.uint64) * _HASH_FACTOR) >> np.uint64(32)
-        homes = (fraction * np.uint64(len(self._shards.servers))) >> np.uint64(32)
-        return group_by_shard(homes.astype(np.int64))
+        return group_by_home(streams, len(self._shards.servers))
 
     def append(self, call: Call, rows: Columns, options: Options) -> Reply:
         deadline, count = deadline_after(options.timeout), len(next(iter(rows.values())))

@@ -3,6 +3,7 @@
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from .._data.arrays import Columns
 from .._errors import AlreadyAppliedError, ConflictError, NoSharedMemoryError, StrandedError, TooLargeError
@@ -15,6 +16,45 @@ from .verbs import APPEND
 OUT_OF_ORDER = {"since": 2**63 - 1}  # the parameters of an append that continues no stream
 
 
+class Outbox(Protocol):
+    """Sends batches in order, and each once. Only the sender thread changes it, except to end it."""
+
+    sent: int  # rows that have arrived, or that are set aside
+
+    @property
+    def has_batch(self) -> bool:
+        """Whether there are rows to send now."""
+
+    @property
+    def is_abandoned(self) -> bool: ...
+
+    @property
+    def stranded(self) -> int:
+        """How many rows are set aside."""
+
+    def has_all_before(self, count: int) -> bool:
+        """Reports whether the first `count` rows have arrived."""
+
+    def put(self, rows: Columns) -> None:
+        """Takes the next batch, once the last has gone."""
+
+    def send_one(self, patience: float | None = None) -> None:
+        """Sends some of the rows, or raises and keeps them. `patience` shortens the wait."""
+
+    def abandon(self) -> None:
+        """Ends any send. No rows are sent after this."""
+
+    def close(self) -> None:
+        """Lets go of its connections, once every row has arrived."""
+
+
+def halves(rows: Columns) -> list[Columns]:
+    middle = len(rows["_stream"]) // 2
+    return [
+        {name: column[half] for name, column in rows.items()} for half in (slice(middle), slice(middle, None))
+    ]
+
+
 @dataclass(eq=False)
 class _Parts:
     """Appends that go in order, under one sequencer."""
@@ -24,8 +64,8 @@ class _Parts:
     sequencer: Sequencer = field(default_factory=Sequencer)
 
 
-class Outbox:
-    """Sends batches in order, and each once. Only the sender thread changes it, except to abandon it.
+class TableOutbox:
+    """The outbox that appends to a table.
 
     Rows that are in doubt go nowhere else, and in no other shape. If their shard is down they are set aside
     until it is back, so that the other rows can go on.
@@ -37,11 +77,10 @@ class Outbox:
         self._next = _Parts()
         self._stranded: list[_Parts] = []  # each is in doubt on a shard that was down
         self._through = 0  # the rows up to the end of the newest batch
-        self.sent = 0  # rows that a server has, or that are set aside
+        self.sent = 0
 
     @property
     def has_batch(self) -> bool:
-        """Whether there are rows to send now."""
         return bool(self._next.rows) or any(self._target.can_settle(p.sequencer) for p in self._stranded)
 
     @property
@@ -53,14 +92,15 @@ class Outbox:
         return sum(len(rows["_stream"]) for parts in self._stranded.copy() for rows in parts.rows.copy())
 
     def has_all_before(self, count: int) -> bool:
-        """Reports whether the servers have the first `count` rows."""
         return self._next.first >= count and all(parts.first >= count for parts in self._stranded.copy())
 
     def abandon(self) -> None:
         self._cancel.set()
 
+    def close(self) -> None:
+        pass  # the connections are the client's
+
     def put(self, rows: Columns) -> None:
-        """Takes the next batch, once the last has gone."""
         self._through += len(rows["_stream"])
         self._next.rows.extend(self._target.divide(rows))
 
@@ -107,8 +147,7 @@ class Outbox:
             # for. A refusal means that it is not in doubt, so it can be split.
             if count == 1 or isinstance(error, NoSharedMemoryError):
                 raise
-            parts.rows[0] = {name: column[count // 2 :] for name, column in rows.items()}
-            parts.rows.appendleft({name: column[: count // 2] for name, column in rows.items()})
+            parts.rows.extendleft(reversed(halves(parts.rows.popleft())))
             count = 0
         else:
             parts.rows.popleft()
