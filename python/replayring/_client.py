@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timezone
 from functools import partial
 from typing import Any, Literal, overload
 
@@ -14,7 +15,7 @@ from ._shards.target import ShardedTable
 from ._table import Table
 from ._transport.call import Call, open_call, resource_path
 from ._transport.server import Server
-from ._transport.verbs import DESCRIBE
+from ._transport.verbs import DESCRIBE, REWIND
 from ._variable import Variable
 
 
@@ -178,6 +179,30 @@ class Client:
     def source(self, name: str) -> dict[str, Any]:
         """Returns a Kafka source's state, counts, lag and last error."""
         return dict(self._only_server("sources").call(Call(resource_path("sources", name), DESCRIBE)).result)
+
+    def rewind(
+        self,
+        name: str,
+        *,
+        offset: int | Literal["earliest", "latest"] | None = None,
+        time: datetime | None = None,
+        partitions: Sequence[int] | None = None,
+    ) -> dict[str, Any]:
+        """Has a Kafka source go on from an offset or a time, in some partitions or all. Returns its status.
+
+        The records from there on are applied again, so a request that may have arrived is never retried.
+        A `time` with no time zone is local.
+        """
+        if time is not None and not isinstance(time, datetime):
+            raise InvalidError(f"time is {time!r:.80}, want a datetime")
+        given = {
+            "offset": offset,
+            "time": time and time.astimezone(timezone.utc).isoformat(),
+            "partitions": partitions,
+        }
+        body = {key: value for key, value in given.items() if value is not None}
+        call = Call(resource_path("sources", name), REWIND, inputs=body)
+        return dict(self._only_server("sources").call(call).result)
 
     def tables(self) -> list[str]:
         """Returns the tables' names."""

@@ -95,6 +95,8 @@ def call_with_retries(server: "Server", call: Call, options: Options, sequencer:
                 time.sleep(_FIRST_PAUSE_SECONDS)  # a server with too many waiters refuses at once
             elif not in_doubt and (mistake := _tls_mistake(server.url, error)):
                 raise mistake from error
+            elif in_doubt and call.verb.once:
+                _Outage(server, FAIL_FAST, is_change=True).pause(error, 0, in_doubt)  # which raises
             elif in_doubt or isinstance(error, (UnavailableError, *CONNECTION_ERRORS)):
                 outage = outage or _Outage(server, options, is_change=sequencer is not None)
                 outage.pause(error, min(wait, time.monotonic() - began), in_doubt)

@@ -22,6 +22,7 @@ class Verb(NamedTuple):
     repeats: bool = False  # a training loop repeats it, so its replies are worth slots of shared memory
     method: str = "POST"
     is_json: bool = False  # it takes and gives a JSON document, and not tensors
+    once: bool = False  # a repeat would apply it again, so it is not retried while it is in doubt
 
 
 _DRAWN = (FIELDS, "_id", "_probability", "_weight", "_mask", "_discount", FUTURES)
@@ -46,5 +47,7 @@ DESCRIBE = Verb("", "summed", method="GET", is_json=True)
 CREATE = Verb("", changes=True, method="PUT", is_json=True)
 TUNE = Verb("", "all", changes=True, method="PATCH", is_json=True)
 DELETE = Verb("", "all", changes=True, method="DELETE", is_json=True)
+
+REWIND = Verb("rewind", changes=True, is_json=True, once=True)  # of a Kafka source
 
 INVITE = Verb("", is_json=True)  # asks for the socket and the ticket that open a session
