@@ -20,4 +20,3 @@ sources:
     brokers: ["kafka:9092"]
     topic: cartpole
     table: cartpole
-    format: safetensors

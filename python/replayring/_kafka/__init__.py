@@ -1,0 +1,1 @@
+"""What `replayring.kafka` is made of."""
