@@ -108,15 +108,11 @@ func (f *fetchResult) skipTo(next int64, b *recordBatch, hidden bool) {
 	if next <= f.next {
 		return
 	}
-	n := len(f.messages)
-	if n == 0 || f.messages[n-1].jump == nil || f.messages[n-1].readErr != nil { // otherwise that jump is made longer
-		f.messages, f.cost = append(f.messages, jumpTo(next, jump{})), f.cost+recordOverhead
+	m := jumpTo(next, jump{last: noFingerprint})
+	if m.epoch = b.epoch; !hidden {
+		m.jump.gap, m.jump.compacted = true, next-f.next
 	}
-	m := &f.messages[len(f.messages)-1]
-	if !hidden {
-		m.jump.gap, m.jump.compacted = true, m.jump.compacted+next-f.next
-	}
-	m.offset, m.epoch, f.next = next-1, b.epoch, next
+	f.messages, f.next, f.cost = append(f.messages, m), next, f.cost+recordOverhead
 }
 
 // addRecords returns how many records it parsed, including those before f.next, which it drops.

@@ -24,10 +24,11 @@ func newReader(t *testing.T, source Source) *reader {
 	return r
 }
 
-// readTo reads until the position is the given one. It lists each row's offset, and each gap as its kind and size.
+// readTo reads until the position is the given one. It lists each row's offset, and the gaps between them.
 func readTo(t *testing.T, r *reader, next int64) string {
 	t.Helper()
 	var seen []string
+	var compacted int64 // since the last row
 	for ctx := patient(t); r.at.Next != next; {
 		f, err := r.read(ctx)
 		if err != nil && (!isRoutine(err) || !sleep(ctx, 10*time.Millisecond)) {
@@ -37,10 +38,12 @@ func readTo(t *testing.T, r *reader, next int64) string {
 		}
 		for _, m := range f.messages {
 			switch j := m.jump; {
+			case !m.hidden && compacted > 0:
+				seen, compacted = append(seen, fmt.Sprintf("%d×compacted %d", compacted, m.offset)), 0
 			case !m.hidden:
 				seen = append(seen, fmt.Sprint(m.offset))
 			case j != nil && j.gap && j.compacted > 0 && j.lost == 0:
-				seen = append(seen, fmt.Sprintf("%d×compacted", j.compacted))
+				compacted += j.compacted
 			case j != nil && j.gap:
 				seen = append(seen, fmt.Sprintf("%+v", *j))
 			}
