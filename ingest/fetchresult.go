@@ -74,8 +74,7 @@ func readBatches(reply *partitionReply, q fetchParams) (*fetchResult, error) {
 	return f, nil
 }
 
-// readErrCost allows a result about 8 unreadable batches or records. Each may have taken long to decompress,
-// and its gap lists all the partition's streams.
+// readErrCost allows a result about 8 unreadable batches or records. Each may have taken long to decompress.
 func (q fetchParams) readErrCost() int { return q.maxCost / 8 }
 
 var errFull = errors.New("the fetch result is full")

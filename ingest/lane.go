@@ -3,6 +3,7 @@ package ingest
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -33,6 +34,15 @@ func newLane(p *partition, wake chan<- struct{}) *lane {
 
 // run goes on until ctx ends. It returns an error if the partition's offsets no longer mean what they did.
 func (l *lane) run(ctx context.Context) error {
+	fetched := make(chan *load, cap(l.full))
+	var decoding sync.WaitGroup
+	defer decoding.Wait()
+	defer close(fetched)
+	decoding.Go(func() { // apart, so that the next fetch does not wait for it
+		for next := range fetched {
+			l.deliver(ctx, next)
+		}
+	})
 	r := l.source.newReader(l.id, l.position())
 	for retry := (backoff{}); ; {
 		next := l.awaitEmpty(ctx)
@@ -50,12 +60,7 @@ func (l *lane) run(ctx context.Context) error {
 		if ctx.Err() == nil {
 			l.noteOutcome(err)
 		}
-		l.full <- next
-		select {
-		case l.wake <- struct{}{}:
-		default:
-		}
-		if err == nil {
+		if fetched <- next; err == nil {
 			retry = backoff{}
 		} else {
 			retry.wait(ctx)
@@ -102,15 +107,26 @@ func (l *lane) fetch(ctx context.Context, r *reader, into *load) error {
 	}
 	l.setHealth(func(h *health) { h.end, h.fetched = f.end, true })
 	into.fetched, into.more = f, len(f.messages) > 0 && f.next < f.end
+	return nil
+}
+
+// deliver decodes a load's messages, rejects those that it cannot, and hands it to the merge.
+func (l *lane) deliver(ctx context.Context, next *load) {
+	if next.fetched != nil {
+		next.entries = l.decode(next.entries, next.fetched.messages)
+	}
 	var rejected []*entry
-	into.entries = l.decode(into.entries, f.messages)
-	for i := range into.entries {
-		if e := &into.entries[i]; e.rejection != nil {
+	for i := range next.entries {
+		if e := &next.entries[i]; e.rejection != nil {
 			rejected = append(rejected, e)
 		}
 	}
 	l.reject(ctx, rejected)
-	return nil
+	l.full <- next
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
 }
 
 // noteOutcome puts the outcome of a request to the partition's leader in the status. err may be nil.
