@@ -41,7 +41,7 @@ class Destination(NamedTuple):
     packer: Packer
     open_outbox: Callable[[], Outbox]  # called again in a forked child
     counter: StepCounter | None  # None if the rows need no `_step`
-    usual_batch_rows: int = _BATCH_ROWS
+    blocks_writers: bool = False
     most_batch_rows: float = math.inf
 
 
@@ -56,7 +56,7 @@ def table_destination(target: Target, spec: TableSpec, timeout: float | None) ->
         Packer(spec.fields, spec),
         partial(TableOutbox, target, spec.path, timeout),
         counter,
-        _LIMITED_BATCH_ROWS if spec.blocks_writers else _BATCH_ROWS,
+        spec.blocks_writers,
         spec.capacity if spec.draws_remove_rows else math.inf,
     )
 
@@ -86,10 +86,16 @@ class Writer:
                 raise InvalidError(f"{name} is {value}, want at least 1")
         if not interval >= 0:
             raise InvalidError(f"interval is {interval}, want seconds that are not negative")
-        self._packer, self._open_outbox, self._counter, usual_rows, most_rows = destination
-        batch_size = batch_size or max(1, min(usual_rows, _BATCH_BYTES // self._packer.row_bytes))
+        self._packer, self._open_outbox, self._counter, blocks_writers, most_rows = destination
+        # Each batch has a fixed cost, so one large `extend` stays one batch if nothing speaks against that.
+        fitting, keeps_whole = (
+            max(1, _BATCH_BYTES // self._packer.row_bytes),
+            not (batch_size or blocks_writers),
+        )
+        batch_size = batch_size or min(_LIMITED_BATCH_ROWS if blocks_writers else _BATCH_ROWS, fitting)
         self._interval, self._max_pending = interval, max_pending or _PENDING_BATCHES * batch_size
         self._batch_size = int(min(batch_size, self._max_pending, most_rows))
+        self._chunk_rows = min(fitting, self._max_pending) if keeps_whole else self._batch_size
         self._closed = False  # to new rows
         self._start_afresh(stream)
         fork.watch(self)
@@ -178,7 +184,7 @@ class Writer:
             add_extra(rows, "_stream", streams, lead)
             add_extra(rows, "_priority", priorities, lead)
             add_extra(rows, "_step", steps, ())
-            chunks = self._packer.pack_rows(conform_rows(rows, fields, WRITER_EXTRAS), self._batch_size)
+            chunks = self._packer.pack_rows(conform_rows(rows, fields, WRITER_EXTRAS), self._chunk_rows)
             self._enqueue(chunks)
         except BaseException as error:
             self._note_refusal(chunks, error)

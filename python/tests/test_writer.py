@@ -48,6 +48,23 @@ def test_rows_are_sent_when_a_batch_is_full(client):
         assert sorted(table.sample(3, replace=False, timeout=60)["x"]) == [0, 1, 2]
 
 
+@pytest.mark.parametrize(
+    ("table", "writer", "appends"),
+    [
+        ({}, {}, 1),
+        ({}, {"batch_size": 1024}, 4),
+        ({}, {"max_pending": 2048}, 2),
+        ({"sampler": "fifo"}, {}, 16),
+    ],
+)
+def test_a_large_extend_is_one_append_unless_something_limits_it(client, server, table, writer, appends):
+    with FaultyLink(server) as link:
+        with counters(replayring.connect(link.url, transport="http"), **table).writer(**writer) as opened:
+            opened.extend({"x": np.arange(4096)})
+        assert sum("/append" in line for line in link.requests) == appends
+    assert client.table("t").size() == 4096
+
+
 def test_rows_are_sent_when_the_interval_has_passed(client):
     queue = counters(client, sampler="fifo")
     with queue.writer(interval=0.01) as writer:
