@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import urllib.error
 import urllib.request
 import warnings
 
@@ -325,6 +326,41 @@ def test_a_request_that_arrives_after_its_retry_was_refused_loses_no_rows_of_a_q
         client.table("t").append({"x": np.arange(6)})
         urllib.request.urlopen(server.url + delayed, b"").close()
         assert [x for _ in range(6 // n) for x in queue.sample(n, timeout=0)["x"]] == list(range(6))
+
+
+def test_an_append_that_was_reported_as_refused_is_never_applied(client, server):
+    with FaultyLink(server) as link:
+        queue = counters(replayring.connect(link.url, transport="http"), sampler="fifo")
+        queue.append({"x": np.arange(queue.info()["capacity"])})
+        link.faults.append("request")
+        sent = len(link.requests)
+        with pytest.raises(replayring.NotReadyError):
+            queue.append({"x": -1}, timeout=0)
+        client.table("t").clear()
+        delayed = urllib.request.Request(server.url + link.requests[sent].split()[1], b'{"x": -1}')
+        with pytest.raises(urllib.error.HTTPError, match="409"):
+            urllib.request.urlopen(delayed)
+        queue.append({"x": 7})
+        assert queue.scan()["x"].tolist() == [7]
+
+
+def test_an_append_that_arrives_just_before_it_is_withdrawn_is_reported_as_applied(
+    client, server, monkeypatch
+):
+    with FaultyLink(server) as link:
+        queue = counters(replayring.connect(link.url, transport="http"), sampler="fifo")
+        ids = queue.append({"x": np.arange(queue.info()["capacity"])})
+        sent, withdrawal = len(link.requests), Sequencer.withdrawal
+
+        def arrive_first(sequencer):
+            client.table("t").clear()
+            urllib.request.urlopen(server.url + link.requests[sent].split()[1], b'{"x": -1}').close()
+            return withdrawal(sequencer)
+
+        monkeypatch.setattr(Sequencer, "withdrawal", arrive_first)
+        link.faults.append("request")
+        assert queue.append({"x": -1}, timeout=0).tolist() == [len(ids)]
+        assert queue.scan()["x"].tolist() == [-1]
 
 
 def test_clearing_a_queue_drops_the_rows_that_a_failed_call_took(client, server):

@@ -82,10 +82,18 @@ def call_with_retries(server: "Server", call: Call, options: Options, sequencer:
     last_try = deadline if call.verb.waits else time.monotonic() + server.retry
     if sequencer:
         sequencer.use_server(server.url)
+    # An earlier attempt may arrive after a refusal. So that stands only once the seq has been withdrawn.
+    refusal: Exception | None = None
+    has_arrived = False
     while True:
-        wait, began = wait_until(deadline), time.monotonic()
+        wait, began, current = wait_until(deadline), time.monotonic(), outage.options if outage else options
         try:
-            return server.attempt(call, wait, outage.options if outage else options, sequencer)
+            if refusal and sequencer and not has_arrived:
+                has_arrived = server.attempt(sequencer.withdrawal(), 0, current, None).result["applied"]
+                if not has_arrived:
+                    sequencer.next_change()
+                    break
+            return server.attempt(call, wait, current, sequencer)
         except AlreadyAppliedError:
             raise
         except (Error, *CONNECTION_ERRORS) as error:
@@ -100,8 +108,11 @@ def call_with_retries(server: "Server", call: Call, options: Options, sequencer:
             elif in_doubt or isinstance(error, (UnavailableError, *CONNECTION_ERRORS)):
                 outage = outage or _Outage(server, options, is_change=sequencer is not None)
                 outage.pause(error, min(wait, time.monotonic() - began), in_doubt)
+            elif sequencer and not has_arrived and sequencer.needs_withdrawal(call.verb):
+                refusal = error
             else:
                 raise
+    raise refusal
 
 
 def _tls_mistake(url: str, error: Exception) -> Error | None:

@@ -5,8 +5,8 @@ from http import HTTPStatus
 
 from .._errors import AlreadyAppliedError, Error
 from . import fork
-from .call import Refusal
-from .verbs import Verb
+from .call import Call, Refusal
+from .verbs import WITHDRAW, Verb
 
 # A definition takes no seq. After one of these refusals, no earlier attempt at it is in effect either.
 _CONCLUSIVE = ("conflict", "invalid", "not_found")
@@ -77,6 +77,16 @@ class Sequencer:
         """Notes that the current change was applied, and returns its writer and its seq."""
         self._acknowledged[self.url] = seq = self._seqs.get(self.url, 0)
         return self._writer, seq
+
+    def needs_withdrawal(self, verb: Verb) -> bool:
+        """Follows a refusal. If an earlier attempt may still arrive, the doubt lasts until a withdrawal."""
+        if needed := self._was_in_doubt and not self._takes_any_reply and not verb.is_json:
+            self._unrefused = 1
+        return needed
+
+    def withdrawal(self) -> Call:
+        """Returns the call that closes the current change's seq, and says whether it had been applied."""
+        return Call(f"/v1/writers/{self._writer}", WITHDRAW, {"seq": self._seqs.get(self.url, 0)})
 
     def record(self, verb: Verb, refusal: Refusal) -> Error:
         """Learns from the refusal of an attempt, and returns the error that it amounts to."""

@@ -50,4 +50,5 @@ DELETE = Verb("", "all", changes=True, method="DELETE", is_json=True)
 
 REWIND = Verb("rewind", changes=True, is_json=True, once=True)  # of a Kafka source
 
+WITHDRAW = Verb("withdraw", is_json=True)  # a writer's seq, so that no attempt with it is applied later
 INVITE = Verb("", is_json=True)  # asks for the socket and the ticket that open a session
