@@ -5,13 +5,15 @@ linters:
   enable: [bodyclose, copyloopvar, depguard, errorlint, gocritic, misspell, nilerr, revive, unconvert, unparam, usetesting]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - {path: _test\.go, linters: [revive], text: dot-imports, source: /kafkatest"} # the vocabulary of the Kafka tests
   settings:
     # Imports run one way. Each rule lists all that its folders may import from this module; see docs/architecture.md.
     depguard:
       rules:
         leaves:
           list-mode: lax
-          files: ["**/internal/{effect,elem,fastmath,fault,peer,sumtree,textfile}/*.go", "!$test"]
+          files: ["**/internal/{effect,elem,fastmath,fault,peer,sumtree,textfile}/*.go", "**/ingest/internal/kafkatest/*.go", "!$test"]
           deny: &module
             - {pkg: github.com/replayring/replayring, desc: "imports run one way: see docs/architecture.md"}
         tensor:
@@ -88,6 +90,11 @@ linters:
             - *access
             - &buffer github.com/replayring/replayring/buffer
             - github.com/replayring/replayring/internal/retry
+        broker: # which knows nothing of tables or the engine
+          list-mode: lax
+          files: ["**/ingest/internal/broker/*.go", "!$test"]
+          deny: *module
+          allow: [*elem, *fault, &textfile github.com/replayring/replayring/internal/textfile]
         around-the-engine:
           list-mode: lax
           files: ["**/ingest/*.go", "**/internal/{session,store}/*.go", "!$test"]
@@ -101,7 +108,8 @@ linters:
             - *effect
             - *inspect
             - &graph github.com/replayring/replayring/graph
-            - &textfile github.com/replayring/replayring/internal/textfile
+            - *textfile
+            - github.com/replayring/replayring/ingest/internal/broker
         local:
           list-mode: lax
           files: ["**/internal/local/*.go", "!$test"]

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/replayring/replayring/ingest/internal/broker"
 	"github.com/replayring/replayring/internal/elem"
 )
 
@@ -39,6 +40,18 @@ func decodeStoredOffsets(data []byte) storedOffsets {
 		offsets[int32(numbers[0])] = numbers[1]
 	}
 	return offsets
+}
+
+// assign is the work of the Kafka group's leader. Each member also learns how many partitions were shared out.
+func assign(count int32, members map[string][]byte) map[string]broker.Assignment {
+	offsets, shares := map[string]storedOffsets{}, map[string]broker.Assignment{}
+	for id, userData := range members {
+		offsets[id] = decodeStoredOffsets(userData)
+	}
+	for id, partitions := range assignPartitions(count, offsets) {
+		shares[id] = broker.Assignment{Partitions: partitions, UserData: elem.Bytes([]int64{int64(count)})}
+	}
+	return shares
 }
 
 // assignPartitions divides count partitions evenly among the members. As far as that allows, each goes to the member

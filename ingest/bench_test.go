@@ -15,6 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/ingest/internal/broker"
+	. "github.com/replayring/replayring/ingest/internal/kafkatest"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -43,7 +45,7 @@ func controlRecord(rows int) []byte {
 func turn(name string, records float64, work func()) time.Duration {
 	cpuMicros := func() float64 {
 		var usage syscall.Rusage
-		check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		Check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 		return float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e3
 	}
 	cpu, began := cpuMicros(), time.Now()
@@ -56,10 +58,10 @@ func turn(name string, records float64, work func()) time.Duration {
 // defineFull makes the table and fills it, so that no turn pays for touching its pages first.
 func (s *server) defineFull(record []byte, rowsEach int) {
 	s.define(graph.Table, "replay", controlTable)
-	program := must(s.engine.Program(graph.Table, "replay", "append"))
-	request := graph.Request{Inputs: must(tensor.Decoder{}.Safetensors(record))}
+	program := Must(s.engine.Program(graph.Table, "replay", "append"))
+	request := graph.Request{Inputs: Must(tensor.Decoder{}.Safetensors(record))}
 	for rows := 0; rows < 1_000_000; rows += rowsEach {
-		must(program.Run(s.t.Context(), request)).Release()
+		Must(program.Run(s.t.Context(), request)).Release()
 	}
 }
 
@@ -68,30 +70,31 @@ func (s *server) defineFull(record []byte, rowsEach int) {
 func BenchmarkControlRecords(b *testing.B) {
 	const records, rowsEach = 8192, 256
 	if address := os.Getenv("KAFKA_BROKERS"); address != "" {
-		realBrokers = strings.Split(address, ",")
-		defer func() { realBrokers = nil }()
+		RealBrokers = strings.Split(address, ",")
+		defer func() { RealBrokers = nil }()
 	}
-	k := newTopic(b, 1)
+	k := NewTopic(b, 1)
 	value := controlRecord(rowsEach)
 	all := make([]*kgo.Record, records)
 	for i := range all {
 		all[i] = &kgo.Record{Value: value}
 	}
-	k.send(0, all...)
-	source := k.source()
+	k.Send(0, all...)
+	source := sourceOf(k)
 	source.Format = formatSafetensors
 	s := newServerWithoutJournal(b)
 
 	var fetching, appending time.Duration
 	for b.Loop() { // in turns, so that both see the same machine
 		s.defineFull(value, rowsEach)
-		r := reader{client: must(newClient(source)), maxValue: len(value), at: position{Last: noFingerprint}}
+		client := Must(broker.NewClient(source.clientConfig()))
+		r := client.NewReader(0, broker.Position{Last: broker.NoFingerprint}, len(value))
 		fetching += turn("discarding", records, func() {
-			for r.at.Next < records {
-				must(r.read(b.Context())).release()
+			for r.At.Next < records {
+				Must(r.Read(b.Context())).Release()
 			}
 		})
-		r.client.close()
+		client.Close()
 
 		appending += turn("appending", records, func() {
 			if got := s.start(source).awaitOffsets(records); got.Rows != records*rowsEach {
@@ -99,7 +102,7 @@ func BenchmarkControlRecords(b *testing.B) {
 			}
 		})
 		s.stop()
-		check(s.engine.Remove(graph.Table, "replay"))
+		Check(s.engine.Remove(graph.Table, "replay"))
 	}
 	total := float64(b.N * records * rowsEach)
 	b.ReportMetric(total/fetching.Seconds(), "fetched-rows/s")

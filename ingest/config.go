@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/replayring/replayring/ingest/internal/broker"
 	"github.com/replayring/replayring/internal/schema"
 )
 
@@ -36,6 +37,15 @@ type Source struct {
 	SASL     *SASL  `json:"sasl,omitempty"`
 }
 
+type (
+	// TLS encrypts the connections to the brokers. The zero value trusts the system's authorities.
+	TLS = broker.TLS
+	// SASL logs in to the brokers.
+	SASL = broker.SASL
+	// OAuth is the part of SASL that is for OAUTHBEARER.
+	OAuth = broker.OAuth
+)
+
 const (
 	formatJSON        = "json"
 	formatSafetensors = "safetensors"
@@ -47,6 +57,10 @@ const (
 const maxName = math.MaxInt16
 
 var topicName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
+
+func (s Source) clientConfig() broker.Config {
+	return broker.Config{Brokers: s.Brokers, Topic: s.Topic, DeadLetterTopic: s.DeadLetterTopic, ClientID: s.ClientID, TLS: s.TLS, SASL: s.SASL}
+}
 
 func (s Source) check(name string) error {
 	const topicRule = "want 1 to 249 letters, digits, dots, _ or -"
@@ -77,10 +91,10 @@ func (s Source) checkBrokers() error {
 	if len(s.Brokers) == 0 {
 		return fmt.Errorf("no brokers, want a list of HOST:PORT")
 	}
-	for _, broker := range s.Brokers {
-		host, port, _ := net.SplitHostPort(broker)
+	for _, address := range s.Brokers {
+		host, port, _ := net.SplitHostPort(address)
 		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || host == "" {
-			return fmt.Errorf("broker %q, want one HOST:PORT in each item", broker)
+			return fmt.Errorf("broker %q, want one HOST:PORT in each item", address)
 		}
 	}
 	return nil

@@ -29,9 +29,9 @@ const (
 // That comes before their offsets are committed, so a crash can repeat a letter but not lose it.
 func (p *partition) reject(ctx context.Context, rejected []*entry) {
 	for _, e := range rejected {
-		subject := fmt.Sprintf("offset %d is", e.offset)
-		if e.jump != nil {
-			subject = fmt.Sprintf("%d records up to offset %d are", e.jump.unreadable, e.offset)
+		subject := fmt.Sprintf("offset %d is", e.Offset)
+		if e.Jump != nil {
+			subject = fmt.Sprintf("%d records up to offset %d are", e.Jump.Unreadable, e.Offset)
 		}
 		p.source.report(p.wrap(fmt.Errorf("%s rejected: %w", subject, e.rejection)))
 	}
@@ -69,8 +69,8 @@ func (p *partition) sendDeadLetters(ctx context.Context, letters []*entry) {
 
 // deadLetterSize estimates the bytes of the entry's dead letter.
 func (e *entry) deadLetterSize() int {
-	size := len(e.key) + len(e.value) + reasonBytes
-	for _, header := range e.headers {
+	size := len(e.Key) + len(e.Value) + reasonBytes
+	for _, header := range e.Headers {
 		size += len(header.Key) + len(header.Value)
 	}
 	return size
@@ -96,9 +96,9 @@ func (p *partition) produceWithRetries(ctx context.Context, letters []*entry) er
 func (p *partition) produceLetters(ctx context.Context, letters []*entry, whole bool) error {
 	records := make([]protocol.Record, len(letters))
 	for i, e := range letters {
-		records[i] = p.deadLetter(e, whole && e.readErr == nil && len(e.value) == e.size)
+		records[i] = p.deadLetter(e, whole && e.ReadErr == nil && len(e.Value) == e.Size)
 	}
-	err := p.source.client.produce(ctx, p.source.config.DeadLetterTopic, p.id, records)
+	err := p.source.client.Produce(ctx, p.source.config.DeadLetterTopic, p.id, records, deadLetterTimeout)
 	switch half := len(letters) / 2; {
 	case !errors.Is(err, kafka.MessageSizeTooLarge) && !errors.Is(err, kafka.RecordListTooLarge) || !whole:
 		return err
@@ -117,14 +117,14 @@ func (p *partition) deadLetter(e *entry, whole bool) protocol.Record {
 		{Key: "replayring-code", Value: []byte(fault.CodeOf(e.rejection))},
 		{Key: "replayring-topic", Value: []byte(p.source.config.Topic)},
 		{Key: "replayring-partition", Value: strconv.AppendInt(nil, int64(p.id), 10)},
-		{Key: "replayring-offset", Value: strconv.AppendInt(nil, e.offset, 10)},
+		{Key: "replayring-offset", Value: strconv.AppendInt(nil, e.Offset, 10)},
 	}
 	if !whole {
-		return protocol.Record{Headers: append(added, protocol.Header{Key: "replayring-omitted", Value: []byte(strconv.Itoa(e.size))})}
+		return protocol.Record{Headers: append(added, protocol.Header{Key: "replayring-omitted", Value: []byte(strconv.Itoa(e.Size))})}
 	}
 	return protocol.Record{
-		Key:     protocol.NewBytes(slices.Clone(e.key)),
-		Value:   protocol.NewBytes(slices.Clone(e.value)),
-		Headers: slices.Concat(e.headers, added),
+		Key:     protocol.NewBytes(slices.Clone(e.Key)),
+		Value:   protocol.NewBytes(slices.Clone(e.Value)),
+		Headers: slices.Concat(e.Headers, added),
 	}
 }

@@ -33,7 +33,7 @@ func (s *source) feed(ctx context.Context, entries []*entry) {
 			first.rejection = err
 			first.partition.reject(ctx, entries[:1])
 		default:
-			s.report(first.partition.wrap(fmt.Errorf("offset %d is held back: %w", first.offset, err)))
+			s.report(first.partition.wrap(fmt.Errorf("offset %d is held back: %w", first.Offset, err)))
 			backPressure := code == fault.Conflict || code == fault.NotReady || code == fault.OutOfSpace
 			s.setFeeding(feeding{since: since, failed: !backPressure})
 			retry.wait(ctx)
@@ -90,10 +90,10 @@ func (a *attempt) admit() (runs bool, _ error) {
 	defer p.mu.Unlock()
 	p.pending.pass(e)
 	switch {
-	case e.jump != nil:
+	case e.Jump != nil:
 		a.admitJump()
 		return false, nil
-	case e.hidden:
+	case e.Hidden:
 		return false, nil
 	case e.rejection != nil:
 		if p.pending.accepted { // until then, it may be read again with other settings
@@ -112,7 +112,7 @@ func (a *attempt) admit() (runs bool, _ error) {
 	default:
 	}
 	if a.target.episodes {
-		a.noteTimestamp(e.timestamp, a.feeding.Now)
+		a.noteTimestamp(e.Timestamp, a.feeding.Now)
 	}
 	a.serial++
 	a.counts.Records, a.rejectedLast, p.pending.accepted = a.counts.Records+1, 0, true
@@ -121,20 +121,20 @@ func (a *attempt) admit() (runs bool, _ error) {
 
 func (a *attempt) admitJump() {
 	e := a.current
-	p, j := e.partition, e.jump
-	if j.gap {
+	p, j := e.partition, e.Jump
+	if j.Gap {
 		p.pending.gaps.All = p.pending.gaps.add()
 	}
 	if e.move != nil {
 		e.move(a)
 	}
-	a.countRejected(j.unreadable)
-	switch a.counts.Lost += j.lost; {
-	case j.lost > 0 && e.move == nil:
-		a.warning = p.wrap(fmt.Errorf("%d records before offset %d were deleted before they were read", j.lost, e.offset+1))
-	case j.truncated > 0:
-		a.warning = p.wrap(fmt.Errorf("an unclean election removed %d records from offset %d on, whose rows stay; reading goes on from there", j.truncated, e.offset+1))
-	case j.compacted > 0 && a.target.episodes:
+	a.countRejected(j.Unreadable)
+	switch a.counts.Lost += j.Lost; {
+	case j.Lost > 0 && e.move == nil:
+		a.warning = p.wrap(fmt.Errorf("%d records before offset %d were deleted before they were read", j.Lost, e.Offset+1))
+	case j.Truncated > 0:
+		a.warning = p.wrap(fmt.Errorf("an unclean election removed %d records from offset %d on, whose rows stay; reading goes on from there", j.Truncated, e.Offset+1))
+	case j.Compacted > 0 && a.target.episodes:
 		a.warn(func() error { return errors.New("compaction has removed records, so its streams have gaps there") })
 	}
 }
@@ -151,7 +151,7 @@ func (a *attempt) takeSeq() {
 	}
 	p := e.partition
 	var doubt interval
-	if e.order, doubt = p.writers.take(e.writer, e.seq, e.offset, a.feeding.Now); e.order == disordered || e.order == tooOld {
+	if e.order, doubt = p.writers.take(e.writer, e.seq, e.Offset, a.feeding.Now); e.order == disordered || e.order == tooOld {
 		p.writers.noteGap(e.writer, p.pending.gaps.add())
 	}
 	e.writerGap = p.writers.all.values[e.writer].gap

@@ -9,26 +9,28 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/ingest/internal/broker"
+	. "github.com/replayring/replayring/ingest/internal/kafkatest"
 	"github.com/replayring/replayring/internal/fault"
 )
 
 const takeGraph = `{"inputs": {"x": {"dtype": "int64"}}, "nodes": [{"id": "put", "op": "append", "table": "replay", "in": {"x": "x"}}], "outputs": {}}`
 
-func (s *server) startGraph(k *topic, definition string) *server {
+func (s *server) startGraph(k *Topic, definition string) *server {
 	s.define(graph.Graph, "take", definition)
-	source := k.source()
+	source := sourceOf(k)
 	source.Table, source.Graph = "", "take"
 	return s.start(source)
 }
 
 func TestEveryFormOfAnAppendIsTaken(t *testing.T) {
-	k := newTopic(t, 2)
-	k.send(0,
-		record("odd", `{"x": 0}`), record("", `{"x": [1, 2]}`), record("", `[{"x": 3}, {"x": 4.0}]`), record("", "{\"x\": 5}\r\n{\"x\": 6}\r\n"),
-		record("", `{"x": []}`), record("k", safetensors(7, 8), "Content-Type", "Application/X-Safetensors; v=1"),
-		record("", safetensors(9), "content-type", "safetensors"))
-	k.send(1, record("", safetensors(10, 11)), row(12, "content-type", "application/json"), record("", safetensors(13), "content-type", ""))
-	source := k.source()
+	k := NewTopic(t, 2)
+	k.Send(0,
+		Record("odd", `{"x": 0}`), Record("", `{"x": [1, 2]}`), Record("", `[{"x": 3}, {"x": 4.0}]`), Record("", "{\"x\": 5}\r\n{\"x\": 6}\r\n"),
+		Record("", `{"x": []}`), Record("k", safetensors(7, 8), "Content-Type", "Application/X-Safetensors; v=1"),
+		Record("", safetensors(9), "content-type", "safetensors"))
+	k.Send(1, Record("", safetensors(10, 11)), Row(12, "content-type", "application/json"), Record("", safetensors(13), "content-type", ""))
+	source := sourceOf(k)
 	source.Partitions = []int32{0}
 	s := newServer(t, plainTable).start(source)
 	s.awaitOffsets(7)
@@ -36,15 +38,15 @@ func TestEveryFormOfAnAppendIsTaken(t *testing.T) {
 	s.stop()
 	source.Partitions, source.Format = []int32{1}, formatSafetensors
 	s.start(source).awaitOffsets(3)
-	s.wantRows(span(0, 14)...)
+	s.wantRows(Span(0, 14)...)
 }
 
 func TestAWholeFetchIsOneRun(t *testing.T) {
-	k := newTopic(t, 1)
-	records := rows(0, 1000)
-	records[500] = record("", "not JSON")
-	k.send(0, records...)
-	s := newServer(t, plainTable).start(k.source())
+	k := NewTopic(t, 1)
+	records := Rows(0, 1000)
+	records[500] = Record("", "not JSON")
+	k.Send(0, records...)
+	s := newServer(t, plainTable).start(sourceOf(k))
 	s.awaitOffsets(1000)
 	s.stop()
 	if s.journal.runs != 1 {
@@ -58,63 +60,63 @@ func TestBadRecordsAreSkippedAndSentToTheDeadLetterTopic(t *testing.T) {
 		code, reason string
 	}{
 		{&kgo.Record{Key: []byte("tombstone")}, "malformed", "no value"},
-		{record("", ""), "malformed", "no value"},
-		{record("k", `{"x": `, "trace", "kept"), "malformed", ""},
-		{record("", "\xff\x00\n"), "malformed", ""},
-		{record("", `{"x": 1}`, "content-type", "application/x-safetensors"), "", ""},
-		{record("", `{"x": 0.5}`), "invalid", `"x"`},
-		{record("", `{"x": 1, "bonus": 2}`), "invalid", "bonus"},
-		{record("", `{"x": [[1, 2]]}`), "invalid", "shape"},
-		{record("", `{"x": 1, "_priority": 1}`), "invalid", "_priority"},
-		{row(1, "writer", "w", "seq", "-1"), "invalid", `seq is "-1"`},
-		{row(1, "writer", "w", "seq", "\x00\x00\x00\x07"), "invalid", "as text"},
-		{row(1, "seq", "1"), "invalid", "without the header writer"},
-		{record("", `{"x": 1}`+strings.Repeat(" ", 2000)), "too_large", "2008 bytes, want at most 1000"},
+		{Record("", ""), "malformed", "no value"},
+		{Record("k", `{"x": `, "trace", "kept"), "malformed", ""},
+		{Record("", "\xff\x00\n"), "malformed", ""},
+		{Record("", `{"x": 1}`, "content-type", "application/x-safetensors"), "", ""},
+		{Record("", `{"x": 0.5}`), "invalid", `"x"`},
+		{Record("", `{"x": 1, "bonus": 2}`), "invalid", "bonus"},
+		{Record("", `{"x": [[1, 2]]}`), "invalid", "shape"},
+		{Record("", `{"x": 1, "_priority": 1}`), "invalid", "_priority"},
+		{Row(1, "writer", "w", "seq", "-1"), "invalid", `seq is "-1"`},
+		{Row(1, "writer", "w", "seq", "\x00\x00\x00\x07"), "invalid", "as text"},
+		{Row(1, "seq", "1"), "invalid", "without the header writer"},
+		{Record("", `{"x": 1}`+strings.Repeat(" ", 2000)), "too_large", "2008 bytes, want at most 1000"},
 	}
-	k := newTopic(t, 1)
-	dead := k.sibling("-dead")
-	dead.create(1)
+	k := NewTopic(t, 1)
+	dead := k.Sibling("-dead")
+	dead.Create(1)
 	for i, b := range bad {
-		k.send(0, b.record, row(int64(i)))
+		k.Send(0, b.record, Row(int64(i)))
 	}
-	source := k.source()
-	source.DeadLetterTopic = dead.name
+	source := sourceOf(k)
+	source.DeadLetterTopic = dead.Name
 	s := newServer(t, plainTable)
 	s.options.MaxBody = 1000
 	n := int64(len(bad))
 	s.start(source).awaitOffsets(2 * n)
-	s.wantRows(span(0, n)...)
+	s.wantRows(Span(0, n)...)
 	s.wantCounts(counters{Rows: n, Records: n, Rejected: n})
 	letters := map[string]*kgo.Record{}
-	for _, letter := range dead.receive(len(bad)) {
-		letters[header(letter, "replayring-offset")] = letter
+	for _, letter := range dead.Receive(len(bad)) {
+		letters[Header(letter, "replayring-offset")] = letter
 	}
 	for i, b := range bad {
 		letter := letters[fmt.Sprint(2*i)]
-		code, reason := header(letter, "replayring-code"), header(letter, "replayring-reason")
+		code, reason := Header(letter, "replayring-code"), Header(letter, "replayring-reason")
 		if !strings.Contains(code, b.code) || !strings.Contains(reason, b.reason) || reason == "" {
 			t.Errorf("record %d: %s %q, want %s with %q", i, code, reason, b.code, b.reason)
 		}
 		if string(letter.Key) != string(b.record.Key) || string(letter.Value) != string(b.record.Value) ||
-			header(letter, "trace") != header(b.record, "trace") || header(letter, "replayring-topic") != k.name {
+			Header(letter, "trace") != Header(b.record, "trace") || Header(letter, "replayring-topic") != k.Name {
 			t.Errorf("record %d: the dead letter is %+v, want a copy of %+v", i, letter, b.record)
 		}
 	}
 }
 
 func TestADeadLetterThatIsTooLargeGoesWithoutItsValue(t *testing.T) {
-	k := newTopic(t, 1)
-	dead := k.sibling("-dead")
-	dead.create(1, "max.message.bytes", "2000")
-	k.send(0, record("", "a"), record("", strings.Repeat("b", 5000)), record("", "c"), record("", strings.Repeat("d", 200_000)))
-	source := k.source()
-	source.DeadLetterTopic = dead.name
+	k := NewTopic(t, 1)
+	dead := k.Sibling("-dead")
+	dead.Create(1, "max.message.bytes", "2000")
+	k.Send(0, Record("", "a"), Record("", strings.Repeat("b", 5000)), Record("", "c"), Record("", strings.Repeat("d", 200_000)))
+	source := sourceOf(k)
+	source.DeadLetterTopic = dead.Name
 	s := newServer(t, plainTable)
 	s.options.MaxBody = 100_000
 	s.start(source).await("four rejections", func(got status) bool { return got.Rejected == 4 })
 	var got []string
-	for _, letter := range dead.receive(4) {
-		got = append(got, string(letter.Value)+header(letter, "replayring-omitted"))
+	for _, letter := range dead.Receive(4) {
+		got = append(got, string(letter.Value)+Header(letter, "replayring-omitted"))
 	}
 	if want := "a 5000 c 200000"; strings.Join(got, " ") != want {
 		t.Errorf("values and omitted sizes %.20q, want %s", got, want)
@@ -123,11 +125,11 @@ func TestADeadLetterThatIsTooLargeGoesWithoutItsValue(t *testing.T) {
 
 func TestAMissingDeadLetterTopicDoesNotBlock(t *testing.T) {
 	t.Parallel()
-	k := newTopic(t, 1)
+	k := NewTopic(t, 1)
 	for x := range int64(50) {
-		k.send(0, record("", `{"x": [[]]}`), row(x))
+		k.Send(0, Record("", `{"x": [[]]}`), Row(x))
 	}
-	source := k.source()
+	source := sourceOf(k)
 	source.DeadLetterTopic = "absent"
 	s := newServer(t, plainTable).start(source)
 	s.awaitOffsets(100)
@@ -135,35 +137,35 @@ func TestAMissingDeadLetterTopicDoesNotBlock(t *testing.T) {
 }
 
 func TestAFullQueuePausesTheSourceAndLosesNothing(t *testing.T) {
-	k := newTopic(t, 1)
-	k.send(0, rows(0, 10)...)
-	s := newServer(t, queueTable).start(k.source())
+	k := NewTopic(t, 1)
+	k.Send(0, Rows(0, 10)...)
+	s := newServer(t, queueTable).start(sourceOf(k))
 	for end := int64(10); end <= 40; end += 10 { // more than it will fetch ahead
 		s.await("a pause with the true lag", func(got status) bool { return got.State == paused && got.Lag == end-4 })
-		k.send(0, rows(end, end+10)...)
+		k.Send(0, Rows(end, end+10)...)
 	}
 	var got []int64
 	for range 25 {
 		got = append(got, s.take(2)...)
 	}
-	same(t, got, span(0, 50))
+	Same(t, got, Span(0, 50))
 	s.awaitOffsets(50)
 	s.wantCounts(counters{Rows: 50, Records: 50})
 }
 
 func TestARecordThatNoQueueCouldHoldIsRejected(t *testing.T) {
-	k := newTopic(t, 1)
-	k.send(0, record("", `{"x": [1, 2, 3, 4, 5]}`), row(0))
-	s := newServer(t, queueTable).start(k.source())
+	k := NewTopic(t, 1)
+	k.Send(0, Record("", `{"x": [1, 2, 3, 4, 5]}`), Row(0))
+	s := newServer(t, queueTable).start(sourceOf(k))
 	s.awaitOffsets(2)
 	s.wantCounts(counters{Rows: 1, Records: 1, Rejected: 1})
 }
 
 func TestARateLimitPacesTheSource(t *testing.T) {
-	k := newTopic(t, 1)
-	k.send(0, rows(0, 200)...)
+	k := NewTopic(t, 1)
+	k.Send(0, Rows(0, 200)...)
 	s := newServer(t, `{"capacity": 1000, "fields": {"x": {"dtype": "int64"}}, "rate_limit": {"samples_per_insert": 1, "tolerance": 10}}`)
-	s.start(k.source())
+	s.start(sourceOf(k))
 	awaitPause := func(low, high int64) {
 		t.Helper()
 		if got := s.await("a pause", func(got status) bool { return got.State == paused && got.Rows >= low }); got.Rows > high {
@@ -173,17 +175,17 @@ func TestARateLimitPacesTheSource(t *testing.T) {
 	awaitPause(10, 11)
 	s.take(50)
 	awaitPause(60, 61)
-	check(s.engine.Tune("replay", []byte(`{"rate_limit": null}`)))
+	Check(s.engine.Tune("replay", []byte(`{"rate_limit": null}`)))
 	s.awaitOffsets(200)
-	s.wantRows(span(0, 200)...)
+	s.wantRows(Span(0, 200)...)
 }
 
 func TestAFullDiskPausesTheSourceAndLosesNothing(t *testing.T) {
-	k := newTopic(t, 1)
-	s := newServer(t, plainTable).start(k.source())
+	k := NewTopic(t, 1)
+	s := newServer(t, plainTable).start(sourceOf(k))
 	s.awaitOffsets(0)
 	s.journal.refuse(fault.OutOfSpace.Errorf("the disk is full"))
-	k.send(0, sequenced(0, "w", 0), sequenced(1, "w", 1))
+	k.Send(0, Sequenced(0, "w", 0), Sequenced(1, "w", 1))
 	s.awaitState(paused, "the disk is full")
 	s.journal.refuse(nil)
 	s.awaitOffsets(2)
@@ -191,8 +193,8 @@ func TestAFullDiskPausesTheSourceAndLosesNothing(t *testing.T) {
 }
 
 func TestAGraphSourceRunsOnceForEachRecord(t *testing.T) {
-	k := newTopic(t, 1)
-	k.send(0, row(1), row(2), row(-3), record("", `{}`), row(4))
+	k := NewTopic(t, 1)
+	k.Send(0, Row(1), Row(2), Row(-3), Record("", `{}`), Row(4))
 	s := newServer(t, plainTable)
 	s.define(graph.Variable, "total", `{"dtype": "int64"}`)
 	s.startGraph(k, `{"inputs": {"x": {"dtype": "int64"}}, "outputs": {}, "nodes": [
@@ -206,9 +208,9 @@ func TestAGraphSourceRunsOnceForEachRecord(t *testing.T) {
 }
 
 func TestIgnoredKeysAreNotStored(t *testing.T) {
-	k := newTopic(t, 1)
-	k.send(0, record("", `{"x": 0, "timestamp": "2026-01-01T00:00:00Z", "info": {"lives": [3, null]}}`), row(1), record("", `{"x": 2, "other": 1}`))
-	source := k.source()
+	k := NewTopic(t, 1)
+	k.Send(0, Record("", `{"x": 0, "timestamp": "2026-01-01T00:00:00Z", "info": {"lives": [3, null]}}`), Row(1), Record("", `{"x": 2, "other": 1}`))
+	source := sourceOf(k)
 	source.Ignore = []string{"timestamp", "info"}
 	s := newServer(t, plainTable).start(source)
 	s.awaitOffsets(3)
@@ -217,14 +219,14 @@ func TestIgnoredKeysAreNotStored(t *testing.T) {
 
 func TestMendingTheFormatBringsEveryRecordBack(t *testing.T) {
 	for _, grouped := range []bool{false, true} {
-		k := newTopic(t, 1)
-		k.send(0, row(-1))
-		source := map[bool]Source{false: k.source(), true: k.group()}[grouped]
+		k := NewTopic(t, 1)
+		k.Send(0, Row(-1))
+		source := map[bool]Source{false: sourceOf(k), true: groupOf(k)}[grouped]
 		source.Start = startLatest
 		s := newServer(t, plainTable).start(source)
 		s.awaitOffsets(1)
 		for x := range int64(3) {
-			k.send(0, record("k", safetensors(x), "writer", "w", "seq", fmt.Sprint(x)))
+			k.Send(0, Record("k", safetensors(x), "writer", "w", "seq", fmt.Sprint(x)))
 		}
 		s.await("three rejections", func(got status) bool { return got.Rejected == 3 })
 		s.awaitState(rejecting, "read as json (a source takes json or safetensors, as its format or")
@@ -239,7 +241,7 @@ func TestOtherFormatsAreToldWhichASourceTakes(t *testing.T) {
 	for name, value := range map[string]string{"Schema Registry": "\x00\x00\x00\x00\x07{\"x\": 1}", "msgpack": "\x81\xa1x\x01", "npz": "PK\x03\x04\x2d\x00\x00\x00\x00\x00"} {
 		for _, format := range []string{formatJSON, formatSafetensors} {
 			s, _ := lonePartition(t)
-			_, err := decodeValue(&message{value: []byte(value), size: len(value)}, format, s.sources.byName["actors"].decoder)
+			_, err := decodeValue(&broker.Message{Value: []byte(value), Size: len(value)}, format, s.sources.byName["actors"].decoder)
 			if err == nil || !strings.Contains(err.Error(), "read as "+format+" (a source takes json or safetensors") {
 				t.Errorf("%s as %s: %v", name, format, err)
 			}
@@ -248,29 +250,29 @@ func TestOtherFormatsAreToldWhichASourceTakes(t *testing.T) {
 }
 
 func TestASourceIsRejectingUntilItAcceptsARecordAgain(t *testing.T) {
-	k := newTopic(t, 1)
-	k.send(0, row(0))
+	k := NewTopic(t, 1)
+	k.Send(0, Row(0))
 	for range rejectingAfter - 1 {
-		k.send(0, record("", `{"y": 1}`))
+		k.Send(0, Record("", `{"y": 1}`))
 	}
-	s := newServer(t, plainTable).start(k.source())
+	s := newServer(t, plainTable).start(sourceOf(k))
 	s.awaitOffsets(rejectingAfter)
-	k.send(0, record("", "{"))
+	k.Send(0, Record("", "{"))
 	s.awaitState(rejecting, "offset 10 is rejected")
-	k.send(0, row(1))
+	k.Send(0, Row(1))
 	s.awaitOffsets(rejectingAfter + 2)
 }
 
 func TestStatusHasTheDocumentedForm(t *testing.T) {
-	k := newTopic(t, 1)
-	k.send(0, row(0), record("", ""))
-	s := newServer(t, plainTable).start(k.source())
+	k := NewTopic(t, 1)
+	k.Send(0, Row(0), Record("", ""))
+	s := newServer(t, plainTable).start(sourceOf(k))
 	s.awaitOffsets(2)
 	status, _ := s.sources.Status(s.sources.Names()[0])
 	want := `{"name":"actors","topic":"T","table":"replay","state":"running","rows":1,"records":1,"rejected":1,"duplicates":0,"lost":0,` +
 		`"undelivered":0,"lag":0,"last_error":"topic \"T\" partition 0: offset 1 is rejected: the record has no value",` +
 		`"partitions":[{"partition":0,"state":"running","offset":2,"lag":0}]}`
-	if got := strings.ReplaceAll(string(must(json.Marshal(status))), k.name, "T"); got != want {
+	if got := strings.ReplaceAll(string(Must(json.Marshal(status))), k.Name, "T"); got != want {
 		t.Errorf("status\n%s\nwant\n%s", got, want)
 	}
 	if _, found := s.sources.Status("other"); found {

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/ingest/internal/broker"
+	. "github.com/replayring/replayring/ingest/internal/kafkatest"
 	"github.com/replayring/replayring/internal/effect"
 )
 
@@ -20,11 +22,11 @@ func TestWhatTheFirstReleaseStoredIsRead(t *testing.T) {
 		{Key: "source/actors/0/3f019ce421e750", Value: []byte("\x08\x00\x00\x00\x00\x00\x00\x00\x0b\x00\x00\x00\x00\x00\x00\x00")},
 	}
 	_, _, err := l.source.target.program.Feed(t.Context(), 1, func(graph.Feeding, int) error { return nil }, func(graph.Feeding) []effect.Mark { return marks })
-	check(err)
+	Check(err)
 	l.restart()
 	committed := decodeCommittedOffset(13, "replayring/1:DAAAAAAAAAAEpL44AAAAAFDnIeScAT8ACAAAAAAAAAALAAAAAAAAAA==")
-	p, want := l.source.partition(0), position{Next: 13, Last: fingerprint{12, 952017924}}
-	if p.at != want || committed.position != want || !p.accepted || l.source.initialPartitions != 3 || fmt.Sprint(committed.writers) != fmt.Sprint(p.writers.recent()) {
+	p, want := l.source.partition(0), broker.Position{Next: 13, Last: broker.Fingerprint{Offset: 12, Sum: 952017924}}
+	if p.at != want || committed.Position != want || !p.accepted || l.source.initialPartitions != 3 || fmt.Sprint(committed.writers) != fmt.Sprint(p.writers.recent()) {
 		t.Fatalf("got %+v and %+v, with the writers %+v", p.progress, committed, p.writers.recent())
 	}
 	l.ends[0] = 13
@@ -47,7 +49,7 @@ func TestMarksAndCommitsKeepTheirFormat(t *testing.T) {
 		format := map[bool]string{true: "%s %s\n", false: "%s %x\n"}[marks[key][0] == '{']
 		got += anonymous.Replace(fmt.Sprintf(format, key, marks[key]))
 	}
-	got += l.source.partition(0).offsetToCommit(&committedOffset{position: nowhere}).metadata() + "\n"
+	got += l.source.partition(0).offsetToCommit(&committedOffset{Position: nowhere}).metadata() + "\n"
 	got += fmt.Sprintf("%x", l.source.storedOffsets().encode())
 	if want := `source/actors/0 {"next":3,"last":{"offset":2,"sum":3272411024},"topic":"rows","epochs":["EPOCH"],"original":3,"gaps":{"latest":2,"all":0,"rejection":2}}
 source/actors/0/3f019ce421e750 0200000000000000010000000000000004020000

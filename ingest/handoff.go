@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
+
+	"github.com/replayring/replayring/ingest/internal/broker"
 )
 
 // term is a member's share of the partitions in one generation of its Kafka group.
@@ -53,12 +55,12 @@ func (t term) takeOver(ctx context.Context) {
 // A committed offset beyond the stored one means that other servers have the records between. But if the latest of them
 // were committed by this server, it has lost the end of its log since, and reads them again.
 func (p *partition) resume(committed *committedOffset) *entry {
-	to, writers := committed.position, committed.writers
+	to, writers := committed.Position, committed.writers
 	if n := len(committed.Tenures); n > 0 && committed.Tenures[n-1].Server == p.source.serverID {
-		to, writers = position{committed.Tenures[n-1].From, noFingerprint, lineage{TopicID: to.TopicID}}, nil
+		to, writers = to.ElsewhereInTopic(committed.Tenures[n-1].From), nil
 	}
 	// If the topic was made again and the group has been rewound, the stored position is in the old one.
-	if replaced := to.TopicID.known() && p.at.TopicID.known() && to.TopicID != p.at.TopicID; !replaced && !p.at.before(to) {
+	if !p.at.InOtherTopic(to) && !p.at.Before(to) {
 		return nil
 	}
 	return p.skip(committed, to, writers)
@@ -73,15 +75,15 @@ func (t term) leaveOthers(ctx context.Context) (moves []*entry) {
 		}
 	}
 	offsets, err := t.fetchOffsets(ctx, others)
-	if err != nil && ctx.Err() == nil && !isRoutine(err) {
+	if err != nil && ctx.Err() == nil && !broker.IsRoutine(err) {
 		t.report(fmt.Errorf("fetching the offsets of group %q: %w", t.config.Group, err))
 	}
 	for _, id := range others {
 		p := t.partition(id)
 		if c := offsets[id]; err == nil && c.takenBy(t.serverID, p.stored.Next, c.Next) > 0 {
-			moves = append(moves, p.skip(c, c.position, c.writers))
+			moves = append(moves, p.skip(c, c.Position, c.writers))
 		} else {
-			moves = append(moves, p.moveTo(p.stored, jump{}, func(a *attempt) { p.writers.release(a.doubtWriter) }))
+			moves = append(moves, p.moveTo(p.stored, broker.Jump{}, func(a *attempt) { p.writers.release(a.doubtWriter) }))
 		}
 	}
 	return moves
@@ -89,9 +91,9 @@ func (t term) leaveOthers(ctx context.Context) (moves []*entry) {
 
 // skip returns a move past records that other servers have, which are a gap here.
 // Those among them that this server had committed as its own are lost.
-func (p *partition) skip(committed *committedOffset, to position, writers []handedWriter) *entry {
+func (p *partition) skip(committed *committedOffset, to broker.Position, writers []handedWriter) *entry {
 	lost := committed.takenBy(p.source.serverID, p.at.Next, to.Next)
-	return p.moveTo(to, jump{gap: true, lost: lost}, func(a *attempt) {
+	return p.moveTo(to, broker.Jump{Gap: true, Lost: lost}, func(a *attempt) {
 		p.writers.release(a.doubtWriter)
 		p.writers.adopt(writers, to.Next)
 		if lost > 0 {
@@ -111,7 +113,7 @@ func (t term) watch(ctx context.Context, read func(count int32)) {
 		}
 		if t.topicResized(ctx) {
 			t.end()
-		} else if err := t.commit(ctx); failures.serious(err, t.options.timing.grace) && ctx.Err() == nil && !generationOver(err) {
+		} else if err := t.commit(ctx); failures.serious(err, t.options.timing.grace) && ctx.Err() == nil && !broker.GenerationOver(err) {
 			t.report(fmt.Errorf("committing to group %q: %w", t.config.Group, err))
 		}
 	}
@@ -137,7 +139,7 @@ func (t term) persist() error {
 	ctx, cancel := context.WithTimeout(context.Background(), t.options.timing.handoff)
 	defer cancel()
 	for retry := new(backoff); ; {
-		if err := t.commit(ctx); err == nil || fenced(err) || !retry.wait(ctx) {
+		if err := t.commit(ctx); err == nil || broker.Fenced(err) || !retry.wait(ctx) {
 			return err
 		}
 	}

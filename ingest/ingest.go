@@ -1,6 +1,6 @@
 // Package ingest feeds the records of Kafka topics to tables and graphs.
 //
-// Each partition has a lane, whose reader fetches batches and parses them into messages, and which decodes those into
+// Each partition has a lane, whose broker.Reader fetches its messages, and which decodes those into
 // entries. One goroutine merges the lanes' entries by timestamp and feeds them to the engine. Within each run, an
 // attempt decides which records are duplicates (writers.go) and where streams have gaps (streams.go).
 //
@@ -21,30 +21,7 @@ import (
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/tensor"
 )
-
-// Options apply to all sources. A zero field takes its default.
-type Options struct {
-	Logger  *slog.Logger
-	MaxBody int // the largest value of a record; 256 MiB by default
-	Limits  tensor.Limits
-	// HasDataDir says that the tables and the offsets outlast the process.
-	HasDataDir bool
-	// CheckOnly has New check the sources and start none, so no broker is contacted.
-	CheckOnly bool
-
-	timing timing
-	bounds bounds
-}
-
-// bounds limit what a source remembers. Tests lower them.
-type bounds struct {
-	streams    int // one that has been forgotten is new, and so gets a gap
-	sparePages int // of holes in a partition, beyond two for each writer
-}
-
-var defaultBounds = bounds{streams: 1 << 17, sparePages: 2048}
 
 // Sources is a set of running sources.
 type Sources struct {
@@ -107,7 +84,7 @@ func (s *Sources) shutDown() error {
 	s.running.Wait()
 	var errs []error
 	for name, source := range s.byName {
-		source.client.close()
+		source.client.Close()
 		source.target.release()
 		if source.handoffErr != nil {
 			errs = append(errs, fault.Unavailable.Errorf("source %q: %w", name, source.handoffErr))

@@ -7,25 +7,9 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
+
+	"github.com/replayring/replayring/ingest/internal/broker"
 )
-
-// timing holds a source's intervals and timeouts, which tests shorten.
-type timing struct {
-	watch     time.Duration // between checks for new partitions
-	heartbeat time.Duration // between heartbeats
-	commit    time.Duration // between commits of offsets
-	session   time.Duration // without a heartbeat, before the coordinator drops a member
-	handoff   time.Duration // for the last commit before partitions are given up
-	grace     time.Duration // for which routine errors cause no warning
-}
-
-var defaultTiming = timing{
-	watch: time.Second, heartbeat: time.Second, commit: time.Second, session: 30 * time.Second, handoff: 10 * time.Second,
-	grace: 15 * time.Second, // Kafka takes 9 seconds to replace a leader that has died
-}
-
-// rebalanceTimeout is how long the coordinator waits for members to hand their partitions back and join again.
-const rebalanceTimeout = time.Minute
 
 // kafkaMember is a source's membership of a Kafka consumer group.
 //
@@ -37,24 +21,23 @@ const rebalanceTimeout = time.Minute
 //
 // A server with a data directory is a static member (KIP-345). If it is killed and comes back within its session, it
 // gets its partitions back with no rebalance, so the other members never stop.
-//
-// The member makes the requests itself, because kafka-go's ConsumerGroup stops its heartbeats during a handoff,
-// cannot be cancelled while joining, and commits no metadata.
 type kafkaMember struct {
 	*source
-	id            string
-	generation    int32
-	hasTwin       bool                       // another server has joined under the same instanceID
+	requests      *broker.Member
 	assignedCount int32                      // how many partitions the leader shared out in this generation, or 0
 	committed     map[int32]*committedOffset // this member's partitions, with the Kafka group's offset for each
 }
 
-// instanceID is the name of a static member, or "" for any other.
-func (m *kafkaMember) instanceID() string {
-	if !m.options.HasDataDir || m.hasTwin {
+func newKafkaMember(s *source) *kafkaMember {
+	return &kafkaMember{source: s, requests: s.client.NewMember(s.config.Group, s.instanceID(), s.options.timing.session)}
+}
+
+// instanceID is the source's name as a static member, or "" if it cannot be one.
+func (s *source) instanceID() string {
+	if !s.options.HasDataDir {
 		return ""
 	}
-	return fmt.Sprintf("replayring-%s-%016x", m.name, m.serverID)
+	return fmt.Sprintf("replayring-%s-%016x", s.name, s.serverID)
 }
 
 // participate joins and serves one generation after another until ctx ends, and then leaves.
@@ -68,8 +51,6 @@ func (m *kafkaMember) participate(ctx context.Context) {
 		own, err := m.join(ctx)
 		if err == nil {
 			m.committed, err = m.fetchOffsets(ctx, own)
-		} else if errors.Is(err, kafka.UnknownMemberId) {
-			m.id = ""
 		}
 		switch {
 		case ctx.Err() != nil:
@@ -80,7 +61,7 @@ func (m *kafkaMember) participate(ctx context.Context) {
 		case errors.Is(err, kafka.FencedInstanceID):
 			m.yieldToTwin()
 			retry.wait(ctx)
-		case !generationOver(err) && failures.serious(err, m.options.timing.grace):
+		case !broker.GenerationOver(err) && failures.serious(err, m.options.timing.grace):
 			m.report(fmt.Errorf("joining group %q: %w", m.config.Group, err))
 			m.setState(retrying)
 			fallthrough
@@ -90,36 +71,63 @@ func (m *kafkaMember) participate(ctx context.Context) {
 	}
 }
 
+// join waits for the rebalance to end, and returns the partitions that the member was assigned.
+func (m *kafkaMember) join(ctx context.Context) ([]int32, error) {
+	own, err := m.requests.Join(ctx, m.storedOffsets().encode(), assign)
+	if err != nil {
+		return nil, err
+	}
+	m.assignedCount = 0
+	if numbers := unpack(own.UserData); len(numbers) > 0 {
+		m.assignedCount = int32(numbers[0])
+	}
+	return own.Partitions, nil
+}
+
+func (m *kafkaMember) leave() {
+	if err := m.requests.Leave(); err != nil {
+		m.report(fmt.Errorf("leaving group %q: %w", m.config.Group, err))
+	}
+}
+
+// fetchOffsets returns an item for each of the partitions, even one for which the Kafka group has no offset.
+func (m *kafkaMember) fetchOffsets(ctx context.Context, partitions []int32) (map[int32]*committedOffset, error) {
+	fetched, err := m.requests.FetchOffsets(ctx, partitions)
+	if err != nil {
+		return nil, err
+	}
+	offsets := map[int32]*committedOffset{}
+	for id, offset := range fetched {
+		offsets[id] = decodeCommittedOffset(offset.Next, offset.Metadata)
+	}
+	return offsets, nil
+}
+
+func (m *kafkaMember) commitOffsets(ctx context.Context, offsets map[int32]*committedOffset) error {
+	encoded := map[int32]broker.GroupOffset{}
+	for id, offset := range offsets {
+		encoded[id] = broker.GroupOffset{Next: offset.Next, Metadata: offset.metadata()}
+	}
+	return m.requests.CommitOffsets(ctx, encoded)
+}
+
 // yieldToTwin gives up static membership. If both servers insisted on their name, each would keep fencing the other.
 func (m *kafkaMember) yieldToTwin() {
 	m.report(fmt.Errorf("another server has joined group %q as %q, so the two were started from copies of one data directory, "+
 		"and both hold its rows. This one goes on without static membership", m.config.Group, m.instanceID()))
-	m.id, m.hasTwin = "", true
+	m.requests.DropInstanceID()
 }
-
-// fenced reports whether the Kafka group goes on without this member.
-func fenced(err error) bool {
-	return errors.Is(err, kafka.UnknownMemberId) || errors.Is(err, kafka.IllegalGeneration) || errors.Is(err, kafka.FencedInstanceID)
-}
-
-// generationOver reports whether the member must join again.
-func generationOver(err error) bool { return fenced(err) || errors.Is(err, kafka.RebalanceInProgress) }
 
 // topicResized reports whether the partition count has changed since the partitions were assigned. The coordinator
 // does not watch for that, so the leader starts the rebalance by joining again. Every member watches, because a static
 // member that has restarted is not told that it is the leader.
 func (m *kafkaMember) topicResized(ctx context.Context) bool {
-	count, err := m.client.partitionCount(ctx, m.config.Topic)
+	count, err := m.client.PartitionCount(ctx, m.config.Topic)
 	if err != nil || m.assignedCount == 0 || count == m.assignedCount {
 		return false
 	}
-	count, err = m.freshPartitionCount(ctx) // the leader's metadata may have been newer than ours
+	count, err = m.client.FreshPartitionCount(ctx) // the leader's metadata may have been newer than ours
 	return err == nil && count != m.assignedCount
-}
-
-func (m *kafkaMember) freshPartitionCount(ctx context.Context) (int32, error) {
-	topic, err := m.client.describe(ctx, time.Now()).topic(m.config.Topic)
-	return int32(len(topic.Partitions)), err
 }
 
 // sendHeartbeats runs until ctx ends. It calls end when the partitions must be given up: when the coordinator says so,
@@ -131,11 +139,11 @@ func (m *kafkaMember) sendHeartbeats(ctx context.Context, end func()) {
 	var failures outage
 	for sleep(ctx, m.options.timing.heartbeat) {
 		sent := time.Now()
-		switch err := m.heartbeat(ctx); {
+		switch err := m.requests.Heartbeat(ctx); {
 		case err == nil:
 			failures = outage{}
 			timer.Reset(timeout - time.Since(sent))
-		case generationOver(err):
+		case broker.GenerationOver(err):
 			end()
 		case ctx.Err() == nil && failures.serious(err, m.options.timing.grace):
 			m.report(fmt.Errorf("heartbeat to group %q: %w", m.config.Group, err))

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
+
+	"github.com/replayring/replayring/ingest/internal/broker"
 )
 
 // lane fetches and decodes one partition's records, ahead of the merge. Two loads go back and forth between them,
@@ -21,8 +23,8 @@ type lane struct {
 // load is the entries of one fetch, which may be none.
 type load struct {
 	entries []entry
-	fetched *fetchResult // whose memory they share; may be nil
-	more    bool         // the partition has more records, which are about to be fetched
+	fetched *broker.FetchResult // whose memory they share; may be nil
+	more    bool                // the partition has more records, which are about to be fetched
 }
 
 func newLane(p *partition, wake chan<- struct{}) *lane {
@@ -50,11 +52,11 @@ func (l *lane) run(ctx context.Context) error {
 			return nil
 		}
 		fill := l.fetch
-		if r.at.Next == unknown {
+		if r.At.Next == unknown {
 			fill = l.start
 		}
 		err := fill(ctx, r, next)
-		if errors.Is(err, errReplaced) {
+		if errors.Is(err, broker.ErrReplaced) {
 			return l.wrap(err)
 		}
 		if ctx.Err() == nil {
@@ -76,8 +78,8 @@ func (l *lane) awaitEmpty(ctx context.Context) *load {
 		case empty := <-l.empty:
 			return empty
 		case <-ctx.Done():
-		case <-time.After(fetchWait):
-			if end, err := l.source.client.listOffset(ctx, l.id, kafka.LastOffset, readUncommitted); err == nil {
+		case <-time.After(broker.FetchWait):
+			if end, err := l.source.client.HighWatermark(ctx, l.id); err == nil {
 				l.setHealth(func(h *health) { h.end = end })
 			}
 		}
@@ -87,33 +89,33 @@ func (l *lane) awaitEmpty(ctx context.Context) *load {
 
 // start moves to where the source's start says. Storing that at once keeps "latest" from skipping more records
 // after a restart.
-func (l *lane) start(ctx context.Context, r *reader, into *load) error {
+func (l *lane) start(ctx context.Context, r *broker.Reader, into *load) error {
 	which := kafka.FirstOffset
 	if l.source.config.Start == startLatest && l.id < l.source.initialPartitions {
 		which = kafka.LastOffset
 	}
-	at, err := r.locate(ctx, which)
+	at, err := r.Locate(ctx, which)
 	if err == nil {
-		r.at, into.more = at, true
-		into.entries = append(into.entries, *l.moveTo(at, jump{}, func(*attempt) {}))
+		r.At, into.more = at, true
+		into.entries = append(into.entries, *l.moveTo(at, broker.Jump{}, func(*attempt) {}))
 	}
 	return err
 }
 
-func (l *lane) fetch(ctx context.Context, r *reader, into *load) error {
-	f, err := r.read(ctx)
+func (l *lane) fetch(ctx context.Context, r *broker.Reader, into *load) error {
+	f, err := r.Read(ctx)
 	if err != nil {
 		return err
 	}
-	l.setHealth(func(h *health) { h.end, h.fetched = f.end, true })
-	into.fetched, into.more = f, len(f.messages) > 0 && f.next < f.end
+	l.setHealth(func(h *health) { h.end, h.fetched = f.End, true })
+	into.fetched, into.more = f, len(f.Messages) > 0 && f.Next < f.End
 	return nil
 }
 
 // deliver decodes a load's messages, rejects those that it cannot, and hands it to the merge.
 func (l *lane) deliver(ctx context.Context, next *load) {
 	if next.fetched != nil {
-		next.entries = l.decode(next.entries, next.fetched.messages)
+		next.entries = l.decode(next.entries, next.fetched.Messages)
 	}
 	var rejected []*entry
 	for i := range next.entries {
@@ -141,7 +143,7 @@ func (l *lane) noteOutcome(err error) {
 // giveBack is for a load whose entries have all been fed.
 func (l *lane) giveBack(done *load) {
 	if clear(done.entries); done.fetched != nil {
-		done.fetched.release()
+		done.fetched.Release()
 	}
 	*done = load{entries: done.entries[:0]}
 	l.empty <- done

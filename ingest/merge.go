@@ -5,13 +5,15 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/replayring/replayring/ingest/internal/broker"
 )
 
 const (
 	// laggardPatience is how long the other partitions wait for the next fetch of one that has older records.
 	laggardPatience = 5 * time.Second
 	// maxRunCost bounds the entries of one run, by their bytes and overhead, and so how long it holds its locks.
-	maxRunCost = 2 * fetchBytes
+	maxRunCost = 2 * broker.FetchBytes
 )
 
 // merge feeds the records of all the partitions that are being read, in the order of their timestamps.
@@ -110,7 +112,7 @@ func (m *merge) pick(limit int64) {
 		}
 		for ; len(h.rest) > 0 && h.rest[0].turn <= min(until, limit) && cost < maxRunCost; h.rest = h.rest[1:] {
 			e := &h.rest[0]
-			m.picked, h.latest, cost = append(m.picked, e), max(h.latest, e.turn), cost+len(e.value)+recordOverhead
+			m.picked, h.latest, cost = append(m.picked, e), max(h.latest, e.turn), cost+len(e.Value)+broker.RecordOverhead
 		}
 		if len(h.rest) == 0 && (h.load.more || len(h.full) > 0) {
 			limit = min(limit, h.latest)

@@ -11,6 +11,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/ingest/internal/broker"
+	. "github.com/replayring/replayring/ingest/internal/kafkatest"
 	"github.com/replayring/replayring/internal/fault"
 )
 
@@ -19,7 +21,7 @@ import (
 type logs struct {
 	*server
 	source *source
-	unread map[int32][]message
+	unread map[int32][]broker.Message
 	ends   map[int32]int64
 	clock  int64
 }
@@ -27,7 +29,7 @@ type logs struct {
 const maxStreams, sparePages = 256, 32
 
 func newLogs(t *testing.T) *logs {
-	l := &logs{server: newServer(t, strings.Replace(episodeTable, "64", "4000", 1)), unread: map[int32][]message{}, ends: map[int32]int64{}, clock: 1e12}
+	l := &logs{server: newServer(t, strings.Replace(episodeTable, "64", "4000", 1)), unread: map[int32][]broker.Message{}, ends: map[int32]int64{}, clock: 1e12}
 	l.options.CheckOnly, l.options.bounds = true, bounds{streams: maxStreams, sparePages: sparePages}
 	l.restart()
 	return l
@@ -73,16 +75,16 @@ func (l *logs) send(records ...sent) {
 		}
 		if r.afterMissing {
 			l.ends[r.partition]++
-			l.unread[r.partition] = append(l.unread[r.partition], jumpTo(l.ends[r.partition], jump{last: noFingerprint, gap: true}))
+			l.unread[r.partition] = append(l.unread[r.partition], broker.JumpToPosition(broker.Position{Next: l.ends[r.partition], Last: broker.NoFingerprint}, broker.Jump{Gap: true}))
 		}
 		if l.clock++; r.timestamp == 0 {
 			r.timestamp = l.clock
 		}
-		m := message{offset: l.ends[r.partition], timestamp: r.timestamp, key: []byte(r.key), value: value, size: len(value)}
+		m := broker.Message{Offset: l.ends[r.partition], Timestamp: r.timestamp, Key: []byte(r.key), Value: value, Size: len(value)}
 		if r.writer != "" {
-			m.headers = []protocol.Header{{Key: "writer", Value: []byte(r.writer)}, {Key: "seq", Value: []byte(strconv.Itoa(r.seq))}}
+			m.Headers = []protocol.Header{{Key: "writer", Value: []byte(r.writer)}, {Key: "seq", Value: []byte(strconv.Itoa(r.seq))}}
 		}
-		l.unread[r.partition], l.ends[r.partition] = append(l.unread[r.partition], m), m.offset+1
+		l.unread[r.partition], l.ends[r.partition] = append(l.unread[r.partition], m), m.Offset+1
 	}
 }
 
@@ -139,8 +141,8 @@ func TestLateRecordsAreTakenAndNothingIsJoinedAcrossThem(t *testing.T) {
 		duplicates := l.status().Duplicates
 		l.restart()
 		l.catchUp()
-		same(t, sorted(l.held()), span(0, 11))
-		same(t, l.joined(), []int64{0, 1, 3, 4, 6, 7, 9})
+		Same(t, sorted(l.held()), Span(0, 11))
+		Same(t, l.joined(), []int64{0, 1, 3, 4, 6, 7, 9})
 		if duplicates += l.status().Duplicates; duplicates != 2 {
 			t.Errorf("with a restart after %d records there were %d duplicates, want 2", restartAt, duplicates)
 		}
@@ -152,7 +154,7 @@ func TestALateRecordThatIsRejectedStillSeparatesItsNeighbours(t *testing.T) {
 	l.sendSeqs(0, 1, 3, 4)
 	l.send(sent{key: "k", writer: "w", seq: 2, undecodable: true})
 	l.catchUp()
-	same(t, l.joined(), []int64{0, 3})
+	Same(t, l.joined(), []int64{0, 3})
 }
 
 func TestHolesAreBoundedAndARecordTooOldToJudgeIsRejected(t *testing.T) {
@@ -195,7 +197,7 @@ func TestAStreamWithNoKeyOnSeveralPartitionsIsJoinedOnlyWithinRecords(t *testing
 			want = append(want, 2*i)
 		}
 	}
-	same(t, l.joined(), append(want, span(1e6, 1e6+29)...))
+	Same(t, l.joined(), append(want, Span(1e6, 1e6+29)...))
 	if got := l.status().LastError; !strings.Contains(got, "stream 0 also comes on another partition") || !strings.Contains(got, "same key") {
 		t.Errorf("the last error is %q", got)
 	}
@@ -208,7 +210,7 @@ func TestStepsThatNeverStartAgainKeepAScatteredStreamWhole(t *testing.T) {
 		l.send(sent{step: step, number: func(step int) int { return step }, partition: partition})
 		l.read(partition, 1)
 	}
-	same(t, l.joined(), span(0, 29))
+	Same(t, l.joined(), Span(0, 29))
 	if got := l.status().LastError; got != "" {
 		t.Errorf("the last error is %q", got)
 	}
@@ -220,7 +222,7 @@ func TestStepsThatStartAgainAreNotTrustedOnSeveralPartitions(t *testing.T) {
 		l.send(sent{step: step, number: func(step int) int { return step % 4 }, partition: int32(step % 5 % 4)})
 	}
 	l.catchUp()
-	same(t, l.joined(), nil)
+	Same(t, l.joined(), nil)
 }
 
 func TestAKeyThatMovesLosesOnlyTheJoinsOfThatTime(t *testing.T) {
@@ -244,7 +246,7 @@ func TestRecordsWithNoKeyAreNotJoinedIfOtherServersMayHaveSome(t *testing.T) {
 			sent{stream: 3, step: i, number: func(step int) int { return step }}, sent{stream: 4, step: 2 * i, writer: "v", seq: 2 * i})
 	}
 	l.catchUp()
-	same(t, l.joined(), []int64{1e6, 1e6 + 1, 2e6, 2e6 + 1, 3e6, 3e6 + 1})
+	Same(t, l.joined(), []int64{1e6, 1e6 + 1, 2e6, 2e6 + 1, 3e6, 3e6 + 1})
 	if got := l.status().LastError; !strings.Contains(got, "have no key") {
 		t.Errorf("the last error is %q", got)
 	}
@@ -255,7 +257,7 @@ func TestARestartedActorDoesNotContinueItsStream(t *testing.T) {
 	l.send(sent{key: "k", writer: "w", seq: 0}, sent{key: "k", writer: "w", seq: 1, step: 1},
 		sent{key: "k", writer: "v", seq: 0, step: 7}, sent{key: "k", writer: "v", seq: 1, step: 8})
 	l.catchUp()
-	same(t, l.joined(), []int64{0, 7})
+	Same(t, l.joined(), []int64{0, 7})
 }
 
 func TestStreamsAreBoundedAndAForgottenOneHasAGap(t *testing.T) {
@@ -272,7 +274,7 @@ func TestStreamsAreBoundedAndAForgottenOneHasAGap(t *testing.T) {
 	}
 	l.send(sent{key: "idle", stream: 0, step: 5}, sent{key: "busy", stream: 1, step: 2})
 	l.catchUp()
-	same(t, l.joined(), []int64{1e6, 1e6 + 1})
+	Same(t, l.joined(), []int64{1e6, 1e6 + 1})
 }
 
 // producer is an actor with two streams, and some of the habits that real producers have.
@@ -301,7 +303,7 @@ func (p producer) records(clock int64) (records []sent, xs []int64) {
 		if p.spoils && p.random.IntN(8) == 0 {
 			r.undecodable, r.refused = p.random.IntN(2) == 0, true
 		} else {
-			xs = append(xs, span(int64(r.stream*1e6+r.step), int64(r.stream*1e6+r.step+r.rows))...)
+			xs = append(xs, Span(int64(r.stream*1e6+r.step), int64(r.stream*1e6+r.step+r.rows))...)
 		}
 		records = append(records, r)
 	}
@@ -356,7 +358,7 @@ func TestAnyProducersGiveEachRowOnceAndNoWrongJoin(t *testing.T) {
 				}
 			}
 			l.catchUp()
-			same(t, sorted(l.held()), sorted(all))
+			Same(t, sorted(l.held()), sorted(all))
 			joined := l.joined()
 			for _, x := range joinable {
 				if _, found := slices.BinarySearch(joined, x); !found {
@@ -383,9 +385,9 @@ func (l *logs) failToRead(partition int32) {
 }
 
 func TestALateRecordSeparatesRowsInEveryTableOfAGraph(t *testing.T) {
-	k := newTopic(t, 1)
+	k := NewTopic(t, 1)
 	for _, seq := range []int64{0, 1, 3, 4, 2} {
-		k.send(0, record("k", fmt.Sprintf(`{"x": %d}`, seq), "writer", "w", "seq", fmt.Sprint(seq)))
+		k.Send(0, Record("k", fmt.Sprintf(`{"x": %d}`, seq), "writer", "w", "seq", fmt.Sprint(seq)))
 	}
 	s := newServer(t, episodeTable)
 	s.define(graph.Table, "first", episodeTable)
@@ -393,5 +395,5 @@ func TestALateRecordSeparatesRowsInEveryTableOfAGraph(t *testing.T) {
 	s.startGraph(k, fmt.Sprintf(`{"inputs": {"x": {"dtype": "int64"}}, "outputs": {}, "nodes": [
 		{"id": "a", "op": "append", "table": "first", "in": `+row+`}, {"id": "b", "op": "append", "table": "first", "in": `+row+`},
 		{"id": "c", "op": "append", "table": "replay", "in": `+row+`}]}`, 1, 2, 3)).awaitOffsets(5)
-	same(t, s.joined(), []int64{0, 3})
+	Same(t, s.joined(), []int64{0, 3})
 }

@@ -3,6 +3,8 @@ package ingest
 import (
 	"fmt"
 	"sync"
+
+	"github.com/replayring/replayring/ingest/internal/broker"
 )
 
 // unknown stands for an offset or a count that has not been learned yet.
@@ -27,10 +29,10 @@ type partition struct {
 
 // progress is how far a partition has been fed.
 type progress struct {
-	at position
+	at broker.Position
 	// stored is where a restart would go on. It stays behind at until a record has been accepted,
 	// so that mending a source whose settings rejected everything loses nothing.
-	stored   position
+	stored   broker.Position
 	accepted bool
 	gaps     gapNumbers
 
@@ -40,7 +42,7 @@ type progress struct {
 
 // pass moves the position past an entry.
 func (p *progress) pass(e *entry) {
-	to := e.after()
+	to := e.After()
 	if p.at.Next == unknown || to.Next < p.at.Next {
 		p.restarts, p.restartedAt = p.restarts+1, to.Next
 	}
@@ -53,7 +55,7 @@ func (p *partition) ledgers() [3]pending {
 	return [...]pending{p.writers.all, p.writers.pages, p.rejectedKeys}
 }
 
-func (p *partition) position() position {
+func (p *partition) position() broker.Position {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.at
@@ -61,11 +63,14 @@ func (p *partition) position() position {
 
 // moveTo returns an entry that sets the position, as a start, a handoff or a rewind does.
 // also runs in the attempt, with the partition locked.
-func (p *partition) moveTo(to position, j jump, also func(*attempt)) *entry {
-	return &entry{message: new(jumpToPosition(to, j)), partition: p, move: also}
+func (p *partition) moveTo(to broker.Position, j broker.Jump, also func(*attempt)) *entry {
+	return &entry{Message: new(broker.JumpToPosition(to, j)), partition: p, move: also}
 }
 
 // wrap adds the topic and the partition to an error.
 func (p *partition) wrap(err error) error {
 	return fmt.Errorf("topic %q partition %d: %w", p.source.config.Topic, p.id, err)
 }
+
+// nowhere is the position in a partition that has not been read.
+var nowhere = broker.Position{Next: unknown, Last: broker.NoFingerprint}

@@ -22,14 +22,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	. "github.com/replayring/replayring/ingest/internal/kafkatest"
 	"github.com/replayring/replayring/tensor"
 )
 
 // These tests need Apache Kafka at KAFKA_BROKERS and the server's binary at REPLAYRING: run `make test-kafka`.
 
 func useRealKafka(t *testing.T) {
-	realBrokers = realAddresses(t, "KAFKA_BROKERS")
-	t.Cleanup(func() { realBrokers = nil })
+	RealBrokers = realAddresses(t, "KAFKA_BROKERS")
+	t.Cleanup(func() { RealBrokers = nil })
 }
 
 func TestRealKafkaAgreesWithTheFake(t *testing.T) {
@@ -73,8 +74,8 @@ var (
 func newProcess(t *testing.T, source Source, tableKeys string) *process {
 	p := &process{t: t, dir: t.TempDir()}
 	config := fmt.Sprintf(`{"tables": {"replay": {"capacity": 2000000, "fields": {"x": {"dtype": "int64"}}%s}}, "sources": {"actors": %s}}`,
-		tableKeys, must(json.Marshal(source)))
-	check(os.WriteFile(filepath.Join(p.dir, "config.yaml"), []byte(config), 0o600))
+		tableKeys, Must(json.Marshal(source)))
+	Check(os.WriteFile(filepath.Join(p.dir, "config.yaml"), []byte(config), 0o600))
 	t.Cleanup(func() {
 		if p.command != nil {
 			_ = p.end(syscall.SIGKILL)
@@ -83,15 +84,15 @@ func newProcess(t *testing.T, source Source, tableKeys string) *process {
 	return p
 }
 
-func (p *process) log() any { return string(must(os.ReadFile(filepath.Join(p.dir, "log")))) }
+func (p *process) log() any { return string(Must(os.ReadFile(filepath.Join(p.dir, "log")))) }
 
 func (p *process) start() *process {
-	log := must(os.Create(filepath.Join(p.dir, "log")))
+	log := Must(os.Create(filepath.Join(p.dir, "log")))
 	defer log.Close()
 	p.command = exec.Command(os.Getenv("REPLAYRING"), "serve", "--listen", "127.0.0.1:0", "--config", "config.yaml", "--data-dir", "data")
 	p.command.Dir, p.command.Stdout, p.command.Stderr = p.dir, log, log
-	check(p.command.Start())
-	eventually(p.t, "the server", func() bool {
+	Check(p.command.Start())
+	Eventually(p.t, "the server", func() bool {
 		found := servingLine.FindStringSubmatch(p.log().(string))
 		if found == nil {
 			return false
@@ -104,21 +105,21 @@ func (p *process) start() *process {
 }
 
 func (p *process) end(signal syscall.Signal) error {
-	check(p.command.Process.Signal(signal))
+	Check(p.command.Process.Signal(signal))
 	command := p.command
 	p.command = nil
 	return command.Wait()
 }
 
 func (p *process) ask(method, path string) (int, []byte) {
-	request := must(http.NewRequestWithContext(p.t.Context(), method, p.url+path, nil))
+	request := Must(http.NewRequestWithContext(p.t.Context(), method, p.url+path, nil))
 	if strings.HasPrefix(path, "/v1/tables/replay/") {
 		request.Header.Set("Accept", "application/x-safetensors")
 	}
 	response, err := web.Do(request)
-	check(err)
+	Check(err)
 	defer response.Body.Close()
-	return response.StatusCode, must(io.ReadAll(response.Body))
+	return response.StatusCode, Must(io.ReadAll(response.Body))
 }
 
 func (p *process) post(path string) []byte {
@@ -136,7 +137,7 @@ type figures struct {
 
 func (p *process) figures(path string) (f figures) {
 	_, body := p.ask(http.MethodGet, path)
-	check(json.Unmarshal(body, &f))
+	Check(json.Unmarshal(body, &f))
 	return f
 }
 
@@ -146,15 +147,15 @@ func (p *process) appended() int64 { return p.figures("/v1/tables/replay").Appen
 func (p *process) held() []int64 {
 	body := p.post("/v1/tables/replay/scan?n=2000000")
 	decoder := tensor.Decoder{DTypeOf: func(string) (tensor.DType, error) { return tensor.Int64, nil }}
-	return int64Columns(must(decoder.Safetensors(body)))["x"]
+	return int64Columns(Must(decoder.Safetensors(body)))["x"]
 }
 
 // numbered returns rows spread over the partitions. Half have no seq, so that offsets alone must suffice.
 func numbered(first, end int64, partitions int32) (records []*kgo.Record) {
-	for _, x := range span(first, end) {
-		r := row(x)
+	for _, x := range Span(first, end) {
+		r := Row(x)
 		if x%2 == 0 {
-			r = sequenced(x, "load", int(x))
+			r = Sequenced(x, "load", int(x))
 		}
 		r.Partition = int32(x/2) % partitions
 		records = append(records, r)
@@ -167,9 +168,9 @@ func numbered(first, end int64, partitions int32) (records []*kgo.Record) {
 func TestRealKafkaRowsSurviveKillsExactlyOnce(t *testing.T) {
 	useRealKafka(t)
 	const total, kills, seed = 100_000, 20, 1
-	k := newTopic(t, 4)
-	check(k.client.ProduceSync(t.Context(), numbered(0, total, 4)...).FirstErr())
-	p := newProcess(t, k.source(), `, "rate_limit": {"samples_per_insert": 1, "tolerance": 1}`)
+	k := NewTopic(t, 4)
+	Check(k.Client.ProduceSync(t.Context(), numbered(0, total, 4)...).FirstErr())
+	p := newProcess(t, sourceOf(k), `, "rate_limit": {"samples_per_insert": 1, "tolerance": 1}`)
 	random := rand.New(rand.NewPCG(seed, 0))
 	sample := func(n int) { p.post(fmt.Sprintf("/v1/tables/replay/sample?n=%d&timeout=2m&fields=", n)) }
 	var restored []int64
@@ -193,19 +194,19 @@ func TestRealKafkaRowsSurviveKillsExactlyOnce(t *testing.T) {
 	}
 	t.Logf("rows after each kill: %v", restored)
 	sample(2 * total)
-	eventually(t, "every offset", func() bool { return offsets(p) == total }, p.log)
-	same(t, sorted(p.held()), span(0, total))
+	Eventually(t, "every offset", func() bool { return offsets(p) == total }, p.log)
+	Same(t, sorted(p.held()), Span(0, total))
 }
 
 // startLoad sends numbered rows until stop, which returns how many.
-func startLoad(k *topic, partitions int32) (stop func() int64) {
-	ctx, cancel := context.WithCancel(k.t.Context())
+func startLoad(k *Topic, partitions int32) (stop func() int64) {
+	ctx, cancel := context.WithCancel(k.T.Context())
 	var sender sync.WaitGroup
 	var sent int64
 	sender.Go(func() {
 		for ; sleep(ctx, 5*time.Millisecond); sent += 48 {
-			if err := k.client.ProduceSync(context.Background(), numbered(sent, sent+48, partitions)...).FirstErr(); err != nil {
-				k.t.Error(err)
+			if err := k.Client.ProduceSync(context.Background(), numbered(sent, sent+48, partitions)...).FirstErr(); err != nil {
+				k.T.Error(err)
 			}
 		}
 	})
@@ -214,7 +215,7 @@ func startLoad(k *topic, partitions int32) (stop func() int64) {
 		sender.Wait()
 		return sent
 	}
-	k.t.Cleanup(func() { stop() })
+	k.T.Cleanup(func() { stop() })
 	return stop
 }
 
@@ -229,8 +230,8 @@ func offsets(processes ...*process) (total int64) {
 
 func TestRealKafkaGroupOfThreeHoldsEachRowOnce(t *testing.T) {
 	useRealKafka(t)
-	k := newTopic(t, 6)
-	a, b, c := newProcess(t, k.group(), ""), newProcess(t, k.group(), ""), newProcess(t, k.group(), "")
+	k := NewTopic(t, 6)
+	a, b, c := newProcess(t, groupOf(k), ""), newProcess(t, groupOf(k), ""), newProcess(t, groupOf(k), "")
 	stopLoad := startLoad(k, 6)
 	var members []*process
 	for _, p := range []*process{a, b, c, a, b, a, c, b, c} {
@@ -240,13 +241,13 @@ func TestRealKafkaGroupOfThreeHoldsEachRowOnce(t *testing.T) {
 			t.Fatalf("the server did not stop cleanly: %s", p.log())
 		}
 		for _, member := range members {
-			eventually(t, "an even share", func() bool { return len(member.source().Partitions) == 6/len(members) }, member.log)
+			Eventually(t, "an even share", func() bool { return len(member.source().Partitions) == 6/len(members) }, member.log)
 			before := member.source().Rows
-			eventually(t, "rows to go in", func() bool { return member.source().Rows > before+200 }, member.log)
+			Eventually(t, "rows to go in", func() bool { return member.source().Rows > before+200 }, member.log)
 		}
 	}
 	total := stopLoad()
-	eventually(t, "every offset", func() bool { return offsets(a, b, c) == total }, a.log)
+	Eventually(t, "every offset", func() bool { return offsets(a, b, c) == total }, a.log)
 	t.Logf("%d rows: %d, %d and %d", total, a.appended(), b.appended(), c.appended())
-	same(t, sorted(a.held(), b.held(), c.held()), span(0, total))
+	Same(t, sorted(a.held(), b.held(), c.held()), Span(0, total))
 }

@@ -10,13 +10,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/replayring/replayring/ingest/internal/broker"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/tensor"
 )
 
 // entry is a message of a partition, decoded.
 type entry struct {
-	*message
+	*broker.Message
 	recordMeta
 	partition *partition
 	turn      int64 // its place in the merge
@@ -30,7 +31,7 @@ type entry struct {
 }
 
 // hasRows reports whether the entry is a record that has not been rejected so far.
-func (e *entry) hasRows() bool { return !e.hidden && e.rejection == nil }
+func (e *entry) hasRows() bool { return !e.Hidden && e.rejection == nil }
 
 // stream returns the stream of rows that have no _stream, or nil.
 func (e *entry) stream() *int64 {
@@ -41,15 +42,15 @@ func (e *entry) stream() *int64 {
 }
 
 // decode appends an entry for each message.
-func (p *partition) decode(entries []entry, messages []message) []entry {
+func (p *partition) decode(entries []entry, messages []broker.Message) []entry {
 	now := time.Now().UnixMilli()
 	for i := range messages {
 		m := &messages[i]
-		e := entry{message: m, partition: p, rejection: m.readErr, turn: math.MinInt64}
-		if m.jump == nil {
-			e.turn = min(m.timestamp, now) // or one from the future would hold up its partition while others have records
+		e := entry{Message: m, partition: p, rejection: m.ReadErr, turn: math.MinInt64}
+		if m.Jump == nil {
+			e.turn = min(m.Timestamp, now) // or one from the future would hold up its partition while others have records
 		}
-		if !m.hidden {
+		if !m.Hidden {
 			e.recordMeta, e.rejection = readMeta(m, cmp.Or(p.source.config.Format, formatJSON))
 		}
 		if e.hasRows() {
@@ -71,11 +72,11 @@ type recordMeta struct {
 
 // readMeta sets the key's hash even if it returns an error, so that the rejection's gap reaches the right streams.
 // format applies if the record has no content type.
-func readMeta(m *message, format string) (recordMeta, error) {
+func readMeta(m *broker.Message, format string) (recordMeta, error) {
 	meta := recordMeta{seq: -1, format: format}
 	var writer, seq []byte
 	hasSeq := false
-	for _, header := range m.headers { // of a repeated header, the last counts
+	for _, header := range m.Headers { // of a repeated header, the last counts
 		switch {
 		case strings.EqualFold(header.Key, "writer"):
 			writer = header.Value
@@ -86,14 +87,14 @@ func readMeta(m *message, format string) (recordMeta, error) {
 		}
 	}
 	hash := fnv.New64a()
-	hash.Write(m.key)
+	hash.Write(m.Key)
 	hash.Write(writer)
-	meta.keyHash, meta.keyed = int64(hash.Sum64()), len(m.key)+len(writer) > 0
+	meta.keyHash, meta.keyed = int64(hash.Sum64()), len(m.Key)+len(writer) > 0
 	if len(writer) > 0 {
 		meta.writer = writerOf(writer)
 	}
 	if !hasSeq {
-		return meta, m.readErr // set if the headers could not be read, in which case there are none
+		return meta, m.ReadErr // set if the headers could not be read, in which case there are none
 	}
 	number, err := strconv.ParseUint(string(seq), 10, 63)
 	switch {
@@ -115,18 +116,18 @@ func formatOf(contentType string) string {
 }
 
 // decodeValue returns tensors that may share the message's memory.
-func decodeValue(m *message, format string, decoder tensor.Decoder) ([]tensor.Tensor, error) {
+func decodeValue(m *broker.Message, format string, decoder tensor.Decoder) ([]tensor.Tensor, error) {
 	switch {
-	case m.size == 0:
+	case m.Size == 0:
 		return nil, fault.Malformed.Errorf("the record has no value")
-	case m.size > decoder.MaxBytes:
-		return nil, fault.TooLarge.Errorf("the record's value has %d bytes, want at most %d (--max-body)", m.size, decoder.MaxBytes)
+	case m.Size > decoder.MaxBytes:
+		return nil, fault.TooLarge.Errorf("the record's value has %d bytes, want at most %d (--max-body)", m.Size, decoder.MaxBytes)
 	}
 	decode := decoder.JSON
 	if format == formatSafetensors {
 		decode = decoder.Safetensors
 	}
-	inputs, err := decode(m.value)
+	inputs, err := decode(m.Value)
 	if errors.Is(err, fault.Malformed) {
 		err = fault.Malformed.Errorf("its value was read as %s (a source takes json or safetensors, as its format or "+
 			"the record's content-type header says): %w", format, err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/segmentio/kafka-go"
 
+	"github.com/replayring/replayring/ingest/internal/broker"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/schema"
 )
@@ -46,7 +47,7 @@ func (s *source) rewind(asked *rewind, own share) error {
 	ctx, cancel := context.WithTimeout(asked.ctx, rewindTimeout)
 	defer cancel()
 	defer context.AfterFunc(s.ctx, cancel)()
-	count, err := s.client.partitionCount(ctx, s.config.Topic)
+	count, err := s.client.PartitionCount(ctx, s.config.Topic)
 	if err != nil {
 		return fault.Unavailable.Errorf("source %q: %w", s.name, err)
 	}
@@ -75,8 +76,8 @@ func (s *source) rewind(asked *rewind, own share) error {
 }
 
 // locateAll returns the positions that a rewind asks for, among the partitions that this server reads.
-func (s *source) locateAll(ctx context.Context, to schema.SourceRewind, read []int32) (map[int32]position, error) {
-	ids, targets := to.Partitions, map[int32]position{}
+func (s *source) locateAll(ctx context.Context, to schema.SourceRewind, read []int32) (map[int32]broker.Position, error) {
+	ids, targets := to.Partitions, map[int32]broker.Position{}
 	if ids == nil {
 		ids = read
 	}
@@ -94,12 +95,12 @@ func (s *source) locateAll(ctx context.Context, to schema.SourceRewind, read []i
 	return targets, nil
 }
 
-func (p *partition) locate(ctx context.Context, to schema.SourceRewind) (at position, err error) {
-	find := func(which int64) (found position) {
+func (p *partition) locate(ctx context.Context, to schema.SourceRewind) (at broker.Position, err error) {
+	find := func(which int64) (found broker.Position) {
 		if err != nil {
 			return found
 		}
-		if found, err = p.source.newReader(p.id, nowhere).locate(ctx, which); err != nil {
+		if found, err = p.source.newReader(p.id, nowhere).Locate(ctx, which); err != nil {
 			err = fault.Unavailable.Errorf("%w", err)
 		}
 		return found
@@ -126,11 +127,11 @@ func (p *partition) locate(ctx context.Context, to schema.SourceRewind) (at posi
 }
 
 // moveAll sets the positions in one run.
-func (s *source) moveAll(ctx context.Context, targets map[int32]position) error {
+func (s *source) moveAll(ctx context.Context, targets map[int32]broker.Position) error {
 	var moves []*entry
 	for id, to := range targets {
 		p := s.partition(id)
-		moves = append(moves, p.moveTo(to, jump{gap: true}, func(*attempt) {
+		moves = append(moves, p.moveTo(to, broker.Jump{Gap: true}, func(*attempt) {
 			p.writers.all.clear()
 			p.writers.pages.clear()
 			p.pending.restarts, p.pending.restartedAt = p.restarts+1, to.Next

@@ -11,7 +11,11 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/ingest/internal/broker"
+	. "github.com/replayring/replayring/ingest/internal/kafkatest"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/device/devicetest"
 	"github.com/replayring/replayring/internal/device/host"
@@ -23,41 +27,21 @@ import (
 const (
 	plainTable = `{"capacity": 100000, "fields": {"x": {"dtype": "int64"}}}`
 	queueTable = `{"capacity": 4, "fields": {"x": {"dtype": "int64"}}, "sampler": {"kind": "fifo"}}`
-	patience   = 2 * time.Minute
 )
 
 var quickTiming = timing{
 	watch: 20 * time.Millisecond, heartbeat: 20 * time.Millisecond, commit: 20 * time.Millisecond,
-	session: time.Minute, handoff: patience,
+	session: time.Minute, handoff: Patience,
 }
 
 var quiet = slog.New(slog.DiscardHandler)
 
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
+func sourceOf(k *Topic) Source { return Source{Brokers: k.Brokers, Topic: k.Name, Table: "replay"} }
 
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func patient(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-// eventually waits for a condition. seen describes the state of things if it never holds.
-func eventually(t testing.TB, what string, holds func() bool, seen func() any) {
-	t.Helper()
-	for ctx := patient(t); !holds(); {
-		if !sleep(ctx, 2*time.Millisecond) {
-			t.Fatalf("gave up waiting for %s: %+v", what, seen())
-		}
-	}
+func groupOf(k *Topic) Source {
+	source := sourceOf(k)
+	source.Group = k.GroupName()
+	return source
 }
 
 // journal lets a test refuse commits, stall syncs and count runs.
@@ -103,7 +87,7 @@ type server struct {
 
 func newServer(t testing.TB, table string) *server {
 	s := newServerWithoutJournal(t)
-	check(s.engine.Resume(&s.journal))
+	Check(s.engine.Resume(&s.journal))
 	s.define(graph.Table, "replay", table)
 	return s
 }
@@ -117,19 +101,19 @@ func newServerWithoutJournal(t testing.TB) *server {
 }
 
 func (s *server) define(kind graph.Kind, name, definition string) {
-	must(s.engine.Define(kind, name, []byte(definition)))
+	Must(s.engine.Define(kind, name, []byte(definition)))
 }
 
 // start returns once the source is set up, which is before it has reached a broker.
 func (s *server) start(source Source) *server {
-	sources := must(New(s.engine, map[string]Source{"actors": source}, s.options))
+	sources := Must(New(s.engine, map[string]Source{"actors": source}, s.options))
 	s.t.Cleanup(func() { _ = sources.Close() }) // a test that cares calls stop
 	s.sources = sources
 	return s
 }
 
 // ingest decodes and feeds a partition's messages, as its lane and the merge do.
-func (p *partition) ingest(ctx context.Context, messages []message) {
+func (p *partition) ingest(ctx context.Context, messages []broker.Message) {
 	var entries []*entry
 	for _, e := range p.decode(nil, messages) {
 		entries = append(entries, &e)
@@ -137,19 +121,19 @@ func (p *partition) ingest(ctx context.Context, messages []message) {
 	p.source.feed(ctx, entries)
 }
 
-func (s *server) stop() { check(s.sources.Close()) }
+func (s *server) stop() { Check(s.sources.Close()) }
 
 func (s *server) status() status { return s.sources.byName["actors"].status() }
 
 func (s *server) await(what string, holds func(status) bool) (last status) {
 	s.t.Helper()
-	eventually(s.t, what, func() bool { last = s.status(); return holds(last) }, func() any { return last })
+	Eventually(s.t, what, func() bool { last = s.status(); return holds(last) }, func() any { return last })
 	return last
 }
 
 func (s *server) awaitState(want state, lastError string) {
 	s.t.Helper()
-	s.await(string(must(want.MarshalText()))+" "+lastError, func(got status) bool {
+	s.await(string(Must(want.MarshalText()))+" "+lastError, func(got status) bool {
 		return got.State == want && strings.Contains(got.LastError, lastError)
 	})
 }
@@ -164,11 +148,11 @@ func (s *server) awaitOffsets(want ...int64) status {
 
 // call runs a verb of the table, with parameters as names and values in turn, and returns its int64 and bool outputs.
 func (s *server) call(verb string, params ...string) map[string][]int64 {
-	request := graph.Request{Params: map[string]string{}, Timeout: patience}
+	request := graph.Request{Params: map[string]string{}, Timeout: Patience}
 	for i := 0; i < len(params); i += 2 {
 		request.Params[params[i]] = params[i+1]
 	}
-	result := must(must(s.engine.Program(graph.Table, "replay", verb)).Run(s.t.Context(), request))
+	result := Must(Must(s.engine.Program(graph.Table, "replay", verb)).Run(s.t.Context(), request))
 	defer result.Release()
 	return int64Columns(result.Outputs)
 }
@@ -192,7 +176,7 @@ func (s *server) take(n int) []int64 { return s.call("sample", "n", strconv.Itoa
 
 func (s *server) wantRows(want ...int64) {
 	s.t.Helper()
-	same(s.t, s.held(), want)
+	Same(s.t, s.held(), want)
 }
 
 func (s *server) wantCounts(want counters) {
@@ -202,21 +186,11 @@ func (s *server) wantCounts(want counters) {
 	}
 }
 
-func same(t testing.TB, got, want []int64) {
-	t.Helper()
-	i := 0
-	for i < min(len(got), len(want)) && got[i] == want[i] {
-		i++
-	}
-	if len(got) != len(want) || i < len(got) {
-		t.Fatalf("%d values, want %d; from index %d they are %v, want %v",
-			len(got), len(want), i, got[i:min(i+20, len(got))], want[i:min(i+20, len(want))])
-	}
-}
-
 func sorted(lists ...[]int64) []int64 { return slices.Sorted(slices.Values(slices.Concat(lists...))) }
 
 func safetensors(xs ...int64) string {
-	data := must(binary.Append(nil, binary.LittleEndian, xs))
+	data := Must(binary.Append(nil, binary.LittleEndian, xs))
 	return string(slices.Concat(tensor.EncodeSafetensors([]tensor.Tensor{{Name: "x", DType: tensor.Int64, Shape: []int{len(xs)}, Data: data}})...))
 }
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -44,7 +44,7 @@ type gapNumber int64
 func (p *partition) noteRejection(e *entry) {
 	gaps := &p.pending.gaps
 	gaps.Rejection = gaps.add()
-	if e.readErr != nil || len(p.rejectedKeys.values) >= maxRejectedKeys { // without its headers, it may be any writer's
+	if e.ReadErr != nil || len(p.rejectedKeys.values) >= maxRejectedKeys { // without its headers, it may be any writer's
 		gaps.All = gaps.Latest
 		p.rejectedKeys.clear()
 	} else {
@@ -106,7 +106,7 @@ func (a *attempt) continues(id int64, hasStep, zero bool) bool {
 	e, known := a.current, a.streams.values[id]
 	var s stream
 	if known == nil {
-		s.streamState = streamState{partition: e.partition.id, writer: e.writer, keyHash: e.keyHash, born: e.timestamp}
+		s.streamState = streamState{partition: e.partition.id, writer: e.writer, keyHash: e.keyHash, born: e.Timestamp}
 	} else if s = *known; s.seenIn == a.serial && !zero {
 		return true
 	}
@@ -161,7 +161,7 @@ func (a *attempt) isOnOnePartition(id int64, s *streamState) bool {
 				"give all the records of a stream the same key, or its rows a _step that never starts again", id)
 		})
 	}
-	if s.is(scattered) && e.timestamp > s.doubtUntil {
+	if s.is(scattered) && e.Timestamp > s.doubtUntil {
 		s.flags &^= scattered
 	}
 	switch {
@@ -169,7 +169,7 @@ func (a *attempt) isOnOnePartition(id int64, s *streamState) bool {
 		return true
 	case wasScattered || s.is(scattered):
 		return false
-	case len(e.key) == 0 && e.order != next && !a.readsAll.Load():
+	case len(e.Key) == 0 && e.order != next && !a.readsAll.Load():
 		a.warn(func() error {
 			return fmt.Errorf("the records of stream %d have no key, and this server does not read every partition, so its rows are not "+
 				"joined across records: give all the records of a stream the same key, or its rows a _step that never starts again", id)
@@ -186,8 +186,8 @@ func (a *attempt) isOnOnePartition(id int64, s *streamState) bool {
 func (a *attempt) scatter(s *streamState) {
 	e := a.current
 	from, until := s.born, int64(math.MaxInt64)
-	if len(e.key) > 0 {
-		from, until = max(from, e.timestamp-timestampSlack), a.history().latest()+timestampSlack
+	if len(e.Key) > 0 {
+		from, until = max(from, e.Timestamp-timestampSlack), a.history().latest()+timestampSlack
 	}
 	if !s.is(scattered) || from < s.doubtFrom {
 		s.doubtFrom, s.flags = from, s.flags&^separated

@@ -1,4 +1,4 @@
-package ingest
+package broker
 
 import (
 	"cmp"
@@ -44,8 +44,8 @@ type leader struct {
 	topicID   topicID // zero before Kafka 2.8
 }
 
-// partitionCount never creates the topic.
-func (c *client) partitionCount(ctx context.Context, topic string) (int32, error) {
+// PartitionCount may answer from metadata that is a second old. It never creates the topic.
+func (c *Client) PartitionCount(ctx context.Context, topic string) (int32, error) {
 	found, err := c.describe(ctx, recently()).topic(topic)
 	if errors.Is(err, kafka.UnknownTopicOrPartition) {
 		err = notRoutine{err}
@@ -53,8 +53,14 @@ func (c *client) partitionCount(ctx context.Context, topic string) (int32, error
 	return int32(len(found.Partitions)), err
 }
 
+// FreshPartitionCount asks a broker how many partitions the topic that is read has now.
+func (c *Client) FreshPartitionCount(ctx context.Context) (int32, error) {
+	topic, err := c.describe(ctx, time.Now()).topic(c.topic)
+	return int32(len(topic.Partitions)), err
+}
+
 // leader finds the partition's leader in metadata that was asked for no earlier than since.
-func (c *client) leader(ctx context.Context, topic string, partition int32, since time.Time) (*leader, error) {
+func (c *Client) leader(ctx context.Context, topic string, partition int32, since time.Time) (*leader, error) {
 	return c.describe(ctx, since).leader(topic, partition)
 }
 
@@ -96,7 +102,7 @@ func (k *cluster) leader(topic string, partition int32) (*leader, error) {
 }
 
 // describe returns metadata that was asked for no earlier than since. Callers that wait together share a request.
-func (c *client) describe(ctx context.Context, since time.Time) *cluster {
+func (c *Client) describe(ctx context.Context, since time.Time) *cluster {
 	if last := c.cluster.Load(); !last.askedAt.Before(since) {
 		return last
 	}
@@ -118,7 +124,7 @@ func (c *client) describe(ctx context.Context, since time.Time) *cluster {
 	return next
 }
 
-func (c *client) askForMetadata(ctx context.Context, last *cluster, elsewhere bool) *cluster {
+func (c *Client) askForMetadata(ctx context.Context, last *cluster, elsewhere bool) *cluster {
 	next := &cluster{askedAt: time.Now(), brokers: last.brokers, from: last.from}
 	response, from, err := askAny[*kmsg.MetadataResponse](ctx, c.pool, c.addresses(last, elsewhere), func() request {
 		r := &kmsg.MetadataRequest{Version: 12}
@@ -144,7 +150,7 @@ func hostPort(host string, port int32) string { return net.JoinHostPort(host, st
 
 // addresses lists the cluster's brokers, starting with the one that answered last or, if elsewhere, the one after it.
 // The configured addresses come last: after the first connection, they matter only if every broker has moved.
-func (c *client) addresses(k *cluster, elsewhere bool) []string {
+func (c *Client) addresses(k *cluster, elsewhere bool) []string {
 	known := slices.Sorted(maps.Values(k.brokers))
 	first, found := slices.BinarySearch(known, k.from)
 	if found && elsewhere {

@@ -1,14 +1,14 @@
-package ingest
+package broker
 
 import (
 	"encoding/base64"
 	"fmt"
 )
 
-// position is where to go on reading a partition, with what shows whether the log is still the one that was read.
-type position struct {
+// Position is where to go on reading a partition, with what shows whether the log is still the one that was read.
+type Position struct {
 	Next int64       `json:"next"`
-	Last fingerprint `json:"last"` // of a record before Next
+	Last Fingerprint `json:"last"` // of a record before Next
 	lineage
 }
 
@@ -19,13 +19,23 @@ type lineage struct {
 	LeaderEpoch epochSpan `json:"leader_epoch,omitzero"`
 }
 
-// before reports whether q is further on in the partition than p. After an unclean election, that may be
+// Before reports whether q is further on in the partition than p. After an unclean election, that may be
 // at a lower offset.
-func (p position) before(q position) bool {
+func (p Position) Before(q Position) bool {
 	if a, b := p.LeaderEpoch, q.LeaderEpoch; a.known() && b.known() && a.Number != b.Number && p.TopicID == q.TopicID {
 		return a.Number < b.Number
 	}
 	return p.Next < q.Next
+}
+
+// InOtherTopic reports whether the topic is known to have been made again between the two positions.
+func (p Position) InOtherTopic(q Position) bool {
+	return p.TopicID.known() && q.TopicID.known() && p.TopicID != q.TopicID
+}
+
+// ElsewhereInTopic returns a position at another offset, of which only the topic is known.
+func (p Position) ElsewhereInTopic(next int64) Position {
+	return Position{next, NoFingerprint, lineage{TopicID: p.TopicID}}
 }
 
 // topicID is new each time that a topic is created. Its text is the one that Kafka's tools show.

@@ -1,4 +1,4 @@
-package ingest
+package broker
 
 import (
 	"context"
@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,6 +20,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	. "github.com/replayring/replayring/ingest/internal/kafkatest"
 )
 
 // These clients are only made, so none of their addresses is contacted.
@@ -54,9 +55,9 @@ func TestSASLSettingsAreCheckedWithoutQuotingASecret(t *testing.T) {
 		`"sasl": {` + client + `"token_url": "http://id.invalid", "insecure": true}`:        "",
 		`"sasl": {` + client + `"token_url": "https://id.invalid"}`:                         "",
 	} {
-		source := Source{Brokers: []string{"127.0.0.1:1"}}
-		check(json.Unmarshal([]byte("{"+settings+"}"), &source))
-		_, err := newClient(source)
+		config := Config{Brokers: []string{"127.0.0.1:1"}}
+		Check(json.Unmarshal([]byte("{"+settings+"}"), &config))
+		_, err := NewClient(config)
 		if text := fmt.Sprint(err); (err == nil) != (want == "") || !strings.Contains(text, want) || strings.Contains(text, "hunter2") {
 			t.Errorf("%s: got %v, want %q", settings, err, want)
 		}
@@ -64,25 +65,25 @@ func TestSASLSettingsAreCheckedWithoutQuotingASecret(t *testing.T) {
 }
 
 func TestAPasswordIsNotSentInClearToAnAdvertisedBroker(t *testing.T) {
-	k := newTopic(t, 0, kfake.NumBrokers(1), kfake.EnableSASL(), kfake.Superuser("PLAIN", "u", "p"))
-	k.fake.ControlKey(int16(kmsg.Metadata), func(request kmsg.Request) (kmsg.Response, error, bool) {
-		k.fake.KeepControl()
+	k := NewTopic(t, 0, kfake.NumBrokers(1), kfake.EnableSASL(), kfake.Superuser("PLAIN", "u", "p"))
+	k.Fake.ControlKey(int16(kmsg.Metadata), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		k.Fake.KeepControl()
 		response := request.ResponseKind().(*kmsg.MetadataResponse)
 		response.Brokers = []kmsg.MetadataResponseBroker{{Host: "kafka.invalid", Port: 1}}
-		response.Topics = []kmsg.MetadataResponseTopic{{Topic: &k.name, Partitions: make([]kmsg.MetadataResponseTopicPartition, 1)}}
+		response.Topics = []kmsg.MetadataResponseTopic{{Topic: &k.Name, Partitions: make([]kmsg.MetadataResponseTopicPartition, 1)}}
 		return response, nil, true
 	})
 	for insecure, want := range map[bool]string{false: "kafka.invalid:1 in clear text", true: "would have dialled"} {
-		source := k.source()
-		source.SASL = &SASL{Mechanism: "PLAIN", Username: "u", Password: "p", Insecure: insecure}
-		r := newReader(t, source)
+		config := configOf(k)
+		config.SASL = &SASL{Mechanism: "PLAIN", Username: "u", Password: "p", Insecure: insecure}
+		r := readerOf(t, config)
 		r.client.dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-			if address != k.brokers[0] {
+			if address != k.Brokers[0] {
 				return nil, errors.New("would have dialled")
 			}
 			return new(net.Dialer).DialContext(ctx, network, address)
 		}
-		if _, err := r.read(t.Context()); err == nil || isRoutine(err) || !strings.Contains(err.Error(), want) {
+		if _, err := r.Read(t.Context()); err == nil || IsRoutine(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("insecure %v: got %v, want %q", insecure, err, want)
 		}
 	}
@@ -90,20 +91,20 @@ func TestAPasswordIsNotSentInClearToAnAdvertisedBroker(t *testing.T) {
 
 // bearerBroker is a fake that answers each OAUTHBEARER login with the response that answer leaves.
 func bearerBroker(t *testing.T, oauth OAuth, answer func(message string, r *kmsg.SASLAuthenticateResponse)) (connect func() error) {
-	k := newTopic(t, 0, kfake.NumBrokers(1))
-	k.fake.Control(func(request kmsg.Request) (kmsg.Response, error, bool) {
-		k.fake.KeepControl()
+	k := NewTopic(t, 0, kfake.NumBrokers(1))
+	k.Fake.Control(func(request kmsg.Request) (kmsg.Response, error, bool) {
+		k.Fake.KeepControl()
 		response := request.ResponseKind()
 		if login, ok := request.(*kmsg.SASLAuthenticateRequest); ok {
 			answer(string(login.SASLAuthBytes), response.(*kmsg.SASLAuthenticateResponse))
 		}
 		return response, nil, request.Key() != int16(kmsg.ApiVersions)
 	})
-	source := k.source()
-	source.SASL = &SASL{Mechanism: "oauthbearer", OAuth: oauth}
-	p := must(newPool(source))
+	config := configOf(k)
+	config.SASL = &SASL{Mechanism: "oauthbearer", OAuth: oauth}
+	p := Must(newPool(config))
 	return func() error {
-		c, err := p.connect(t.Context(), k.brokers[0])
+		c, err := p.connect(t.Context(), k.Brokers[0])
 		if err == nil {
 			c.Close()
 		}
@@ -113,15 +114,15 @@ func bearerBroker(t *testing.T, oauth OAuth, answer func(message string, r *kmsg
 
 func TestATokenFileIsReadAgainAndGoesWithItsExtensions(t *testing.T) {
 	path, messages := filepath.Join(t.TempDir(), "token"), make(chan string, 1)
-	check(os.WriteFile(path, []byte("first\n"), 0o600))
+	Check(os.WriteFile(path, []byte("first\n"), 0o600))
 	oauth := OAuth{TokenFile: path, Extensions: map[string]string{"logicalCluster": "lkc-1", "identityPoolId": "pool-2"}}
 	connect := bearerBroker(t, oauth, func(message string, _ *kmsg.SASLAuthenticateResponse) { messages <- message })
 	for _, token := range []string{"first", "second"} {
-		check(connect())
+		Check(connect())
 		if got, want := <-messages, "n,,\x01auth=Bearer "+token+"\x01identityPoolId=pool-2\x01logicalCluster=lkc-1\x01\x01"; got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
-		check(os.WriteFile(path, []byte("\ufeffsecond\r\n"), 0o600))
+		Check(os.WriteFile(path, []byte("\ufeffsecond\r\n"), 0o600))
 	}
 }
 
@@ -135,37 +136,26 @@ func TestARefusalThatRepeatsTheTokenIsShownWithoutIt(t *testing.T) {
 		},
 	} {
 		err := bearerBroker(t, OAuth{Token: "hunter2"}, answer)()
-		if text := fmt.Sprint(err); isRoutine(err) || !strings.Contains(text, want) || strings.Contains(text, "hunter2") {
+		if text := fmt.Sprint(err); IsRoutine(err) || !strings.Contains(text, want) || strings.Contains(text, "hunter2") {
 			t.Errorf("got %v, want %q and no token", err, want)
 		}
 	}
 }
 
-// tokenServer serves OAuth's client credentials grant, and returns settings that it accepts.
-func tokenServer(t *testing.T, issue http.HandlerFunc) OAuth {
-	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		if id, secret, _ := r.BasicAuth(); id != "reader" || secret != "hunter2" || r.FormValue("grant_type") != "client_credentials" || r.FormValue("scope") != "a b" {
-			w.WriteHeader(http.StatusUnauthorized)
-			fmt.Fprintf(w, `{"error": "invalid_client", "error_description": %q}`, secret+r.Form.Encode())
-			return
-		}
-		issue(w, r)
-	}))
-	t.Cleanup(web.Close)
-	return OAuth{TokenURL: web.URL + "/?key=hunter2", ClientID: "reader", ClientSecret: "hunter2", Scope: "a b"}
+func issuedBy(t *testing.T, issue http.HandlerFunc) OAuth {
+	return OAuth{TokenURL: TokenServer(t, issue), ClientID: "reader", ClientSecret: "hunter2", Scope: "a b"}
 }
 
 func TestATokenIsSharedRenewedAndKeptWhileItsIssuerIsDown(t *testing.T) {
 	var issued atomic.Int32
-	oauth := tokenServer(t, func(w http.ResponseWriter, _ *http.Request) {
+	oauth := issuedBy(t, func(w http.ResponseWriter, _ *http.Request) {
 		if n := issued.Add(1); n <= 2 {
 			fmt.Fprintf(w, `{"access_token": "t%d", "expires_in": 3600}`, n)
 		} else {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	})
-	i := must(newIssuer(&oauth, false))
+	i := Must(newIssuer(&oauth, false))
 	after := func(minutes time.Duration) string {
 		i.renewAt, i.expireAt = i.renewAt.Add(-minutes*time.Minute), i.expireAt.Add(-minutes*time.Minute)
 		token, err := i.token(t.Context())
@@ -187,11 +177,11 @@ func TestAnIssuersErrorsHoldNoSecret(t *testing.T) {
 		"one word": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"access_token": "a hunter2"}`) },
 		"EOF":      func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 	} {
-		oauth := tokenServer(t, issue)
+		oauth := issuedBy(t, issue)
 		if issue == nil {
 			oauth.ClientSecret += "2"
 		}
-		_, err := must(newIssuer(&oauth, false)).token(t.Context())
+		_, err := Must(newIssuer(&oauth, false)).token(t.Context())
 		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, "hunter2") {
 			t.Errorf("got %v, want %q and no secret", err, want)
 		}
@@ -204,11 +194,11 @@ func TestALoginBeforeKafka1HasBareMessages(t *testing.T) {
 	got := make([]byte, 6)
 	go func() {
 		defer far.Close()
-		must(io.ReadFull(far, got))
-		must(io.WriteString(far, "\x00\x00\x00\x03yes"))
+		Must(io.ReadFull(far, got))
+		Must(io.WriteString(far, "\x00\x00\x00\x03yes"))
 	}()
 	c := &conn{Conn: near, versions: map[protocol.ApiKey]kmsg.ApiVersionsResponseApiKey{protocol.SaslHandshake: {MaxVersion: 0}}}
-	if reply := must(c.exchangeSASL([]byte("hi"), "hi")); string(reply) != "yes" || string(got) != "\x00\x00\x00\x02hi" {
+	if reply := Must(c.exchangeSASL([]byte("hi"), "hi")); string(reply) != "yes" || string(got) != "\x00\x00\x00\x02hi" {
 		t.Errorf("sent %q and got %q", got, reply)
 	}
 }

@@ -1,4 +1,4 @@
-package ingest
+package broker
 
 import (
 	"context"
@@ -10,9 +10,11 @@ import (
 )
 
 const (
-	fetchWait  = 500 * time.Millisecond
-	fetchBytes = 4 << 20 // a broker sends more if the first batch alone is larger
-	// maxFetchCost bounds fetchResult.cost. A decompressed batch may also exceed the largest value by this much.
+	// FetchWait is how long a broker holds a fetch while it has no new record.
+	FetchWait = 500 * time.Millisecond
+	// FetchBytes is the most that a fetch asks for. A broker sends more if the first batch alone is larger.
+	FetchBytes = 4 << 20
+	// maxFetchCost bounds FetchResult.cost. A decompressed batch may also exceed the largest value by this much.
 	maxFetchCost = 64 << 20
 	// fetchByID is the first version of Fetch that names the topic by its id. It came with Kafka 3.1.
 	fetchByID = 13
@@ -32,14 +34,14 @@ type fetchParams struct {
 
 	maxValue int // the largest value that is kept whole
 	maxBatch int // the largest batch, once decompressed
-	maxCost  int // the fetchResult.cost at which to stop
+	maxCost  int // the FetchResult.cost at which to stop
 }
 
 var fetchBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // fetch returns the records from q.offset on, or errThrottled if the broker withheld them. It does not use kafka-go's
 // Reader or Client.Fetch, which return aborted records and transaction markers as if they were data.
-func (c *client) fetch(ctx context.Context, l *leader, q fetchParams) (*fetchResult, error) {
+func (c *Client) fetch(ctx context.Context, l *leader, q fetchParams) (*FetchResult, error) {
 	buffer := fetchBuffers.Get().(*[]byte)
 	defer fetchBuffers.Put(buffer)
 	response, err := c.roundTrip(ctx, l.address, c.fetchRequest(l, q), buffer)
@@ -53,7 +55,7 @@ func (c *client) fetch(ctx context.Context, l *leader, q fetchParams) (*fetchRes
 	return readBatches(reply, q)
 }
 
-func (c *client) fetchRequest(l *leader, q fetchParams) *kmsg.FetchRequest {
+func (c *Client) fetchRequest(l *leader, q fetchParams) *kmsg.FetchRequest {
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition, p.CurrentLeaderEpoch, p.FetchOffset, p.PartitionMaxBytes = l.partition, l.epoch, q.offset, q.bytes
 	r := kmsg.NewPtrFetchRequest()

@@ -1,8 +1,9 @@
-package ingest
+package broker
 
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
@@ -10,9 +11,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// produce writes to the topic's partition number from, modulo its count, and waits for all in-sync replicas.
-func (c *client) produce(ctx context.Context, topic string, from int32, records []protocol.Record) error {
-	count, err := c.partitionCount(ctx, topic)
+// Produce writes to the topic's partition number from, modulo its count, and waits for all in-sync replicas.
+// The broker gives them the timeout.
+func (c *Client) Produce(ctx context.Context, topic string, from int32, records []protocol.Record, timeout time.Duration) error {
+	count, err := c.PartitionCount(ctx, topic)
 	if err != nil {
 		return err
 	}
@@ -22,7 +24,7 @@ func (c *client) produce(ctx context.Context, topic string, from int32, records 
 	}
 	response, err := call[*kmsg.ProduceResponse](ctx, c.pool, l.address, &produce.Request{
 		Acks:    int16(kafka.RequireAll),
-		Timeout: int32(deadLetterTimeout.Milliseconds()),
+		Timeout: int32(timeout.Milliseconds()),
 		Topics: []produce.RequestTopic{{Topic: topic, Partitions: []produce.RequestPartition{{
 			Partition: l.partition,
 			RecordSet: protocol.RecordSet{Records: protocol.NewRecordReader(records...)},

@@ -1,4 +1,4 @@
-package ingest
+package broker
 
 import (
 	"cmp"
@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"slices"
-	"time"
 
 	"github.com/segmentio/kafka-go"
 )
@@ -58,8 +57,8 @@ type notRoutine struct{ error }
 
 func (e notRoutine) Unwrap() error { return e.error }
 
-// isRoutine reports whether err is expected to pass by itself, and so deserves no warning unless it persists.
-func isRoutine(err error) bool {
+// IsRoutine reports whether err is expected to pass by itself, and so deserves no warning unless it persists.
+func IsRoutine(err error) bool {
 	if _, marked := errors.AsType[notRoutine](err); marked {
 		return false
 	}
@@ -73,18 +72,10 @@ func isConnectionLost(err error) bool {
 	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.DeadlineExceeded)
 }
 
-// outage is a run of failures of one kind of request. The zero value is ready.
-type outage struct{ since time.Time }
-
-// serious takes each outcome in turn, including nil. It reports whether that deserves a warning: an error that is
-// not routine, or any error once they have gone on for longer than grace.
-func (o *outage) serious(err error, grace time.Duration) bool {
-	if err == nil {
-		o.since = time.Time{}
-		return false
-	}
-	if o.since.IsZero() {
-		o.since = time.Now()
-	}
-	return !isRoutine(err) || time.Since(o.since) >= grace
+// Fenced reports whether the Kafka group goes on without this member.
+func Fenced(err error) bool {
+	return errors.Is(err, kafka.UnknownMemberId) || errors.Is(err, kafka.IllegalGeneration) || errors.Is(err, kafka.FencedInstanceID)
 }
+
+// GenerationOver reports whether the member must join again.
+func GenerationOver(err error) bool { return Fenced(err) || errors.Is(err, kafka.RebalanceInProgress) }

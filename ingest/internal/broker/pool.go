@@ -1,4 +1,4 @@
-package ingest
+package broker
 
 import (
 	"cmp"
@@ -41,7 +41,7 @@ type quota struct {
 	key     protocol.ApiKey
 }
 
-func newPool(config Source) (*pool, error) {
+func newPool(config Config) (*pool, error) {
 	p := &pool{
 		clientID: cmp.Or(config.ClientID, defaultClientID), dial: (&net.Dialer{Timeout: dialTimeout}).DialContext,
 		throttledUntil: map[quota]time.Time{},
@@ -71,8 +71,14 @@ func call[Response kmsg.Response](ctx context.Context, p *pool, address string, 
 // requestTimeout, unless ctx has a deadline. The response shares the buffer's memory.
 func (p *pool) roundTrip(ctx context.Context, address string, r request, buffer *[]byte) (response kmsg.Response, err error) {
 	q := quota{address, apiKey(r)}
-	if wait := p.throttle(q); wait > 0 && !sleep(ctx, wait) {
-		return nil, ctx.Err()
+	if wait := p.throttle(q); wait > 0 {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
 	}
 	if _, limited := ctx.Deadline(); !limited {
 		var cancel context.CancelFunc
@@ -160,8 +166,8 @@ func (p *pool) closeIdle(chosen func(*conn) bool) {
 	})
 }
 
-// close must follow the end of every request.
-func (p *pool) close() {
+// Close closes the connections. It must follow the end of every request.
+func (p *pool) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closeIdle(func(*conn) bool { return true })

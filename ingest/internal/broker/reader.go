@@ -1,4 +1,4 @@
-package ingest
+package broker
 
 import (
 	"cmp"
@@ -20,30 +20,35 @@ const (
 	maxThrottled = time.Minute
 )
 
-// errReplaced stops a source: its offsets no longer mean what they did.
-var errReplaced = errors.New("the topic was deleted and made again, or has lost its newest records. " +
+// ErrReplaced stops a source: its offsets no longer mean what they did.
+var ErrReplaced = errors.New("the topic was deleted and made again, or has lost its newest records. " +
 	"To read it afresh, run `replayring rewind SOURCE --offset earliest`")
 
-// reader fetches one partition's log in order, ahead of what has been committed.
+// Reader fetches one partition's log in order, ahead of what has been committed.
 //
 // Kafka reuses offsets in two cases, and reading on would then silently skip records. A topic that is deleted and
 // made again has a new id, which stops the reader. An unclean election cuts the log short under a new leader epoch,
 // and the reader goes back to the cut. Each fetch names the id and the epoch, so neither can change unnoticed.
 // For brokers and stored positions that have neither, the reader also fetches its last record again and compares it.
-type reader struct {
-	client    *client
+type Reader struct {
+	client    *Client
 	partition int32
 	maxValue  int
-	at        position
+	At        Position // where the next Read starts; the caller may set it before the first
 
 	leader     *leader   // nil at the start and after an error
 	verifiedAt time.Time // when a fetch from that leader last succeeded, or zero
 	byID       bool      // that fetch named the topic by its id
-	bytes      int32     // how much to ask for; 0 for fetchBytes
+	bytes      int32     // how much to ask for; 0 for FetchBytes
 }
 
-// read returns the next messages, which may be none. It may be called again after any error but errReplaced.
-func (r *reader) read(ctx context.Context) (f *fetchResult, err error) {
+// NewReader returns a reader of a partition from a position on. It cuts short the values of more than maxValue bytes.
+func (c *Client) NewReader(partition int32, at Position, maxValue int) *Reader {
+	return &Reader{client: c, partition: partition, maxValue: maxValue, At: at}
+}
+
+// Read returns the next messages, which may be none. It may be called again after any error but ErrReplaced.
+func (r *Reader) Read(ctx context.Context) (f *FetchResult, err error) {
 	if r.leader == nil || !r.byID && r.mustRecheck() {
 		f, err = r.findLeader(ctx)
 	}
@@ -54,19 +59,19 @@ func (r *reader) read(ctx context.Context) (f *fetchResult, err error) {
 		r.leader = nil
 		return nil, err
 	}
-	if n := len(f.messages); n > 0 {
-		r.at = f.messages[n-1].after()
+	if n := len(f.Messages); n > 0 {
+		r.At = f.Messages[n-1].After()
 	}
 	return f, nil
 }
 
 // findLeader gets new metadata, and checks the position against it. It returns a result only if the position must move.
-func (r *reader) findLeader(ctx context.Context) (_ *fetchResult, err error) {
+func (r *Reader) findLeader(ctx context.Context) (_ *FetchResult, err error) {
 	r.verifiedAt = time.Time{}
 	cluster := r.client.describe(ctx, time.Now())
 	// The topic comes first, since a new one may not have this partition at all.
-	if t, _ := cluster.topic(r.client.topic); r.at.TopicID.known() && topicID(t.TopicID).known() && t.TopicID != r.at.TopicID {
-		return nil, fmt.Errorf("its id is %v, and was %v: %w", topicID(t.TopicID), r.at.TopicID, errReplaced)
+	if t, _ := cluster.topic(r.client.topic); r.At.TopicID.known() && topicID(t.TopicID).known() && t.TopicID != r.At.TopicID {
+		return nil, fmt.Errorf("its id is %v, and was %v: %w", topicID(t.TopicID), r.At.TopicID, ErrReplaced)
 	}
 	if r.leader, err = cluster.leader(r.client.topic, r.partition); err != nil {
 		return nil, err
@@ -74,17 +79,17 @@ func (r *reader) findLeader(ctx context.Context) (_ *fetchResult, err error) {
 	return r.checkLeaderEpoch(ctx)
 }
 
-func (r *reader) mustRecheck() bool {
+func (r *Reader) mustRecheck() bool {
 	return r.verifiedAt.IsZero() || !r.byID && time.Since(r.verifiedAt) > recheckAfter
 }
 
-func (r *reader) readOn(ctx context.Context) (*fetchResult, error) {
-	wait := fetchWait
+func (r *Reader) readOn(ctx context.Context) (*FetchResult, error) {
+	wait := FetchWait
 	if r.mustRecheck() {
 		wait = 0 // so that the status is soon up to date
 	}
 	f, err := r.fetch(ctx, fetchParams{
-		offset: r.at.Next, isolation: readCommitted, wait: wait, bytes: fetchBytes,
+		offset: r.At.Next, isolation: readCommitted, wait: wait, bytes: FetchBytes,
 		maxValue: r.maxValue, maxBatch: r.maxBatch(), maxCost: maxFetchCost,
 	})
 	if errors.Is(err, kafka.OffsetOutOfRange) {
@@ -94,8 +99,8 @@ func (r *reader) readOn(ctx context.Context) (*fetchResult, error) {
 	}
 	// Check after the fetch. Before it, a new log could be too short to compare, and then grow past our offset.
 	if r.mustRecheck() {
-		if err := r.checkSameLog(ctx, f.end); err != nil {
-			f.release()
+		if err := r.checkSameLog(ctx, f.End); err != nil {
+			f.Release()
 			return nil, err
 		}
 	}
@@ -106,13 +111,13 @@ func (r *reader) readOn(ctx context.Context) (*fetchResult, error) {
 
 // fetch asks again for as long as it is throttled, and the pool spaces the requests. A broker withholds a whole reply
 // that would exceed the quota, so a large one might never pass. The size therefore halves, and grows back slowly.
-func (r *reader) fetch(ctx context.Context, q fetchParams) (*fetchResult, error) {
+func (r *Reader) fetch(ctx context.Context, q fetchParams) (*FetchResult, error) {
 	for began := time.Now(); ; {
-		r.bytes = cmp.Or(r.bytes, fetchBytes)
+		r.bytes = cmp.Or(r.bytes, FetchBytes)
 		q.bytes = min(q.bytes, r.bytes)
 		f, err := r.client.fetch(ctx, r.leader, q)
 		if !errors.Is(err, errThrottled) {
-			r.bytes = min(r.bytes+r.bytes/4, fetchBytes)
+			r.bytes = min(r.bytes+r.bytes/4, FetchBytes)
 			return f, err
 		}
 		if r.bytes == minFetchBytes && time.Since(began) > maxThrottled {
@@ -124,36 +129,36 @@ func (r *reader) fetch(ctx context.Context, q fetchParams) (*fetchResult, error)
 
 // complete gives the messages what their positions need from before the fetch: the lineage, and for a jump over no
 // record the last fingerprint. With no messages, it adds a jump if the position has just gained its topic id.
-func (r *reader) complete(f *fetchResult) {
-	current := &lineage{cmp.Or(r.leader.topicID, r.at.TopicID), r.at.LeaderEpoch}
-	last := func(i int) fingerprint { // of the last record before message i
+func (r *Reader) complete(f *FetchResult) {
+	current := &lineage{cmp.Or(r.leader.topicID, r.At.TopicID), r.At.LeaderEpoch}
+	last := func(i int) Fingerprint { // of the last record before message i
 		if i == 0 {
-			return r.at.Last
+			return r.At.Last
 		}
-		return f.messages[i-1].fingerprint()
+		return f.Messages[i-1].fingerprint()
 	}
-	next := r.at.Next
-	for i := range f.messages {
-		m := &f.messages[i]
-		if span := current.LeaderEpoch.including(m.epoch, next, m.offset+1); span != current.LeaderEpoch {
+	next := r.At.Next
+	for i := range f.Messages {
+		m := &f.Messages[i]
+		if span := current.LeaderEpoch.including(m.epoch, next, m.Offset+1); span != current.LeaderEpoch {
 			current = &lineage{current.TopicID, span}
 		}
-		if m.jump != nil && m.jump.unreadable == 0 {
-			m.jump.last = last(i)
+		if m.Jump != nil && m.Jump.Unreadable == 0 {
+			m.Jump.last = last(i)
 		}
-		m.lineage, next = current, m.offset+1
+		m.lineage, next = current, m.Offset+1
 	}
-	if len(f.messages) == 0 && *current != r.at.lineage {
-		f.messages = append(f.messages, jumpToPosition(position{r.at.Next, r.at.Last, *current}, jump{}))
+	if len(f.Messages) == 0 && *current != r.At.lineage {
+		f.Messages = append(f.Messages, JumpToPosition(Position{r.At.Next, r.At.Last, *current}, Jump{}))
 	}
 }
 
-// locate returns the position of kafka.FirstOffset, of kafka.LastOffset as far as it is committed, or of a time in
+// Locate returns the position of kafka.FirstOffset, of kafka.LastOffset as far as it is committed, or of a time in
 // Unix milliseconds: the first record that is not older, or else the end. It does not move the reader.
-func (r *reader) locate(ctx context.Context, which int64) (position, error) {
+func (r *Reader) Locate(ctx context.Context, which int64) (Position, error) {
 	l, err := r.client.leader(ctx, r.client.topic, r.partition, time.Now())
 	if err != nil {
-		return position{}, err
+		return Position{}, err
 	}
 	// For a time, the end is found first, so that it is not past a record that arrives in between.
 	end, err := r.client.listPosition(ctx, l, min(which, kafka.LastOffset), readCommitted)
@@ -167,12 +172,12 @@ func (r *reader) locate(ctx context.Context, which int64) (position, error) {
 	return found, err
 }
 
-func (r *reader) maxBatch() int { return min(r.maxValue, math.MaxInt32) + maxFetchCost }
+func (r *Reader) maxBatch() int { return min(r.maxValue, math.MaxInt32) + maxFetchCost }
 
-// checkSameLog returns errReplaced if the offset of the last record read now holds a different record. If it holds
+// checkSameLog returns ErrReplaced if the offset of the last record read now holds a different record. If it holds
 // none, retention or compaction may have removed it, and that is no error. end is the high watermark.
-func (r *reader) checkSameLog(ctx context.Context, end int64) error {
-	last := r.at.Last
+func (r *Reader) checkSameLog(ctx context.Context, end int64) error {
+	last := r.At.Last
 	if last.Offset < 0 {
 		return nil
 	}
@@ -185,16 +190,16 @@ func (r *reader) checkSameLog(ctx context.Context, end int64) error {
 	} else if err != nil {
 		return err
 	}
-	defer f.release()
-	if len(f.messages) > 0 && f.messages[0].jump == nil && f.messages[0].offset == last.Offset && f.messages[0].fingerprint() != last {
-		return fmt.Errorf("the record at offset %d is not the one that was read there: %w", last.Offset, errReplaced)
+	defer f.Release()
+	if len(f.Messages) > 0 && f.Messages[0].Jump == nil && f.Messages[0].Offset == last.Offset && f.Messages[0].fingerprint() != last {
+		return fmt.Errorf("the record at offset %d is not the one that was read there: %w", last.Offset, ErrReplaced)
 	}
 	return nil
 }
 
 // outOfRange handles a position outside the log. If retention has passed it, the result jumps to the oldest record
 // left. If it is beyond the end, the log is not the one that was read.
-func (r *reader) outOfRange(ctx context.Context) (*fetchResult, error) {
+func (r *Reader) outOfRange(ctx context.Context) (*FetchResult, error) {
 	first, err := r.client.listPosition(ctx, r.leader, kafka.FirstOffset, readUncommitted)
 	if err != nil {
 		return nil, err
@@ -203,10 +208,10 @@ func (r *reader) outOfRange(ctx context.Context) (*fetchResult, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case r.at.Next < first.Next:
-		return newFetchResult(first.Next, end.Next, jumpToPosition(first, jump{gap: true, lost: first.Next - r.at.Next})), nil
-	case r.at.Next > end.Next:
-		return nil, fmt.Errorf("the next offset to read is %d, but the log ends at %d: %w", r.at.Next, end.Next, errReplaced)
+	case r.At.Next < first.Next:
+		return newFetchResult(first.Next, end.Next, JumpToPosition(first, Jump{Gap: true, Lost: first.Next - r.At.Next})), nil
+	case r.At.Next > end.Next:
+		return nil, fmt.Errorf("the next offset to read is %d, but the log ends at %d: %w", r.At.Next, end.Next, ErrReplaced)
 	}
 	return nil, kafka.OffsetNotAvailable // the log has changed since the fetch
 }

@@ -1,7 +1,6 @@
-package ingest
+package broker
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -10,8 +9,10 @@ import (
 	"testing"
 
 	"github.com/segmentio/kafka-go/compress"
+	"github.com/segmentio/kafka-go/protocol"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	. "github.com/replayring/replayring/ingest/internal/kafkatest"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/testing/fuzztest"
 )
@@ -20,23 +21,6 @@ var (
 	roomy  = fetchParams{maxValue: 1 << 20, maxBatch: 1 << 20, maxCost: 1 << 22}
 	codecs = []compress.Compression{compress.Gzip, compress.Snappy, compress.Lz4, compress.Zstd}
 )
-
-func packed(records ...kmsg.Record) (data []byte) {
-	for _, r := range records {
-		r.Length = int32(len(r.AppendTo(nil)) - 1)
-		data = r.AppendTo(data)
-	}
-	return data
-}
-
-// sealed encodes a batch with its length and its checksum.
-func sealed(b kmsg.RecordBatch) []byte {
-	b.Magic = 2
-	data := b.AppendTo(nil)
-	binary.BigEndian.PutUint32(data[8:], uint32(len(data)-12))
-	binary.BigEndian.PutUint32(data[17:], crc32.Checksum(data[21:], castagnoli))
-	return data
-}
 
 // oldMessage encodes a message in format 0 or 1.
 func oldMessage(format int8, offset int64, codec compress.Compression, value []byte) []byte {
@@ -49,52 +33,40 @@ func oldMessage(format int8, offset int64, codec compress.Compression, value []b
 	return data
 }
 
-// squeezed compresses as a stream, as Java's client does: snappy is framed, and zstd does not give its size.
-func squeezed(codec compress.Compression, data []byte) []byte {
-	if codec.Codec() == nil {
-		return data
-	}
-	var out bytes.Buffer
-	w := codec.Codec().NewWriter(&out)
-	must(w.Write(data))
-	check(w.Close())
-	return out.Bytes()
-}
-
 // valuesAt returns a batch of the values, from an offset on.
 func valuesAt(first int64, codec compress.Compression, values ...string) []byte {
 	records := make([]kmsg.Record, len(values))
 	for i, value := range values {
 		records[i] = kmsg.Record{OffsetDelta: int32(i), Value: []byte(value)}
 	}
-	return sealed(kmsg.RecordBatch{
+	return Sealed(kmsg.RecordBatch{
 		FirstOffset: first, Attributes: int16(codec), LastOffsetDelta: int32(len(values) - 1), NumRecords: int32(len(values)),
-		Records: squeezed(codec, packed(records...)),
+		Records: Squeezed(codec, Packed(records...)),
 	})
 }
 
-func resultOf(q fetchParams, batches ...[]byte) *fetchResult {
-	return must(readBatches(&partitionReply{batches: slices.Concat(batches...)}, q))
+func resultOf(q fetchParams, batches ...[]byte) *FetchResult {
+	return Must(readBatches(&partitionReply{batches: slices.Concat(batches...)}, q))
 }
 
 // outline gives each message's offset with its value, or with how many records it refuses and why.
-func (h *fetchResult) outline() (text string) {
-	for _, m := range h.messages {
+func (h *FetchResult) outline() (text string) {
+	for _, m := range h.Messages {
 		switch {
-		case m.jump != nil && m.readErr == nil:
-			text += fmt.Sprintf("%d:%d×compacted ", m.offset, m.jump.compacted)
-		case m.jump != nil:
-			text += fmt.Sprintf("%d:%d×%s ", m.offset, m.jump.unreadable, fault.CodeOf(m.readErr))
-		case m.readErr != nil:
-			text += fmt.Sprintf("%d:%s ", m.offset, fault.CodeOf(m.readErr))
+		case m.Jump != nil && m.ReadErr == nil:
+			text += fmt.Sprintf("%d:%d×compacted ", m.Offset, m.Jump.Compacted)
+		case m.Jump != nil:
+			text += fmt.Sprintf("%d:%d×%s ", m.Offset, m.Jump.Unreadable, fault.CodeOf(m.ReadErr))
+		case m.ReadErr != nil:
+			text += fmt.Sprintf("%d:%s ", m.Offset, fault.CodeOf(m.ReadErr))
 		default:
-			text += fmt.Sprintf("%d:%.3s ", m.offset, m.value)
+			text += fmt.Sprintf("%d:%.3s ", m.Offset, m.Value)
 		}
 	}
-	return fmt.Sprint(text, "next ", h.next)
+	return fmt.Sprint(text, "next ", h.Next)
 }
 
-func wantOutline(t *testing.T, h *fetchResult, want string) {
+func wantOutline(t *testing.T, h *FetchResult, want string) {
 	t.Helper()
 	if got := h.outline(); got != want {
 		t.Errorf("got %s, want %s", got, want)
@@ -111,7 +83,7 @@ func TestEveryCodecDecompressesUpToTheLimitAndNoFurther(t *testing.T) {
 }
 
 func TestWhatABatchClaimsIsNotAllocated(t *testing.T) {
-	one := packed(kmsg.Record{Value: []byte("a")})
+	one := Packed(kmsg.Record{Value: []byte("a")})
 	manyHeaders := binary.AppendVarint([]byte{0, 0, 0, 1, 1}, 1<<40)
 	for name, c := range map[string]struct {
 		batch kmsg.RecordBatch
@@ -122,7 +94,7 @@ func TestWhatABatchClaimsIsNotAllocated(t *testing.T) {
 		"headers":        {kmsg.RecordBatch{NumRecords: 1, Records: append([]byte{byte(2 * len(manyHeaders))}, manyHeaders...)}, "0:too_large 2:2×compacted"},
 		"a header":       {kmsg.RecordBatch{NumRecords: 1, Records: []byte{16, 0, 0, 0, 1, 1, 2, 0xfe, 0x7f}}, "0:malformed 2:2×compacted"},
 		"a key's size":   {kmsg.RecordBatch{NumRecords: 1, Records: []byte{12, 0, 0, 0, 3, 1, 0}}, "2:1×malformed"},
-		"another offset": {kmsg.RecordBatch{NumRecords: 1, Records: packed(kmsg.Record{OffsetDelta: 3})}, "2:1×malformed"},
+		"another offset": {kmsg.RecordBatch{NumRecords: 1, Records: Packed(kmsg.Record{OffsetDelta: 3})}, "2:1×malformed"},
 		"snappy's size":  {kmsg.RecordBatch{NumRecords: 3, Attributes: 2, Records: []byte("\xff\xff\xff\xff\x07")}, "2:3×too_large"},
 		"zstd's window":  {kmsg.RecordBatch{NumRecords: 3, Attributes: 4, Records: []byte("\x28\xb5\x2f\xfd\x00\x90")}, "2:3×too_large"},
 		"gzip":           {kmsg.RecordBatch{NumRecords: 3, Attributes: 1, Records: one}, "2:3×malformed"},
@@ -130,18 +102,18 @@ func TestWhatABatchClaimsIsNotAllocated(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.batch.LastOffsetDelta = 2
-			fuzztest.Within(t, 8<<20, func() { wantOutline(t, resultOf(roomy, sealed(c.batch), valuesAt(3, 0, "b")), c.want+" 3:b next 4") })
+			fuzztest.Within(t, 8<<20, func() { wantOutline(t, resultOf(roomy, Sealed(c.batch), valuesAt(3, 0, "b")), c.want+" 3:b next 4") })
 		})
 	}
 }
 
 func TestAFullResultLeavesTheRestToTheNextFetch(t *testing.T) {
 	log, q := [][]byte{valuesAt(0, compress.Gzip, "a", "b", "c"), valuesAt(3, 0, "d", "e")}, roomy
-	q.maxCost = 2 * recordOverhead
+	q.maxCost = 2 * RecordOverhead
 	for _, want := range []string{"0:a 1:b next 2", "2:c 3:d next 4", "4:e next 5"} {
 		h := resultOf(q, log...)
 		wantOutline(t, h, want)
-		q.offset = h.next
+		q.offset = h.Next
 	}
 }
 
@@ -157,41 +129,34 @@ func TestABatchThatFailsItsChecksumIsFetchedAgain(t *testing.T) {
 func TestMessagesInTheOldFormatsAreRead(t *testing.T) {
 	for format, base := range []int64{10, 0} { // in format 1, inner offsets count from the first
 		message := func(offset int64, value string) []byte { return oldMessage(int8(format), offset, 0, []byte(value)) }
-		thinned := squeezed(compress.Gzip, slices.Concat(message(base, "b"), message(base+1, "c"), message(base+4, "d")))
+		thinned := Squeezed(compress.Gzip, slices.Concat(message(base, "b"), message(base+1, "c"), message(base+4, "d")))
 		wantOutline(t, resultOf(roomy, message(9, "a"), oldMessage(int8(format), 14, compress.Gzip, thinned)), "8:9×compacted 9:a 10:b 11:c 13:2×compacted 14:d next 15")
 	}
 }
 
-func TestABatchThatExpandsTooFarIsRejected(t *testing.T) {
-	k := newTopic(t, 1)
-	letters := k.sibling("-dead")
-	letters.create(1)
-	k.send(0, row(0))
-	k.fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
-		k.fake.DropControl()
-		produced := &request.(*kmsg.ProduceRequest).Topics[0].Partitions[0]
-		var b kmsg.RecordBatch
-		check(b.ReadFrom(produced.Records))
-		mebibyte := squeezed(compress.Zstd, make([]byte, 1<<20))
-		b.Attributes, b.Records = int16(compress.Zstd), bytes.Repeat(mebibyte, 1024)
-		b.NumRecords, b.LastOffsetDelta = 3, 2 // a producer that is given three may split them
-		produced.Records = sealed(b)
-		return nil, nil, false
+func TestTimesCountInAFingerprintUnlessTheBrokerSetsThem(t *testing.T) {
+	for attributes, wantSame := range map[protocol.Attributes]bool{0: false, logAppendTime: true} {
+		h := resultOf(roomy, Sealed(kmsg.RecordBatch{
+			Attributes: int16(attributes), LastOffsetDelta: 1, NumRecords: 2, Records: Packed(kmsg.Record{}, kmsg.Record{OffsetDelta: 1, TimestampDelta: 1}),
+		}))
+		if got := h.Messages[0].fingerprint().Sum == h.Messages[1].fingerprint().Sum; got != wantSame {
+			t.Errorf("attributes %d: same sums %v, want %v", attributes, got, wantSame)
+		}
+	}
+}
+
+func TestOffsetsMissingFromMarkersAndAbortedBatchesAreNoGap(t *testing.T) {
+	const transactional, control = 0x10, 0x20
+	thinned := Sealed(kmsg.RecordBatch{
+		FirstOffset: 1, Attributes: transactional, ProducerID: 7, LastOffsetDelta: 2, NumRecords: 1, Records: Packed(kmsg.Record{OffsetDelta: 1}),
 	})
-	s := newServer(t, plainTable)
-	s.options.MaxBody = 1 << 10
-	other := *k // its sequence numbers will be wrong afterwards
-	other.client = k.connect()
-	other.send(0, row(1))
-	k.send(0, row(4))
-	source := k.source()
-	source.DeadLetterTopic = letters.name
-	if got := s.start(source).awaitOffsets(5); !strings.Contains(got.LastError, "3 records up to offset 3 are rejected: the batch needs more than") {
-		t.Errorf("the last error is %q", got.LastError)
+	emptyMarker := Sealed(kmsg.RecordBatch{FirstOffset: 4, Attributes: transactional | control, ProducerID: 7})
+	log := slices.Concat(Batch(0, 0, 0), thinned, emptyMarker, Batch(5, 5, 5), Batch(7, 9, 7))
+	var gaps []int64
+	for _, m := range Must(readBatches(&partitionReply{batches: log, aborted: []transaction{{7, 1}}}, roomy)).Messages {
+		if m.Jump != nil && m.Jump.Gap {
+			gaps = append(gaps, m.Offset, m.Jump.Compacted)
+		}
 	}
-	s.wantRows(0, 4)
-	s.wantCounts(counters{Rows: 2, Records: 2, Rejected: 3})
-	if letter := letters.receive(1)[0]; header(letter, "replayring-code") != "too_large" || header(letter, "replayring-offset") != "3" {
-		t.Errorf("the dead letter has the headers %q", letter.Headers)
-	}
+	Same(t, gaps, []int64{6, 1, 9, 2})
 }

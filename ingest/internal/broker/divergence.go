@@ -1,4 +1,4 @@
-package ingest
+package broker
 
 import (
 	"context"
@@ -13,12 +13,12 @@ import (
 // the leader lacks the newest records, and gives their offsets to others.
 
 // checkLeaderEpoch returns a jump back to the point of divergence, or nil if the leader has all that was read.
-func (r *reader) checkLeaderEpoch(ctx context.Context) (*fetchResult, error) {
-	read, l := r.at.LeaderEpoch, r.leader
+func (r *Reader) checkLeaderEpoch(ctx context.Context) (*FetchResult, error) {
+	read, l := r.At.LeaderEpoch, r.leader
 	switch {
 	case !read.known() || l.epoch == noEpoch || l.epoch == read.Number:
 		return nil, nil
-	case l.epoch < read.Number && r.at.TopicID.known():
+	case l.epoch < read.Number && r.At.TopicID.known():
 		return nil, fmt.Errorf("the cluster is at leader epoch %d, but epoch %d has been read. If it was restored from a backup, "+
 			"use `replayring rewind`: %w", l.epoch, read.Number, kafka.FencedLeaderEpoch)
 	case l.epoch < read.Number: // with no id, this may be a new topic, which checkSameLog will notice
@@ -27,15 +27,15 @@ func (r *reader) checkLeaderEpoch(ctx context.Context) (*fetchResult, error) {
 	common, err := r.lastInCommon(ctx)
 	if errors.Is(err, errOldBroker) || errors.Is(err, errEpochUnknown) {
 		return nil, nil
-	} else if err != nil || common.end >= r.at.Next {
+	} else if err != nil || common.end >= r.At.Next {
 		return nil, err
 	}
 	end, err := r.client.listPosition(ctx, l, kafka.LastOffset, readUncommitted)
 	if err != nil {
 		return nil, err
 	}
-	to := position{common.end, noFingerprint, lineage{l.topicID, epochSpan{Number: l.epoch, Since: common.end, Previous: common.epoch}}}
-	return newFetchResult(to.Next, end.Next, jumpToPosition(to, jump{gap: true, truncated: r.at.Next - to.Next})), nil
+	to := Position{common.end, NoFingerprint, lineage{l.topicID, epochSpan{Number: l.epoch, Since: common.end, Previous: common.epoch}}}
+	return newFetchResult(to.Next, end.Next, JumpToPosition(to, Jump{Gap: true, Truncated: r.At.Next - to.Next})), nil
 }
 
 // epochEnd is a leader epoch, with the offset after its last record.
@@ -45,8 +45,8 @@ type epochEnd struct {
 }
 
 // lastInCommon returns the newest epoch that was read and that the leader has, and how far the two agree in it.
-func (r *reader) lastInCommon(ctx context.Context) (epochEnd, error) {
-	read := r.at.LeaderEpoch
+func (r *Reader) lastInCommon(ctx context.Context) (epochEnd, error) {
+	read := r.At.LeaderEpoch
 	common, err := r.client.endOfEpoch(ctx, r.leader, read.Number)
 	if err != nil || common.epoch == read.Number {
 		return common, err
@@ -62,7 +62,7 @@ func (r *reader) lastInCommon(ctx context.Context) (epochEnd, error) {
 var errEpochUnknown = errors.New("the leader cannot say where the epoch ended")
 
 // endOfEpoch returns the newest epoch in the leader's log that is not after the given one.
-func (c *client) endOfEpoch(ctx context.Context, l *leader, epoch int32) (epochEnd, error) {
+func (c *Client) endOfEpoch(ctx context.Context, l *leader, epoch int32) (epochEnd, error) {
 	response, err := call[*kmsg.OffsetForLeaderEpochResponse](ctx, c.pool, l.address, &kmsg.OffsetForLeaderEpochRequest{
 		Version: 4, ReplicaID: -1,
 		Topics: []kmsg.OffsetForLeaderEpochRequestTopic{{
