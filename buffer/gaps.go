@@ -1,6 +1,12 @@
 package buffer
 
-import "github.com/replayring/replayring/buffer/internal/rows"
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/replayring/replayring/buffer/internal/rows"
+)
 
 // This file has the gaps that the server itself puts in the streams of a table with episodes.
 
@@ -28,22 +34,40 @@ func (tx *Tx) NextID(t *Table) int64 {
 // Stretch is the places from just before the row with the id From to just before the one with the id To.
 type Stretch struct{ From, To int64 }
 
-// Separate puts gaps between stored rows: wherever a row continues one of its stream across a place in one of that
-// stream's stretches. It looks at every row from the earliest stretch on.
-func (tx *Tx) Separate(t *Table, stretches map[int64][]Stretch) {
+// Stretches may be searched once they are merged.
+type Stretches []Stretch
+
+// Merged returns the same places as stretches that are in order and do not overlap. It reuses their memory.
+func (all Stretches) Merged() Stretches {
+	slices.SortFunc(all, func(a, b Stretch) int { return cmp.Compare(a.From, b.From) })
+	merged := all[:0]
+	for _, s := range all {
+		if n := len(merged); n > 0 && s.From <= merged[n-1].To {
+			merged[n-1].To = max(merged[n-1].To, s.To)
+		} else {
+			merged = append(merged, s)
+		}
+	}
+	return merged
+}
+
+// lieBetween reports whether any of the places is between two rows.
+func (all Stretches) lieBetween(earlier, later rows.ID) bool {
+	i := sort.Search(len(all), func(i int) bool { return all[i].To > int64(earlier) })
+	return i < len(all) && all[i].From <= int64(later)
+}
+
+// Separate puts gaps between stored rows: wherever a row continues one of its stream across a place in that stream's
+// merged stretches, none of which may be empty. It looks at every row from the earliest stretch on.
+func (tx *Tx) Separate(t *Table, byStream map[int64][]Stretches) {
 	from := tx.NextID(t)
-	for _, some := range stretches {
-		for _, s := range some {
-			from = min(from, s.From)
+	for _, lists := range byStream {
+		for _, list := range lists {
+			from = min(from, list[0].From)
 		}
 	}
 	t.links.Separate(rows.ID(from), func(stream int64, earlier, later rows.ID) bool {
-		for _, s := range stretches[stream] {
-			if int64(earlier) < s.To && int64(later) >= s.From {
-				return true
-			}
-		}
-		return false
+		return slices.ContainsFunc(byStream[stream], func(list Stretches) bool { return list.lieBetween(earlier, later) })
 	})
 	t.state.Refresh()
 }

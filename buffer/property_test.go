@@ -249,18 +249,18 @@ func (tr *trial) separateRows() {
 		return
 	}
 	stream, from := tr.random.IntN(3), tr.next-tr.random.IntN(tr.capacity+2)
-	to := from + pick(tr.random, 0, 0, 3, 100)
+	to, other := from+pick(tr.random, 0, 0, 3, 100), tr.next-tr.random.IntN(tr.capacity+2)
 	if tr.chance(4) {
 		tr.journal.Refusal = fault.OutOfSpace
 		defer func() { tr.journal.Refusal = nil }()
 	}
 	err := tr.Feed("t", func(f graph.Feeding) {
 		at := func(id int) graph.Point { return graph.Point{{Table: f.Now()[0].Table, ID: int64(id)}} }
-		f.Separate([]graph.Doubt{{Stream: int64(stream), From: at(from), To: at(to)}})
+		f.Separate([]graph.Doubt{{Streams: []int64{int64(stream)}, Intervals: []graph.Interval{{From: at(other), To: at(other)}, {From: at(from), To: at(to)}}}})
 	})
 	if tr.journal.Refusal == nil {
 		tr.Check(err)
-		tr.seen["separation"] += tr.separate(stream, from, to)
+		tr.seen["separation"] += tr.separate(stream, from, to) + tr.separate(stream, other, other)
 	}
 }
 

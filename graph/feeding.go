@@ -65,10 +65,13 @@ func (f Feeding) Now() (now Point) {
 	return now
 }
 
-// Doubt says that rows of a stream may belong anywhere from one point to another.
+// Interval is the history from one point to another, with both ends.
+type Interval struct{ From, To Point }
+
+// Doubt says that rows of some streams may belong anywhere in some intervals, of which there must be one or more.
 type Doubt struct {
-	Stream   int64
-	From, To Point
+	Streams   []int64
+	Intervals []Interval
 }
 
 // Separate puts a gap between stored rows wherever one continues another across a point that is in doubt.
@@ -77,10 +80,17 @@ func (f Feeding) Separate(doubts []Doubt) {
 		return
 	}
 	for _, t := range f.r.program.appendsTo {
-		tag, stretches := tableTag(t), map[int64][]buffer.Stretch{}
+		tag, byStream := tableTag(t), map[int64][]buffer.Stretches{}
 		for _, d := range doubts {
-			stretches[d.Stream] = append(stretches[d.Stream], buffer.Stretch{From: d.From.in(tag), To: d.To.in(tag)})
+			stretches := make(buffer.Stretches, len(d.Intervals))
+			for i, in := range d.Intervals {
+				stretches[i] = buffer.Stretch{From: in.From.in(tag), To: in.To.in(tag)}
+			}
+			stretches = stretches.Merged()
+			for _, stream := range d.Streams {
+				byStream[stream] = append(byStream[stream], stretches)
+			}
 		}
-		f.r.tx.Separate(t, stretches)
+		f.r.tx.Separate(t, byStream)
 	}
 }

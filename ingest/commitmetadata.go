@@ -20,7 +20,7 @@ const (
 func (c *committedOffset) metadata() string {
 	head, _ := json.Marshal(c)
 	writers := c.writers
-	for holes := maxCommittedHoles; ; holes /= 2 {
+	for holes := newestHoles; ; holes /= 2 {
 		var data []byte
 		for _, w := range writers {
 			data = w.keeping(holes).appendTo(data)

@@ -9,7 +9,6 @@ import (
 
 const (
 	maxCommittedWriters = 120
-	maxCommittedHoles   = 16 // for each writer
 	maxTenures          = 8
 )
 
@@ -17,7 +16,8 @@ const (
 // With that, the next owner can notice a replaced topic and tell the recent writers' repeats from their late records.
 type committedOffset struct {
 	broker.Position
-	Tenures []tenure `json:"tenures"` // oldest first
+	Tenures []tenure `json:"tenures"`          // oldest first
+	Rewinds int64    `json:"rewinds,omitzero"` // as in progress
 	writers []handedWriter
 
 	restarts int64 // this server's progress.restarts as of the commit
@@ -45,12 +45,12 @@ func (p *partition) offsetToCommit(last *committedOffset) *committedOffset {
 	if p.stored.Next == unknown || p.stored.Next <= last.Next && !restarted {
 		return nil
 	}
-	c := &committedOffset{Position: p.stored, Tenures: last.Tenures, writers: p.writers.recent(), restarts: p.restarts}
+	c := &committedOffset{Position: p.stored, Tenures: last.Tenures, Rewinds: p.rewinds, writers: p.writers.recent(), restarts: p.restarts}
 	if restarted {
 		from = p.restartedAt
 		c.Tenures = slices.DeleteFunc(slices.Clone(c.Tenures), func(t tenure) bool { return t.From >= from })
 	}
-	if n := len(c.Tenures); n == 0 || c.Tenures[n-1].Server != p.source.serverID {
+	if n := len(c.Tenures); n == 0 || restarted || c.Tenures[n-1].Server != p.source.serverID {
 		c.Tenures = slices.Concat(c.Tenures[max(0, n+1-maxTenures):], []tenure{{p.source.serverID, from}})
 	}
 	return c
@@ -73,10 +73,10 @@ func (ws writers) recent() (recent []handedWriter) {
 	all := maps.Collect(ws.all.allCommitted())
 	for _, id := range byRecency(all)[:min(len(all), maxCommittedWriters)] {
 		h := handedWriter{id: id, highest: all[id].highest, floor: all[id].floor}
-		for pages := all[id].pages; len(pages) > 0 && len(h.holes) <= maxCommittedHoles; pages = pages[:len(pages)-1] {
+		for pages := all[id].pages; len(pages) > 0 && len(h.holes) <= newestHoles; pages = pages[:len(pages)-1] {
 			h.holes = slices.Concat(ws.pages.committed(pageKey{id, pages[len(pages)-1]}), h.holes)
 		}
-		recent = append(recent, h.keeping(maxCommittedHoles))
+		recent = append(recent, h.keeping(newestHoles))
 	}
 	return recent
 }
@@ -98,28 +98,5 @@ func (ws writers) adopt(handed []handedWriter, offset int64) {
 			ws.addHole(h.id, &w, hole)
 		}
 		ws.all.put(h.id, w)
-	}
-	ws.trim()
-}
-
-// release is for a partition that another server is reading. If records of the newest holes come late, they will go there.
-// So it calls doubt, once, for each of those holes that rows are joined across.
-func (ws writers) release(doubt func(writerID, interval)) {
-	for id, w := range ws.all.values {
-		left := maxCommittedHoles
-		for _, from := range slices.Backward(w.pages) {
-			key := pageKey{id, from}
-			holes := slices.Clone(ws.pages.values[key])
-			for i := len(holes) - 1; i >= 0 && left > 0; i, left = i-1, left-1 {
-				if at := holes[i].at; at != nil {
-					doubt(id, interval{at, at})
-					holes[i].at = nil
-					ws.pages.put(key, holes)
-				}
-			}
-			if left == 0 {
-				break
-			}
-		}
 	}
 }

@@ -150,6 +150,19 @@ func TestAStreamThatIsSpreadOverPartitionsIsNeverJoinedWrongly(t *testing.T) {
 	}
 }
 
+func TestRecordsWithNoKeyAreJoinedOnlyByAServerThatReadsEveryPartition(t *testing.T) {
+	k := NewTopic(t, 2)
+	k.Send(0, named("", 0, 7), named("", 1, 7))
+	all := newServer(t, episodeTable).start(sourceOf(k))
+	all.awaitOffsets(2, 0)
+	Same(t, all.joined(), []int64{0})
+	source := sourceOf(k)
+	source.Partitions = []int32{0}
+	some := newServer(t, episodeTable).start(source)
+	some.awaitOffsets(2)
+	Same(t, some.joined(), nil)
+}
+
 func TestAGapThatWasHeldBackSurvivesARebalance(t *testing.T) {
 	k := NewTopic(t, 2)
 	k.Send(0, step("a", 0))

@@ -54,36 +54,32 @@ func (t term) takeOver(ctx context.Context) {
 //
 // A committed offset beyond the stored one means that other servers have the records between. But if the latest of them
 // were committed by this server, it has lost the end of its log since, and reads them again.
+// A stored position counts for nothing if the partition has since been rewound, or its topic made again.
 func (p *partition) resume(committed *committedOffset) *entry {
 	to, writers := committed.Position, committed.writers
 	if n := len(committed.Tenures); n > 0 && committed.Tenures[n-1].Server == p.source.serverID {
 		to, writers = to.ElsewhereInTopic(committed.Tenures[n-1].From), nil
 	}
-	// If the topic was made again and the group has been rewound, the stored position is in the old one.
-	if !p.at.InOtherTopic(to) && !p.at.Before(to) {
+	if committed.Rewinds <= p.rewinds && !p.at.InOtherTopic(to) && !p.at.Before(to) {
 		return nil
 	}
 	return p.skip(committed, to, writers)
 }
 
-// leaveOthers returns the moves for the partitions that this server once read, and now does not.
+// leaveOthers returns the moves for the partitions that other servers read, where this one has ever taken records.
 func (t term) leaveOthers(ctx context.Context) (moves []*entry) {
-	var others []int32
-	for id, p := range t.knownPartitions() {
-		if t.committed[id] == nil && p.stored.Next != unknown {
-			others = append(others, id)
-		}
-	}
+	count, _ := t.awaitTopic(ctx)
+	others := slices.DeleteFunc(firstPartitions(count), func(id int32) bool { return t.committed[id] != nil })
 	offsets, err := t.fetchOffsets(ctx, others)
 	if err != nil && ctx.Err() == nil && !broker.IsRoutine(err) {
 		t.report(fmt.Errorf("fetching the offsets of group %q: %w", t.config.Group, err))
 	}
 	for _, id := range others {
-		p := t.partition(id)
-		if c := offsets[id]; err == nil && c.takenBy(t.serverID, p.stored.Next, c.Next) > 0 {
+		switch p, c := t.partition(id), offsets[id]; {
+		case err == nil && c.takenBy(t.serverID, p.stored.Next, c.Next) > 0:
 			moves = append(moves, p.skip(c, c.Position, c.writers))
-		} else {
-			moves = append(moves, p.moveTo(p.stored, broker.Jump{}, func(a *attempt) { p.writers.release(a.doubtWriter) }))
+		case p.stored.Next != unknown:
+			moves = append(moves, p.moveTo(p.stored, broker.Jump{}, func(a *attempt) { p.writers.releaseAll(a.doubtWriter) }))
 		}
 	}
 	return moves
@@ -94,8 +90,12 @@ func (t term) leaveOthers(ctx context.Context) (moves []*entry) {
 func (p *partition) skip(committed *committedOffset, to broker.Position, writers []handedWriter) *entry {
 	lost := committed.takenBy(p.source.serverID, p.at.Next, to.Next)
 	return p.moveTo(to, broker.Jump{Gap: true, Lost: lost}, func(a *attempt) {
-		p.writers.release(a.doubtWriter)
+		if committed.Rewinds > p.rewinds {
+			a.startAgain(committed.Rewinds)
+		}
+		p.writers.releaseAll(a.doubtWriter)
 		p.writers.adopt(writers, to.Next)
+		p.writers.trim(a.doubtWriter)
 		if lost > 0 {
 			a.warning = p.wrap(fmt.Errorf("%d records before offset %d are lost: this server had taken them, and its data directory no longer has them", lost, to.Next))
 		}

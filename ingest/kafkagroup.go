@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -116,6 +117,7 @@ func (m *kafkaMember) yieldToTwin() {
 	m.report(fmt.Errorf("another server has joined group %q as %q, so the two were started from copies of one data directory, "+
 		"and both hold its rows. This one goes on without static membership", m.config.Group, m.instanceID()))
 	m.requests.DropInstanceID()
+	m.serverID = rand.Uint64() // or each would take the other's records for its own lost ones
 }
 
 // topicResized reports whether the partition count has changed since the partitions were assigned. The coordinator

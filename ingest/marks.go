@@ -27,6 +27,7 @@ type bookmark struct {
 	InitialPartitions int32      `json:"original"`
 	Untried           bool       `json:"untried,omitzero"` // no record has been accepted
 	Gaps              gapNumbers `json:"gaps,omitzero"`
+	Rewinds           int64      `json:"rewinds,omitzero"`
 }
 
 func (s *source) markPrefix() string { return "source/" + s.name + "/" }
@@ -35,7 +36,7 @@ func (p *partition) markKey() string { return p.source.markPrefix() + strconv.It
 
 func (p *partition) bookmark() effect.Mark {
 	s := p.source
-	value, _ := json.Marshal(bookmark{p.pending.stored, s.config.Topic, s.target.epochs, s.initialPartitions, !p.pending.accepted, p.pending.gaps})
+	value, _ := json.Marshal(bookmark{p.pending.stored, s.config.Topic, s.target.epochs, s.initialPartitions, !p.pending.accepted, p.pending.gaps, p.pending.rewinds})
 	return effect.Mark{Key: p.markKey(), Value: value}
 }
 
@@ -114,7 +115,7 @@ func (p *partition) restoreBookmark(value []byte) error {
 	if err := json.Unmarshal(value, &b); err != nil {
 		return err
 	}
-	p.progress, p.source.initialPartitions = progress{at: b.Position, stored: b.Position, accepted: !b.Untried, gaps: b.Gaps}, b.InitialPartitions
+	p.progress, p.source.initialPartitions = progress{at: b.Position, stored: b.Position, accepted: !b.Untried, gaps: b.Gaps, rewinds: b.Rewinds}, b.InitialPartitions
 	if b.Topic != p.source.config.Topic || !p.source.target.continues(b.Epochs) {
 		return errStale
 	}

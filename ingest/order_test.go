@@ -2,135 +2,17 @@ package ingest
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/segmentio/kafka-go/protocol"
-
 	"github.com/replayring/replayring/graph"
-	"github.com/replayring/replayring/ingest/internal/broker"
 	. "github.com/replayring/replayring/ingest/internal/kafkatest"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/testing/fuzztest"
 )
-
-// logs feeds a table with episodes from logs that a test writes, and reaches no broker.
-// A row's x is a million times its stream plus its step, so a right link leads from x to x+1.
-type logs struct {
-	*server
-	source *source
-	unread map[int32][]broker.Message
-	ends   map[int32]int64
-	clock  int64
-}
-
-const maxStreams, sparePages = 256, 32
-
-func newLogs(t *testing.T) *logs {
-	l := &logs{server: newServer(t, strings.Replace(episodeTable, "64", "4000", 1)), unread: map[int32][]broker.Message{}, ends: map[int32]int64{}, clock: 1e12}
-	l.options.CheckOnly, l.options.bounds = true, bounds{streams: maxStreams, sparePages: sparePages}
-	l.restart()
-	return l
-}
-
-func (l *logs) restart() {
-	if l.sources != nil {
-		l.stop()
-	}
-	l.start(Source{Brokers: []string{"127.0.0.1:1"}, Topic: "rows", Table: "replay"})
-	l.source = l.sources.byName["actors"]
-	l.source.readsAll.Store(true)
-}
-
-// sent is a record of one stream.
-type sent struct {
-	key, writer  string
-	seq          int // used if there is a writer
-	stream, step int
-	rows         int // 1 if left out
-	number       func(step int) int
-	undecodable  bool
-	refused      bool
-	partition    int32
-	afterMissing bool
-	timestamp    int64 // the next millisecond if left out
-}
-
-func (l *logs) send(records ...sent) {
-	for _, r := range records {
-		var value []byte
-		for step := r.step; step < r.step+max(r.rows, 1); step++ {
-			value = fmt.Appendf(value, `{"x": %d, "next_x": %[1]d, "reward": 0, "terminated": false, "truncated": false, "_stream": %d`, r.stream*1e6+step, r.stream)
-			if r.number != nil {
-				value = fmt.Appendf(value, `, "_step": %d`, r.number(step))
-			}
-			value = append(value, "}\n"...)
-		}
-		if r.undecodable {
-			value = []byte("{")
-		} else if r.refused {
-			value = []byte(`{"x": 1}`)
-		}
-		if r.afterMissing {
-			l.ends[r.partition]++
-			l.unread[r.partition] = append(l.unread[r.partition], broker.JumpToPosition(broker.Position{Next: l.ends[r.partition], Last: broker.NoFingerprint}, broker.Jump{Gap: true}))
-		}
-		if l.clock++; r.timestamp == 0 {
-			r.timestamp = l.clock
-		}
-		m := broker.Message{Offset: l.ends[r.partition], Timestamp: r.timestamp, Key: []byte(r.key), Value: value, Size: len(value)}
-		if r.writer != "" {
-			m.Headers = []protocol.Header{{Key: "writer", Value: []byte(r.writer)}, {Key: "seq", Value: []byte(strconv.Itoa(r.seq))}}
-		}
-		l.unread[r.partition], l.ends[r.partition] = append(l.unread[r.partition], m), m.Offset+1
-	}
-}
-
-// entries decodes at most n of a partition's unread messages.
-func (l *logs) entries(partition int32, n int) (entries []*entry) {
-	n = min(n, len(l.unread[partition]))
-	decoded := l.source.partition(partition).decode(nil, l.unread[partition][:n])
-	for i := range decoded {
-		entries = append(entries, &decoded[i])
-	}
-	return entries
-}
-
-func (l *logs) read(partition int32, n int) {
-	entries := l.entries(partition, n)
-	l.source.feed(l.t.Context(), entries)
-	l.unread[partition] = l.unread[partition][len(entries):]
-}
-
-func (l *logs) catchUp() {
-	for partition := range int32(4) {
-		l.read(partition, len(l.unread[partition]))
-	}
-}
-
-// joined returns the x of each row that another continues, and fails if that is not its successor.
-func (s *server) joined() (xs []int64) {
-	s.t.Helper()
-	stored, last := s.call("scan", "n", "100000", "gaps", "true"), map[int64]int{}
-	for i, x := range stored["x"] {
-		stream := stored["_stream"][i]
-		if before, continues := last[stream]; continues && stored["_gap"][before] == 0 {
-			if xs = append(xs, stored["x"][before]); stored["x"][before]+1 != x {
-				s.t.Fatalf("row %d is joined to row %d", stored["x"][before], x)
-			}
-		}
-		last[stream] = i
-	}
-	return sorted(xs)
-}
-
-func (l *logs) sendSeqs(seqs ...int) {
-	for _, seq := range seqs {
-		l.send(sent{key: "k", writer: "w", seq: seq, step: seq})
-	}
-}
 
 func TestLateRecordsAreTakenAndNothingIsJoinedAcrossThem(t *testing.T) {
 	seqs := []int{0, 1, 2, 6, 7, 8, 3, 4, 5, 4, 9, 10, 7}
@@ -182,73 +64,96 @@ func TestHolesAreBoundedAndARecordTooOldToJudgeIsRejected(t *testing.T) {
 	}
 }
 
-func TestAStreamWithNoKeyOnSeveralPartitionsIsJoinedOnlyWithinRecords(t *testing.T) {
-	l := newLogs(t)
-	for i := range 30 {
-		l.send(sent{stream: 0, step: 2 * i, rows: 2, partition: int32(i % 3)})
-		l.send(sent{stream: 1, step: i, partition: 1})
+func TestALateRecordSeparatesItsNeighboursWhateverElseHasHappened(t *testing.T) {
+	late := sent{key: "k", writer: "w", seq: 2, step: 2}
+	rejected := late
+	rejected.undecodable = true
+	restarted := sent{key: "k", writer: "v", step: 100}
+	for name, then := range map[string]func(*logs){
+		"its actor restarts after it":     func(l *logs) { l.send(late, restarted) },
+		"its actor restarts before it":    func(l *logs) { l.send(restarted); l.catchUp(); l.send(late) },
+		"it is rejected, then a restart":  func(l *logs) { l.send(rejected, restarted) },
+		"a rewind has forgotten its hole": func(l *logs) { l.rewindTo(map[int32]int64{0: 4}); l.restart(); l.send(late) },
+		"its writer has been forgotten": func(l *logs) {
+			for i := range maxWriters {
+				l.send(sent{key: "x", writer: fmt.Sprint(i), undecodable: true})
+			}
+			l.send(late)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLogs(t)
+			l.sendSeqs(0, 1, 3, 4)
+			l.catchUp()
+			then(l)
+			l.catchUp()
+			Same(t, l.joined(), []int64{0, 3})
+		})
 	}
-	l.read(0, 10)
-	l.restart()
-	l.catchUp()
-	var want []int64
-	for i := range int64(30) {
-		if i%3 != 0 { // those of the first partition were stored before anything was amiss
-			want = append(want, 2*i)
+}
+
+func TestLateRecordsOfAWriterWithManyStreamsTakeLittleMemory(t *testing.T) {
+	const streams, late = 5000, 200
+	for _, undecodable := range []bool{false, true} {
+		l := newLogs(t)
+		l.options.bounds = defaultBounds
+		l.restart()
+		var held []sent
+		for i := range streams {
+			if r := (sent{key: "k", writer: "w", seq: 2 * i, stream: i, undecodable: undecodable}); i > streams-2*late && i%2 == 0 {
+				held = append(held, r)
+			} else {
+				r.undecodable = false
+				l.send(r)
+			}
+		}
+		l.catchUp()
+		l.send(held...)
+		fuzztest.Within(t, 16<<20, l.catchUp)
+		if got := l.status(); got.Records+got.Rejected != streams {
+			t.Errorf("status %+v, want %d records", got, streams)
 		}
 	}
-	Same(t, l.joined(), append(want, Span(1e6, 1e6+29)...))
-	if got := l.status().LastError; !strings.Contains(got, "stream 0 also comes on another partition") || !strings.Contains(got, "same key") {
-		t.Errorf("the last error is %q", got)
+}
+
+func TestRejectionsOfUnknownOrTooManyKeysAreAGapInEveryStream(t *testing.T) {
+	for _, keys := range []int{1, maxRejectedKeys + 1} {
+		l := newLogs(t)
+		l.send(sent{key: "k"})
+		for i := range keys {
+			l.send(sent{key: fmt.Sprint(i), undecodable: true})
+		}
+		if keys == 1 {
+			l.unread[0][1].ReadErr = fault.Malformed
+		}
+		l.send(sent{key: "k", step: 1}, sent{key: "k", step: 2})
+		l.catchUp()
+		Same(t, l.joined(), []int64{1})
+		if kept := len(l.source.partition(0).rejectedKeys.values); kept > maxRejectedKeys {
+			t.Errorf("%d keys are remembered", kept)
+		}
 	}
 }
 
-func TestStepsThatNeverStartAgainKeepAScatteredStreamWhole(t *testing.T) {
-	l := newLogs(t)
-	for step := range 30 {
-		partition := int32(step / 2 % 3)
-		l.send(sent{step: step, number: func(step int) int { return step }, partition: partition})
-		l.read(partition, 1)
-	}
-	Same(t, l.joined(), Span(0, 29))
-	if got := l.status().LastError; got != "" {
-		t.Errorf("the last error is %q", got)
-	}
-}
-
-func TestStepsThatStartAgainAreNotTrustedOnSeveralPartitions(t *testing.T) {
-	l := newLogs(t)
-	for step := range 40 { // each partition gets 0, 1, 2, 3, 0 and so on, but from different episodes
-		l.send(sent{step: step, number: func(step int) int { return step % 4 }, partition: int32(step % 5 % 4)})
-	}
-	l.catchUp()
-	Same(t, l.joined(), nil)
-}
-
-func TestAKeyThatMovesLosesOnlyTheJoinsOfThatTime(t *testing.T) {
-	l := newLogs(t)
-	for step := range 100 {
-		l.send(sent{key: "k", step: step, timestamp: 1e12 + 500*int64(step), partition: int32(step / 50)})
-	}
-	l.read(0, 49)
-	l.read(1, 2) // ahead of the old partition's last record
-	l.catchUp()
-	if joined := l.joined(); len(joined) < 85 || !slices.Contains(joined, 0) || !slices.Contains(joined, 98) {
-		t.Errorf("the joined rows are %v, want all but a few seconds' worth", joined)
-	}
-}
-
-func TestRecordsWithNoKeyAreNotJoinedIfOtherServersMayHaveSome(t *testing.T) {
-	l := newLogs(t)
-	l.source.readsAll.Store(false)
-	for i := range 3 {
-		l.send(sent{stream: 0, step: 2 * i}, sent{stream: 1, step: i, key: "k"}, sent{stream: 2, step: i, writer: "w", seq: i},
-			sent{stream: 3, step: i, number: func(step int) int { return step }}, sent{stream: 4, step: 2 * i, writer: "v", seq: 2 * i})
-	}
-	l.catchUp()
-	Same(t, l.joined(), []int64{1e6, 1e6 + 1, 2e6, 2e6 + 1, 3e6, 3e6 + 1})
-	if got := l.status().LastError; !strings.Contains(got, "have no key") {
-		t.Errorf("the last error is %q", got)
+// Seqs come in any order, across restarts and refused runs, and are few enough that no hole is forgotten.
+func TestWritersAgreeWithASetOfSeqs(t *testing.T) {
+	for seed := range uint64(10) {
+		random, l, seen := rand.New(rand.NewPCG(seed, 0)), newLogs(t), map[int64]bool{}
+		for range 40 {
+			for range 50 {
+				seq := random.IntN(2000)
+				seen[int64(seq)] = true
+				l.sendSeqs(seq)
+			}
+			if l.failToRead(0); random.IntN(4) == 0 {
+				l.restart()
+			}
+			l.catchUp()
+		}
+		Same(t, sorted(l.held()), slices.Sorted(maps.Keys(seen)))
+		if l.joined(); len(l.source.partition(0).writers.pages.values) < 8 {
+			t.Errorf("seed %d: no page was split", seed)
+		}
 	}
 }
 
@@ -323,8 +228,6 @@ func TestAnyProducersGiveEachRowOnceAndNoWrongJoin(t *testing.T) {
 	for seed := range uint64(150) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			random, l := rand.New(rand.NewPCG(seed, 0)), newLogs(t)
-			l.options.Logger = quiet
-			l.restart()
 			chance := func() bool { return random.IntN(3) == 0 }
 			var queues [][]sent
 			var all, joinable []int64

@@ -35,6 +35,7 @@ type progress struct {
 	stored   broker.Position
 	accepted bool
 	gaps     gapNumbers
+	rewinds  int64 // on any server of its Kafka group. A position from before a rewind counts for nothing after it
 
 	// The position was last set, other than by going forwards, to restartedAt. restarts counts those times.
 	restarts, restartedAt int64

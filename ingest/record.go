@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/ingest/internal/broker"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/tensor"
@@ -20,13 +21,14 @@ type entry struct {
 	*broker.Message
 	recordMeta
 	partition *partition
-	turn      int64 // its place in the merge
+	turn      int64 // its timestamp, or when it was decoded if that is earlier
 	inputs    []tensor.Tensor
 	rejection error
 	move      func(*attempt) // set if the message is a jump that the server has decided on
 
 	// An attempt sets these.
 	order     order
+	belongs   graph.Interval // where its rows belong, if it is late and rows are joined there
 	writerGap int64
 }
 

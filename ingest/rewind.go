@@ -126,14 +126,20 @@ func (p *partition) locate(ctx context.Context, to schema.SourceRewind) (at brok
 	return at, err
 }
 
+// startAgain has the current entry's partition forget its seqs and its streams, since records may now come again.
+func (a *attempt) startAgain(rewinds int64) {
+	p := a.current.partition
+	p.writers.forgetAll(a.doubtWriter)
+	p.pending.rewinds, a.rewound = rewinds, append(a.rewound, p.id)
+}
+
 // moveAll sets the positions in one run.
 func (s *source) moveAll(ctx context.Context, targets map[int32]broker.Position) error {
 	var moves []*entry
 	for id, to := range targets {
 		p := s.partition(id)
-		moves = append(moves, p.moveTo(to, broker.Jump{Gap: true}, func(*attempt) {
-			p.writers.all.clear()
-			p.writers.pages.clear()
+		moves = append(moves, p.moveTo(to, broker.Jump{Gap: true}, func(a *attempt) {
+			a.startAgain(p.rewinds + 1)
 			p.pending.restarts, p.pending.restartedAt = p.restarts+1, to.Next
 		}))
 	}

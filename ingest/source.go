@@ -40,6 +40,7 @@ type source struct {
 	streams   *ledger[int64, *stream]
 	histories *ledger[struct{}, history] // has one at most
 	serial    int64                      // counts the records that were run, even those that were undone
+	appends   int64                      // counts the appends to tables with episodes, likewise
 
 	mu                sync.Mutex // locked before any partition's
 	partitions        map[int32]*partition
@@ -70,7 +71,7 @@ func openSource(engine *graph.Engine, name string, config Source, options Option
 		name: name, config: config, options: options, engine: engine, target: target, client: client,
 		decoder:  tensor.Decoder{DTypeOf: target.program.Input, Ignore: config.Ignore, Limits: options.Limits, MaxBytes: options.MaxBody},
 		log:      options.Logger.With("source", name),
-		serverID: target.serverID(), rewinds: make(chan *rewind), state: starting,
+		serverID: target.serverID(name), rewinds: make(chan *rewind), state: starting,
 	}
 	s.forgetAll()
 	s.ctx, s.stop = context.WithCancel(context.Background())

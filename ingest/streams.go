@@ -2,13 +2,8 @@ package ingest
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
-	"math"
 	"slices"
-	"time"
-
-	"github.com/replayring/replayring/graph"
 )
 
 // This file decides whether a record's rows may continue those that a table holds of their streams.
@@ -20,8 +15,6 @@ import (
 const (
 	// maxRejectedKeys bounds the keys of which a partition remembers a rejected record.
 	maxRejectedKeys = 4096
-	// timestampSlack is how far, in milliseconds, the timestamps of a stream's records may be out of order.
-	timestampSlack = int64(time.Second / time.Millisecond)
 )
 
 // gapNumbers number the gaps of a partition. A record that cannot be read does not say which streams it held,
@@ -55,8 +48,9 @@ func (p *partition) noteRejection(e *entry) {
 // stream is what a source remembers of a stream that it has fed.
 type stream struct {
 	streamState
-	// These are serial numbers of records. They are not stored, and an undo may leave them.
-	seenIn, zeroIn int64
+	// These are not stored. An undo may leave the first two.
+	seenIn, appendedIn int64 // the serial numbers of its latest record and append
+	lastStep           int64 // the _step of its latest row, if seenIn is not 0
 }
 
 type streamState struct {
@@ -65,8 +59,8 @@ type streamState struct {
 	writer    writerID
 	keyHash   int64
 	gapsSeen  int64 // that partition's gapNumbers.Latest when the stream last had a gap
-	born      int64 // the timestamp of its first record
-	// While it is scattered, other partitions may hold rows of it with timestamps from doubtFrom to doubtUntil.
+	born      int64 // the earliest time of its records
+	// While it is scattered, other partitions may hold rows of it with times from doubtFrom to doubtUntil.
 	doubtFrom, doubtUntil int64
 	flags                 streamFlags
 }
@@ -78,21 +72,32 @@ const (
 	manyKeys       streamFlags = 1 << iota // so any rejected record may have been its own
 	scattered                              // it has lately changed partition
 	separated                              // its stored rows have been separated from doubtFrom on
-	sawStepZero                            // a row of it has had the _step 0
+	unverified                             // only _step vouches for its joins, since other servers may have rows of it
 	ambiguousSteps                         // a row has had no _step, or the numbers have started again
 )
 
 func (s *streamState) is(flag streamFlags) bool { return s.flags&flag != 0 }
 
+// formerStep undoes a change of lastStep.
+type formerStep struct {
+	stream *stream
+	step   int64
+}
+
 // beforeAppend puts gaps before the rows of the current record, in the streams that they may not continue.
 func (a *attempt) beforeAppend(streams, steps []int64) {
 	var gaps []int64
-	for i, id := range streams {
-		zero := steps != nil && steps[i] == 0
-		if i > 0 && id == streams[i-1] && !zero {
-			continue
+	a.appends++
+	for from, to := 0, 0; from < len(streams); from = to {
+		id := streams[from]
+		for to++; to < len(streams) && streams[to] == id; {
+			to++
 		}
-		if !a.continues(id, steps != nil, zero) {
+		var own []int64
+		if steps != nil {
+			own = steps[from:to]
+		}
+		if !a.continues(id, own) {
 			gaps = append(gaps, id)
 		}
 	}
@@ -101,26 +106,38 @@ func (a *attempt) beforeAppend(streams, steps []int64) {
 	}
 }
 
-// continues notes that the current record has a row of a stream, and reports whether that needs no gap.
-func (a *attempt) continues(id int64, hasStep, zero bool) bool {
+// continues notes that the current record has some rows of a stream, with these _steps or nil, and reports whether they
+// need no gap. A record may bring the same stream more than once, and only its first rows can need one.
+func (a *attempt) continues(id int64, steps []int64) bool {
 	e, known := a.current, a.streams.values[id]
-	var s stream
-	if known == nil {
-		s.streamState = streamState{partition: e.partition.id, writer: e.writer, keyHash: e.keyHash, born: e.Timestamp}
-	} else if s = *known; s.seenIn == a.serial && !zero {
-		return true
+	s := stream{streamState: streamState{partition: e.partition.id, writer: e.writer, keyHash: e.keyHash, born: e.turn}}
+	if known != nil {
+		s = *known
 	}
-	if !hasStep || zero && s.is(sawStepZero) && s.zeroIn != a.serial {
+	if steps != nil && s.writer != e.writer { // a restarted actor counts afresh
+		if s.flags &^= separated; !s.is(ambiguousSteps) {
+			s.born = e.turn
+		}
+		s.flags &^= ambiguousSteps
+	} else if a.startsAgain(&s, steps) {
 		s.flags |= ambiguousSteps
 	}
-	if zero {
-		s.flags, s.zeroIn = s.flags|sawStepZero, a.serial
+	whole := true
+	if s.born = min(s.born, e.turn); s.seenIn != a.serial {
+		whole = a.isOnOnePartition(id, &s.streamState)
+		if whole = s.follows(e) && whole && known != nil; !whole {
+			s.gapsSeen = e.partition.pending.gaps.Latest
+		}
+		a.doubts.add(id, e.belongs)
 	}
-	whole := a.isOnOnePartition(id, &s.streamState)
-	if whole = s.follows(e) && whole && known != nil; !whole {
-		s.gapsSeen = e.partition.pending.gaps.Latest
+	a.doubtScattered(id, &s.streamState)
+	if known != nil && steps != nil && known.seenIn < a.firstSerial {
+		a.lastSteps = append(a.lastSteps, formerStep{known, known.lastStep})
 	}
-	if s.seenIn = a.serial; known != nil && s.streamState == known.streamState {
+	if s.seenIn, s.appendedIn = a.serial, a.appends; steps != nil {
+		s.lastStep = steps[len(steps)-1]
+	}
+	if known != nil && s.streamState == known.streamState {
 		*known = s
 	} else {
 		a.streams.put(id, new(s))
@@ -130,91 +147,35 @@ func (a *attempt) continues(id int64, hasStep, zero bool) bool {
 
 // follows reports whether nothing can be missing on the record's own partition since the stream's last record.
 func (s *streamState) follows(e *entry) bool {
-	p := e.partition
-	if s.writer != e.writer { // its actor has restarted
-		s.writer, s.keyHash = e.writer, e.keyHash
-		return false
-	}
-	if s.keyHash != e.keyHash {
+	p, restarted := e.partition, s.writer != e.writer
+	if s.keyHash != e.keyHash && !restarted {
 		s.flags |= manyKeys
 	}
+	s.writer, s.keyHash = e.writer, e.keyHash
 	gap := max(p.pending.gaps.All, int64(p.rejectedKeys.values[e.keyHash]), e.writerGap)
 	if s.is(manyKeys) {
 		gap = max(gap, p.pending.gaps.Rejection)
 	}
-	return gap <= s.gapsSeen
+	return !restarted && gap <= s.gapsSeen
 }
 
-// isOnOnePartition reports whether no other partition can hold rows that belong before the current record's.
-// It is also true if the table can tell that from each row's _step. Otherwise it has stored rows separated as needed.
-func (a *attempt) isOnOnePartition(id int64, s *streamState) bool {
-	e := a.current
-	wasScattered := s.is(scattered)
-	if s.partition != e.partition.id {
-		a.scatter(s)
+// forgetRewound makes the streams of rewound partitions new. With no stream left, the history starts again too.
+func (a *attempt) forgetRewound() {
+	if len(a.rewound) == 0 {
+		return
 	}
-	if s.is(scattered) && s.is(ambiguousSteps) && !s.is(separated) {
-		s.flags |= separated
-		a.doubts = append(a.doubts, graph.Doubt{Stream: id, From: a.history().before(s.doubtFrom), To: a.feeding.Now()})
-		a.warn(func() error {
-			return fmt.Errorf("stream %d also comes on another partition, so its rows are not joined across records: "+
-				"give all the records of a stream the same key, or its rows a _step that never starts again", id)
-		})
-	}
-	if s.is(scattered) && e.Timestamp > s.doubtUntil {
-		s.flags &^= scattered
-	}
-	switch {
-	case !s.is(ambiguousSteps):
-		return true
-	case wasScattered || s.is(scattered):
-		return false
-	case len(e.Key) == 0 && e.order != next && !a.readsAll.Load():
-		a.warn(func() error {
-			return fmt.Errorf("the records of stream %d have no key, and this server does not read every partition, so its rows are not "+
-				"joined across records: give all the records of a stream the same key, or its rows a _step that never starts again", id)
-		})
-		return false
-	}
-	return true
-}
-
-// scatter notes that the current record has brought a stream to another partition.
-//
-// A key moves when its topic gains partitions, so the doubt is only about the records of that time.
-// Records with no key go anywhere at any time.
-func (a *attempt) scatter(s *streamState) {
-	e := a.current
-	from, until := s.born, int64(math.MaxInt64)
-	if len(e.Key) > 0 {
-		from, until = max(from, e.Timestamp-timestampSlack), a.history().latest()+timestampSlack
-	}
-	if !s.is(scattered) || from < s.doubtFrom {
-		s.doubtFrom, s.flags = from, s.flags&^separated
-	}
-	s.partition, s.gapsSeen = e.partition.id, e.partition.pending.gaps.Latest
-	s.doubtUntil, s.flags = max(s.doubtUntil, until), s.flags|scattered
-}
-
-// writerOnPartition names the streams that a writer feeds through one partition.
-type writerOnPartition struct {
-	partition int32
-	writer    writerID
-}
-
-// separate puts gaps between the stored rows whose joins the attempt's records have put in doubt.
-func (a *attempt) separate() {
-	if len(a.writerDoubts) > 0 {
-		for id, s := range a.streams.values {
-			for _, doubt := range a.writerDoubts[writerOnPartition{s.partition, s.writer}] {
-				a.doubts = append(a.doubts, graph.Doubt{Stream: id, From: doubt.from, To: doubt.to})
-			}
+	for id, s := range a.streams.values {
+		if slices.Contains(a.rewound, s.partition) {
+			a.streams.delete(id)
 		}
 	}
-	a.feeding.Separate(a.doubts)
+	if len(a.streams.values) == 0 {
+		a.histories.clear()
+	}
 }
 
-// trimStreams forgets the longest idle streams once there are too many, an eighth more than it must.
+// trimStreams forgets streams once there are too many, an eighth more than it must. Those go first that have been idle
+// for longest or, among those that have had no record since start-up, are oldest.
 func (s *source) trimStreams() {
 	all, most := s.streams.values, s.options.bounds.streams
 	if len(all) <= most {

@@ -54,11 +54,11 @@ func checkIgnored(keys, required []string) error {
 }
 
 // serverID tells this server from the others of a Kafka group. Epochs are random, and last as long as their rows.
-func (t *target) serverID() uint64 {
+func (t *target) serverID(source string) uint64 {
 	if len(t.epochs) == 0 {
 		return rand.Uint64()
 	}
-	return uint64(writerOf([]byte(strings.Join(t.epochs, " "))))
+	return uint64(writerOf([]byte(source + " " + strings.Join(t.epochs, " "))))
 }
 
 // continues reports whether the target still writes something that was written under the given epochs.

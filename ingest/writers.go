@@ -15,6 +15,8 @@ const (
 	maxWriters = 4096
 	// A writer's holes are kept in pages, so that a run stores only those that it has changed.
 	pageHoles = 64
+	// newestHoles is how many of a writer's holes may yet be filled, as far as a handoff or a rewind is concerned.
+	newestHoles = 16
 )
 
 // writerID is a hash of a writer's name, so that long names cost no more memory. It is 0 for a record with no writer.
@@ -73,11 +75,8 @@ const (
 	tooOld // to tell whether it is a duplicate
 )
 
-// interval is the points between which a writer's rows may be wrongly joined. It is empty if to is nil.
-type interval struct{ from, to graph.Point }
-
-// take notes a record's seq, and says how it stands and which joins it has put in doubt.
-func (ws writers) take(id writerID, seq, offset int64, now func() graph.Point) (o order, doubt interval) {
+// take notes a record's seq, and says how it stands and where its rows belong. That has no To if no rows are joined there.
+func (ws writers) take(id writerID, seq, offset int64, now func() graph.Point) (o order, doubt graph.Interval) {
 	w, known := ws.all.values[id]
 	if !known {
 		w = writer{highest: -1, previous: -2}
@@ -86,21 +85,20 @@ func (ws writers) take(id writerID, seq, offset int64, now func() graph.Point) (
 	case seq > w.highest:
 		o = ws.advance(id, &w, seq, now)
 	case seq < w.floor:
-		doubt, w.floorAt = interval{to: w.floorAt}, nil
+		doubt, w.floorAt = graph.Interval{To: w.floorAt}, nil
 		ws.all.put(id, w)
 		return tooOld, doubt
 	default:
 		at, late := ws.fill(id, &w, seq)
 		if !late {
-			return duplicate, interval{}
+			return duplicate, doubt
 		}
-		if o, doubt = disordered, (interval{at, at}); seq-1 == w.previous {
+		if o, doubt = disordered, (graph.Interval{From: at, To: at}); seq-1 == w.previous {
 			o = next
 		}
 	}
 	w.previous, w.offset = seq, offset
 	ws.all.put(id, w)
-	ws.trim()
 	return o, doubt
 }
 
@@ -126,7 +124,7 @@ func (ws writers) addHole(id writerID, w *writer, h hole) {
 	ws.pages.put(key, append(ws.pages.values[key], h))
 }
 
-// fill takes a seq out of its hole, if it is in one. It returns the hole's point, which only the first such seq gets.
+// fill takes a seq out of its hole, if it is in one. It returns the hole's point.
 func (ws writers) fill(id writerID, w *writer, seq int64) (at graph.Point, late bool) {
 	n, exact := slices.BinarySearch(w.pages, seq)
 	if !exact {
@@ -141,7 +139,7 @@ func (ws writers) fill(id writerID, w *writer, seq int64) (at graph.Point, late 
 		return nil, false
 	}
 	h := holes[i]
-	rest := slices.DeleteFunc(page{{first: h.first, last: seq - 1}, {first: seq + 1, last: h.last}}, func(h hole) bool { return h.first > h.last })
+	rest := slices.DeleteFunc(page{{h.first, seq - 1, h.at}, {seq + 1, h.last, h.at}}, func(h hole) bool { return h.first > h.last })
 	switch holes = slices.Concat(holes[:i], rest, holes[i+1:]); {
 	case len(holes) == 0:
 		ws.pages.delete(key)
@@ -165,9 +163,10 @@ func (ws writers) noteGap(id writerID, gap int64) {
 }
 
 // trim enforces the bounds. It forgets an eighth of the writers at a time, so that the sort is rare.
-func (ws writers) trim() {
+func (ws writers) trim(doubt func(writerID, graph.Interval)) {
 	if len(ws.all.values) > maxWriters {
 		for _, id := range byRecency(ws.all.values)[maxWriters-maxWriters/8:] {
+			ws.release(id, doubt)
 			ws.forget(id)
 		}
 	}
@@ -179,6 +178,36 @@ func (ws writers) trim() {
 // byRecency returns the writers, most recent first.
 func byRecency(all map[writerID]writer) []writerID {
 	return slices.SortedFunc(maps.Keys(all), func(a, b writerID) int { return cmp.Compare(all[b].offset, all[a].offset) })
+}
+
+// release is for a writer whose late records would no longer be recognised here, as when another server reads on.
+// It calls doubt for each of the newest holes that rows are joined across, which it then takes to be separated.
+func (ws writers) release(id writerID, doubt func(writerID, graph.Interval)) {
+	left := newestHoles
+	for pages := ws.all.values[id].pages; len(pages) > 0 && left > 0; pages = pages[:len(pages)-1] {
+		key := pageKey{id, pages[len(pages)-1]}
+		holes := slices.Clone(ws.pages.values[key])
+		for i := len(holes) - 1; i >= 0 && left > 0; i, left = i-1, left-1 {
+			if at := holes[i].at; at != nil {
+				doubt(id, graph.Interval{From: at, To: at})
+				holes[i].at = nil
+				ws.pages.put(key, holes)
+			}
+		}
+	}
+}
+
+func (ws writers) releaseAll(doubt func(writerID, graph.Interval)) {
+	for id := range ws.all.values {
+		ws.release(id, doubt)
+	}
+}
+
+// forgetAll is for a partition whose records are to be applied again.
+func (ws writers) forgetAll(doubt func(writerID, graph.Interval)) {
+	ws.releaseAll(doubt)
+	ws.all.clear()
+	ws.pages.clear()
 }
 
 func (ws writers) forget(id writerID) {
