@@ -3,7 +3,6 @@ package ingest
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/effect"
@@ -14,14 +13,16 @@ import (
 // because they depend on the streams that a graph works out and on the ids that the rows get.
 type attempt struct {
 	*source
-	feeding     graph.Feeding
-	current     *entry
-	firstSerial int64 // of its first record
+	feeding graph.Feeding
+	current *entry
+	// The serial numbers of the current record and of the first. A record gets one if it appends to a table with episodes.
+	serial, firstSerial int64
 
 	touched      []*partition
 	rewound      []int32 // partitions whose streams are to be forgotten
 	doubts       doubts
-	lastSteps    []formerStep
+	rejected     map[int64][]*entry // by keyHash, the earliest from each partition
+	formerUses   []formerUse
 	counts       counters
 	rejectedLast int64 // how many records were rejected after the last that was accepted
 	warning      error
@@ -49,6 +50,7 @@ func (a *attempt) admit() (runs bool, _ error) {
 			a.doubtWriter(e.writer, e.belongs)
 			p.noteRejection(e)
 		}
+		a.noteRejectedKey()
 		a.countRejected(1)
 		return false, nil
 	}
@@ -57,13 +59,13 @@ func (a *attempt) admit() (runs bool, _ error) {
 		a.counts.Duplicates++
 		return false, nil
 	case tooOld:
-		return false, fault.Invalid.Errorf("seq %d is too far behind its writer's latest to tell whether it is a duplicate", e.seq)
+		return false, fault.Invalid.Errorf("seq %d is older than what the partition remembers of its writer, and may be a duplicate", e.seq)
 	default:
 	}
 	if a.target.episodes {
 		a.noteTimestamp(e.turn, a.feeding.Now)
 	}
-	a.serial++
+	a.serial = 0
 	a.counts.Records, a.rejectedLast, p.pending.accepted = a.counts.Records+1, 0, true
 	return true, nil
 }
@@ -115,6 +117,9 @@ func (a *attempt) warn(problem func() error) {
 
 // finish ends the attempt's changes to the tables, and returns its marks.
 func (a *attempt) finish(graph.Feeding) (marks []effect.Mark) {
+	a.siblings.Lock()
+	defer a.siblings.Unlock()
+	a.scatterRejected()
 	a.separate()
 	a.forgetRewound()
 	a.trimStreams()
@@ -155,10 +160,12 @@ func (a *attempt) commit() {
 }
 
 func (a *attempt) undo() {
-	for _, old := range slices.Backward(a.lastSteps) {
-		old.stream.lastStep = old.step
+	a.siblings.Lock()
+	for _, old := range a.formerUses {
+		old.stream.streamUse = old.use
 	}
 	a.streams.undo()
+	a.siblings.Unlock()
 	a.histories.undo()
 	for _, p := range a.touched {
 		p.mu.Lock()
@@ -168,5 +175,5 @@ func (a *attempt) undo() {
 		p.touched = false
 		p.mu.Unlock()
 	}
-	*a = attempt{source: a.source, firstSerial: a.serial + 1}
+	*a = attempt{source: a.source}
 }

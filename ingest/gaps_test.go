@@ -3,6 +3,7 @@ package ingest
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 
@@ -161,6 +162,25 @@ func TestRecordsWithNoKeyAreJoinedOnlyByAServerThatReadsEveryPartition(t *testin
 	some := newServer(t, episodeTable).start(source)
 	some.awaitOffsets(2)
 	Same(t, some.joined(), nil)
+}
+
+func TestTwoSourcesDoNotContinueEachOthersStreams(t *testing.T) {
+	a := NewTopic(t, 1)
+	b := a.Sibling("-b")
+	b.Create(1)
+	s := newServer(t, episodeTable)
+	for _, turns := range [][]int64{{0, 100, 1, 2, 101}, {3, 4}} {
+		s.sources = Must(New(s.engine, map[string]Source{"actors": sourceOf(a), "others": sourceOf(b)}, s.options))
+		for _, x := range turns {
+			[]*Topic{a, b}[x/100].Send(0, step("actor-0", x))
+			Eventually(t, "the row", func() bool { return slices.Contains(s.held(), x) }, func() any { return s.held() })
+		}
+		if got := s.status().LastError; turns[0] == 0 && !strings.Contains(got, `source "others" feeds stream`) {
+			t.Errorf("the last error is %q", got)
+		}
+		s.stop()
+	}
+	Same(t, s.joined(), []int64{1, 3})
 }
 
 func TestAGapThatWasHeldBackSurvivesARebalance(t *testing.T) {

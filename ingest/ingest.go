@@ -51,6 +51,7 @@ func New(engine *graph.Engine, sources map[string]Source, options Options) (*Sou
 			return nil, errors.Join(fault.CodeOf(err).Errorf("source %q: %w", name, err), all.Close())
 		}
 	}
+	introduceSiblings(all.byName)
 	if options.CheckOnly {
 		return all, nil
 	}

@@ -56,7 +56,7 @@ func TestHolesAreBoundedAndARecordTooOldToJudgeIsRejected(t *testing.T) {
 	l.send(sent{key: "k", writer: "w", seq: 10, step: 5}, sent{key: "steady", writer: "steady", stream: 1, seq: 1, step: 1})
 	l.catchUp()
 	l.wantCounts(counters{Rows: 1, Records: 1, Rejected: 1})
-	if got := l.status().LastError; !strings.Contains(got, "seq 10 is too far behind") {
+	if got := l.status().LastError; !strings.Contains(got, "seq 10 is older than") {
 		t.Errorf("the last error is %q", got)
 	}
 	if joined := len(l.joined()); joined < records-6*pageHoles {
@@ -192,13 +192,20 @@ type producer struct {
 }
 
 // records returns what reaches Kafka, in that order, and the x of each row that can be stored.
-func (p producer) records(clock int64) (records []sent, xs []int64) {
+func (p producer) records(clock int64) (firsts, records []sent, xs []int64) {
 	home := [2]int32{p.random.Int32N(3), p.random.Int32N(3)}
-	var steps [2]int
+	steps := [2]int{1, 1}
+	for i := range steps { // the first rows, which the test reads at once, as the merge would
+		first := sent{key: fmt.Sprint(p.name, i), writer: p.name, seq: i, stream: p.stream + i, number: p.number, partition: home[i], timestamp: clock}
+		if p.keyless {
+			first.key = ""
+		}
+		firsts, xs = append(firsts, first), append(xs, int64(first.stream*1e6))
+	}
 	for seq := range 60 {
 		i := p.random.IntN(2)
 		clock += p.random.Int64N(400)
-		r := sent{key: fmt.Sprint(p.name, i), writer: p.name, seq: seq, stream: p.stream + i, step: steps[i], rows: 1 + p.random.IntN(3), number: p.number, timestamp: clock}
+		r := sent{key: fmt.Sprint(p.name, i), writer: p.name, seq: 2 + seq, stream: p.stream + i, step: steps[i], rows: 1 + p.random.IntN(3), number: p.number, timestamp: clock}
 		if p.scatters && p.random.IntN(3) == 0 || p.moves && seq == 30 {
 			home[i] = p.random.Int32N(3)
 		}
@@ -220,7 +227,7 @@ func (p producer) records(clock int64) (records []sent, xs []int64) {
 		}
 		records = slices.Insert(records, from+p.random.IntN(len(records)-from+1), retried...)
 	}
-	return records, xs
+	return firsts, records, xs
 }
 
 func TestAnyProducersGiveEachRowOnceAndNoWrongJoin(t *testing.T) {
@@ -240,8 +247,10 @@ func TestAnyProducersGiveEachRowOnceAndNoWrongJoin(t *testing.T) {
 				if chance() {
 					p.number = []func(int) int{func(step int) int { return step }, func(step int) int { return step % 5 }}[random.IntN(2)]
 				}
-				records, xs := p.records(l.clock)
-				if queues, all = append(queues, records), append(all, xs...); !p.scatters && !p.reorders && !p.spoils && !p.moves && p.number == nil {
+				firsts, records, xs := p.records(l.clock)
+				l.send(firsts...)
+				l.catchUp()
+				if queues, all = append(queues, records), append(all, xs...); !p.scatters && !p.reorders && !p.spoils && !p.moves && (p.number == nil || p.number(9) == 9) {
 					joinable = append(joinable, slices.DeleteFunc(slices.Clone(xs), func(x int64) bool { return !slices.Contains(xs, x+1) })...)
 				}
 			}

@@ -144,7 +144,7 @@ func (s *source) moveAll(ctx context.Context, targets map[int32]broker.Position)
 		}))
 	}
 	if len(moves) == 0 {
-		return fault.Invalid.Errorf("this server reads none of its partitions")
+		return nil // it is an idle member of a Kafka group
 	}
 	if _, err := s.feedSome(ctx, moves); err != nil {
 		return err

@@ -3,6 +3,7 @@ package ingest
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/replayring/replayring/graph"
 )
@@ -21,7 +22,8 @@ func (a *attempt) isOnOnePartition(id int64, s *streamState) bool {
 	e := a.current
 	isUnpinned := len(e.Key) == 0 || s.keyHash != e.keyHash && s.writer == e.writer
 	if s.partition != e.partition.id {
-		a.scatter(s)
+		a.scatter(s, e, len(e.Key) == 0)
+		s.partition, s.gapsSeen = e.partition.id, e.partition.pending.gaps.Latest
 	}
 	wasScattered := s.is(scattered)
 	if a.doubtScattered(id, s); e.Timestamp > s.doubtUntil {
@@ -42,22 +44,50 @@ func (a *attempt) isOnOnePartition(id int64, s *streamState) bool {
 	return false
 }
 
-// scatter notes that the current record has brought a stream to another partition.
+// scatter notes that a stream has a record on another partition.
 //
 // A key moves when its topic gains partitions, so the doubt is only about the records of that time.
-// Records with no key go anywhere at any time.
-func (a *attempt) scatter(s *streamState) {
-	e := a.current
+// Records with no key go anywhere at any time, so for them it is for good.
+func (a *attempt) scatter(s *streamState, e *entry, forGood bool) {
 	from, until := s.born, int64(math.MaxInt64)
-	if len(e.Key) > 0 {
+	if !forGood {
 		ahead := e.Timestamp - e.turn // its producer's clock, of ours
 		from, until = max(from, e.turn-timestampSlack), a.history().latest()+ahead+timestampSlack
 	}
 	if !s.is(scattered) || from < s.doubtFrom {
 		s.doubtFrom, s.flags = from, s.flags&^separated
 	}
-	s.partition, s.gapsSeen = e.partition.id, e.partition.pending.gaps.Latest
 	s.doubtUntil, s.flags = max(s.doubtUntil, until), s.flags|scattered
+}
+
+// noteRejectedKey remembers the current record, which is rejected, for scatterRejected.
+func (a *attempt) noteRejectedKey() {
+	e := a.current
+	if !e.keyed || len(a.streams.values) == 0 {
+		return
+	}
+	if a.noteTimestamp(e.turn, a.feeding.Now); a.rejected == nil {
+		a.rejected = map[int64][]*entry{}
+	}
+	if same := a.rejected[e.keyHash]; !slices.ContainsFunc(same, func(o *entry) bool { return o.partition == e.partition && o.turn <= e.turn }) {
+		a.rejected[e.keyHash] = append(same, e)
+	}
+}
+
+// scatterRejected takes a rejected record to be of each stream that its key and writer feed on another partition.
+func (a *attempt) scatterRejected() {
+	if len(a.rejected) == 0 {
+		return
+	}
+	for id, known := range a.streams.values {
+		for _, e := range a.rejected[known.keyHash] {
+			if s := *a.streams.values[id]; s.partition != e.partition.id {
+				a.scatter(&s.streamState, e, false)
+				a.doubtScattered(id, &s.streamState)
+				a.streams.put(id, &s)
+			}
+		}
+	}
 }
 
 // doubtScattered has a stream's stored rows separated, once, where _step turns out not to vouch for their joins.
@@ -70,7 +100,13 @@ func (a *attempt) doubtScattered(id int64, s *streamState) {
 		from, s.flags = s.born, s.flags&^unverified
 	case s.is(scattered) && !s.is(separated):
 		s.flags |= separated
-		a.warn(func() error { return fmt.Errorf("stream %d also comes on another partition, %s", id, scatterRemedy) })
+		a.warn(func() error {
+			if s.doubtUntil < math.MaxInt64 {
+				return fmt.Errorf("stream %d has changed partition, so a few seconds of its rows are not joined across records. "+
+					"If that goes on, give all the records of a stream the same key", id)
+			}
+			return fmt.Errorf("stream %d also comes on another partition, %s", id, scatterRemedy)
+		})
 	default:
 		return
 	}

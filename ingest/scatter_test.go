@@ -109,6 +109,9 @@ func TestNoJoinStaysThatOnlyAmbiguousStepsOrKeysVouchedFor(t *testing.T) {
 			l.send(sent{key: "k", step: 0, timestamp: 1e12}, sent{key: "k", step: 2, timestamp: 1e12 + 5000},
 				sent{key: "other", stream: 1, timestamp: 1e12 + 6000}, sent{key: "k", step: 1, partition: 1, timestamp: 1e12 + 6000})
 		},
+		"the one record on another partition is rejected": func(l *logs) {
+			l.send(sent{key: "k"}, sent{key: "k", step: 1, partition: 1, refused: true}, sent{key: "k", step: 2})
+		},
 		"the new partition's next record is much later": func(l *logs) {
 			l.send(sent{key: "k", step: 1}, sent{key: "k", step: 0, partition: 1}, sent{key: "k", step: 2, partition: 1, timestamp: 1e12 + 9000})
 		},
@@ -125,12 +128,21 @@ func TestNoJoinStaysThatOnlyAmbiguousStepsOrKeysVouchedFor(t *testing.T) {
 func TestARestartedActorsStepsAreTrustedAgain(t *testing.T) {
 	l := newLogs(t)
 	for step := range 20 {
-		partition := int32(step % 3)
+		partition := int32(step / 4 % 3)
 		l.send(sent{writer: fmt.Sprint(step / 10), seq: step, step: step, number: func(step int) int { return step % 10 }, partition: partition})
 		l.failToRead(partition)
 		l.read(partition, 1)
 	}
 	Same(t, l.joined(), append(Span(0, 9), Span(10, 19)...))
+}
+
+func TestAnotherWriterContinuesAStreamWhoseStepsCountOn(t *testing.T) {
+	l := newLogs(t)
+	for step := range 6 {
+		l.send(sent{key: "k", writer: fmt.Sprint(step / 2), seq: step % 2, step: step, number: counting})
+	}
+	l.catchUp()
+	Same(t, l.joined(), Span(0, 5))
 }
 
 func TestAGraphsStepsAreTrustedOnlyIfEveryTableGetsThem(t *testing.T) {
@@ -163,9 +175,10 @@ func TestTheHistoryIsBoundedAndNeverPointsPastARecord(t *testing.T) {
 	l := newLogs(t)
 	for step := range 500 {
 		l.send(sent{key: "k", step: step, timestamp: 1e12 + 1000*int64(step)})
-		if step%50 == 0 {
-			l.failToRead(0)
-		}
+	}
+	l.failToRead(0)
+	if len(l.source.history()) > 0 {
+		t.Error("a refused run has left milestones")
 	}
 	l.catchUp()
 	h := l.source.history()

@@ -29,6 +29,7 @@ type source struct {
 	stop     context.CancelFunc
 	serverID uint64 // names this server to its Kafka group
 	rewinds  chan *rewind
+	siblings *siblings
 
 	// initialPartitions is how many partitions the topic had when the source first saw it. Later ones hold only later
 	// records, so they are read from their start even under "latest". It is set before any partition is read.
@@ -39,8 +40,7 @@ type source struct {
 	// Only the goroutine that feeds uses these.
 	streams   *ledger[int64, *stream]
 	histories *ledger[struct{}, history] // has one at most
-	serial    int64                      // counts the records that were run, even those that were undone
-	appends   int64                      // counts the appends to tables with episodes, likewise
+	appends   int64                      // counts the appends to tables with episodes, even those that were undone
 
 	mu                sync.Mutex // locked before any partition's
 	partitions        map[int32]*partition
@@ -71,7 +71,7 @@ func openSource(engine *graph.Engine, name string, config Source, options Option
 		name: name, config: config, options: options, engine: engine, target: target, client: client,
 		decoder:  tensor.Decoder{DTypeOf: target.program.Input, Ignore: config.Ignore, Limits: options.Limits, MaxBytes: options.MaxBody},
 		log:      options.Logger.With("source", name),
-		serverID: target.serverID(name), rewinds: make(chan *rewind), state: starting,
+		serverID: target.serverID(name), rewinds: make(chan *rewind), siblings: new(siblings), state: starting,
 	}
 	s.forgetAll()
 	s.ctx, s.stop = context.WithCancel(context.Background())

@@ -48,9 +48,13 @@ func (p *partition) noteRejection(e *entry) {
 // stream is what a source remembers of a stream that it has fed.
 type stream struct {
 	streamState
-	// These are not stored. An undo may leave the first two.
+	streamUse
+}
+
+// streamUse is not stored, and is zero after start-up. Every record changes it, so it changes in place.
+type streamUse struct {
 	seenIn, appendedIn int64 // the serial numbers of its latest record and append
-	lastStep           int64 // the _step of its latest row, if seenIn is not 0
+	lastStep           int64 // the _step of its latest row
 }
 
 type streamState struct {
@@ -78,16 +82,22 @@ const (
 
 func (s *streamState) is(flag streamFlags) bool { return s.flags&flag != 0 }
 
-// formerStep undoes a change of lastStep.
-type formerStep struct {
+// formerUse undoes a change of a streamUse.
+type formerUse struct {
 	stream *stream
-	step   int64
+	use    streamUse
 }
 
 // beforeAppend puts gaps before the rows of the current record, in the streams that they may not continue.
 func (a *attempt) beforeAppend(streams, steps []int64) {
 	var gaps []int64
-	a.appends++
+	a.siblings.Lock()
+	defer a.siblings.Unlock()
+	if a.appends++; a.serial == 0 {
+		a.siblings.records++
+		a.serial = a.siblings.records
+		a.firstSerial = cmp.Or(a.firstSerial, a.serial)
+	}
 	for from, to := 0, 0; from < len(streams); from = to {
 		id := streams[from]
 		for to++; to < len(streams) && streams[to] == id; {
@@ -114,25 +124,27 @@ func (a *attempt) continues(id int64, steps []int64) bool {
 	if known != nil {
 		s = *known
 	}
-	if steps != nil && s.writer != e.writer { // a restarted actor counts afresh
-		if s.flags &^= separated; !s.is(ambiguousSteps) {
+	countsOn := false                         // across a restart of its actor
+	if steps != nil && s.writer != e.writer { // which may count afresh
+		if countsOn = !s.is(ambiguousSteps); countsOn {
 			s.born = e.turn
 		}
-		s.flags &^= ambiguousSteps
+		s.flags &^= ambiguousSteps | separated
 	} else if a.startsAgain(&s, steps) {
 		s.flags |= ambiguousSteps
 	}
 	whole := true
 	if s.born = min(s.born, e.turn); s.seenIn != a.serial {
 		whole = a.isOnOnePartition(id, &s.streamState)
-		if whole = s.follows(e) && whole && known != nil; !whole {
+		whole = (s.follows(e) || countsOn) && whole && known != nil && !a.siblingHasFed(id, s.seenIn)
+		if !whole || countsOn {
 			s.gapsSeen = e.partition.pending.gaps.Latest
 		}
 		a.doubts.add(id, e.belongs)
 	}
 	a.doubtScattered(id, &s.streamState)
-	if known != nil && steps != nil && known.seenIn < a.firstSerial {
-		a.lastSteps = append(a.lastSteps, formerStep{known, known.lastStep})
+	if known != nil && known.seenIn < a.firstSerial {
+		a.formerUses = append(a.formerUses, formerUse{known, known.streamUse})
 	}
 	if s.seenIn, s.appendedIn = a.serial, a.appends; steps != nil {
 		s.lastStep = steps[len(steps)-1]

@@ -1,6 +1,6 @@
 # They share one cluster. Go's come last, since some of them kill its brokers.
 KAFKA_TESTS := .venv/bin/pytest -m realkafka python/tests/test_real_kafka.py; \
-	go test -tags realkafka -count=1 -v -run ^TestRealKafka ./ingest
+	go test -tags realkafka -count=1 -parallel 8 -v -run ^TestRealKafka ./ingest
 
 .PHONY: test-kafka
 

@@ -14,7 +14,7 @@ import (
 type rewindCommand struct {
 	Source    string     `arg:"" help:"The source's name."`
 	Offset    offsetFlag `xor:"to" required:"" env:"-" placeholder:"N" help:"An offset, earliest or latest."`
-	Time      timeFlag   `xor:"to" required:"" env:"-" help:"A time with its zone, such as 2026-01-31T09:00:00Z, or how long ago, such as 2h."`
+	Time      timeFlag   `xor:"to" required:"" env:"-" placeholder:"TIME" help:"A time with its zone, such as 2026-01-31T09:00:00Z, or how long ago, such as 2h."`
 	Partition []int32    `env:"-" placeholder:"N" help:"Only this partition. May repeat. Default: all that the server reads."`
 	remoteFlags
 }

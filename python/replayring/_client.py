@@ -1,5 +1,6 @@
 """The client: finds and creates tables, variables and graphs."""
 
+import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timezone
@@ -198,7 +199,7 @@ class Client:
         given = {
             "offset": offset,
             "time": time and time.astimezone(timezone.utc).isoformat(),
-            "partitions": partitions,
+            "partitions": None if partitions is None else [operator.index(p) for p in partitions],
         }
         body = {key: value for key, value in given.items() if value is not None}
         call = Call(resource_path("sources", name), REWIND, inputs=body)

@@ -17,6 +17,9 @@ from ._writer import Destination, Writer
 
 __all__ = ["writer"]
 
+# A source never splits a record, so one must fit a queue beside the rows of a sample that is not yet whole.
+_RECORDS_IN_A_QUEUE = 64
+
 
 def writer(
     brokers: str | Sequence[str],
@@ -44,6 +47,8 @@ def writer(
     )
     settings = producer_settings(brokers, config or {})
     record_rows = rows_per_record(packer.fields, record_limit(settings))
+    if isinstance(fields, Table) and fields._spec.draws_remove_rows:
+        record_rows = min(record_rows, max(1, fields._spec.capacity // _RECORDS_IN_A_QUEUE))
     open_outbox = partial(TopicOutbox, settings, topic, record_rows, timeout)
     return Writer(Destination(packer, open_outbox, StepCounter()), stream, batch_size, interval, max_pending)
 

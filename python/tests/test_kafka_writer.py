@@ -86,6 +86,31 @@ def test_atari_rows_are_cut_into_records_that_a_broker_takes(cluster, topic):
     assert np.array_equal(np.concatenate([rows_of(record)["obs"] for record in records]), frames)
 
 
+def test_records_for_a_queue_leave_room_for_its_readers_batches(cluster, topic, client):
+    queue = client.create_table("q", capacity=500, fields=X, sampler="fifo")
+    with kafka.writer(cluster.brokers, topic, queue) as writer:
+        writer.extend({"x": np.arange(1600)})
+    taken = []
+    for record in read_topic(cluster.brokers, topic):
+        queue.append(rows_of(record), timeout=0)
+        if queue.size() >= 400:
+            taken += queue.sample(400)["x"].tolist()
+    assert taken == list(range(1600))
+
+
+def test_a_broker_that_refuses_connections_is_logged_once(nobody, topic, caplog):
+    writer = kafka.writer(nobody, topic, X, timeout=1)
+    writer.add({"x": 1})
+    with pytest.raises(replayring.UnavailableError, match="refused"), writer:
+        writer.flush()
+    assert 1 <= sum("FAIL" in record.message for record in caplog.records) <= 3
+
+
+def test_a_web_address_is_no_broker(topic):
+    with pytest.raises(replayring.InvalidError, match="HOST:PORT"):
+        kafka.writer("http://127.0.0.1:9092", topic, X)
+
+
 def test_the_largest_row_that_is_accepted_can_be_sent(cluster, topic):
     def open_writer(size):
         return kafka.writer(

@@ -7,7 +7,7 @@ import time
 import uuid
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 
 import numpy as np
@@ -47,6 +47,12 @@ class Topic:
         self._admin = AdminClient({"bootstrap.servers": self.brokers})
         self._admin.create_topics([NewTopic(self.name, PARTITIONS, 2, config=config)])[self.name].result()
         while len(self._leaders()) < PARTITIONS:
+            time.sleep(0.02)
+
+    def make_again(self, partitions):
+        self._admin.delete_topics([self.name])[self.name].result()
+        self._admin.create_topics([NewTopic(self.name, partitions, 2)])[self.name].result()
+        while len(self._leaders()) != partitions:
             time.sleep(0.02)
 
     def _leaders(self):
@@ -227,7 +233,7 @@ def test_a_source_is_rewound_once_to_an_offset_or_a_time(start_server, tmp_path)
     assert producer.flush() == 0
     records = read_topic(topic.brokers, topic.name)
     service.catch_up(records)
-    assert service.client.rewind("s", offset=1, partitions=[1])["name"] == "s"
+    assert service.client.rewind("s", offset=1, partitions=range(1, 2))["name"] == "s"
     service.catch_up(records)
     service.client.rewind("s", time=datetime.fromtimestamp(now + 0.002))
     service.catch_up(records)
@@ -265,6 +271,20 @@ def test_a_refusal_is_raised_with_its_cause():
         send_one_row(topic.brokers, topic.name)
     with pytest.raises(replayring.NotFoundError, match="absent"):
         send_one_row(topic.brokers, "absent")
+
+
+def test_a_writer_goes_on_in_a_topic_that_was_made_again_with_fewer_partitions():
+    topic, streams = Topic(), np.arange(16)
+    with kafka.writer(topic.brokers, topic.name, {"x": "int64"}, timeout=5) as writer:
+        writer.extend({"x": streams}, streams=streams)
+        writer.flush()
+        topic.make_again(1)
+        writer.extend({"x": 16 + streams}, streams=streams)
+        for _ in range(5):
+            with suppress(replayring.NotFoundError, replayring.UnavailableError):
+                writer.flush()
+    records = {(header(r, "writer"), header(r, "seq")): r for r in read_topic(topic.brokers, topic.name)}
+    assert sorted(x for record in records.values() for x in rows_of(record)["x"]) == list(range(16, 32))
 
 
 def test_it_logs_in_with_sasl():

@@ -88,6 +88,7 @@ class TopicOutbox:
         self._troubles: deque[KafkaError] = deque(maxlen=1)  # the producer's latest with the brokers
         # Counted once, so that streams stay where they are when the topic gains partitions.
         self._partitions: list[_Partition] = []
+        self._count = 0  # as each producer finds it. If the topic was made again with fewer, ours share them
         self._batch: Columns | None = None  # until it is cut into records
         self._through = 0  # the rows up to the end of the newest batch
         self._whole = 0  # the rows up to the end of the newest batch that has arrived
@@ -126,10 +127,8 @@ class TopicOutbox:
         try:
             if self._producer is None:
                 self._producer = self._open_producer()
-            if not self._partitions:
-                self._partitions = [
-                    _Partition() for _ in range(self._count_partitions(self._producer, deadline))
-                ]
+                self._count = self._count_partitions(self._producer, deadline)
+                self._partitions = self._partitions or [_Partition() for _ in range(self._count)]
             if self._batch:
                 self._cut(self._batch)
             self._deliver(self._producer, deadline)
@@ -211,14 +210,14 @@ class TopicOutbox:
                 self._check_time(deadline)
 
     def _produce(self, producer: Producer, index: int, on_delivery: Any) -> None:
-        partition = self._partitions[index]
+        partition, name = self._partitions[index], f"{self._name}-{index}"
         producer.produce(
             self._topic,
             b"".join(safetensors.encode(partition.records[0])),
-            key=f"{self._name}-{index}",  # so that a tool that copies the topic by key keeps streams together
-            partition=index,
+            key=name,  # so that a tool that copies the topic by key keeps streams together
+            partition=index % self._count,
             headers={
-                "writer": self._name,
+                "writer": name,
                 "seq": str(partition.seq),
                 "content-type": safetensors.CONTENT_TYPE,
             },
@@ -236,6 +235,8 @@ class TopicOutbox:
     def _failure(self, error: KafkaError) -> Error:
         kind = _KINDS.get(error.code(), UnavailableError)
         cause = f" (after: {self._troubles[0].str()})" if self._troubles and kind is UnavailableError else ""
+        if kind is TooLargeError:
+            cause = "; one row does not fit the topic's max.message.bytes, so raise that"
         return kind(f"cannot send rows to the topic {self._topic!r}: {error.str()}{cause}")
 
 

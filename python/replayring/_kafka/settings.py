@@ -1,6 +1,8 @@
 """The settings of librdkafka's producer: the user's, and those that the writer's guarantees rest on."""
 
 import logging
+import re
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +11,7 @@ from confluent_kafka import KafkaException, Producer
 from .._errors import InvalidError
 
 _RECORD_BYTES = 1_000_000  # librdkafka's default, a little below the broker's
+_REPEAT_SECONDS = 10.0
 
 _ACKNOWLEDGED = "a record must be on every replica that is in sync before it counts as sent"
 _REPORTED = "the writer must hear of each record's delivery, and raises a failure itself"
@@ -27,10 +30,24 @@ _FIXED: dict[str, tuple[tuple[str, ...], str]] = {
 }
 
 
+class _QuietLog:
+    """Passes librdkafka's messages on, but leaves out repeats. It logs every attempt to reach a broker."""
+
+    def __init__(self) -> None:
+        self._since, self._said = time.monotonic(), set[str]()
+
+    def log(self, level: int, template: str, *parts: Any) -> None:
+        if time.monotonic() - self._since > _REPEAT_SECONDS:
+            self._since, self._said = time.monotonic(), set()
+        if (gist := re.sub(r"\d+", "", template % parts)) not in self._said:
+            self._said.add(gist)
+            logging.getLogger("replayring.kafka").log(level, template, *parts)
+
+
 def producer_settings(brokers: str | Sequence[str], config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns all the settings, once librdkafka has accepted them."""
     servers = brokers if isinstance(brokers, str) else ",".join(brokers)
-    if not servers.strip(", "):
+    if not servers.strip(", ") or re.search("https?://", servers):
         raise InvalidError(f"brokers is {brokers!r}, want one or more of HOST:PORT")
     for name, value in config.items():
         allowed, reason = _FIXED.get(name.removeprefix("topic."), (None, ""))  # librdkafka takes that prefix
@@ -38,7 +55,7 @@ def producer_settings(brokers: str | Sequence[str], config: Mapping[str, Any]) -
             raise InvalidError(f"config cannot set {name} to {value!r:.80}: {reason}")
     settings = {
         "client.id": "replayring",
-        "logger": logging.getLogger("replayring.kafka"),
+        "logger": _QuietLog(),
         "message.max.bytes": _RECORD_BYTES,
         **config,
         "enable.idempotence": True,
