@@ -37,7 +37,7 @@ func (a *attempt) admit() (runs bool, _ error) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.pending.pass(e)
+	p.pass(e)
 	switch {
 	case e.Jump != nil:
 		a.admitJump()
@@ -124,9 +124,7 @@ func (a *attempt) finish(graph.Feeding) (marks []effect.Mark) {
 	a.forgetRewound()
 	a.trimStreams()
 	for _, p := range a.touched {
-		if p.pending.accepted {
-			p.pending.stored = p.pending.at
-		}
+		p.settle()
 		if p.pending.accepted || p.pending.stored != p.stored || p.pending.restarts != p.restarts || p.pending.rewinds != p.rewinds {
 			marks = append(marks, p.bookmark())
 		}

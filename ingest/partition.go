@@ -18,6 +18,7 @@ type partition struct {
 	// Only the goroutine that feeds uses these.
 	touched      bool     // by the current attempt
 	pending      progress // as that attempt has made it
+	passed       *entry   // the last that it has passed
 	rejectedKeys *ledger[int64, gapNumber]
 
 	// That goroutine changes progress and writers under mu, and reads them without it.
@@ -41,14 +42,21 @@ type progress struct {
 	restarts, restartedAt int64
 }
 
-// pass moves the position past an entry.
-func (p *progress) pass(e *entry) {
-	to := e.After()
-	if p.at.Next == unknown || to.Next < p.at.Next {
-		p.restarts, p.restartedAt = p.restarts+1, to.Next
+// pass moves the pending position past an entry, and leaves its fingerprint to settle.
+func (p *partition) pass(e *entry) {
+	now, next := &p.pending, e.Offset+1
+	if now.at.Next == unknown || next < now.at.Next {
+		now.restarts, now.restartedAt = now.restarts+1, next
 	}
-	if p.at = to; e.move != nil || to.Next < p.stored.Next {
-		p.stored = to
+	if p.passed, now.at.Next = e, next; e.move != nil || next < now.stored.Next {
+		now.stored = e.After()
+	}
+}
+
+// settle completes the pending position. A fingerprint takes a checksum, so only an attempt's last entry gets one.
+func (p *partition) settle() {
+	if p.pending.at, p.passed = p.passed.After(), nil; p.pending.accepted {
+		p.pending.stored = p.pending.at
 	}
 }
 
