@@ -94,6 +94,7 @@ func BenchmarkControlRecords(b *testing.B) {
 				Must(r.Read(b.Context())).Release()
 			}
 		})
+		r.Close()
 		client.Close()
 
 		appending += turn("appending", records, func() {

@@ -11,7 +11,10 @@ import (
 	"github.com/replayring/replayring/ingest/internal/broker"
 )
 
-// lane fetches and decodes one partition's records, ahead of the merge. Two loads go back and forth between them,
+// laneLoads is one load each for fetching, decoding and feeding.
+const laneLoads = 3
+
+// lane fetches and decodes one partition's records, ahead of the merge. Its loads go back and forth between them,
 // which bounds the memory.
 type lane struct {
 	*partition
@@ -28,9 +31,10 @@ type load struct {
 }
 
 func newLane(p *partition, wake chan<- struct{}) *lane {
-	l := &lane{partition: p, empty: make(chan *load, 2), full: make(chan *load, 2), wake: wake}
-	l.empty <- new(load)
-	l.empty <- new(load)
+	l := &lane{partition: p, empty: make(chan *load, laneLoads), full: make(chan *load, laneLoads), wake: wake}
+	for range laneLoads {
+		l.empty <- new(load)
+	}
 	return l
 }
 
@@ -46,6 +50,7 @@ func (l *lane) run(ctx context.Context) error {
 		}
 	})
 	r := l.source.newReader(l.id, l.position())
+	defer r.Close()
 	for retry := (backoff{}); ; {
 		next := l.awaitEmpty(ctx)
 		if next == nil {

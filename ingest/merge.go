@@ -3,6 +3,7 @@ package ingest
 import (
 	"context"
 	"math"
+	"runtime"
 	"sync"
 	"time"
 
@@ -48,6 +49,8 @@ func (m *merge) add(lanes []*lane) {
 
 // run feeds until ctx ends.
 func (m *merge) run(ctx context.Context) {
+	runtime.LockOSThread() // or it would take over a fetching thread, and the system would keep both on one core
+	defer runtime.UnlockOSThread()
 	for ctx.Err() == nil {
 		limit, due := m.refill()
 		if m.pick(limit); len(m.picked) > 0 {

@@ -31,6 +31,7 @@ type fetchParams struct {
 	isolation int8
 	wait      time.Duration
 	bytes     int32
+	ahead     bool // the fetch that follows may be sent at once
 
 	maxValue int // the largest value that is kept whole
 	maxBatch int // the largest batch, once decompressed
@@ -39,11 +40,10 @@ type fetchParams struct {
 
 var fetchBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// fetch returns the records from q.offset on, or errThrottled if the broker withheld them. It does not use kafka-go's
+// fetch returns the batches from q.offset on, or errThrottled if the broker withheld them. It does not use kafka-go's
 // Reader or Client.Fetch, which return aborted records and transaction markers as if they were data.
-func (c *Client) fetch(ctx context.Context, l *leader, q fetchParams) (*FetchResult, error) {
+func (c *Client) fetch(ctx context.Context, l *leader, q fetchParams) (*partitionReply, error) {
 	buffer := fetchBuffers.Get().(*[]byte)
-	defer fetchBuffers.Put(buffer)
 	response, err := c.roundTrip(ctx, l.address, c.fetchRequest(l, q), buffer)
 	if err != nil {
 		return nil, err
@@ -52,7 +52,8 @@ func (c *Client) fetch(ctx context.Context, l *leader, q fetchParams) (*FetchRes
 	if err != nil {
 		return nil, err
 	}
-	return readBatches(reply, q)
+	reply.buffer = buffer
+	return reply, nil
 }
 
 func (c *Client) fetchRequest(l *leader, q fetchParams) *kmsg.FetchRequest {
@@ -70,6 +71,8 @@ func (c *Client) fetchRequest(l *leader, q fetchParams) *kmsg.FetchRequest {
 // partitionReply is what a fetch's reply says of its one partition.
 type partitionReply struct {
 	highWatermark int64
+	stable        int64   // the offset up to which no transaction is open
+	buffer        *[]byte // of fetchBuffers
 	aborted       []transaction
 	batches       []byte // shares the reply's memory
 	byID          bool   // the broker checked the topic's id
@@ -88,7 +91,7 @@ func onlyPartition(response *kmsg.FetchResponse) (*partitionReply, error) {
 		return nil, errNoAnswer
 	}
 	p := &response.Topics[0].Partitions[0]
-	reply := &partitionReply{highWatermark: p.HighWatermark, batches: p.RecordBatches, byID: response.Version >= fetchByID}
+	reply := &partitionReply{highWatermark: p.HighWatermark, stable: p.LastStableOffset, batches: p.RecordBatches, byID: response.Version >= fetchByID}
 	for _, t := range p.AbortedTransactions {
 		reply.aborted = append(reply.aborted, transaction{t.ProducerID, t.FirstOffset})
 	}

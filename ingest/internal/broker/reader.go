@@ -36,10 +36,12 @@ type Reader struct {
 	maxValue  int
 	At        Position // where the next Read starts; the caller may set it before the first
 
-	leader     *leader   // nil at the start and after an error
-	verifiedAt time.Time // when a fetch from that leader last succeeded, or zero
-	byID       bool      // that fetch named the topic by its id
-	bytes      int32     // how much to ask for; 0 for FetchBytes
+	leader     *leader     // nil at the start and after an error
+	verifiedAt time.Time   // when a fetch from that leader last succeeded, or zero
+	byID       bool        // that fetch named the topic by its id
+	bytes      int32       // how much to ask for; 0 for FetchBytes
+	wasFull    bool        // the last result left some of its reply unread, so the next offset cannot be foreseen
+	ahead      *fetchAhead // or nil
 }
 
 // NewReader returns a reader of a partition from a position on. It cuts short the values of more than maxValue bytes.
@@ -89,7 +91,7 @@ func (r *Reader) readOn(ctx context.Context) (*FetchResult, error) {
 		wait = 0 // so that the status is soon up to date
 	}
 	f, err := r.fetch(ctx, fetchParams{
-		offset: r.At.Next, isolation: readCommitted, wait: wait, bytes: FetchBytes,
+		offset: r.At.Next, isolation: readCommitted, wait: wait, bytes: FetchBytes, ahead: !r.mustRecheck() && !r.wasFull,
 		maxValue: r.maxValue, maxBatch: r.maxBatch(), maxCost: maxFetchCost,
 	})
 	if errors.Is(err, kafka.OffsetOutOfRange) {
@@ -104,7 +106,7 @@ func (r *Reader) readOn(ctx context.Context) (*FetchResult, error) {
 			return nil, err
 		}
 	}
-	r.verifiedAt, r.byID = time.Now(), f.byID
+	r.verifiedAt, r.byID, r.wasFull = time.Now(), f.byID, f.cost >= maxFetchCost
 	r.complete(f)
 	return f, nil
 }
@@ -115,12 +117,13 @@ func (r *Reader) fetch(ctx context.Context, q fetchParams) (*FetchResult, error)
 	for began := time.Now(); ; {
 		r.bytes = cmp.Or(r.bytes, FetchBytes)
 		q.bytes = min(q.bytes, r.bytes)
-		f, err := r.client.fetch(ctx, r.leader, q)
-		if !errors.Is(err, errThrottled) {
+		reply, err := r.request(ctx, q)
+		if err == nil {
+			defer fetchBuffers.Put(reply.buffer)
 			r.bytes = min(r.bytes+r.bytes/4, FetchBytes)
-			return f, err
+			return readBatches(reply, q)
 		}
-		if r.bytes == minFetchBytes && time.Since(began) > maxThrottled {
+		if !errors.Is(err, errThrottled) || r.bytes == minFetchBytes && time.Since(began) > maxThrottled {
 			return nil, err
 		}
 		r.bytes = max(r.bytes/2, minFetchBytes)
