@@ -137,7 +137,9 @@ func (a *attempt) finish(graph.Feeding) (marks []effect.Mark) {
 
 func (a *attempt) commit() {
 	a.streams.commit()
-	a.histories.commit()
+	if a.histories.commit(); len(a.keyHomes) > 2*a.options.bounds.streams {
+		a.findHomes()
+	}
 	if a.warning != nil {
 		a.report(a.warning)
 	}

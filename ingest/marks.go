@@ -46,6 +46,7 @@ func hex[T ~int64 | ~uint64](n T) string { return strconv.FormatUint(uint64(n), 
 func (s *source) forgetAll() {
 	s.partitions, s.initialPartitions = map[int32]*partition{}, unknown
 	s.streams = newLedger[int64, *stream](func(id int64) string { return s.markPrefix() + "stream/" + hex(id) })
+	s.findHomes()
 	s.histories = newLedger[struct{}, history](func(struct{}) string { return s.markPrefix() + "history" })
 }
 
@@ -72,7 +73,7 @@ func (s *source) restore() error {
 			return fmt.Errorf("stored offset %q: %w", key, err)
 		}
 	}
-	if len(marks) == 0 && s.target.episodes {
+	if s.findHomes(); len(marks) == 0 && s.target.episodes {
 		return s.startAfresh(nil)
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"hash/fnv"
 	"math"
 	"mime"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -45,7 +46,7 @@ func (e *entry) stream() *int64 {
 
 // decode appends an entry for each message.
 func (p *partition) decode(entries []entry, messages []broker.Message) []entry {
-	now := time.Now().UnixMilli()
+	now, entries := time.Now().UnixMilli(), slices.Grow(entries, len(messages))
 	for i := range messages {
 		m := &messages[i]
 		e := entry{Message: m, partition: p, rejection: m.ReadErr, turn: math.MinInt64}

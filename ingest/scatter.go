@@ -60,10 +60,28 @@ func (a *attempt) scatter(s *streamState, e *entry, forGood bool) {
 	s.doubtUntil, s.flags = max(s.doubtUntil, until), s.flags|scattered
 }
 
-// noteRejectedKey remembers the current record, which is rejected, for scatterRejected.
+// noteHome keeps keyHomes true of a stream. That may say too much, as after an undo, but never too little.
+func (s *source) noteHome(of *stream) {
+	if home, known := s.keyHomes[of.keyHash]; !known {
+		s.keyHomes[of.keyHash] = of.partition
+	} else if home != of.partition {
+		s.keyHomes[of.keyHash] = severalPartitions
+	}
+}
+
+const severalPartitions = -1
+
+func (s *source) findHomes() {
+	s.keyHomes = map[int64]int32{}
+	for _, one := range s.streams.values {
+		s.noteHome(one)
+	}
+}
+
+// noteRejectedKey remembers the current record, which is rejected, if it may concern scatterRejected.
 func (a *attempt) noteRejectedKey() {
 	e := a.current
-	if !e.keyed || len(a.streams.values) == 0 {
+	if home, feeds := a.keyHomes[e.keyHash]; !e.keyed || !feeds || home == e.partition.id {
 		return
 	}
 	if a.noteTimestamp(e.turn, a.feeding.Now); a.rejected == nil {

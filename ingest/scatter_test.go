@@ -111,6 +111,8 @@ func TestNoJoinStaysThatOnlyAmbiguousStepsOrKeysVouchedFor(t *testing.T) {
 		},
 		"the one record on another partition is rejected": func(l *logs) {
 			l.send(sent{key: "k"}, sent{key: "k", step: 1, partition: 1, refused: true}, sent{key: "k", step: 2})
+			l.read(0, 2)
+			l.restart()
 		},
 		"the new partition's next record is much later": func(l *logs) {
 			l.send(sent{key: "k", step: 1}, sent{key: "k", step: 0, partition: 1}, sent{key: "k", step: 2, partition: 1, timestamp: 1e12 + 9000})

@@ -153,6 +153,7 @@ func (a *attempt) continues(id int64, steps []int64) bool {
 		*known = s
 	} else {
 		a.streams.put(id, new(s))
+		a.noteHome(&s)
 	}
 	return whole
 }
