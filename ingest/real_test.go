@@ -52,6 +52,11 @@ func TestRealKafkaAgreesWithTheFake(t *testing.T) {
 		"new partitions":   TestAGroupReadsNewPartitionsFromTheirStart,
 		"paused member":    TestAPausedMemberHandsOnOnlyWhatItTook,
 		"next owner":       TestTheNextOwnerDropsRepeatsAndKnowsTheLog,
+		"lost log":         TestAServerThatLostTheEndOfItsLogReadsItsOwnRecordsAgain,
+		"backlog":          TestABacklogOnUnevenPartitionsIsFedInTheOrderOfItsTimestamps,
+		"mended format":    TestMendingTheFormatBringsEveryRecordBack,
+		"no key":           TestAStreamThatIsSpreadOverPartitionsIsNeverJoinedWrongly,
+		"rewind":           TestAnEarlierOwnerFollowsARewind,
 		"one topic":        TestAGroupServesOneTopic,
 	} {
 		t.Run(name, test)
