@@ -64,6 +64,7 @@ func (a *attempt) admit() (runs bool, _ error) {
 	}
 	if a.target.episodes {
 		a.noteTimestamp(e.turn, a.feeding.Now)
+		a.boundUnread()
 	}
 	a.serial = 0
 	a.counts.Records, a.rejectedLast, p.pending.accepted = a.counts.Records+1, 0, true
@@ -75,6 +76,9 @@ func (a *attempt) admitJump() {
 	p, j := e.partition, e.Jump
 	if j.Gap {
 		p.pending.gaps.All = p.pending.gaps.add()
+	}
+	if j.Gap && j.Compacted == 0 { // compaction spares records with no key
+		a.noteUnread()
 	}
 	if e.move != nil {
 		e.move(a)
@@ -132,11 +136,12 @@ func (a *attempt) finish(graph.Feeding) (marks []effect.Mark) {
 			marks = l.appendMarks(marks)
 		}
 	}
-	return a.histories.appendMarks(a.streams.appendMarks(marks))
+	return a.unread.appendMarks(a.histories.appendMarks(a.streams.appendMarks(marks)))
 }
 
 func (a *attempt) commit() {
 	a.streams.commit()
+	a.unread.commit()
 	if a.histories.commit(); len(a.keyHomes) > 2*a.options.bounds.streams {
 		a.findHomes()
 	}
@@ -167,6 +172,7 @@ func (a *attempt) undo() {
 	a.streams.undo()
 	a.siblings.Unlock()
 	a.histories.undo()
+	a.unread.undo()
 	for _, p := range a.touched {
 		p.mu.Lock()
 		for _, l := range p.ledgers() {

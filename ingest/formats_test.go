@@ -35,6 +35,15 @@ func TestWhatTheFirstReleaseStoredIsRead(t *testing.T) {
 	l.wantCounts(counters{Rows: 1, Records: 1, Duplicates: 1, Rejected: 1})
 }
 
+func TestUnreadRecordsKeepTheirFormat(t *testing.T) {
+	l := newLogs(t)
+	l.send(sent{key: "k", partition: 26, afterMissing: true, timestamp: 5})
+	l.read(26, 2)
+	if got := l.engine.Marks("source/actors/unread/"); len(got) != 1 || string(got["source/actors/unread/1a"]) != "\x0a" || fullyRead != 32 {
+		t.Errorf("got %q and the flag %d", got, fullyRead)
+	}
+}
+
 // Data directories and Kafka groups hold these bytes, so later versions must read them.
 func TestMarksAndCommitsKeepTheirFormat(t *testing.T) {
 	l := newLogs(t)

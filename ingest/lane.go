@@ -102,7 +102,7 @@ func (l *lane) start(ctx context.Context, r *broker.Reader, into *load) error {
 	at, err := r.Locate(ctx, which)
 	if err == nil {
 		r.At, into.more = at, true
-		into.entries = append(into.entries, *l.moveTo(at, broker.Jump{}, func(*attempt) {}))
+		into.entries = append(into.entries, *l.moveTo(at, broker.Jump{}, (*attempt).noteUnread))
 	}
 	return err
 }

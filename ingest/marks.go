@@ -48,6 +48,7 @@ func (s *source) forgetAll() {
 	s.streams = newLedger[int64, *stream](func(id int64) string { return s.markPrefix() + "stream/" + hex(id) })
 	s.findHomes()
 	s.histories = newLedger[struct{}, history](func(struct{}) string { return s.markPrefix() + "history" })
+	s.unread = newLedger[int32, unreadUntil](func(id int32) string { return s.markPrefix() + "unread/" + hex(int64(id)) })
 }
 
 func (s *source) newPartition(id int32) *partition {
@@ -89,6 +90,9 @@ func (s *source) restoreMark(key []string, value []byte) error {
 	case "history":
 		s.histories.values[struct{}{}] = decodeHistory(in)
 		return in.Complete()
+	case "unread":
+		s.unread.values[int32(last)] = unreadUntil(in.Varlong())
+		return errors.Join(notHex, in.Complete())
 	case "stream":
 		s.streams.values[int64(last)] = decodeStream(in)
 		return errors.Join(notHex, in.Complete())

@@ -31,6 +31,8 @@ func decodePoint(in *kbin.Reader) (p graph.Point) {
 
 func (n gapNumber) encode() []byte { return appendNumbers(nil, int64(n)) }
 
+func (t unreadUntil) encode() []byte { return appendNumbers(nil, int64(t)) }
+
 func (w writer) encode() []byte {
 	return appendPoint(appendNumbers(elem.Bytes([]int64{w.highest, w.offset}), w.previous, w.gap, w.floor), w.floorAt)
 }

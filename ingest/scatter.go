@@ -18,18 +18,18 @@ const (
 
 // isOnOnePartition reports whether no other partition can hold rows that belong before the current record's.
 // It is also true if the table can tell that from each row's _step.
-func (a *attempt) isOnOnePartition(id int64, s *streamState) bool {
+func (a *attempt) isOnOnePartition(id int64, s *streamState, isNew bool) bool {
 	e := a.current
 	isUnpinned := len(e.Key) == 0 || s.keyHash != e.keyHash && s.writer == e.writer
 	if s.partition != e.partition.id {
 		a.scatter(s, e, len(e.Key) == 0)
-		s.partition, s.gapsSeen = e.partition.id, e.partition.pending.gaps.Latest
+		s.partition, s.gapsSeen, s.flags = e.partition.id, e.partition.pending.gaps.Latest, s.flags&^fullyRead
 	}
 	wasScattered := s.is(scattered)
 	if a.doubtScattered(id, s); e.Timestamp > s.doubtUntil {
 		s.flags &^= scattered
 	}
-	if !isUnpinned || e.order == next || a.readsAll.Load() {
+	if !isUnpinned || e.order == next || a.isFullyRead(s, isNew) {
 		return !wasScattered || !s.is(ambiguousSteps)
 	}
 	if !s.is(ambiguousSteps) {
@@ -38,7 +38,7 @@ func (a *attempt) isOnOnePartition(id int64, s *streamState) bool {
 	}
 	if e.order != disordered { // which a writer's first record is
 		a.warn(func() error {
-			return fmt.Errorf("the records of stream %d have no key or different keys, and this server does not read every partition, %s", id, scatterRemedy)
+			return fmt.Errorf("the records of stream %d have no key or different keys, and other partitions have records that this server does not read, %s", id, scatterRemedy)
 		})
 	}
 	return false
@@ -81,7 +81,7 @@ func (s *source) findHomes() {
 // noteRejectedKey remembers the current record, which is rejected, if it may concern scatterRejected.
 func (a *attempt) noteRejectedKey() {
 	e := a.current
-	if home, feeds := a.keyHomes[e.keyHash]; !e.keyed || !feeds || home == e.partition.id {
+	if home, feeds := a.keyHomes[e.keyHash]; !feeds || home == e.partition.id {
 		return
 	}
 	if a.noteTimestamp(e.turn, a.feeding.Now); a.rejected == nil {

@@ -40,13 +40,16 @@ func (s *source) startReading(ctx context.Context, stop func(), readers *sync.Wa
 	m, started := newMerge(s), map[int32]bool{}
 	read := func(count int32) {
 		ids := own.among(count)
+		s.readsAll.Store(len(slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return id >= count })) == int(count))
+		if len(started) == 0 && !s.readsAll.Load() {
+			s.leaveUnread(ctx)
+		}
 		var lanes []*lane
 		for _, id := range ids {
 			if !started[id] {
 				started[id], lanes = true, append(lanes, newLane(s.partition(id), m.wake))
 			}
 		}
-		s.readsAll.Store(len(slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return id >= count })) == int(count))
 		m.add(lanes)
 		for _, l := range lanes {
 			l.setHealth(func(h *health) { *h = health{owned: true, end: h.end} })

@@ -39,9 +39,10 @@ type source struct {
 
 	// Only the goroutine that feeds uses these.
 	streams   *ledger[int64, *stream]
-	keyHomes  map[int64]int32            // by keyHash, the partition of its streams, which spares most rejections a search of them all
-	histories *ledger[struct{}, history] // has one at most
-	appends   int64                      // counts the appends to tables with episodes, even those that were undone
+	keyHomes  map[int64]int32             // by keyHash, the partition of its streams, which spares most rejections a search of them all
+	histories *ledger[struct{}, history]  // has one at most
+	unread    *ledger[int32, unreadUntil] // by partition
+	appends   int64                       // counts the appends to tables with episodes, even those that were undone
 
 	mu                sync.Mutex // locked before any partition's
 	partitions        map[int32]*partition

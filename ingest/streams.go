@@ -76,8 +76,9 @@ const (
 	manyKeys       streamFlags = 1 << iota // so any rejected record may have been its own
 	scattered                              // it has lately changed partition
 	separated                              // its stored rows have been separated from doubtFrom on
-	unverified                             // only _step vouches for its joins, since other servers may have rows of it
+	unverified                             // only _step vouches for its joins, since it may have rows that this server does not read
 	ambiguousSteps                         // a row has had no _step, or the numbers have started again
+	fullyRead                              // its joins rely on this server reading every record of the other partitions
 )
 
 func (s *streamState) is(flag streamFlags) bool { return s.flags&flag != 0 }
@@ -135,7 +136,7 @@ func (a *attempt) continues(id int64, steps []int64) bool {
 	}
 	whole := true
 	if s.born = min(s.born, e.turn); s.seenIn != a.serial {
-		whole = a.isOnOnePartition(id, &s.streamState)
+		whole = a.isOnOnePartition(id, &s.streamState, known == nil)
 		whole = (s.follows(e) || countsOn) && whole && known != nil && !a.siblingHasFed(id, s.seenIn)
 		if !whole || countsOn {
 			s.gapsSeen = e.partition.pending.gaps.Latest
