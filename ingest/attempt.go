@@ -136,13 +136,17 @@ func (a *attempt) finish(graph.Feeding) (marks []effect.Mark) {
 			marks = l.appendMarks(marks)
 		}
 	}
-	return a.unread.appendMarks(a.histories.appendMarks(a.streams.appendMarks(marks)))
+	for _, l := range a.ledgers() {
+		marks = l.appendMarks(marks)
+	}
+	return marks
 }
 
 func (a *attempt) commit() {
-	a.streams.commit()
-	a.unread.commit()
-	if a.histories.commit(); len(a.keyHomes) > 2*a.options.bounds.streams {
+	for _, l := range a.ledgers() {
+		l.commit()
+	}
+	if len(a.keyHomes) > 2*a.options.bounds.streams {
 		a.findHomes()
 	}
 	if a.warning != nil {
@@ -169,10 +173,10 @@ func (a *attempt) undo() {
 	for _, old := range a.formerUses {
 		old.stream.streamUse = old.use
 	}
-	a.streams.undo()
+	for _, l := range a.ledgers() {
+		l.undo()
+	}
 	a.siblings.Unlock()
-	a.histories.undo()
-	a.unread.undo()
 	for _, p := range a.touched {
 		p.mu.Lock()
 		for _, l := range p.ledgers() {

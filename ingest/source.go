@@ -80,6 +80,8 @@ func openSource(engine *graph.Engine, name string, config Source, options Option
 	return s, nil
 }
 
+func (s *source) ledgers() [3]pending { return [...]pending{s.streams, s.histories, s.unread} }
+
 // partition returns the partition's state, which it makes on first use.
 func (s *source) partition(id int32) *partition {
 	s.mu.Lock()
