@@ -13,7 +13,7 @@ linters:
       rules:
         leaves:
           list-mode: lax
-          files: ["**/internal/{effect,elem,fastmath,fault,peer,sumtree,textfile}/*.go", "**/ingest/internal/kafkatest/*.go", "!$test"]
+          files: ["**/internal/{effect,elem,fastmath,fault,peer,random,sumtree,textfile}/*.go", "**/ingest/internal/kafkatest/*.go", "!$test"]
           deny: &module
             - {pkg: github.com/replayring/replayring, desc: "imports run one way: see docs/architecture.md"}
         tensor:
@@ -40,6 +40,7 @@ linters:
             - *fault
             - *tensor
             - &device github.com/replayring/replayring/internal/device$
+            - &random github.com/replayring/replayring/internal/random
         state:
           list-mode: lax
           files: ["**/buffer/internal/{column,state}/*.go", "**/internal/retry/*.go", "!$test"]
@@ -56,6 +57,7 @@ linters:
             - *schema
             - *device
             - *effect
+            - *random
             - github.com/replayring/replayring/internal/fastmath
             - github.com/replayring/replayring/internal/sumtree
             - github.com/replayring/replayring/buffer/internal/column
@@ -72,6 +74,7 @@ linters:
             - *schema
             - *device
             - *effect
+            - *random
             - &inspect github.com/replayring/replayring/internal/inspect
             - &access github.com/replayring/replayring/internal/access
             - github.com/replayring/replayring/buffer/internal

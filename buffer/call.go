@@ -7,10 +7,10 @@ import (
 	"github.com/replayring/replayring/buffer/internal/column"
 	"github.com/replayring/replayring/buffer/internal/limiter"
 	"github.com/replayring/replayring/buffer/internal/rows"
-	"github.com/replayring/replayring/buffer/internal/sampler"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/random"
 )
 
 // Call is one operation with its arguments. Its methods here and in results.go are the steps that ops share.
@@ -37,7 +37,7 @@ type Call struct {
 	work       *device.Work
 	table      *Table
 	batchShape []int // the leading lengths of the call's rows: [n], or [n, L] for windows
-	random     sampler.Random
+	random     random.Key
 }
 
 // perform runs the call or, with no transaction, declares its results.

@@ -16,6 +16,7 @@ import (
 	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/random"
 	"github.com/replayring/replayring/internal/schema"
 )
 
@@ -136,10 +137,10 @@ func runSample(c *Call) error {
 	if err != nil {
 		return err
 	}
-	if c.random.Seed(p.seed); !p.seeded {
-		c.random.Seed(rand.Uint64())
+	if c.random = random.New(p.seed); !p.seeded {
+		c.random = random.New(rand.Uint64())
 	}
-	if err := t.sampler.Draw(c.work, &p.sampler, among, &c.random, starts); err != nil {
+	if err := t.sampler.Draw(c.work, &p.sampler, among, c.random, starts); err != nil {
 		return err
 	}
 	t.sampler.Weigh(&p.sampler, among, starts, result[float32](c, column.Probability), result[float32](c, column.Weight))

@@ -43,9 +43,10 @@ func (c *Call) gatherFutures(slots []rows.Slot) error {
 	if err != nil {
 		return err
 	}
+	key := c.random.Skip(2 * len(slots)) // past the numbers that chose the rows
 	for i, slot := range slots {
 		_, ahead := c.table.links.Walk(slot, math.MaxInt64)
-		futures[i], _ = c.table.links.Walk(slot, int(c.random.Below(ahead+1)))
+		futures[i], _ = c.table.links.Walk(slot, int(key.Below(i, ahead+1)))
 	}
 	return c.gather(func(i int) []rows.Slot {
 		if c.table.columns.IsField(i) {

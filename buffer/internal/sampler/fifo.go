@@ -3,6 +3,7 @@ package sampler
 import (
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/random"
 	"github.com/replayring/replayring/internal/schema"
 )
 
@@ -11,7 +12,7 @@ func init() { kinds[schema.FIFO] = func(c Config) Sampler { return &fifo{base{c}
 // fifo draws the oldest rows. The schema says that its draws consume them.
 type fifo struct{ base }
 
-func (f *fifo) Draw(_ *device.Work, _ *Params, among Among, _ *Random, slots []rows.Slot) error {
+func (f *fifo) Draw(_ *device.Work, _ *Params, among Among, _ random.Key, slots []rows.Slot) error {
 	rows.Range(f.Drawable, among.First, slots)
 	return nil
 }

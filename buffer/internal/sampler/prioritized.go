@@ -8,6 +8,7 @@ import (
 	"github.com/replayring/replayring/buffer/internal/state"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/fastmath"
+	"github.com/replayring/replayring/internal/random"
 	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/internal/sumtree"
 )
@@ -72,14 +73,14 @@ func (s *prioritized) Least() float64     { return s.tree.Least() }
 // drawsPerClockRead is how many draws descend the tree between checks of the deadline.
 const drawsPerClockRead = 1 << 16
 
-func (s *prioritized) Draw(work *device.Work, _ *Params, _ Among, random *Random, slots []rows.Slot) error {
+func (s *prioritized) Draw(work *device.Work, _ *Params, _ Among, key random.Key, slots []rows.Slot) error {
 	points, err := device.Scratch[float64](work, len(slots))
 	if err != nil {
 		return err
 	}
 	total := s.tree.Total()
 	for i := range points {
-		points[i] = random.fraction() * total
+		points[i] = key.Fraction(i) * total
 	}
 	for ; len(slots) > drawsPerClockRead; points, slots = points[drawsPerClockRead:], slots[drawsPerClockRead:] {
 		s.tree.Find(points[:drawsPerClockRead], slots[:drawsPerClockRead])

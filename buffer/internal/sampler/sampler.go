@@ -8,6 +8,7 @@ import (
 	"github.com/replayring/replayring/buffer/internal/state"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/random"
 	"github.com/replayring/replayring/internal/schema"
 )
 
@@ -20,7 +21,8 @@ type Sampler interface {
 	Mass(Among) float64
 	Least() float64
 	// Draw fills slots, of which there is at least one. The mass is positive, and there are enough rows.
-	Draw(work *device.Work, p *Params, among Among, random *Random, slots []rows.Slot) error
+	// It uses no more than the first 2*len(slots) numbers of key.
+	Draw(work *device.Work, p *Params, among Among, key random.Key, slots []rows.Slot) error
 	// Weigh gives each drawn slot its probability and its importance weight. Either list may be empty.
 	Weigh(p *Params, among Among, slots []rows.Slot, probabilities, weights []float32)
 	// Check compares the sampler with its invariants.

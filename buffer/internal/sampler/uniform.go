@@ -3,6 +3,7 @@ package sampler
 import (
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/random"
 	"github.com/replayring/replayring/internal/schema"
 )
 
@@ -13,10 +14,12 @@ type uniform struct{ base }
 
 func (*uniform) Validate(*Params) error { return nil }
 
-func (u *uniform) Draw(work *device.Work, p *Params, among Among, random *Random, slots []rows.Slot) error {
+func (u *uniform) Draw(work *device.Work, p *Params, among Among, key random.Key, slots []rows.Slot) error {
 	if !p.Distinct {
-		random.fillBelow(among.Count, slots)
-	} else if err := distinct(work, random, among.Count, slots); err != nil {
+		for i := range slots {
+			slots[i] = key.Below(i, among.Count)
+		}
+	} else if err := distinct(work, key, among.Count, slots); err != nil {
 		return err
 	}
 	u.Drawable.Select(among.First, slots)
@@ -29,19 +32,19 @@ func (*uniform) Weigh(_ *Params, among Among, _ []rows.Slot, probabilities, weig
 }
 
 // distinct fills ranks with different numbers below n. It picks them by Floyd's method, and shuffles as it goes.
-func distinct(work *device.Work, random *Random, n int, ranks []int32) error {
+func distinct(work *device.Work, key random.Key, n int, ranks []int32) error {
 	seen, err := rows.NewSeen(work, len(ranks))
 	if err != nil {
 		return err
 	}
 	for i := range ranks {
 		top := n - len(ranks) + i
-		rank := random.Below(top + 1)
+		rank := key.Below(2*i, top+1)
 		if !seen.Add(rank) {
 			rank = int32(top)
 			seen.Add(rank)
 		}
-		other := random.Below(i + 1)
+		other := key.Below(2*i+1, i+1)
 		ranks[i] = ranks[other]
 		ranks[other] = rank
 	}
