@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"github.com/replayring/replayring/buffer/internal/column"
-	"github.com/replayring/replayring/buffer/internal/episode"
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/fault"
@@ -60,38 +59,27 @@ func (c *Call) gatherFutures(slots []rows.Slot) error {
 // one's last step, and the reward is the discounted sum over its steps, which the table's device adds up.
 func (c *Call) gatherSteps(firsts []rows.Slot) error {
 	t, gamma := c.table, c.Params.gamma
-	lasts, err := device.Scratch[rows.Slot](c.work, len(firsts))
+	transitions, err := t.links.Transitions(c.work, firsts, c.Params.steps)
 	if err != nil {
 		return err
 	}
-	ahead, err := device.Scratch[int](c.work, len(firsts)) // how many steps each has after its first
-	if err != nil {
-		return err
-	}
-	for i, first := range firsts { // a loop of its own, so that its cache misses overlap
-		lasts[i], ahead[i] = t.links.Walk(first, c.Params.steps-1)
-	}
-	discounts := result[float32](c, column.Discount)
-	for i := range discounts {
-		if discounts[i] = 0; t.links.Flags(lasts[i])&episode.Terminated == 0 {
-			discounts[i] = float32(math.Pow(gamma, float64(ahead[i]+1)))
+	transitions.Discounts(gamma, result[float32](c, column.Discount))
+	// The fields of one step are read one after another, so that a device moves them together.
+	for from, slots := range [...][]rows.Slot{firstStep: firsts, lastStep: transitions.Lasts} {
+		for i := column.FirstField; i < len(c.Out); i++ {
+			if c.Out.Has(i) && stepOf(&t.columns.All[i]) == from {
+				if err := t.storage.Read(&c.tx.Tx, i, slots, c.Out[i].Span); err != nil {
+					return err
+				}
+			}
 		}
 	}
-
 	reward := t.columns.WithRole(column.Reward)
-	slotsOf := func(i int) []rows.Slot {
-		if i == reward {
-			return nil
-		} else if t.columns.All[i].Role&(column.Next|column.EndFlag) != 0 {
-			return lasts
-		}
-		return firsts
-	}
 	if !c.Out.Has(reward) {
-		return c.gather(slotsOf)
+		return c.tx.Gather(t.state)
 	}
 	// The launch that gathers the other fields also lays the rewards of all steps end to end.
-	steps, ends, err := t.links.Follow(c.work, firsts, ahead)
+	steps, ends, err := transitions.Steps(c.work)
 	if err != nil {
 		return err
 	}
@@ -99,7 +87,7 @@ func (c *Call) gatherSteps(firsts []rows.Slot) error {
 	if err != nil {
 		return err
 	}
-	if err := c.gather(slotsOf); err != nil {
+	if err := c.tx.Gather(t.state); err != nil {
 		return err
 	}
 	stream, err := c.work.Stream(rewards.GPU)
@@ -109,4 +97,21 @@ func (c *Call) gatherSteps(firsts []rows.Slot) error {
 	returns := c.Out[reward]
 	returns.Shape = c.work.Shape(nil, len(firsts), rewards.Shape[1])
 	return stream.Discount(returns, rewards, ends, gamma)
+}
+
+// The steps that a transition may take a field from.
+const (
+	firstStep = iota
+	lastStep
+	everyStep
+)
+
+func stepOf(field *column.Column) int {
+	switch {
+	case field.Role&column.Reward != 0:
+		return everyStep
+	case field.Role&(column.Next|column.EndFlag) != 0:
+		return lastStep
+	}
+	return firstStep
 }

@@ -120,17 +120,15 @@ func (c *Call) fillKept(slots []rows.Slot) {
 }
 
 // gather fills every field that is given, in one launch. Reads differ only in the slots that they choose
-// for each column; nil leaves one to the caller.
+// for each column.
 func (c *Call) gather(slotsOf func(column int) []rows.Slot) error {
 	t := c.table
 	for i := column.FirstField; i < len(c.Out); i++ {
 		if !c.Out.Has(i) {
 			continue
 		}
-		if slots := slotsOf(i); slots != nil {
-			if err := t.storage.Read(&c.tx.Tx, t.columns.Source(i), slots, c.Out[i].Span); err != nil {
-				return err
-			}
+		if err := t.storage.Read(&c.tx.Tx, t.columns.Source(i), slotsOf(i), c.Out[i].Span); err != nil {
+			return err
 		}
 	}
 	return c.tx.Gather(t.state)

@@ -101,9 +101,6 @@ func (l *Links) Get(slots []rows.Slot, into []byte) {
 // Place returns a row's stream, and its step in its segment.
 func (l *Links) Place(slot rows.Slot) (stream, step int64) { return l.stream.At(slot), l.step.At(slot) }
 
-// Flags returns how a row ends.
-func (l *Links) Flags(slot rows.Slot) Flags { return l.flags.At(slot) }
-
 // Last returns the row that a stream's next row will continue, or None.
 func (l *Links) Last(stream int64) rows.Slot {
 	t, _ := l.streams.tailOf(stream)

@@ -5,7 +5,6 @@ import (
 
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/buffer/internal/state"
-	"github.com/replayring/replayring/internal/device"
 )
 
 // skips cross a segment in logarithmic time, as the links of a Fenwick tree do. A row's leap is the lowest
@@ -77,32 +76,4 @@ func (l *Links) Walk(slot rows.Slot, most int) (_ rows.Slot, steps int) {
 		slot, steps = to, steps+length
 	}
 	return slot, steps
-}
-
-// stepsPerClockRead is how many links are followed between checks of the deadline. Each may miss the cache.
-const stepsPerClockRead = 1 << 16
-
-// Follow returns the slots of some rows, each followed by as many of its successors as ahead says, and where
-// each row's part of that list ends. It overwrites ahead.
-func (l *Links) Follow(work *device.Work, firsts []rows.Slot, ahead []int) (slots []rows.Slot, ends []int, err error) {
-	ends, total := ahead, 0
-	for i := range ends {
-		total += ahead[i] + 1
-		ends[i] = total
-	}
-	if slots, err = device.Scratch[rows.Slot](work, total); err != nil {
-		return nil, nil, err
-	}
-	at, timed, next := 0, 0, l.next.Values()
-	for i, slot := range firsts {
-		if at-timed >= stepsPerClockRead {
-			if timed, err = at, work.CheckTime(); err != nil {
-				return nil, nil, err
-			}
-		}
-		for slots[at], at = slot, at+1; at < ends[i]; at++ {
-			slots[at] = next[slots[at-1]]
-		}
-	}
-	return slots, ends, nil
 }

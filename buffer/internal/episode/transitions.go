@@ -1,0 +1,95 @@
+package episode
+
+import (
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/internal/device"
+)
+
+// Transitions are n-step transitions: each spans a row and up to some more of its segment. Its slices are scratch memory.
+type Transitions struct {
+	// Lasts has the slot of each transition's last step.
+	Lasts []rows.Slot
+
+	links  *Links
+	firsts []rows.Slot
+	ends   []int // the steps of each transition and of all before it
+}
+
+// Transitions returns those that begin at firsts and have at most some steps. The table must have episodes and no windows.
+func (l *Links) Transitions(work *device.Work, firsts []rows.Slot, steps int) (t Transitions, err error) {
+	lasts, err := device.Scratch[rows.Slot](work, len(firsts))
+	if err != nil {
+		return t, err
+	}
+	ends, err := device.Scratch[int](work, len(firsts))
+	if err != nil {
+		return t, err
+	}
+	if steps-1 <= shortWalk {
+		l.walkTogether(firsts, steps-1, lasts, ends)
+	} else {
+		for i, first := range firsts {
+			lasts[i], ends[i] = l.Walk(first, steps-1)
+		}
+	}
+	total := 0
+	for i, ahead := range ends {
+		total += ahead + 1
+		ends[i] = total
+	}
+	return Transitions{lasts, l, firsts, ends}, nil
+}
+
+// walkTogether is Walk for many rows. All take each step together and none branches, so that their cache misses overlap.
+func (l *Links) walkTogether(firsts []rows.Slot, most int, lasts []rows.Slot, steps []int) {
+	next := l.next.Values()
+	copy(lasts, firsts)
+	clear(steps)
+	for range most {
+		for i, slot := range lasts {
+			to := next[slot]
+			ended := to >> 31 // all ones for None, and otherwise 0
+			lasts[i], steps[i] = to&(slot|^ended), steps[i]+1+int(ended)
+		}
+	}
+}
+
+// Discounts gives each transition gamma to the power of its steps, or 0 if it terminates its episode.
+func (t *Transitions) Discounts(gamma float64, into []float32) {
+	next, flags, start := t.links.next.Values(), t.links.flags.Values(), 0
+	steps, discount := 0, float32(1) // of the transition before, since most have the same length
+	for i := range into {
+		if end := t.ends[i]; end-start != steps {
+			steps, discount = end-start, device.DiscountOf(gamma, end-start)
+		}
+		into[i], start = discount, t.ends[i]
+		// The link is often in the cache, and the flags seldom are.
+		if last := t.Lasts[i]; next[last] == rows.None && flags[last]&Terminated != 0 {
+			into[i] = 0
+		}
+	}
+}
+
+// stepsPerClockRead is how many links are followed between checks of the deadline. Each may miss the cache.
+const stepsPerClockRead = 1 << 16
+
+// Steps returns the slots of all the transitions' steps, end to end, and where each transition's part of that list ends.
+func (t *Transitions) Steps(work *device.Work) (slots []rows.Slot, ends []int, err error) {
+	if slots, err = device.Scratch[rows.Slot](work, t.ends[len(t.ends)-1]); err != nil {
+		return nil, nil, err
+	}
+	at, timed, next := 0, 0, t.links.next.Values()
+	for i, slot := range t.firsts {
+		if at-timed >= stepsPerClockRead {
+			if timed, err = at, work.CheckTime(); err != nil {
+				return nil, nil, err
+			}
+		}
+		slots[at] = slot
+		for at++; at < t.ends[i]; at++ {
+			slot = next[slot]
+			slots[at] = slot
+		}
+	}
+	return slots, t.ends, nil
+}
