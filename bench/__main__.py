@@ -9,71 +9,61 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from fnmatch import fnmatch
+from itertools import groupby
 from pathlib import Path
 
 from . import report
-from .arena import SIZES, Arena
-from .kafka import kafka
-from .memory import atari, snapshot_memory
-from .mixed import mixed
-from .races import against_libraries, against_services, data_dir, growth
+from .arena import SIZES, Arena, Size
+from .cases import CASES, HEADLINE
+from .races import PEERS, Case, run_together
 from .results import Result
-from .shards import shards
 from .system import BUILD, ROOT
-
-# Rows that share buffers are neighbours, and samples come before appends.
-ROWS: dict[str, Callable[[Arena], Result]] = {
-    "tcp/control-sample": lambda a: against_services(a, "control", "sample", 256),
-    "batches/control": lambda a: against_libraries(a, "control", "uniform", "batches", 256, 4),
-    "growth/sample": lambda a: growth(a, "uniform", "sample", 256),
-    "growth/batches": lambda a: growth(a, "uniform", "batches", 256),
-    "growth/append": lambda a: growth(a, "uniform", "append", 256),
-    "tcp/control-append": lambda a: against_services(a, "control", "append", 256),
-    "writer/add": lambda a: against_libraries(a, "control", "uniform", "add", 1, 1),
-    "data-dir/control": lambda a: data_dir(a, "control", 256),
-    "tcp/prioritized": lambda a: against_libraries(a, "control", "prioritized", "sample", 256, 1),
-    "batches/prioritized": lambda a: against_libraries(a, "control", "prioritized", "batches", 256, 3),
-    "growth/prioritized": lambda a: growth(a, "prioritized", "batches", 256),
-    "batches/sequence": lambda a: against_libraries(a, "control", "sequence", "batches", 16, 2),
-    "growth/sequence": lambda a: growth(a, "sequence", "batches", 16),
-    "tcp/pixels-sample-32": lambda a: against_services(a, "pixels", "sample", 32),
-    "tcp/pixels-sample-256": lambda a: against_services(a, "pixels", "sample", 256),
-    "batches/pixels-32": lambda a: against_libraries(a, "pixels", "uniform", "batches", 32, 1),
-    "batches/pixels-256": lambda a: against_libraries(a, "pixels", "uniform", "batches", 256, 1.2),
-    "tcp/pixels-append": lambda a: against_services(a, "pixels", "append", 32),
-    "data-dir/pixels": lambda a: data_dir(a, "pixels", 32),
-    "memory/snapshot": snapshot_memory,
-    "memory/atari": atari,
-    "mixed": mixed,
-    "shards": shards,
-    "kafka": kafka,
-}
 
 
 def _matching(pattern: str) -> list[str]:
-    if names := [name for name in ROWS if fnmatch(name, pattern) or name.startswith(f"{pattern}/")]:
+    if pattern == "headline":
+        return [name for part in HEADLINE for name in _matching(part)]
+    if names := [name for name in CASES if fnmatch(name, pattern) or name.startswith(f"{pattern}/")]:
         return names
-    raise argparse.ArgumentTypeError(f"no row is called {pattern!r}; there are {', '.join(ROWS)}")
+    raise argparse.ArgumentTypeError(f"no row is called {pattern!r}; there are {', '.join(CASES)}")
+
+
+def _peers(names: str) -> list[str]:
+    if unknown := [name for name in names.split(",") if name not in PEERS]:
+        raise argparse.ArgumentTypeError(f"no peer is called {unknown[0]!r}; there are {', '.join(PEERS)}")
+    return names.split(",")
+
+
+def _passes(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"got {text!r}, want a whole number of at least 1")
+    return int(text)
 
 
 def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m bench", None, __doc__, epilog=f"rows: {', '.join(ROWS)}")
-    parser.add_argument("rows", nargs="*", type=_matching, help="names, groups (tcp) or patterns (*pixels*)")
+    parser = argparse.ArgumentParser("python -m bench", None, __doc__, epilog=f"rows: {', '.join(CASES)}")
+    rows = "names, groups (tcp), patterns (*pixels*) or headline"
+    parser.add_argument("rows", nargs="*", type=_matching, help=rows)
     parser.add_argument("--size", choices=SIZES, default="full", help="only full judges the targets")
-    parser.add_argument("--no-peers", action="store_true", help="run only our side, the floor and the disk")
+    parser.add_argument("--passes", type=_passes, help="how many, in place of the size's number")
+    peers = parser.add_mutually_exclusive_group()
+    peers.add_argument("--peers", type=_peers, default=PEERS, help=f"some of {','.join(PEERS)}")
+    none = "run only our side, the floor and the disk"
+    peers.add_argument("--no-peers", dest="peers", action="store_const", const=[], help=none)
     parser.add_argument("--out", type=Path, default=BUILD, help="for results, logs and temporary files")
     return parser.parse_args()
 
 
-def _setting(size: str) -> dict[str, str]:
+def _setting(name: str, size: Size) -> dict[str, str]:
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip(" \t:")
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     git = subprocess.run(["git", "describe", "--always", "--dirty"], cwd=ROOT, capture_output=True, text=True)
     return {
-        "size": size if size == "full" else f"{size}, which is too small to judge the targets by",
+        "size": name if name == "full" else f"{name}, which is too small to judge the targets by",
+        "passes": f"{size.passes}, or {size.long_passes} long ones",
         "machine": f"{len(os.sched_getaffinity(0))} cores of {cpu or platform.machine()}, {memory:.0f} GiB",
         "software": f"Linux {platform.release()}, Python {platform.python_version()}",
         "commit": git.stdout.strip() or "unknown",
@@ -81,29 +71,44 @@ def _setting(size: str) -> dict[str, str]:
     }
 
 
-def _measure(arena: Arena, name: str) -> Result:
-    began = time.monotonic()
+def _run(arena: Arena, names: list[str]) -> list[Result]:
+    """Runs one case, or several that share a race. If that fails, each is run alone."""
+    cases = [CASES[name] for name in names]
     try:
-        result = ROWS[name](arena)
+        if not isinstance(cases[0], Case):
+            return [cases[0](arena)]
+        return run_together(arena, [case for case in cases if isinstance(case, Case)])
     except Exception as error:
-        result = Result(error=f"{type(error).__name__}: {error}")
-    print(f"{name}, in {time.monotonic() - began:.0f} s")
-    print(*report.timing_lines(name, result), *result.notes, *report.verdict_lines(name, result), sep="\n")
-    print(flush=True)
-    return result
+        if len(names) > 1:
+            return [_run(arena, [name])[0] for name in names]
+        return [Result(error=f"{type(error).__name__}: {error}")]
+
+
+def _measure(arena: Arena, chosen: list[str]) -> Iterator[tuple[str, Result]]:
+    for _, group in groupby(chosen, lambda name: getattr(CASES[name], "race", name)):
+        names, began = list(group), time.monotonic()
+        results = _run(arena, names)
+        print(f"{', '.join(names)}, in {time.monotonic() - began:.0f} s")
+        for name, result in zip(names, results, strict=True):
+            print(*report.timing_lines(name, result), *result.notes, sep="\n")
+            print(*report.verdict_lines(name, result), "", sep="\n", flush=True)
+            yield name, result
 
 
 def main() -> None:
     options, began = _parse(), time.monotonic()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    names = [name for name in ROWS if not options.rows or any(name in chosen for chosen in options.rows)]
-    out, setting = options.out.resolve(), _setting(options.size)
+    names = [name for name in CASES if not options.rows or any(name in chosen for chosen in options.rows)]
+    size = SIZES[options.size]
+    if options.passes:
+        size = replace(size, passes=options.passes, long_passes=options.passes)
+    out, setting = options.out.resolve(), _setting(options.size, size)
     (out / "logs").mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(prefix="scratch-", dir=out) as scratch,
-        Arena(SIZES[options.size], Path(scratch), out / "logs", not options.no_peers) as arena,
+        Arena(size, Path(scratch), out / "logs", options.peers) as arena,
     ):
-        results = {name: _measure(arena, name) for name in names}
+        results = dict(_measure(arena, names))
     setting["peers"] = ", ".join(f"{name} {version}" for name, version in arena.versions.items()) or "none"
     setting["took"] = f"{time.monotonic() - began:.0f} s"
     everything = {"setting": setting, "results": {name: asdict(result) for name, result in results.items()}}

@@ -30,8 +30,8 @@ PEER_VARIABLES = {
 @dataclass(frozen=True)
 class Size:
     control: int
-    pixels: int
-    atari: int
+    pixels: int  # and Atari rows in a race
+    atari: int  # in memory/atari
     servers: int
     passes: int
     seconds: float  # of a pass
@@ -106,15 +106,16 @@ class Process:
 
 
 class Arena(ExitStack):
-    def __init__(self, size: Size, scratch: Path, logs: Path, peers: bool) -> None:
+    def __init__(self, size: Size, scratch: Path, logs: Path, peers: list[str]) -> None:
         super().__init__()
         self.size, self.scratch, self._logs, self._peers = size, scratch, logs, peers
         self.versions: dict[str, str] = {}
         self.processes: dict[str, Process] = {}
+        self._buffer: list[str] = []  # the rows and the kind of the last race
 
     def rows(self, workload: str) -> str:
         if not (path := self.scratch / workload).exists():
-            data.generate(path, workload, getattr(self.size, workload))
+            data.generate(path, workload, self.size.control if workload == "control" else self.size.pixels)
         return str(path)
 
     def empty(self) -> None:
@@ -128,13 +129,18 @@ class Arena(ExitStack):
     ) -> Result:
         """Times a call on each side in turns. A peer that fails is left out, with the reason."""
         result, size = Result(), self.size
-        self._prepare(entrants, [self.rows(workload), kind], verb, n, result)
+        if (buffer := [self.rows(workload), kind]) != self._buffer:
+            self.empty()
+            self._buffer = buffer
+        self._prepare(entrants, buffer, verb, n, result)
         order = list(result.timings)
         for turn in range(size.long_passes if long else size.passes):
             random.Random(turn).shuffle(order)
             for name in order:
                 times = self.processes[name].call("time", size.long_seconds if long else size.seconds)
                 result.timings[name].note(**times)
+        for name, timing in result.timings.items():  # again, in case a client has fallen back since its check
+            timing.transport, timing.tcp_bytes = self.processes[name].call("transport")
         return result
 
     def _prepare(self, entrants: list[Entrant], buffer: list[str], verb: str, n: int, result: Result) -> None:
@@ -172,8 +178,8 @@ class Arena(ExitStack):
             raise SideError(result.error)
 
     def _process(self, entrant: Entrant) -> Process:
-        if entrant.environment and not self._peers:
-            raise SideError("--no-peers was given")
+        if entrant.environment and entrant.module not in self._peers:
+            raise SideError("it was not among the chosen peers")
         if (failure := BUILD / f"{entrant.module}.failed").exists():
             raise SideError("it could not be installed: " + " ".join(failure.read_text().split())[-400:])
         if entrant.name not in self.processes:

@@ -10,6 +10,8 @@ from .sides.base import Side
 
 
 def _draw(side: Side, call: Callable[[], Any], n: int) -> Any:
+    if side.n_step:
+        return side.rows.identify_transitions(call(), side.n_step)
     return side.rows.identify(side.columns(call()), (n, WINDOW) if side.kind == "sequence" else (n,))
 
 
@@ -29,21 +31,21 @@ def check_sample(side: Side, way: str, call: Callable[[], Any], n: int) -> None:
 
 def _check_updates(side: Side, call: Callable[[], Any], n: int) -> None:
     """Rows that are given high priorities must come back. Drawing them again then undoes that."""
-    usual = side.priorities.copy()
+    usual, rounds = side.priorities.copy(), max(64 * 256 // n, 4 + 2 * side.most_prefetched)
     side.priorities[:] = side.capacity
-    *earlier, last = (_draw(side, call, n) for _ in range(64))
+    *earlier, last = (_draw(side, call, n) for _ in range(rounds))
     side.priorities[:] = usual
     require(np.isin(last, earlier).mean() > 0.6, "updated priorities do not change the draws")
-    for _ in range(400):
+    for _ in range(max(400 * 256 // n, 3 * rounds)):
         call()
 
 
-def check_write(side: Side, call: Callable[[], Any], written: Columns) -> None:
-    """Rows that the buffer has never held must turn up in its samples."""
-    numbers = np.atleast_1d(written["reward"])
-    for _ in range(side.capacity // 500 // len(numbers) + 1):
+def check_write(side: Side, call: Callable[[], Any], written: Columns, n: int) -> None:
+    """Rows that the buffer has never held must turn up in its samples. A call writes `n` of them."""
+    numbers = written["reward"]
+    for _ in range(max(side.capacity // 500, 2 * len(numbers)) // n + 1):
         call()
     side.flush()
-    sample = next(iter(side.sample(64).values()))
+    sample = side.reader(64)
     is_found = any(np.isin(_draw(side, sample, 64), numbers).any() for _ in range(400))
     require(is_found, "the rows were not stored")

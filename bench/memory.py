@@ -7,13 +7,13 @@ import numpy as np
 import replayring
 
 from .arena import Arena
-from .data import EPISODE, Columns, Rows, require
+from .data import EPISODE, STACK, Columns, Rows, require
 from .mixed import snapshot
 from .races import resident_verdict
 from .results import Result, at_most, spread
 from .system import resident_bytes, serve
 
-STACK, CHUNK = 4, 20
+CHUNK = 20
 
 
 def _episode() -> Columns:

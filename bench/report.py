@@ -27,13 +27,14 @@ def _table(headings: list[str], lines: Iterable[str]) -> list[str]:
 def verdict_lines(name: str, result: Result) -> Iterator[str]:
     for v in [Verdict(f"failed: {result.error}", "")] if result.error else result.verdicts:
         value = _with_quartiles(v.value, v.unit) if v.value else ""
-        yield _line(name, v.measure, value, v.target, OUTCOMES[v.met])
+        yield _line(name, v.measure, value, v.target, "" if v.value and v.met is None else OUTCOMES[v.met])
 
 
 def timing_lines(name: str, result: Result) -> Iterator[str]:
     for side, t in result.timings.items():
         cpu = (number(spread(times).median) if any(times) else "" for times in (t.client, t.server))
-        yield _line(name, side, _with_quartiles(spread(t.wall)), *cpu, t.way)
+        transport = f"{t.transport}, {t.tcp_bytes:,.0f} bytes" if t.tcp_bytes else t.transport
+        yield _line(name, side, _with_quartiles(spread(t.wall)), *cpu, transport, t.way)
 
 
 def markdown(setting: dict[str, str], results: dict[str, Result]) -> str:
@@ -42,6 +43,8 @@ def markdown(setting: dict[str, str], results: dict[str, Result]) -> str:
     lines = ["# Benchmark", "", *(f"- {name}: {value}" for name, value in setting.items()), ""]
     lines += ["## Targets", "", *_table(["row", "measure", "median (quartiles)", "target", ""], verdicts)]
     lines += ["## Microseconds a call", ""]
-    lines += _table(["row", "side", "wall (quartiles)", "client CPU", "server CPU", "how"], timings)
+    lines += _table(
+        ["row", "side", "wall (quartiles)", "client CPU", "server CPU", "transport", "how"], timings
+    )
     lines += ["## Notes", "", *(f"- {name}: {note}" for name, r in results.items() for note in r.notes)]
     return "\n".join(lines) + "\n"

@@ -26,6 +26,8 @@ class Timing:
     wall: list[float] = field(default_factory=list)
     client: list[float] = field(default_factory=list)
     server: list[float] = field(default_factory=list)
+    transport: str = ""  # as observed; none for a library
+    tcp_bytes: float = 0.0  # of a call, both ways
 
     @property
     def median(self) -> float:
@@ -39,7 +41,7 @@ class Timing:
 
 @dataclass
 class Verdict:
-    """A figure against its target. `met` is None where the figure could not be measured."""
+    """A figure against its target. `met` is None where there is no figure, or no target."""
 
     measure: str
     target: str

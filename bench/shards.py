@@ -1,26 +1,67 @@
-"""What one trainer pays for a sample as its table is spread over more servers."""
+"""What one trainer pays for a batch as its table is spread over more servers."""
 
 import time
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import replayring
 
+from . import wire
 from .arena import Arena
 from .data import Rows, require
 from .results import Result, Timing
+from .sides.ours import PREFETCHES_IN_A_PASS, REMOTE, SEEN_AS
 from .system import Server, cpu_seconds, serve
 
 COUNTS = (1, 3, 10, 30, 100)
-ROWS_EACH, BATCH, CALLS = 500, 256, 10
+ROWS_EACH, BATCH, FEWEST_CALLS = 500, 256, 24
+WAYS: dict[str, Any] = {"sample": None, "batches()": {}, "batches(prefetch=32)": {"prefetch": 32}}
 
 
-def _clocks(servers: list[Server]) -> tuple[float, float, float]:
-    return time.perf_counter(), time.process_time(), sum(cpu_seconds(server.pid) for server in servers)
+@contextmanager
+def _drawing(table: replayring.Table, way: str) -> Iterator[tuple[Callable[[], replayring.Batch], int]]:
+    """Yields a warm call, and how many of it make a pass. Nothing is drawn ahead once the block has ended."""
+    with ExitStack() as cleanup:
+        draw: Callable[[], replayring.Batch]
+        if (options := WAYS[way]) is None:
+            draw, ahead = lambda: table.sample(BATCH), 0
+        else:
+            batches = cleanup.enter_context(table.batches(BATCH, **options))
+            draw, ahead = batches.__next__, batches.prefetch
+        for _ in range(2 * ahead + 1):
+            draw()
+        yield draw, max(FEWEST_CALLS, PREFETCHES_IN_A_PASS * ahead)
+
+
+def _check(table: replayring.Table, way: str, rows: Rows, count: int) -> Timing:
+    """Checks the rows of a pass and how they travel. Returns a timing that has no passes yet."""
+    seen_shards: set[int] = set()
+    with _drawing(table, way) as (draw, calls), wire.watch() as traffic:
+        for _ in range(calls):
+            batch = draw()
+            drawn = rows.identify({name: batch[name] for name in rows.columns}, (BATCH,))
+            seen_shards.update(drawn // ROWS_EACH)
+    require(len(seen_shards) == count, "a shard is missing from the batches")
+    seen = traffic.transport(calls * BATCH * rows.row_bytes / 2)
+    require(seen == SEEN_AS[REMOTE], f"the rows travelled by {seen}, and not by {SEEN_AS[REMOTE]}")
+    return Timing(f"{BATCH} uniform rows", transport=seen, tcp_bytes=traffic.tcp_bytes / calls)
+
+
+def _time(table: replayring.Table, way: str, servers: list[Server], timing: Timing) -> None:
+    def clocks() -> tuple[float, float, float]:
+        return time.perf_counter(), time.process_time(), sum(cpu_seconds(server.pid) for server in servers)
+
+    with _drawing(table, way) as (draw, calls):
+        before = clocks()
+        for _ in range(calls):
+            draw()
+        timing.note(*(1e6 * (end - start) / calls for end, start in zip(clocks(), before, strict=True)))
 
 
 def shards(arena: Arena) -> Result:
     arena.empty()
-    rows, result = Rows(arena.rows("control")), Result()
+    rows = Rows(arena.rows("control"))
     with ExitStack() as cleanup:
         servers, tables = [], {}
         for index in range(min(COUNTS[-1], arena.size.servers)):
@@ -29,19 +70,10 @@ def shards(arena: Arena) -> Result:
                 table = client.create_table("replay", capacity=ROWS_EACH, like=rows.example)
                 table.append(rows.between(index * ROWS_EACH, (index + 1) * ROWS_EACH))
         for count in (count for count in COUNTS if count <= len(servers)):
-            urls = [server.url for server in servers[:count]]
-            client = replayring.connect(urls if count > 1 else urls[0], transport="http")
+            client = replayring.connect([server.url for server in servers[:count]], transport=REMOTE)
             tables[count] = cleanup.enter_context(client).table("replay")
-            batch = tables[count].sample(64 * count)
-            drawn = rows.identify({name: batch[name] for name in rows.columns}, (-1,))
-            require(len(set(drawn // ROWS_EACH)) == count, "a shard is missing from the sample")
-            result.timings[f"{count} servers"] = Timing(f"a uniform sample of {BATCH}, over TCP")
-        for _ in range(arena.size.passes):
-            for count, table in tables.items():
-                table.sample(BATCH)
-                before = _clocks(servers[:count])
-                for _ in range(CALLS):
-                    table.sample(BATCH)
-                spent = zip(_clocks(servers[:count]), before, strict=True)
-                result.timings[f"{count} servers"].note(*(1e6 * (a - b) / CALLS for a, b in spent))
-    return result
+        timings = {(count, way): _check(tables[count], way, rows, count) for count in tables for way in WAYS}
+        for _ in range(arena.size.long_passes):
+            for (count, way), timing in timings.items():
+                _time(tables[count], way, servers[:count], timing)
+    return Result(timings={f"{count} servers, {way}": timing for (count, way), timing in timings.items()})

@@ -24,10 +24,6 @@ def resident_bytes(pid: int, figure: str = "VmRSS") -> int:
     return 1024 * int(Path(f"/proc/{pid}/status").read_text().split(f"{figure}:")[1].split()[0])
 
 
-def loopback_bytes() -> int:
-    return int(Path("/proc/net/dev").read_text().split(" lo:")[1].split()[0])
-
-
 def is_shared_memory(array: Any) -> bool:
     for line in Path("/proc/self/maps").read_text().splitlines():
         span, permissions = line.split()[:2]

@@ -13,12 +13,12 @@ from contextlib import ExitStack
 from importlib import metadata
 from typing import Any
 
-from . import checks
-from .data import Rows, require
+from . import checks, wire
+from .data import EPISODE, Rows, require
 from .sides.base import Side, Ways
 from .system import cpu_seconds
 
-FEWEST_CALLS = 8
+WRITES = ("append", "add", "extend")
 LONGEST_SETTLING = 20.0
 
 
@@ -30,6 +30,7 @@ class Worker:
         self._module, self._scratch = module, scratch
         self._cleanup = ExitStack()
         self._opened: object = None
+        self._rows_a_call = 0
 
     def open(self, data: str, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
         """Makes a full buffer, unless the last one is what is asked for."""
@@ -51,7 +52,7 @@ class Worker:
 
     def choose(self, verb: str, n: int, seconds: float) -> str:
         """Checks each way to make a call, keeps the fastest, and returns its name."""
-        ways = self._checked_writes(verb, n) if verb in ("append", "add") else self._checked_samples(verb, n)
+        ways = self._checked_writes(verb, n) if verb in WRITES else self._checked_samples(verb, n)
         trials: dict[str, list[float]] = {name: [] for name in ways}
         for name in 2 * list(ways) if len(ways) > 1 else []:
             self.call = ways[name]
@@ -60,7 +61,22 @@ class Worker:
         best = min(trials, key=lambda name: sum(trials[name]))
         self.call = ways[best]
         self._settle()
+        self._rows_a_call = n
+        self.transport()
         return best
+
+    def transport(self) -> tuple[str, float]:
+        """Watches an untimed pass. Returns how its rows travelled, and the bytes of a call on the network."""
+        side = self.side
+        if not side.servers:
+            return "", 0.0
+        with wire.watch() as traffic:
+            _, calls = self._repeat(0.01, max(side.fewest_calls, 2 * side.most_prefetched), 1)
+            self._settle()
+        # An eighth of a row is one frame of its stacks. Half of that allows for the ends of the pass.
+        seen = traffic.transport(calls * self._rows_a_call * side.rows.row_bytes / 16)
+        require(seen == side.transport, f"the rows travelled by {seen}, and not by {side.transport}")
+        return seen, 0.0 if seen == wire.SHARED else traffic.tcp_bytes / calls
 
     def _checked_samples(self, verb: str, n: int) -> Ways:
         ways: Ways = getattr(self.side, verb)(n)
@@ -72,23 +88,22 @@ class Worker:
         """Gives each way rows of its own, so that none passes on the work of another."""
         ways: Ways = {}
         while True:
-            rows = self.side.rows.spare(n)
-            if verb == "add":
-                rows = {name: column[0] for name, column in rows.items()}
+            is_episode = verb == "extend" or self.side.kind == "frames"
+            rows = self.side.rows.spare(n - 1 + EPISODE if is_episode else n)
             offered = getattr(self.side, verb)(rows)
             name = list(offered)[len(ways)]
             ways[name] = offered[name]
             if self.side.holds_rows:
-                checks.check_write(self.side, ways[name], rows)
+                checks.check_write(self.side, ways[name], rows, n)
             if len(ways) == len(offered):
                 return ways
 
     def time(self, seconds: float) -> dict[str, float]:
         """Runs one pass, and gives the microseconds of a call. The warm-up uses up what was prefetched."""
-        each = self._repeat(min(seconds / 5, 0.05), self.side.most_prefetched, 1)
+        each = self._repeat(min(seconds / 5, 0.05), self.side.most_prefetched + 1, 1)
         stride = max(1, int(0.001 / each[0]))
         client, server = self._cpu()
-        wall, calls = self._repeat(seconds, FEWEST_CALLS, stride)
+        wall, calls = self._repeat(seconds, self.side.fewest_calls, stride)
         client, server = (after - before for after, before in zip(self._cpu(), (client, server), strict=True))
         self.side.rest()
         self._settle()
@@ -107,7 +122,7 @@ class Worker:
         return (time.perf_counter() - began) / calls, calls
 
     def _cpu(self) -> tuple[float, float]:
-        return time.process_time(), cpu_seconds(self.side.server) if self.side.server else 0.0
+        return time.process_time(), sum(map(cpu_seconds, self.side.servers))
 
     def _settle(self) -> None:
         """Waits for work in the background to end, so that the next side does not pay for it."""

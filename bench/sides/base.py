@@ -1,34 +1,39 @@
 """What every side provides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from ..data import Columns, Rows
+from ..data import ENVIRONMENTS, Columns, Rows
 
 Ways = dict[str, Callable[[], Any]]
 
+LARGEST_BATCH = 32_768
+
 
 class Side:
-    """A full buffer of one kind: uniform, prioritized or sequence.
+    """A full buffer of one kind: uniform, prioritized, sequence, vector (of many environments) or frames.
 
-    `sample`, `append` and `add` return the documented ways to make one call, by name. The fastest is timed.
-    A prioritized sample also gives the rows that it drew the first of `priorities`.
+    `sample`, `append`, `add` and `extend` return the documented ways to make one call, by name. The fastest
+    is timed. A prioritized sample also gives the rows that it drew the first of `priorities`.
     """
 
     package = ""  # whose version is reported
-    server: int | None = None  # its process id
+    servers: Sequence[int] = ()  # their process ids
+    transport = ""  # by which the chosen call must be seen to reach them
     holds_rows = True
-    most_prefetched = 4  # batches
+    n_step: int | None = None
+    most_prefetched = 0  # batches
+    fewest_calls = 8  # in a pass
     quiet_seconds = 0.005  # for how long it must be idle before another side's turn
 
     def __init__(self, rows: Rows, kind: str, cleanup: ExitStack, scratch: str, **settings: Any) -> None:
         self.rows, self.kind, self.cleanup, self.scratch = rows, kind, cleanup, scratch
-        self.capacity = rows.capacity
+        self.capacity = rows.capacity - (rows.capacity % ENVIRONMENTS if kind == "vector" else 0)
         self.prioritized = kind == "prioritized"
-        self.priorities = random_priorities(256)
+        self.priorities = random_priorities(LARGEST_BATCH)
         self.fill(**settings)
 
     def fill(self) -> None:
@@ -40,10 +45,19 @@ class Side:
     def sample(self, n: int) -> Ways:
         raise NotImplementedError
 
+    def reader(self, n: int) -> Callable[[], Any]:
+        """Returns a call that samples, with which to check what was written."""
+        return next(iter(self.sample(n).values()))
+
     def append(self, batch: Columns) -> Ways:
         raise NotImplementedError
 
-    def add(self, row: Columns) -> Ways:
+    def add(self, rows: Columns) -> Ways:
+        """Each call adds the next of `actor_steps(rows)`, round and round."""
+        raise NotImplementedError
+
+    def extend(self, rows: Columns) -> Ways:
+        """Each call adds the next of `vector_steps(rows)`, round and round."""
         raise NotImplementedError
 
     def columns(self, batch: Any) -> Columns:

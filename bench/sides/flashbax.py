@@ -1,12 +1,13 @@
 """Flashbax: each call is one jitted function, with the state donated so that it changes in place."""
 
+from itertools import cycle
 from typing import Any
 
 import flashbax
 import jax
 import jax.numpy as jnp
 
-from ..data import ALPHA, BETA, WINDOW, Columns
+from ..data import ALPHA, BETA, ENVIRONMENTS, EPISODE, WINDOW, Columns, actor_steps
 from .base import Side, Ways, random_priorities
 
 # For calls this short, handing each to another thread costs a third of the time.
@@ -31,7 +32,7 @@ class Buffer(Side):
         self.key = jax.random.PRNGKey(0)
         self.state = functions.init(jax.device_put(self.rows.example))
         add = jax.jit(functions.add, donate_argnums=0)
-        for chunk in self.rows.chunks():
+        for chunk in self.rows.chunks(self.capacity):
             if self.kind == "sequence":
                 chunk = {name: column[None] for name, column in chunk.items()}
             self.state = add(self.state, chunk)
@@ -72,13 +73,28 @@ class Buffer(Side):
             return {"jit": prioritized}
         return {"jit, ignoring episode ends" if self.kind == "sequence" else "jit": uniform}
 
-    def add(self, row: Columns) -> Ways:
-        add, ready = jax.jit(self._functions(1, batched=False).add, donate_argnums=0), jax.device_put(row)
+    def add(self, rows: Columns) -> Ways:
+        add = jax.jit(self._functions(1, batched=False).add, donate_argnums=0)
+        ready = cycle(jax.device_put(actor_steps(rows)))
 
         def call() -> None:
-            self.state = add(self.state, ready)
+            self.state = add(self.state, next(ready))
 
         return {"jit, of a row on the device": call}
+
+    def extend(self, rows: Columns) -> Ways:
+        add, ready = self._functions(1).add, jax.device_put(rows)
+
+        def add_step(state: Any, rows: Any, t: Any) -> Any:  # JAX has no views, so it slices as it adds
+            step = jax.tree.map(lambda column: jax.lax.dynamic_slice_in_dim(column, t, ENVIRONMENTS), rows)
+            return add(state, step)
+
+        jitted, times = jax.jit(add_step, donate_argnums=0), cycle(jax.device_put(list(range(EPISODE))))
+
+        def call() -> None:
+            self.state = jitted(self.state, ready, next(times))
+
+        return {"jit, of rows on the device, ignoring episodes": call}
 
     def flush(self) -> None:
         jax.block_until_ready(self.state)

@@ -5,6 +5,7 @@ from subprocess import PIPE
 
 from ..data import Columns, require
 from ..system import BUILD, child
+from ..wire import HTTP
 from .base import Side, Ways
 
 ID_BYTES, WEIGHTS_BYTES = 8, 8
@@ -12,11 +13,12 @@ ID_BYTES, WEIGHTS_BYTES = 8, 8
 
 class Buffer(Side):
     holds_rows = False
+    transport = HTTP
 
     def fill(self) -> None:
         process = self.cleanup.enter_context(child([str(BUILD / "floor")], stdin=PIPE, stdout=PIPE))
         assert process.stdout
-        self.server = process.pid
+        self.servers = [process.pid]
         self.connection = http.client.HTTPConnection("127.0.0.1", int(process.stdout.readline()))
         self.cleanup.callback(self.connection.close)
 

@@ -18,6 +18,7 @@ from reverb import structured_writer
 
 from ..data import Columns, require
 from ..system import child
+from ..wire import TCP
 from .base import Side, Ways
 
 TABLE = "bench"
@@ -30,6 +31,7 @@ Write = Callable[[list[Columns]], None]
 
 class Buffer(Side):
     package = "dm-reverb"
+    transport = TCP
     quiet_seconds = 0.02
     most_prefetched = 6 * CORES  # each stream has 3 batches in flight, and tf.data holds up to 3 more
 
@@ -38,7 +40,7 @@ class Buffer(Side):
         command = [sys.executable, "-m", __name__, str(self.capacity), self.scratch]
         process = self.cleanup.enter_context(child(command, stdin=PIPE, stdout=PIPE))
         assert process.stdout
-        self.server, self.address = process.pid, f"127.0.0.1:{int(process.stdout.readline())}"
+        self.servers, self.address = [process.pid], f"127.0.0.1:{int(process.stdout.readline())}"
         self.client = reverb.Client(self.address)
         self.writers: list[Any] = []
         write = self._plain_writer(1)  # a row to a chunk, so that a sample moves no rows but its own

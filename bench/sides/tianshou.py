@@ -1,11 +1,12 @@
 """Tianshou."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
-from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer
+from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer, VectorReplayBuffer
 
-from ..data import ALPHA, BETA, Columns
+from ..data import ALPHA, BETA, ENVIRONMENTS, Columns, actor_steps, vector_steps
 from .base import Side, Ways, random_priorities
 
 NAMES = {"obs": "obs", "next_obs": "obs_next", "action": "act", "reward": "rew"}
@@ -16,6 +17,11 @@ class Buffer(Side):
     package = "tianshou"
 
     def fill(self) -> None:
+        if self.kind == "vector":
+            self.buffer = VectorReplayBuffer(self.capacity, ENVIRONMENTS)
+            for step in self.rows.chunks(self.capacity, size=ENVIRONMENTS):
+                self.buffer.add(_own(step))
+            return
         rows = {NAMES[name]: column for name, column in self.rows.between(0, self.capacity).items()}
         self.buffer = ReplayBuffer.from_data(**rows, done=rows["terminated"].copy())
         if self.prioritized:
@@ -36,9 +42,19 @@ class Buffer(Side):
 
         return {"sample": prioritized if self.prioritized else lambda: buffer.sample(n)[0]}
 
-    def add(self, row: Columns) -> Ways:
-        ready = Batch({NAMES[name]: value for name, value in row.items()})
-        return {"add, of a ready Batch": lambda: self.buffer.add(ready)}
+    def add(self, rows: Columns) -> Ways:
+        return self._adding(actor_steps(rows))
+
+    def extend(self, rows: Columns) -> Ways:
+        return self._adding(vector_steps(rows))
+
+    def _adding(self, steps: list[Columns]) -> Ways:
+        add, ready = self.buffer.add, cycle([_own(step) for step in steps])
+        return {"add, of a ready Batch": lambda: add(next(ready))}
 
     def columns(self, batch: Any) -> Columns:
         return {ours: batch[theirs] for ours, theirs in NAMES.items()}
+
+
+def _own(rows: Columns) -> Any:
+    return Batch({NAMES[name]: value for name, value in rows.items()})

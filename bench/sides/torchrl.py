@@ -2,13 +2,14 @@
 
 import os
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import torch
 from tensordict import TensorDict
 from torchrl.data import LazyTensorStorage, PrioritizedSampler, RandomSampler, ReplayBuffer, SliceSampler
 
-from ..data import ALPHA, BETA, WINDOW, Columns
+from ..data import ALPHA, BETA, ENVIRONMENTS, WINDOW, Columns, actor_steps, vector_steps
 from .base import Side, Ways, random_priorities
 
 CORES = len(os.sched_getaffinity(0))
@@ -16,6 +17,7 @@ CORES = len(os.sched_getaffinity(0))
 
 class Buffer(Side):
     package = "torchrl"
+    most_prefetched = 3
 
     def fill(self) -> None:
         self.threads = 0
@@ -29,7 +31,7 @@ class Buffer(Side):
             sampler = RandomSampler()
         self.new_buffer = partial(ReplayBuffer, storage=LazyTensorStorage(self.capacity), sampler=sampler)
         self.buffer = self.new_buffer()
-        for chunk in self.rows.chunks():
+        for chunk in self.rows.chunks(self.capacity):
             self.buffer.extend(TensorDict(chunk, [len(chunk["reward"])]))
 
     def size(self) -> int:
@@ -40,8 +42,7 @@ class Buffer(Side):
 
         def call(buffer: ReplayBuffer, threads: int) -> Any:
             if threads != self.threads:
-                self.threads = threads
-                torch.set_num_threads(threads)
+                self._use(threads)
             if not self.prioritized:
                 return buffer.sample()
             batch, info = buffer.sample(return_info=True)
@@ -49,7 +50,7 @@ class Buffer(Side):
             return batch
 
         rows, ways = n * WINDOW if self.kind == "sequence" else n, {}
-        for threads, prefetch in (1, None), (CORES, None), (1, 3):
+        for threads, prefetch in (1, None), (CORES, None), (1, self.most_prefetched):
             buffer = self.new_buffer(batch_size=rows, prefetch=prefetch)
             ways[f"threads={threads}, prefetch={prefetch}"] = partial(call, buffer, threads)
         if self.prioritized:  # each new ReplayBuffer has given every row the highest priority yet
@@ -57,6 +58,23 @@ class Buffer(Side):
             self.buffer.update_priority(torch.arange(self.capacity), spread)
         return dict(ways)
 
-    def add(self, row: Columns) -> Ways:
-        ready = TensorDict({name: torch.as_tensor(value) for name, value in row.items()}, [])
-        return {"add, of a ready TensorDict": lambda: self.buffer.add(ready)}
+    def add(self, rows: Columns) -> Ways:
+        steps = ({name: torch.as_tensor(value) for name, value in step.items()} for step in actor_steps(rows))
+        add, ready = self.buffer.add, cycle([TensorDict(step, []) for step in steps])
+        return {"add, of a ready TensorDict": lambda: add(next(ready))}
+
+    def extend(self, rows: Columns) -> Ways:
+        ready = cycle([TensorDict(step, [ENVIRONMENTS]) for step in vector_steps(rows)])
+
+        def call(threads: int) -> None:
+            if threads != self.threads:
+                self._use(threads)
+            self.buffer.extend(next(ready))
+
+        return {
+            f"extend, ignoring episodes, threads={threads}": partial(call, threads) for threads in (1, CORES)
+        }
+
+    def _use(self, threads: int) -> None:
+        self.threads = threads
+        torch.set_num_threads(threads)

@@ -1,0 +1,63 @@
+"""Every case, with its target."""
+
+from collections.abc import Callable
+
+from .arena import Arena, Entrant
+from .data import ENVIRONMENTS
+from .kafka import kafka
+from .memory import atari, snapshot_memory
+from .mixed import mixed
+from .races import Case, against_cpprb, against_libraries, against_reverb, against_services, data_dir, growth
+from .results import Result
+from .shards import shards
+from .sides.ours import REMOTE
+
+REMOTELY = Entrant("replayring, TCP", "ours", settings={"transport": REMOTE})
+PLAIN_HTTP = Entrant("replayring, HTTP", "ours", settings={"transport": "http"})
+SHARDED = Entrant("replayring, 10 shards", "ours", settings={"transport": REMOTE, "shards": 10})
+SHARDED_32 = Entrant(f"{SHARDED.name}, prefetch=32", "ours", settings={**SHARDED.settings, "prefetch": 32})
+THREE_STEP = Entrant("replayring, 3-step", "ours", settings={"n_step": 3})
+
+# Cases that share buffers are neighbours, and samples come before appends.
+# Neighbours in which the other sides do the same work are run as one race.
+CASES: dict[str, Case | Callable[[Arena], Result]] = {
+    "tcp/control-sample": against_reverb("control", "sample", 256, 22),
+    "http/control-sample": against_reverb("control", "sample", 256, None, PLAIN_HTTP),
+    "batches/control": against_libraries("control", "uniform", "batches", 256, 5),
+    "batches/3-step": against_cpprb("control", "uniform", "batches", 256, 2, THREE_STEP),
+    "tcp/batches": against_cpprb("control", "uniform", "batches", 256, 1.5, REMOTELY),
+    "sharded/batches": against_cpprb("control", "uniform", "batches", 256, 0.2, SHARDED),
+    "sharded/prefetch-32": against_cpprb("control", "uniform", "batches", 256, 0.7, SHARDED_32),
+    "batches/control-32768": against_cpprb("control", "uniform", "batches", 32_768, 10),
+    "growth/sample": lambda a: growth(a, "uniform", "sample", 256),
+    "growth/batches": lambda a: growth(a, "uniform", "batches", 256),
+    "growth/append": lambda a: growth(a, "uniform", "append", 256),
+    "tcp/control-append": against_reverb("control", "append", 256, 57),
+    "writer/add": against_libraries("control", "uniform", "add", 1, 1.2),
+    "data-dir/control": lambda a: data_dir(a, "control", 256),
+    "tcp/prioritized": against_libraries("control", "prioritized", "sample", 256, 1),
+    "batches/prioritized": against_libraries("control", "prioritized", "batches", 256, 5),
+    "tcp/batches-prioritized": against_cpprb("control", "prioritized", "batches", 256, 3, REMOTELY),
+    "sharded/prioritized-32": against_cpprb("control", "prioritized", "batches", 256, 1, SHARDED_32),
+    "batches/prioritized-32768": against_cpprb("control", "prioritized", "batches", 32_768, 10),
+    "growth/prioritized": lambda a: growth(a, "prioritized", "batches", 256),
+    "batches/sequence": against_libraries("control", "sequence", "batches", 16, 3.5),
+    "growth/sequence": lambda a: growth(a, "sequence", "batches", 16),
+    "writer/extend": against_cpprb("control", "vector", "extend", ENVIRONMENTS, 0.7),
+    "tcp/pixels-sample-32": against_services("pixels", "sample", 32),
+    "tcp/pixels-sample-256": against_services("pixels", "sample", 256),
+    "batches/pixels-32": against_libraries("pixels", "uniform", "batches", 32, 1.15),
+    "batches/pixels-256": against_libraries("pixels", "uniform", "batches", 256, 1.2),
+    "tcp/pixels-append": against_services("pixels", "append", 32),
+    "data-dir/pixels": lambda a: data_dir(a, "pixels", 32),
+    "batches/atari": against_cpprb("atari", "frames", "batches", 32, 1.2),
+    "writer/atari": against_cpprb("atari", "frames", "add", 1, 1, REMOTELY),
+    "memory/snapshot": snapshot_memory,
+    "memory/atari": atari,
+    "mixed": mixed,
+    "shards": shards,
+    "kafka": kafka,
+}
+
+# The patterns that the name "headline" stands for.
+HEADLINE = ["batches", "sharded", "writer", "tcp/batches*", "*/control-sample", "tcp/control-append"]
