@@ -101,19 +101,17 @@ func (tx *Tx) insertAndFollow(t *Table, in Batch, first rows.ID, n int) (err err
 	tx.Work.Keep(device.HostSpan(elem.Bytes(flags)))
 	s := &tx.news.add(t, rowsAppended).steps
 	s.First, s.Places, s.Flags, s.Rewards = first, places, flags, rewards
-	if in.Has(column.Step) || in.Has(column.Position) || in.Has(column.Gap) {
-		s.Numbers, s.Positions, s.Gaps = kept[int64](tx, in, column.Step), kept[int64](tx, in, column.Position), kept[bool](tx, in, column.Gap)
-	}
+	s.Numbers, s.Positions, s.Placed = tx.kept(in, column.Step), tx.kept(in, column.Position), in.Has(column.Position) || in.Has(column.Gap)
 	return nil
 }
 
-// kept returns an input in host memory, which then lasts until Commit. It returns nil if the input is absent.
-func kept[T any](tx *Tx, in Batch, column int) []T {
+// kept returns an input of integers in host memory, which then lasts until Commit. It returns nil if the input is absent.
+func (tx *Tx) kept(in Batch, column int) []int64 {
 	if !in.Has(column) {
 		return nil
 	}
 	tx.Work.Keep(in[column].Span)
-	return elem.View[T](in[column].Host)
+	return elem.View[int64](in[column].Host)
 }
 
 func (tx *Tx) fetchRewards(t *Table, in Batch) (episode.Rewards, error) {

@@ -28,6 +28,7 @@ type trial struct {
 	random  *rand.Rand
 	frames  int // the capacity of the ring of frames; 0 for none
 	tight   bool
+	streams int               // how many there are
 	stacks  map[int][]float64 // each stream's latest
 	numbers map[int]int       // each stream's latest _step
 	seen    map[string]int
@@ -74,6 +75,7 @@ func (tr *trial) define() {
 		capacity: pick(tr.random, 1, 3, 8, 13, 40, 70), kind: pick(tr.random, "uniform", "uniform", "prioritized", "prioritized", "fifo"),
 		alpha: pick(tr.random, 1, 0.5), episodes: !tr.chance(5), maxPriority: 1,
 	}
+	tr.streams = pick(tr.random, 1, 3, 3, 9)
 	options := []string{fmt.Sprintf(`"sampler": {"kind": %q}`, tr.kind)}
 	if tr.kind == "prioritized" {
 		options[0] = fmt.Sprintf(`"sampler": {"kind": "prioritized", "alpha": %v, "epsilon": 0}`, tr.alpha)
@@ -103,21 +105,24 @@ func (tr *trial) define() {
 		"terminated": {"dtype": "bool"}, "truncated": {"dtype": "bool"}`, options...))
 }
 
-// newRows returns rows of three interleaved streams, and the same as the members of a JSON object.
+// newRows returns rows whose streams take turns or come at random, and the same as the members of a JSON object.
 func (tr *trial) newRows(n int) (rows []row, members string) {
 	columns, ranked, rarity := map[string][]any{}, tr.kind == "prioritized" && tr.chance(2), pick(tr.random, 6, 60)
-	numbered, placed := tr.episodes && tr.chance(2), tr.episodes && tr.chance(5)
-	for range n {
+	numbered, placed, inTurns := tr.chance(2), tr.chance(5), tr.chance(3) // a table without episodes ignores the first two
+	for i := range n {
 		r := row{
-			stream: pick(tr.random, 0, 0, 0, 1, 2), x: float64(tr.random.IntN(999)), reward: float64(tr.random.IntN(9)), priority: -1,
+			stream: pick(tr.random, 0, tr.random.IntN(tr.streams)), x: float64(tr.random.IntN(999)), reward: float64(tr.random.IntN(9)), priority: -1,
 			terminated: tr.chance(rarity), truncated: tr.chance(2 * rarity),
+		}
+		if inTurns {
+			r.stream = i % tr.streams
 		}
 		if r.obs = tr.stacks[r.stream]; r.obs == nil || tr.chance(8) {
 			r.obs = []float64{0, float64(tr.random.IntN(50))}
 		}
 		r.nextObs = []float64{r.obs[1], float64(tr.random.IntN(50))}
 		tr.stacks[r.stream] = r.nextObs
-		if tr.numbers[r.stream]++; tr.chance(6) {
+		if tr.numbers[r.stream]++; tr.chance(rarity) {
 			tr.numbers[r.stream] = pick(tr.random, 0, 0, tr.numbers[r.stream]-1, tr.numbers[r.stream]+1)
 		}
 		if numbered {
@@ -230,13 +235,13 @@ func (tr *trial) removeRows() {
 }
 
 func (tr *trial) gap() {
-	cut, all := tr.random.IntN(4), tr.chance(4)
+	cut, all := tr.random.IntN(tr.streams+1), tr.chance(4)
 	tr.Check(tr.Feed("t", func(f graph.Feeding) {
 		if f.Cut([]int64{int64(cut)}); all {
 			f.CutAll()
 		}
 	}))
-	for stream := range 3 {
+	for stream := range tr.streams {
 		if all || stream == cut {
 			tr.cutBelow(tr.next, stream)
 		}
@@ -248,7 +253,7 @@ func (tr *trial) separateRows() {
 	if !tr.episodes {
 		return
 	}
-	stream, from := tr.random.IntN(3), tr.next-tr.random.IntN(tr.capacity+2)
+	stream, from := tr.random.IntN(tr.streams), tr.next-tr.random.IntN(tr.capacity+2)
 	to, other := from+pick(tr.random, 0, 0, 3, 100), tr.next-tr.random.IntN(tr.capacity+2)
 	if tr.chance(4) {
 		tr.journal.Refusal = fault.OutOfSpace
@@ -350,7 +355,7 @@ func (tr *trial) rewind() {
 	lost.Do("table/t/append?writer=lost&seq=0", "{"+members+"}")
 	if tr.chance(2) {
 		tr.Do("table/t/scan?after=lost:0", "")
-		for stream := range 3 {
+		for stream := range tr.streams {
 			tr.cutBelow(tr.restored, stream)
 		}
 	}

@@ -37,7 +37,12 @@ func (l *Links) ReadBatch(work *device.Work, in column.Batch, n int, meanwhile f
 	if l.batch.flags, err = device.Scratch[Flags](work, n); err != nil {
 		return err
 	}
-	clear(l.batch.flags)
+	if clear(l.batch.flags); l.takesPlacement() {
+		if in.Has(column.Step) {
+			rows.Fill(l.batch.flags, Numbered)
+		}
+		addFlags(l.batch.flags, BeforeGap, elem.View[bool](in[column.Gap].Host))
+	}
 	for i, flags := range [...]Flags{EndsEpisode | Terminated, EndsEpisode} {
 		if l.batch.endColumns[i] < 0 {
 			continue
@@ -46,13 +51,18 @@ func (l *Links) ReadBatch(work *device.Work, in column.Batch, n int, meanwhile f
 		if err != nil {
 			return err
 		}
-		for row, set := range values {
-			if set {
-				l.batch.flags[row] |= flags
-			}
-		}
+		addFlags(l.batch.flags, flags, values)
 	}
 	return l.findStreams(work, in, n)
+}
+
+// addFlags adds some flags to the rows where a value is set.
+func addFlags(to []Flags, flags Flags, where []bool) {
+	for row, set := range where {
+		if set {
+			to[row] |= flags
+		}
+	}
 }
 
 // findStreams looks up each row's stream. Without _stream, all rows are in stream 0.

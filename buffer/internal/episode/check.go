@@ -60,6 +60,6 @@ func (l *Links) isLinked(segment []rows.Slot, i int) bool {
 	}
 	slot, step, w := segment[i], l.step.At(segment[i]), l.windows
 	return step == l.step.At(segment[0])+int64(i) && l.next.At(slot) == at(i+1) && l.before(slot) == at(i-1) &&
-		(l.skips == nil || l.skips.rows.At(slot).ahead == at(i+leap(step)) && l.skips.back(slot) == at(i-leap(step))) &&
+		(l.skips == nil || l.skips.ahead.At(slot) == at(i+leap(step)) && l.skips.behind(slot) == at(i-leap(step))) &&
 		(w == nil || w.starts.Has(slot) == (w.isOnStride(slot) && w.isComplete(slot, segment[len(segment)-1])))
 }

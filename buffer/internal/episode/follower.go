@@ -52,11 +52,11 @@ type Summary struct {
 type Steps struct {
 	First   rows.ID
 	Places  []int32 // of the rows' streams, from Links.Batch
-	Flags   []Flags // 0 unless the row ends its episode
+	Flags   []Flags // from Links.Batch too
 	Rewards Rewards
-	// These are the rows' _step, _position and _gap. Each may be nil.
+	// These are the rows' _step and _position. Each may be nil.
 	Numbers, Positions []int64
-	Gaps               []bool
+	Placed             bool // whether they came with a _position or a _gap
 }
 
 // NewFollower returns the follower of a table's streams.
@@ -74,7 +74,7 @@ func (f *Follower) Latest() []Summary {
 // Append adds rows to their streams' episodes.
 func (f *Follower) Append(s *Steps) {
 	if rewards, ok := s.Rewards.float32s(len(s.Flags)); ok {
-		followPlaced(f, s, 0, rewards)
+		follow(f, s, 0, rewards)
 		return
 	}
 	const chunk = 1024
@@ -82,75 +82,53 @@ func (f *Follower) Append(s *Steps) {
 		to := min(from+chunk, n)
 		f.converted = slices.Grow(f.converted[:0], to-from)[:to-from]
 		s.Rewards.sumRows(from, n, f.converted)
-		followPlaced(f, s, from, f.converted)
+		follow(f, s, from, f.converted)
 	}
 }
 
-// followPlaced is follow for the rows from one on, as many as there are rewards. It stops at each place where
-// the rows' _step, _position or _gap may show that some are missing.
-func followPlaced[T float32 | float64](f *Follower, s *Steps, from int, rewards []T) {
-	end := from + len(rewards)
-	if s.Numbers == nil && s.Positions == nil && s.Gaps == nil {
-		follow(f, s.First+rows.ID(from), s.Places[from:end], s.Flags[from:end], rewards)
-		return
-	}
-	for i, to := from, 0; i < end; i = to {
-		for to = i + 1; to < end && s.Places[to] == s.Places[i] && s.continues(to); {
-			to++
+// follow adds the rows from one on, as many as there are rewards, to their episodes.
+// It runs for every appended row, so all that is unusual lies behind one branch or another.
+func follow[T float32 | float64](f *Follower, s *Steps, from int, rewards []T) {
+	all, places, flags := f.streams.all, s.Places[from:][:len(rewards)], s.Flags[from:][:len(rewards)]
+	first, numbers := s.First+rows.ID(from), rest(s.Numbers, from)
+	for i, reward := range rewards {
+		p := &all[places[i]].progress
+		if i < len(numbers) {
+			if numbers[i] != p.nextNumber || numbers[i] == 0 {
+				s.checkNumber(p, from+i)
+			}
+			p.nextNumber = numbers[i] + 1
+		} else if s.Placed {
+			p.spoilIf(s.startsLate(p, from+i))
+			p.nextNumber = 0
 		}
-		p := &f.streams.all[s.Places[i]].progress
-		if s.Numbers != nil && s.Numbers[i] == 0 && p.length == 0 { // whatever was missed before, the episode starts here
-			p.first = s.First + rows.ID(i)
-		}
-		if s.Numbers != nil && p.nextNumber > 0 {
-			p.spoilIf(s.Numbers[i] != p.nextNumber && (s.Numbers[i] != 0 || p.length > 0))
-		} else if p.length == 0 { // the stream may have had earlier rows, and the episode may have begun among them
-			p.spoilIf(s.Numbers != nil && s.Numbers[i] > 0 || s.Positions != nil && s.Positions[i] > 0)
-		}
-		follow(f, s.First+rows.ID(i), s.Places[i:to], s.Flags[i:to], rewards[i-from:to-from])
-		if p.nextNumber = 0; s.Numbers != nil {
-			p.nextNumber = s.Numbers[to-1] + 1
-		}
-		p.spoilIf(s.Gaps != nil && s.Gaps[to-1])
-	}
-}
-
-// continues reports whether a row plainly follows the one before it, which is of its stream.
-func (s *Steps) continues(row int) bool {
-	return (s.Gaps == nil || !s.Gaps[row-1]) && (s.Numbers == nil || s.Numbers[row] == s.Numbers[row-1]+1)
-}
-
-// follow adds rows to their episodes. It runs for every appended row, so it is written for speed.
-func follow[T float32 | float64](f *Follower, first rows.ID, places []int32, flags []Flags, rewards []T) {
-	all, flags, rewards := f.streams.all, flags[:len(places)], rewards[:len(places)]
-	if n := len(places); n > 1 && places[n/2] == places[n/2-1] {
-		followRuns(f, first, places, flags, rewards)
-		return
-	}
-	for i, at := range places {
-		p := &all[at].progress
-		p.sum, p.length, p.last = p.sum+float64(rewards[i]), p.length+1, first+rows.ID(i)
-		if flags[i] != 0 {
-			f.end(p)
+		p.sum, p.length, p.last = p.sum+float64(reward), p.length+1, first+rows.ID(i)
+		if flags[i]&(EndsEpisode|BeforeGap) != 0 {
+			if flags[i]&EndsEpisode != 0 {
+				f.end(p)
+			}
+			p.spoilIf(flags[i]&BeforeGap != 0)
 		}
 	}
 }
 
-// followRuns gives the same result as follow's own loop. It is faster if neighbouring rows are of one stream,
-// since their sum stays in a register, and slower if streams take turns.
-func followRuns[T float32 | float64](f *Follower, first rows.ID, places []int32, flags []Flags, rewards []T) {
-	flags, rewards = flags[:len(places)], rewards[:len(places)]
-	for i := 0; i < len(places); {
-		at, from, ended := places[i], i, false
-		p := &f.streams.all[at].progress
-		sum := p.sum
-		for ; uint(i) < uint(len(places)) && places[i] == at && !ended; i++ {
-			sum, ended = sum+float64(rewards[i]), flags[i] != 0
-		}
-		if p.sum, p.length, p.last = sum, p.length+int64(i-from), first+rows.ID(i-1); ended {
-			f.end(p)
-		}
+// checkNumber looks for missing rows before one whose _step does not count on from its stream's last.
+func (s *Steps) checkNumber(p *progress, row int) {
+	number := s.Numbers[row]
+	if number == 0 && p.length == 0 { // whatever was missed before, the episode starts here
+		p.first = s.First + rows.ID(row)
 	}
+	if p.nextNumber > 0 {
+		p.spoilIf(number != 0 || p.length > 0)
+	} else {
+		p.spoilIf(number > 0 && p.length == 0 || s.startsLate(p, row))
+	}
+}
+
+// startsLate reports whether a row would start an episode, but has a _position that shows earlier rows of its stream,
+// among which the episode may have begun. That is not so if the last of those comes just before it in the batch.
+func (s *Steps) startsLate(p *progress, row int) bool {
+	return p.length == 0 && s.Positions != nil && s.Positions[row] > 0 && (row == 0 || s.Places[row-1] != s.Places[row])
 }
 
 // end counts an episode whose last row has come.

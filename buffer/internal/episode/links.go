@@ -33,6 +33,7 @@ type Links struct {
 	skips   *skips               // nil unless samples may look ahead
 	windows *windows             // nil unless draws are windows
 	batch   batch
+	lists   lists
 }
 
 // Flags say how a row ends. They are stored, and keep their values.
@@ -71,6 +72,7 @@ func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *colum
 		streams:  newStreams(s, definition.Capacity),
 		batch:    batch{endColumns: [2]int{columns.WithRole(column.Terminated), columns.WithRole(column.Truncated)}},
 	}
+	l.lists.init(definition.Capacity)
 	if definition.Episodes != nil {
 		l.numbers = state.NewSparse(ring.Domain, "_number", l.keepsNumber, l.numberOf)
 	}
@@ -80,7 +82,7 @@ func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *colum
 			l.closes = BeforeGap
 		}
 	} else if definition.Episodes != nil {
-		l.skips = &skips{l, state.NewArray[skip](ring.Domain, "")}
+		l.skips = &skips{l, state.NewArray[rows.Slot](ring.Domain, ""), state.NewArray[rows.Slot](ring.Domain, "")}
 	}
 	return l
 }
@@ -107,81 +109,50 @@ func (l *Links) Last(stream int64) rows.Slot {
 	return t.last
 }
 
-// Together returns how many of the rows that are placed in some slots can be added as one chunk.
-//
-// A chunk's evictions come before all its rows. That is the same as adding the rows one by one, unless one
-// evicts a stream's last row, which an earlier row of the chunk might have continued. So the chunk stops there.
-func (l *Links) Together(placed []rows.Slot) int {
-	next, flags := l.next.Values(), l.flags.Values()
-	for i := max(1, l.ring.Free()); i < len(placed); i++ {
-		if slot := placed[i]; next[slot] == rows.None && flags[slot]&l.closes == 0 {
-			return i
-		}
-	}
-	return len(placed)
+// isLast reports whether a row is the last of an open segment.
+func (l *Links) isLast(slot rows.Slot) bool {
+	return l.next.At(slot) == rows.None && l.flags.At(slot)&l.closes == 0
 }
 
-// Added implements rows.Part. It needs what ReadBatch has read.
-func (l *Links) Added(in column.Batch, from int, slots []rows.Slot) {
-	given, streams, flags, steps := elem.View[int64](in[column.Stream].Host), l.stream.Edit(slots), l.flags.Edit(slots), l.step.Edit(slots)
-	for i, slot := range slots {
-		if streams[slot], flags[slot], steps[slot] = 0, l.batch.flags[from+i], 0; given != nil {
-			streams[slot] = given[from+i]
-		}
-	}
-	var numbers []int64
-	if l.numbers != nil {
-		numbers = l.mark(in, from, slots, flags, steps)
-	}
-	l.link(slots, l.batch.places[from:], numbers, steps)
-}
-
-// link adds rows to the streams at some places. If they come with numbers, it puts a gap where those do not follow.
-// A row that starts a segment keeps its step, and the others count on from there.
-func (l *Links) link(slots []rows.Slot, places []int32, numbers, steps []int64) {
-	flags, next, previous := l.flags.Values(), l.next.Edit(slots), l.previous.Edit(slots)
-	skips := l.skips.reset(slots)
-	var t *tail
-	for i, slot := range slots {
-		if i == 0 || places[i] != places[i-1] {
-			t = l.streams.edit(places[i])
-		}
-		if numbers != nil {
-			if t.isOpen() && !l.mayFollow(t, numbers[i]) {
-				l.cut(t)
-			}
-			t.number = numbers[i]
-		}
-		if next[slot], previous[slot] = rows.None, t.last; t.isOpen() {
-			steps[slot] = steps[t.last] + 1
-			l.next.Set(t.last, slot)
-			l.skips.link(t.last, slot, skips)
-		}
-		t.last = slot
-		if l.windows.complete(t); flags[slot]&l.closes != 0 {
-			*t = closed
-		}
-	}
-}
-
-// Removed implements rows.Part.
+// Removed implements rows.Part. It looks up the streams of only those rows that a tail may name.
 func (l *Links) Removed(slots []rows.Slot, why rows.Reason) {
-	next := l.next.Values()
+	if why != rows.Removed && l.windows == nil {
+		for i := l.firstLast(slots); i < len(slots); i += 1 + l.firstLast(slots[i+1:]) {
+			l.leaveTail(slots[i])
+		}
+		return
+	}
 	for _, slot := range slots {
 		if why == rows.Removed {
 			l.isolate(slot)
 		}
-		if l.windows != nil {
-			l.windows.starts.Put(slot, false)
-		} else if next[slot] != rows.None {
-			continue // no tail can name it
+		if l.isLast(slot) || l.windows != nil && !l.windows.starts.Has(slot) {
+			l.leaveTail(slot)
 		}
-		switch t, at := l.streams.tailOf(l.stream.At(slot)); slot {
-		case t.last:
-			*l.streams.edit(at) = closed
-		case t.waiting:
-			l.streams.edit(at).waiting = next[slot]
+	}
+	if l.windows != nil {
+		l.windows.starts.Put(false, slots...)
+	}
+}
+
+// firstLast returns the index of the first of some rows that isLast, or their number if none is.
+func (l *Links) firstLast(slots []rows.Slot) int {
+	next := l.next.Values()
+	for i, slot := range slots {
+		if next[slot] == rows.None && l.isLast(slot) {
+			return i
 		}
+	}
+	return len(slots)
+}
+
+// leaveTail takes a row that is leaving the table out of its stream's tail.
+func (l *Links) leaveTail(slot rows.Slot) {
+	switch t, at := l.streams.tailOf(l.stream.At(slot)); slot {
+	case t.last:
+		*l.streams.edit(at) = closed
+	case t.waiting:
+		l.streams.edit(at).waiting = l.next.At(slot)
 	}
 }
 
@@ -201,16 +172,13 @@ func (l *Links) CutBelow(id rows.ID, streams []int64) {
 			continue
 		}
 		if t, at := l.streams.tailOf(stream); t.isOpen() && l.ring.ID(t.last) < id {
-			l.cut(l.streams.edit(at))
+			l.putGapAfter(t.last)
+			*l.streams.edit(at) = closed
 		}
 	}
 }
 
-// cut ends an open segment with a gap. Its tail is being edited.
-func (l *Links) cut(t *tail) {
-	l.flags.Set(t.last, l.flags.At(t.last)|BeforeGap)
-	*t = closed
-}
+func (l *Links) putGapAfter(slot rows.Slot) { l.flags.Set(slot, l.flags.At(slot)|BeforeGap) }
 
 // OpenStreams returns the streams whose next row would continue a held one, in no order.
 func (l *Links) OpenStreams() (open []int64) {
@@ -245,7 +213,11 @@ func (l *Links) Rebuild() error {
 			}
 			places = append(places, l.streams.place(l.stream.At(slot), id))
 		}
-		l.link(slots, places, nil, l.step.Edit(slots))
+		for done := 0; done < len(slots); {
+			run := firstRun(slots[done:])
+			l.link(run, places[done:], nil, l.step.EditRun(run))
+			done += len(run)
+		}
 		l.streams.tidy()
 	}
 	l.restoreNumbers()

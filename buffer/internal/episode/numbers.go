@@ -25,35 +25,13 @@ func Validate(in column.Batch) error {
 	return nil
 }
 
-// mark applies a batch's _step, _gap and _position to new rows, whose flags and steps are being edited.
-// It returns the rows' _step, or nil.
-func (l *Links) mark(in column.Batch, from int, slots []rows.Slot, flags []Flags, steps []int64) (numbers []int64) {
-	if in.Has(column.Step) {
-		numbers = elem.View[int64](in[column.Step].Host)[from:]
-		l.numbers.Changed(slots)
-		for _, slot := range slots {
-			flags[slot] |= Numbered
-		}
-	}
-	if in.Has(column.Gap) {
-		for i, gap := range elem.View[bool](in[column.Gap].Host)[from:][:len(slots)] {
-			if gap {
-				flags[slots[i]] |= BeforeGap
-			}
-		}
-	}
-	if in.Has(column.Position) {
-		for i, position := range elem.View[int64](in[column.Position].Host)[from:][:len(slots)] {
-			steps[slots[i]] = position
-		}
-	}
-	return numbers
-}
+// takesPlacement reports whether those three count. A table with frames and no episodes ignores them.
+func (l *Links) takesPlacement() bool { return l.numbers != nil }
 
-// mayFollow reports whether a row with a _step may continue an open segment.
-func (l *Links) mayFollow(t *tail, number int64) bool {
-	flags := l.flags.At(t.last)
-	return flags&Numbered == 0 || number-1 == t.number || number == 0 && flags&EndsEpisode != 0
+// mayRenumber reports whether a row may continue an open segment's last row although its _step is not the next.
+func (l *Links) mayRenumber(last rows.Slot, number int64) bool {
+	flags := l.flags.At(last)
+	return flags&Numbered == 0 || number == 0 && flags&EndsEpisode != 0
 }
 
 // keepsNumber reports whether a slot has a row whose _step is still needed, because the next row may continue it.

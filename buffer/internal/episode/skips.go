@@ -1,8 +1,6 @@
 package episode
 
 import (
-	"math/bits"
-
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/buffer/internal/state"
 )
@@ -12,52 +10,58 @@ import (
 // A nil *skips keeps nothing.
 type skips struct {
 	links *Links
-	rows  *state.Array[skip]
+	// These are the rows that lie one leap from a row. Either is None if the segment does not reach that far.
+	// Like all links to older rows, back may be out of date: read it through behind.
+	ahead, back *state.Array[rows.Slot]
 }
-
-// skip has the rows that lie one leap from a row. Either is None if the segment does not reach that far.
-// Like all links to older rows, back may be out of date: read it through older.
-type skip struct{ ahead, back rows.Slot }
 
 func leap(step int64) int { return int((step + 1) & -(step + 1)) }
 
 // older returns the slot that a row links back to, or None if the row that was there has gone.
 // That slot is then empty or has a newer row, and in both cases comes later in the ring.
 func (l *Links) older(slot, linked rows.Slot) rows.Slot {
-	if linked == rows.None || l.ring.Offset(linked) >= l.ring.Offset(slot) {
-		return rows.None
+	if !l.ring.IsOlder(linked, slot) {
+		linked = rows.None
 	}
 	return linked
 }
 
-func (s *skips) back(slot rows.Slot) rows.Slot { return s.links.older(slot, s.rows.At(slot).back) }
+func (s *skips) behind(slot rows.Slot) rows.Slot { return s.links.older(slot, s.back.At(slot)) }
 
-// reset clears the skips of new rows, and returns the array in which those may be changed.
-func (s *skips) reset(slots []rows.Slot) []skip {
-	if s == nil {
-		return nil
-	}
-	edited := s.rows.Edit(slots)
-	for _, slot := range slots {
-		edited[slot] = skip{rows.None, rows.None}
-	}
-	return edited
-}
-
-// link adds a segment's newest row. The leaps that end at it start 1, 2, 4 and so on steps behind, up to its own
-// leap. Each of those rows is the back link of the one before, and the last is the new row's own.
-func (s *skips) link(previous, slot rows.Slot, edited []skip) {
+// link adds a run of new rows, given the pairs of neighbours that they have made. It overwrites those.
+//
+// The leaps that end at a row start 1, 2, 4 and so on steps behind it, up to its own leap. Each of those rows is the
+// back link of the one before, and the last is the row's own. All rows take each length together. A row that starts a
+// leap of that length has its back link by then, even if it is in the run.
+func (s *skips) link(run, earlier, later []rows.Slot) {
 	if s == nil {
 		return
 	}
-	behind := previous
-	for range bits.TrailingZeros64(uint64(s.links.step.At(slot) + 1)) {
-		s.rows.Set(behind, skip{slot, s.rows.At(behind).back})
-		if behind = s.back(behind); behind == rows.None {
+	rows.Fill(s.ahead.EditRun(run), rows.None)
+	copy(s.back.EditRun(run), s.links.previous.Values()[run[0]:])
+	for level := 0; ; level++ {
+		if earlier, later = s.leaping(level, earlier, later); len(later) == 0 {
 			return
 		}
+		s.ahead.Put(earlier, later)
+		back := s.back.Values()
+		for i, slot := range later {
+			earlier[i] = s.links.older(earlier[i], back[earlier[i]])
+			back[slot] = earlier[i]
+		}
 	}
-	edited[slot].back = behind
+}
+
+// leaping keeps those pairs of rows, 2^level steps apart, in which the earlier row is there and leaps to the later.
+// That is half of them, in no order, so it takes no branch.
+func (s *skips) leaping(level int, earlier, later []rows.Slot) (_, _ []rows.Slot) {
+	steps, earlier, n := s.links.step.Values(), earlier[:len(later)], 0
+	for i, slot := range later {
+		from := earlier[i]
+		earlier[n], later[n] = from, slot
+		n += int(steps[slot]>>(level&63)&^int64(from>>31)) & 1 // None has its sign bit set
+	}
+	return earlier[:n], later[:n]
 }
 
 // shortWalk is the distance up to which following each link costs fewer cache misses than looking for a leap.
@@ -69,7 +73,7 @@ func (l *Links) Walk(slot rows.Slot, most int) (_ rows.Slot, steps int) {
 	for next := l.next.Values(); steps < most && next[slot] != rows.None; {
 		to, length := next[slot], 1
 		if most-steps > shortWalk {
-			if ahead, leap := l.skips.rows.At(slot).ahead, leap(l.step.At(slot)); ahead != rows.None && leap <= most-steps {
+			if ahead, leap := l.skips.ahead.At(slot), leap(l.step.At(slot)); ahead != rows.None && leap <= most-steps {
 				to, length = ahead, leap
 			}
 		}

@@ -31,7 +31,7 @@ func (l *Links) isolate(slot rows.Slot) {
 func (l *Links) split(earlier, later rows.Slot) {
 	l.windows.split(earlier, later)
 	l.skips.split(earlier, later)
-	l.flags.Set(earlier, l.flags.At(earlier)|BeforeGap)
+	l.putGapAfter(earlier)
 	l.next.Set(earlier, rows.None)
 	l.previous.Set(later, rows.None)
 }
@@ -44,7 +44,7 @@ func (w *windows) split(earlier, later rows.Slot) {
 	l := w.links
 	t, at := l.streams.tailOf(l.stream.At(later))
 	for start, n := earlier, 1; start != rows.None && n < w.Length; start, n = l.before(start), n+1 {
-		if w.starts.Put(start, false); t.waiting == start {
+		if w.starts.Put(false, start); t.waiting == start {
 			l.streams.edit(at).waiting = later
 		}
 	}
@@ -56,10 +56,10 @@ func (s *skips) split(earlier, later rows.Slot) {
 	if s == nil {
 		return
 	}
-	for at := earlier; at != rows.None; at = s.back(at) {
-		s.rows.Set(at, skip{rows.None, s.rows.At(at).back})
+	for at := earlier; at != rows.None; at = s.behind(at) {
+		s.ahead.Set(at, rows.None)
 	}
-	for at := later; at != rows.None; at = s.rows.At(at).ahead {
-		s.rows.Set(at, skip{s.rows.At(at).ahead, rows.None})
+	for at := later; at != rows.None; at = s.ahead.At(at) {
+		s.back.Set(at, rows.None)
 	}
 }

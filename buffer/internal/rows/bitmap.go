@@ -43,22 +43,29 @@ func (b *bitmap) has(slot Slot) bool {
 	return int(slot>>6) < len(words) && words[slot>>6]>>(slot&63)&1 != 0
 }
 
-// put sets a bit, and reports whether that changed it.
-func (b *bitmap) put(slot Slot, one bool) bool {
-	if b.has(slot) == one {
-		return false
+// put sets the bits of some slots, and reports whether that changed any. Neighbours in one word change together.
+func (b *bitmap) put(one bool, slots ...Slot) (changed bool) {
+	for i := 0; i < len(slots); {
+		at, mask := slots[i]>>6, uint64(0)
+		for ; i < len(slots) && slots[i]>>6 == at; i++ {
+			mask |= 1 << (slots[i] & 63)
+		}
+		var was uint64
+		if b.words.Values() != nil {
+			was = b.words.At(at)
+		}
+		word := was &^ mask
+		if one {
+			word |= mask
+		}
+		if word != was {
+			b.words.Set(at, word)
+			b.ones.Set(b.ones.Get() + bits.OnesCount64(word) - bits.OnesCount64(was))
+			b.counts.Invalidate(at / blockWords)
+			changed = true
+		}
 	}
-	word, gain := uint64(1)<<(slot&63), -1
-	if b.words.Values() != nil {
-		word ^= b.words.At(slot >> 6)
-	}
-	if one {
-		gain = 1
-	}
-	b.words.Set(slot>>6, word)
-	b.ones.Set(b.ones.Get() + gain)
-	b.counts.Invalidate(slot / blockSlots)
-	return true
+	return changed
 }
 
 // clear leaves the tree to the state's Rebuild.

@@ -50,6 +50,12 @@ func (r *Ring) Offset(slot Slot) int {
 	return int(wrap(int(slot)-r.first.Get()+r.capacity, r.capacity))
 }
 
+// IsOlder reports whether one slot has a lower offset than another.
+func (r *Ring) IsOlder(a, b Slot) bool {
+	first := Slot(r.first.Get())
+	return uint32(a-first) < uint32(b-first) // the slots below first wrap round, and keep their order
+}
+
 // ID implements Index.
 func (r *Ring) ID(slot Slot) ID { return r.oldest.Get() + ID(r.Offset(slot)) }
 
@@ -171,9 +177,7 @@ func (r *Ring) Delete(slots []Slot, why Reason) {
 		r.advance(r.ID(slots[len(slots)-1]) + 1)
 		return
 	}
-	for _, slot := range slots {
-		r.holes.put(slot, true)
-	}
+	r.holes.put(true, slots...)
 	r.advance(r.oldest.Get())
 }
 
@@ -186,7 +190,7 @@ func (r *Ring) Clear() {
 // advance makes the first id from one on that is no hole the oldest, and forgets the holes that it passes.
 func (r *Ring) advance(oldest ID) {
 	for id := r.oldest.Get(); r.hasHoles() && id <= oldest; id++ {
-		if r.holes.put(r.Slot(id), false) && id == oldest {
+		if r.holes.put(false, r.Slot(id)) && id == oldest {
 			oldest++
 		}
 	}

@@ -2,6 +2,8 @@
 package rows
 
 import (
+	"sort"
+
 	"github.com/replayring/replayring/buffer/internal/column"
 	"github.com/replayring/replayring/buffer/internal/state"
 )
@@ -134,6 +136,15 @@ func Chunks(s Set) func(yield func([]Slot) bool) {
 			}
 		}
 	}
+}
+
+// FirstRun returns those of some slots, from the first on, that follow each other. The slots must be in the order of their ids.
+func FirstRun(slots []Slot) []Slot {
+	isBeyond := func(i int) bool { return int(slots[i]-slots[0]) != i }
+	if !isBeyond(len(slots) - 1) {
+		return slots
+	}
+	return slots[:sort.Search(len(slots), isBeyond)]
 }
 
 // Fill sets every element of values.

@@ -19,10 +19,10 @@ func NewSubset(s *state.Set, ring *Ring) *Subset {
 	return &Subset{ring: ring, bits: newBitmap(s, "", ring.capacity, true)}
 }
 
-// Put makes a row a member or not. Before and Select see that after the state's next Refresh.
-func (s *Subset) Put(slot Slot, member bool) {
-	if s.bits.put(slot, member) {
-		s.invalidate([]Slot{slot})
+// Put makes some rows members or not. Before and Select see that after the state's next Refresh.
+func (s *Subset) Put(member bool, slots ...Slot) {
+	if s.bits.put(member, slots...) {
+		s.invalidate(slots)
 	}
 }
 

@@ -67,6 +67,24 @@ func (a *Array[T]) Edit(slots []int32) []T {
 	return a.values
 }
 
+// EditRun is Edit for one or more slots that follow each other, and returns only their values.
+func (a *Array[T]) EditRun(slots []int32) []T {
+	tracked := len(a.slots) > 0 || a.begin()
+	run := a.values[int(slots[0])*a.width:][:len(slots)*a.width]
+	if tracked {
+		a.slots, a.old = append(a.slots, slots...), append(a.old, run...)
+	}
+	return run
+}
+
+// Put is Set for each of some slots and its value.
+func (a *Array[T]) Put(slots []int32, values []T) {
+	all, values := a.Edit(slots), values[:len(slots)]
+	for i, slot := range slots {
+		all[slot] = values[i]
+	}
+}
+
 func (a *Array[T]) begin() (tracked bool) {
 	a.allocate()
 	return a.domain.set.track(a)
@@ -80,6 +98,7 @@ func (a *Array[T]) allocate() {
 
 func (a *Array[T]) gather(slots []int32, into []T) {
 	if values := a.values; a.width == 1 {
+		into = into[:len(slots)]
 		for i, slot := range slots {
 			into[i] = values[slot]
 		}

@@ -62,7 +62,7 @@ func (s *sample) stored() string {
 
 func (s *sample) change(t *testing.T, random *rand.Rand) {
 	slot, value := random.Int32N(slots), int16(random.IntN(999))
-	switch random.IntN(7) {
+	switch random.IntN(9) {
 	case 0:
 		s.count.Set(int64(value))
 	case 1:
@@ -81,6 +81,11 @@ func (s *sample) change(t *testing.T, random *rand.Rand) {
 	case 6:
 		s.saved.Add(s.unstored)
 		s.unstored[slot] = value
+	case 7:
+		run := s.wide.EditRun([]int32{slot / 2, slot/2 + 1, slot/2 + 2})
+		run[random.IntN(len(run))] = value
+	case 8:
+		s.extra.Put([]int32{slot, 0, slot}, []int16{value, value + 1, value + 2})
 	}
 	s.Refresh()
 }

@@ -65,10 +65,10 @@ func NewSaved[T any](s *Set, restore func(T), ended func()) *Saved[T] {
 	return &Saved[T]{set: s, restore: restore, ended: ended}
 }
 
-// Add saves a value that is about to change.
-func (s *Saved[T]) Add(old T) {
-	if len(s.old) > 0 || s.set.track(s) {
-		s.old = append(s.old, old)
+// Add saves values that are about to change, or have just done so, oldest first.
+func (s *Saved[T]) Add(old ...T) {
+	if len(old) > 0 && (len(s.old) > 0 || s.set.track(s)) {
+		s.old = append(s.old, old...)
 	}
 }
 
