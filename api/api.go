@@ -22,7 +22,6 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/local"
 	"github.com/replayring/replayring/internal/monitor"
-	"github.com/replayring/replayring/internal/session"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -55,8 +54,10 @@ type Config struct {
 	MaxShared int
 	// MaxSessions bounds the number of those clients' connections. The default is 4,096.
 	MaxSessions int
-	// NoSharedMemory makes those clients use HTTP too.
+	// NoSharedMemory makes those clients send their tensors through their connections, as others do.
 	NoSharedMemory bool
+	// ProxiedSessions allows sessions through a proxy, which then no longer sees the calls.
+	ProxiedSessions bool
 }
 
 // Snapshotter takes snapshots. The result marshals to the JSON of the reply.
@@ -72,6 +73,7 @@ type Handler struct {
 	buffers  bufferPool
 	open     connections
 	local    *local.Server
+	upgrades upgrades
 	monitor  *monitor.Monitor
 	metrics  *monitor.Metrics
 	started  atomic.Pointer[services]
@@ -106,13 +108,9 @@ func New(config Config) *Handler {
 		MaxSessions: cmp.Or(config.MaxSessions, 4096),
 		CheckCaller: config.CheckCaller,
 		Descriptors: func() int { return descriptorLimit() / 4 },
-		Session: session.Config{
-			MaxText:         4 * config.MaxHeaderBytes,
-			TransferTimeout: config.TransferTimeout,
-			Refuse:          h.refuseLocal,
-			Observe:         h.observeLocal,
-		},
+		Session:     h.sessionConfig("local"),
 	})
+	h.upgrades.closing, h.upgrades.close = context.WithCancel(context.Background())
 	h.addRoutes()
 	h.addMonitoring()
 	return h
@@ -168,6 +166,7 @@ func (h *Handler) addRoutes() {
 	h.mux.Post("/v1/snapshot", h.granted(noParams(h.snapshot)))
 	h.mux.Get("/v1/local", h.granted(noParams(h.localUsage)))
 	h.mux.Post("/v1/local", h.granted(noParams(h.invite)))
+	h.mux.Post("/v1/session", h.granted(noParams(h.upgrade)))
 }
 
 // observed answers a route's error, and counts the request in the metrics. By itself it asks for no token.

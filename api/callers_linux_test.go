@@ -19,7 +19,7 @@ func TestWithNoTokenARefusedCallerGetsOnlyTheOpenRoutes(t *testing.T) {
 	p := s.connect(head("GET /healthz") + head("GET /readyz"))
 	p.reply().is(200)
 	p.reply().is(200)
-	for _, line := range []string{"GET /v1/tables", "DELETE /v1/tables/t", "POST /v1/tables/t/scan", "POST /v1/local", "GET /metrics", "GET /v1/waiters"} {
+	for _, line := range []string{"GET /v1/tables", "DELETE /v1/tables/t", "POST /v1/tables/t/scan", "POST /v1/local", "POST /v1/session", "GET /metrics", "GET /v1/waiters"} {
 		_, _ = io.WriteString(p, head(line))
 		p.reply().refused(403, "forbidden", "a stranger", "--token", "--insecure")
 	}

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"crypto/tls"
 	"log/slog"
 	"net"
 	"net/http"
@@ -127,10 +126,7 @@ func (c *connections) closeOldest(excess bool, idleFor time.Duration) bool {
 		return false
 	}
 	c.remove(oldest)
-	if secure, is := oldest.(*tls.Conn); is { // whose own Close may wait for the peer
-		oldest = secure.NetConn()
-	}
-	oldest.Close()
+	closeNow(oldest)
 	return true
 }
 

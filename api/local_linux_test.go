@@ -20,24 +20,10 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-const (
-	opHello = iota + 1
-	opMap
-	opCall
-
-	integers = `{"capacity": 64, "fields": {"x": {"dtype": "int64"}}, "sampler": {"kind": "prioritized"}}`
-)
-
 // link is a client of the shared-memory protocol.
 type link struct {
 	t    *testing.T
 	conn *net.UnixConn
-}
-
-type frame struct {
-	Op, Flags, Slot, BodySlot uint8
-	Text                      uint32
-	Size                      uint64
 }
 
 type answer struct {
@@ -73,12 +59,6 @@ func (l link) must(err error) {
 	if err != nil {
 		l.t.Fatal(err)
 	}
-}
-
-func (f frame) bytes(text string, body []byte) []byte {
-	f.Text, f.Size = max(f.Text, uint32(len(text))), max(f.Size, uint64(len(body)))
-	header, _ := wire.Append(nil, wire.LittleEndian, f)
-	return slices.Concat(header, []byte(text), body)
 }
 
 func (l link) send(message []byte) {
@@ -157,11 +137,6 @@ func (l link) column(layout, name string, memory []byte) []int64 {
 	}
 	l.t.Fatalf("no %q in %s", name, layout)
 	return nil
-}
-
-func xs(values ...int64) []byte {
-	x := tensor.Tensor{Name: "x", DType: tensor.Int64, Shape: []int{len(values)}, Data: elem.Bytes(values)}
-	return bytes.Join(tensor.EncodeSafetensors([]tensor.Tensor{x}), nil)
 }
 
 func (s *service) until(line, name, want string) {

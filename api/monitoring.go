@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/replayring/replayring/graph"
@@ -27,14 +26,6 @@ func (h *Handler) addMonitoring() {
 	h.mux.Get("/v1/server", h.granted(noParams(h.describeServer)))
 	h.mux.Get("/v1/waiters", h.granted(noParams(h.listWaiters)))
 	h.mux.Get("/v1/tables/{name}/statistics", h.granted(noParams(h.statistics)))
-}
-
-func (h *Handler) observeLocal(target string, began time.Time, refusal error) {
-	if end := strings.IndexAny(target, "?\n"); end >= 0 {
-		target = target[:end]
-	}
-	kind, _, verb, _ := splitDataPath(target)
-	h.metrics.Observe("local", h.patterns[[2]string{string(kind), verb}], began, refusal)
 }
 
 func (h *Handler) page(w http.ResponseWriter, r *http.Request) error {

@@ -262,6 +262,16 @@ paths:
         "200": {description: What clients hold., content: {application/json: {schema: {$ref: "#/components/schemas/SharedMemory"}}}}
         default: *problem
 
+  /v1/session:
+    post:
+      operationId: openSession
+      summary: Turn this connection into a session
+      parameters:
+        - {name: Upgrade, in: header, required: true, schema: {type: string, enum: [replayring-session]}}
+      responses:
+        "101": {description: The connection now carries the session protocol.}
+        default: *problem
+
   /healthz:
     get: {operationId: health, summary: See that the process serves, security: [], responses: *health}
     head: {operationId: probeHealth, summary: See that the process serves, security: [], responses: *bodiless}

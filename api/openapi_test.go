@@ -217,6 +217,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	c.do(200, "HEAD /healthz", "")
 	c.do(200, "HEAD /readyz", "")
 	c.do(200, "POST /v1/local", "")
+	c.seen[fmt.Sprintln("POST /v1/session", c.connect(upgrading()).reply().status)] = true
 	for _, to := range []string{`"offset": "earliest"`, `"offset": 3, "partitions": [0]`, `"time": "2020-01-01T00:00:00+01:00"`} {
 		c.do(200, "POST /v1/sources/actors/rewind", "{"+to+"}")
 	}

@@ -40,27 +40,37 @@ func (s *seats) takeConnection() error {
 	return nil
 }
 
-// Take implements graph.Seat for a request over HTTP.
-func (b *body) Take() error {
-	seats := &b.pool.seats
-	if err := seats.takeConnection(); err != nil {
+// take seats a request with a body of this size. It may hold one of the HTTP connections too.
+func (s *seats) take(size int, hasConnection bool) error {
+	if !hasConnection {
+		return s.takeBytes(size)
+	}
+	if err := s.takeConnection(); err != nil {
 		return err
 	}
-	err := seats.takeBytes(b.held())
+	err := s.takeBytes(size)
 	if err != nil {
-		seats.connections.Add(-1)
+		s.connections.Add(-1)
 	}
 	return err
 }
 
-// Leave implements graph.Seat.
-func (b *body) Leave() {
-	b.pool.seats.connections.Add(-1)
-	b.pool.seats.bytes.Add(-int64(b.held()))
+func (s *seats) leave(size int, hasConnection bool) {
+	if s.bytes.Add(-int64(size)); hasConnection {
+		s.connections.Add(-1)
+	}
 }
 
-// Take implements graph.Seat for a session's call. Sessions need no share of their own: a client that gets none uses HTTP.
-func (s *localService) Take() error { return s.buffers.seats.takeBytes(s.bodyBytes) }
+// Take implements graph.Seat for a request over HTTP.
+func (b *body) Take() error { return b.pool.seats.take(b.held(), true) }
 
 // Leave implements graph.Seat.
-func (s *localService) Leave() { s.buffers.seats.bytes.Add(-int64(s.bodyBytes)) }
+func (b *body) Leave() { b.pool.seats.leave(b.held(), true) }
+
+// Take implements graph.Seat for a session's call. Those on shared memory need no share of their own: a client that gets none uses its connection.
+func (s *sessionService) Take() error {
+	return s.buffers.seats.take(s.bodyBytes, s.giveUpConnection != nil)
+}
+
+// Leave implements graph.Seat.
+func (s *sessionService) Leave() { s.buffers.seats.leave(s.bodyBytes, s.giveUpConnection != nil) }

@@ -2,7 +2,7 @@
 
 FUZZTIME ?= 10m
 FUZZ ?= Fuzz
-FUZZ_PACKAGES ?= tensor graph ingest ingest/internal/broker internal/store
+FUZZ_PACKAGES ?= tensor graph ingest ingest/internal/broker internal/session internal/store
 
 # Runs each target whose name matches FUZZ for FUZZTIME. A finding is saved under its package's testdata/fuzz, where
 # go test replays it. `go test -fuzz` works too, but it also instruments every library, which slows each input down.

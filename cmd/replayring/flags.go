@@ -36,7 +36,8 @@ type serveCommand struct {
 	TLSCert   string   `group:"Access" placeholder:"FILE" and:"tls" help:"Serve HTTPS with this PEM certificate chain."`
 	TLSKey    string   `group:"Access" placeholder:"FILE" and:"tls" help:"The certificate's PEM private key."`
 
-	NoSharedMemory bool `group:"Access" help:"Serve clients on this machine over HTTP too."`
+	NoSharedMemory  bool `group:"Access" help:"Share no memory with clients on this machine."`
+	ProxiedSessions bool `group:"Access" help:"Allow sessions through a proxy, which then no longer sees the calls."`
 
 	LogFormat string     `group:"Logs" default:"text" enum:"text,json" help:"text or json, on standard error."`
 	LogLevel  slog.Level `group:"Logs" default:"info" help:"debug (which shows refused requests), info, warn or error."`

@@ -118,6 +118,8 @@ func newServer(c *serveCommand, log *slog.Logger) (s *server, err error) {
 		MaxSessions:    int(c.Max.Sessions),
 		MaxShared:      int(c.Max.Shared),
 		NoSharedMemory: c.NoSharedMemory,
+
+		ProxiedSessions: c.ProxiedSessions,
 	})
 	s.http = s.handler.Server()
 	limitConnections := s.http.ConnState
@@ -126,7 +128,7 @@ func newServer(c *serveCommand, log *slog.Logger) (s *server, err error) {
 		switch state {
 		case http.StateNew:
 			s.connections.Add(1)
-		case http.StateClosed:
+		case http.StateClosed, http.StateHijacked: // the handler waits for its own sessions
 			s.connections.Done()
 		}
 	}

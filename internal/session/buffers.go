@@ -37,3 +37,20 @@ func (s *Session) serveMap(r request, text string) error {
 	}
 	return s.send(reply{kind: mapFrame, buffer: r.buffer, status: statusOK, text: replyText, size: s.buffers.Span(r.buffer).Size}, nil)
 }
+
+// NoBuffers is the [Buffers] of a client that shares no memory.
+type NoBuffers struct{}
+
+var errNoBuffers = fault.Conflict.Errorf("this session shares no memory; POST /v1/local leads to one that does")
+
+// Map implements [Buffers].
+func (NoBuffers) Map(uint8, uint64, string) ([]byte, error) { return nil, errNoBuffers }
+
+// Span implements [Buffers].
+func (NoBuffers) Span(uint8) device.Span { return device.Span{} }
+
+// Inputs implements [Buffers].
+func (NoBuffers) Inputs(uint8, string) ([]graph.SharedInput, error) { return nil, errNoBuffers }
+
+// CopyIDs implements [Buffers].
+func (NoBuffers) CopyIDs(uint8, *graph.Result) bool { return false }

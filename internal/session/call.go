@@ -100,14 +100,13 @@ func (s *Session) refuseCall(c call, cause error) error {
 	return s.refuse(c.request, cause)
 }
 
-// refuseUnread first discards a body that is on its way, since a client that is still sending would miss the refusal.
+// refuseUnread answers at once, so that the client can stop sending, and then discards the body in case it does not.
 func (s *Session) refuseUnread(c call, cause error) error {
-	if c.bodyBuffer == 0 {
-		s.limitReads(s.config.TransferTimeout)
-		defer s.unlimitReads()
-		if _, err := io.CopyN(io.Discard, s.in, int64(min(c.size, math.MaxInt64))); err != nil {
-			return err
-		}
+	if err := s.refuseCall(c, cause); err != nil || c.bodyBuffer != 0 {
+		return err
 	}
-	return s.refuseCall(c, cause)
+	s.limitReads(s.config.TransferTimeout)
+	defer s.unlimitReads()
+	_, err := io.CopyN(io.Discard, s.in, int64(min(c.size, math.MaxInt64)))
+	return err
 }

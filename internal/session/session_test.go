@@ -1,7 +1,6 @@
 package session_test
 
 import (
-	"bufio"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -15,7 +14,6 @@ import (
 	"time"
 
 	"github.com/replayring/replayring/graph"
-	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/session"
@@ -23,38 +21,6 @@ import (
 )
 
 // These tests run sessions over net.Pipe. Those of api and gpu run them over a Unix socket, with shared buffers.
-
-// netConn makes any net.Conn a session.Conn.
-type netConn struct {
-	net.Conn
-	in *bufio.Reader
-}
-
-func (c netConn) Receive(p []byte, deadline time.Time) (int, error) {
-	_ = c.SetReadDeadline(deadline) // if the connection is closed, the read says so
-	return c.in.Read(p)
-}
-
-func (c netConn) Send(parts [][]byte, timeout time.Duration) error {
-	_ = c.SetWriteDeadline(time.Now().Add(timeout))
-	_, err := c.Write(slices.Concat(parts...))
-	return err
-}
-
-func (c netConn) WatchHangUp() (context.Context, func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	_ = c.SetReadDeadline(time.Time{})
-	go func() {
-		defer cancel()
-		for err := error(nil); err == nil; {
-			_, err = c.in.Peek(c.in.Buffered() + 1)
-		}
-	}()
-	return ctx, func() {
-		_ = c.SetReadDeadline(time.Unix(1, 0))
-		<-ctx.Done()
-	}
-}
 
 // service gives a session the rig's routes, with bodies of JSON.
 type service struct {
@@ -111,7 +77,7 @@ func connect(t *testing.T, transferTimeout time.Duration) *client {
 	c := &client{Rig: graphtest.New(t), t: t, conn: near, ended: make(chan error, 1)}
 	c.Make("table/q", `{"capacity": 8, "fields": {"x": {"dtype": "int64"}}, "sampler": {"kind": "fifo"}}`)
 	routes := &service{rig: c.Rig}
-	s := session.New(netConn{far, bufio.NewReader(far)}, "a pipe", session.Config{
+	s := session.New(session.NewNetConn(far, nil), "a pipe", session.Config{
 		MaxText: 100, TransferTimeout: transferTimeout,
 		Refuse:  func(err error) (int, []byte) { return 400, []byte(fault.CodeOf(err)) },
 		Observe: func(string, time.Time, error) {},
@@ -126,7 +92,7 @@ func connect(t *testing.T, transferTimeout time.Duration) *client {
 			return nil
 		})
 		if err == nil {
-			err = s.Serve(context.Background(), routes, noBuffers{})
+			err = s.Serve(context.Background(), routes, session.NoBuffers{})
 		}
 		c.ended <- err
 	}()
@@ -265,13 +231,3 @@ func TestAClientThatStallsIsDropped(t *testing.T) {
 	c.exchange(frame(header{Kind: hello}, "sesame", "")) // it never reads the reply
 	c.wantEnd(os.ErrDeadlineExceeded)
 }
-
-// noBuffers is the Buffers of a client that shares no memory.
-type noBuffers struct{}
-
-var errNoBuffers = fault.Conflict.Errorf("this session shares no memory")
-
-func (noBuffers) Map(uint8, uint64, string) ([]byte, error)         { return nil, errNoBuffers }
-func (noBuffers) Span(uint8) device.Span                            { return device.Span{} }
-func (noBuffers) Inputs(uint8, string) ([]graph.SharedInput, error) { return nil, errNoBuffers }
-func (noBuffers) CopyIDs(uint8, *graph.Result) bool                 { return false }
