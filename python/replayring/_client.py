@@ -15,6 +15,7 @@ from ._shards.members import list_names
 from ._shards.target import ShardedTable
 from ._table import Table
 from ._transport.call import Call, open_call, resource_path
+from ._transport.dialer import Transport
 from ._transport.server import Server
 from ._transport.verbs import DESCRIBE, REWIND
 from ._variable import Variable
@@ -26,14 +27,14 @@ def connect(
     token: str | None = None,
     retry: float = 60.0,
     ca_file: str | os.PathLike[str] | None = None,
-    transport: Literal["auto", "shared", "http"] = "auto",
+    transport: Transport = "auto",
 ) -> "Client":
     """Returns a client of one server, or of several that each hold a shard of every table.
 
     An address is http://HOST:PORT, https://HOST:PORT or unix:PATH. Nothing is sent until the first call.
     A call that cannot reach its server retries for `retry` seconds. `ca_file` holds the certificates to trust
-    in place of the system's. Tensors go by shared memory to a server on this machine, and otherwise by HTTP;
-    `transport` can insist on either.
+    in place of the system's. Tensors go by shared memory to a server on this machine, by a session over TCP
+    to any other, and by plain HTTP behind a proxy; `transport` can insist on one of the three.
     """
     urls = [address.strip() for address in ([url] if isinstance(url, str) else url)]
     if not urls or len({address.rstrip("/") for address in urls}) < len(urls):
@@ -43,8 +44,6 @@ def connect(
         raise InvalidError("the token holds a character that is not printable ASCII")
     if not retry >= 0:
         raise InvalidError(f"retry is {retry}, want seconds that are not negative")
-    if transport not in ("auto", "shared", "http"):
-        raise InvalidError(f'transport is {transport!r}, want "auto", "shared" or "http"')
     certificates = None if ca_file is None else os.fspath(ca_file)
     if certificates == "":
         raise InvalidError("ca_file is empty: leave it out to trust the system's certificates")
@@ -78,7 +77,7 @@ class Client:
 
     @property
     def transport(self) -> str:
-        """How tensors travel now: "shared" or "http", or "mixed" where the shards differ. It asks them."""
+        """Asks how tensors travel now: "shared", "tcp" or "http", or "mixed" where the shards differ."""
         found = {server.transport() for server in self._servers}
         return found.pop() if len(found) == 1 else "mixed"
 

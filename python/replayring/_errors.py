@@ -39,8 +39,8 @@ class ConflictError(Error, code="conflict"):
     """The request disagrees with what exists: another definition, another epoch, or too small a queue."""
 
 
-class NoSharedMemoryError(ConflictError):
-    """`transport="shared"` cannot be had. Unlike other conflicts, it says nothing about the table."""
+class NoSessionError(ConflictError):
+    """The wanted `transport` cannot be had. Unlike other conflicts, it says nothing about the table."""
 
 
 class AbortedError(Error, code="aborted"):

@@ -9,11 +9,12 @@ import sys
 import threading
 from collections import deque
 from contextlib import suppress
-from typing import IO, Any, Literal, cast
+from typing import IO, Any, cast
 
 from ._client import Client, connect
 from ._command import bare_environment, find_binary, spell_flags
 from ._errors import Error, InvalidError
+from ._transport.dialer import Transport
 
 logger = logging.getLogger("replayring.server")
 
@@ -31,7 +32,7 @@ def serve(
     token: str | None = None,
     retry: float = _RETRY_SECONDS,
     ca_file: str | os.PathLike[str] | None = None,
-    transport: Literal["auto", "shared", "http"] = "auto",
+    transport: Transport = "auto",
     **flags: Any,
 ) -> "PrivateClient":
     """Starts a server on loopback, and returns its client once it is ready.

@@ -96,8 +96,25 @@ def client(server):
             connected.table(name).delete()
 
 
-@pytest.fixture(params=["shared", "http", "sharded"])
+@pytest.fixture(params=["shared", "tcp", "http", "sharded"])
 def any_client(request, client, server, start_server):
     if request.param == "sharded":
         return replayring.connect([server.url, start_server().url])
     return replayring.connect(server.url, transport=request.param)
+
+
+@pytest.fixture(params=["tcp", "http"])
+def remote(request):
+    """Each transport that can cross a network."""
+    return request.param
+
+
+@pytest.fixture
+def servers(start_server):
+    return [start_server() for _ in range(3)]
+
+
+@pytest.fixture
+def cluster(servers):
+    """A client of three servers of the test's own."""
+    return replayring.connect([server.url for server in servers])

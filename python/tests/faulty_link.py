@@ -4,21 +4,25 @@ import collections
 import contextlib
 import socket
 import socketserver
+import struct
 import threading
+from functools import partial
 
 
 class FaultyLink(socketserver.ThreadingTCPServer):
     """Each request takes the next of `faults`: "request", "reply" or "half" is lost, or a function is called
-    and the reply lost. `requests` holds the first line of each request that came."""
+    and the reply lost. `requests` holds the first line of each request that came, over HTTP or in a session,
+    and `framed` counts the latter. `upgrades` says how it treats the request for a session."""
 
     daemon_threads = True
 
-    def __init__(self, server):
+    def __init__(self, server, upgrades="pass"):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.upstream = ("127.0.0.1", server.port)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.faults = collections.deque()
-        self.requests, self.lost = [], 0
+        self.requests, self.lost, self.framed = [], 0, 0
+        self.upgrades, self.upgrades_asked = upgrades, 0
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -38,26 +42,81 @@ def _read_message(stream):
     return head + stream.read(length)
 
 
+def _read_frame(stream):
+    """Returns the frame and its text. No slots are in use, so any data follows."""
+    if len(header := stream.read(16)) < 16:
+        raise ConnectionResetError
+    length, size = struct.unpack("<4xIQ", header)
+    return header + (text := stream.read(length)) + stream.read(size), text
+
+
 class _Relay(socketserver.StreamRequestHandler):
+    disable_nagle_algorithm = True
+
     def handle(self):
         with contextlib.suppress(ConnectionError):
-            while self.relay():
-                pass
+            while True:
+                request = _read_message(self.rfile)
+                if request.startswith(b"POST /v1/session "):
+                    self.upgrade(request)
+                else:
+                    self.relay(request.split(b"\r\n")[0].decode(), partial(self.forward, request))
 
-    def relay(self):
-        request = _read_message(self.rfile)
-        self.server.requests.append(request.split(b"\r\n")[0].decode())
+    @contextlib.contextmanager
+    def connect(self):
+        with socket.create_connection(self.server.upstream) as upstream, upstream.makefile("rb") as replies:
+            yield upstream, replies
+
+    def forward(self, request):
+        with self.connect() as (upstream, replies):
+            upstream.sendall(request)
+            return _read_message(replies)
+
+    def relay(self, line, forward):
+        self.server.requests.append(line)
         fault = None
         with contextlib.suppress(IndexError):
             fault = self.server.faults.popleft()
         self.server.lost += fault is not None
-        if fault == "request":
-            return False
-        with socket.create_connection(self.server.upstream) as upstream, upstream.makefile("rb") as replies:
+        if fault != "request":
+            reply = forward()
+            if callable(fault):
+                fault()
+            elif fault != "reply":
+                self.wfile.write(reply[:-3] if fault == "half" else reply)
+        if fault is not None:
+            raise ConnectionAbortedError
+
+    def upgrade(self, request):
+        self.server.upgrades_asked += 1
+        match self.server.upgrades:
+            case "pass":
+                self.tunnel(request)
+            case "forward":
+                self.tunnel(request.replace(b"\r\n", b"\r\nX-Forwarded-For: 127.0.0.1\r\n", 1))
+            case "strip":
+                self.tunnel(request.replace(b"\r\nUpgrade:", b"\r\nX-Was-Upgrade:"))
+            case "502":
+                self.wfile.write(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
+            case "garble":  # it passes the 101 on, but still expects HTTP
+                self.wfile.write(self.forward(request))
+                _read_frame(self.rfile)
+                self.wfile.write(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
+            case "drop":
+                raise ConnectionAbortedError
+
+    def tunnel(self, request):
+        with self.connect() as (upstream, replies):
+
+            def forward(frame):
+                upstream.sendall(frame)
+                return _read_frame(replies)[0]
+
             upstream.sendall(request)
-            reply = _read_message(replies)
-        if callable(fault):
-            fault()
-        elif fault != "reply":
-            self.wfile.write(reply[:-3] if fault == "half" else reply)
-        return fault is None
+            self.wfile.write(reply := _read_message(replies))
+            if reply.startswith(b"HTTP/1.1 101"):
+                self.wfile.write(forward(_read_frame(self.rfile)[0]))  # the hello
+                while True:
+                    frame, text = _read_frame(self.rfile)
+                    self.server.framed += 1
+                    self.relay(f"POST {text.decode()}", partial(forward, frame))

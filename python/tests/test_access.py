@@ -26,7 +26,7 @@ def forbidden(call, *arguments, **keywords):
     assert "secret" not in str(refusal.value)
 
 
-@pytest.fixture(params=["http", "auto"])
+@pytest.fixture(params=["http", "tcp", "auto"])
 def connect_as(request, start_server, tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")

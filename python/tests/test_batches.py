@@ -42,7 +42,7 @@ def until(condition):
         time.sleep(0.002)
 
 
-@pytest.fixture(params=["shared", "http"])
+@pytest.fixture(params=["shared", "tcp", "http"])
 def transport(request):
     return request.param
 
@@ -86,7 +86,7 @@ def test_closing_does_not_set_a_priority_again(any_client):
     table = make(any_client, 1, sampler="prioritized")
     with table.batches(1) as batches:
         (batch := next(batches)).update_priorities(5)
-        next(batches)
+        list(itertools.islice(batches, 3))
         until(lambda: table.scan().priorities[0] == 5)
         table.update(batch.ids, priority=9)
     assert table.scan().priorities[0] == 9
@@ -125,7 +125,7 @@ def test_dropping_the_iterator_sends_the_pending_updates(one):
     assert set(table.get(batch.ids).priorities) == {7}
 
 
-def test_a_seed_gives_the_same_batches_on_both_transports(client, server):
+def test_a_seed_gives_the_same_batches_on_every_transport(client, server):
     def run(transport, **settings):
         table = make(replayring.connect(server.url, transport=transport), sampler="prioritized")
         seen = []
@@ -138,7 +138,7 @@ def test_a_seed_gives_the_same_batches_on_both_transports(client, server):
         return seen
 
     first = run("shared", seed=1)
-    assert first == run("http", seed=1)
+    assert first == run("http", seed=1) == run("tcp", seed=1)
     others = [first, run("shared", seed=2), run("shared", seed=1, rank=1)]
     assert len({tuple(ids) for seen in others for ids, _ in seen}) == 36
 
@@ -349,15 +349,6 @@ def test_the_example_in_the_manual_runs(client, server):
     code = page.split("```python\n")[1].split("```")[0]
     exec(code.replace("http://127.0.0.1:7420", server.url), {})
     assert client.table("replay").scan().priorities.tolist() == [0.5, 0.5, 0]
-
-
-def test_the_servers_own_replies_skip_the_general_parser(client, server, monkeypatch):
-    table = make(replayring.connect(server.url, transport="http"))
-    monkeypatch.delattr("http.client.HTTPResponse.begin")
-    batch = table.sample(300)
-    monkeypatch.undo()
-    assert is_sound(batch)
-    assert batch.ids.epoch == table.info()["timeline"]
 
 
 def test_a_device_without_torch_says_what_to_install(client, monkeypatch):

@@ -20,8 +20,7 @@ import trustme
 from faulty_link import FaultyLink
 
 import replayring
-from replayring._transport import http as transport_http
-from replayring._transport import retry
+from replayring._transport import retry, wire
 from replayring._transport.call import Call, read_refusal
 from replayring._transport.verbs import APPEND, SCAN
 
@@ -64,14 +63,19 @@ def test_a_unix_socket(start_server):
         assert replayring.connect(f"unix://{folder}/s").table("t").scan()["x"].tolist() == [4]
 
 
-def test_https_needs_a_trusted_certificate(start_server, tmp_path):
+def serve_https(start_server, tmp_path):
+    """Starts a server whose certificate ca.pem vouches for."""
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     issued = authority.issue_cert("127.0.0.1")
     issued.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
     issued.private_key_pem.write_to_path(tmp_path / "key.pem")
-    server = start_server("--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem")
-    table = counters(replayring.connect(server.url, ca_file=tmp_path / "ca.pem"), 100_000)
+    return start_server("--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem")
+
+
+def test_https_needs_a_trusted_certificate(start_server, tmp_path, remote):
+    server = serve_https(start_server, tmp_path)
+    table = counters(replayring.connect(server.url, ca_file=tmp_path / "ca.pem", transport=remote), 100_000)
     table.append({"x": np.arange(100_000)})
     assert pickle.loads(pickle.dumps(table)).scan(n=100_000)["x"].tolist() == list(range(100_000))
     with pytest.raises(replayring.Error, match="cannot trust"):
@@ -101,7 +105,7 @@ def upload_to(listener, silence):
 def test_an_upload_that_keeps_moving_is_not_silence(listener, monkeypatch):
     """The clock moves a second for each read, so the whole takes far longer than the silence."""
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(transport_http, "time", clock)
+    monkeypatch.setattr(wire, "time", clock)
     with ThreadPoolExecutor(1) as pool:
         uploading = pool.submit(upload_to, listener, 60)
         with listener.accept()[0] as peer, peer.makefile("rb") as request:
@@ -129,7 +133,7 @@ def test_a_refusal_is_heard_though_nobody_reads_the_rest_of_the_body(listener):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs shared memory")
-@pytest.mark.parametrize("transport", ["shared", "http"])
+@pytest.mark.parametrize("transport", ["shared", "tcp", "http"])
 def test_signals_do_not_prolong_the_wait_for_a_silent_server(start_server, transport):
     server = start_server()
     table = counters(replayring.connect(server.url, transport=transport, retry=0))
@@ -164,8 +168,9 @@ def test_a_token_is_sent_and_never_shown(start_server):
     assert "secret" not in str(refusal.value)
 
 
-def test_a_body_refused_before_its_end_gets_the_servers_answer(start_server):
-    table = counters(replayring.connect(start_server("--max-body", "64KiB").url))
+@pytest.mark.parametrize("transport", ["auto", "tcp", "http"])
+def test_a_body_refused_before_its_end_gets_the_servers_answer(start_server, transport):
+    table = counters(replayring.connect(start_server("--max-body", "64KiB").url, transport=transport))
     with pytest.raises(replayring.TooLargeError):
         table.append({"x": np.zeros(4_000_000, np.int64)})
     assert table.append({"x": 1}).tolist() == [0]
@@ -181,8 +186,8 @@ def test_each_code_has_a_class_that_survives_pickle():
 
 
 @pytest.mark.parametrize("fault", ["request", "reply", "half"])
-def test_a_change_applies_once_over_a_dropped_connection(link, fault):
-    client = replayring.connect(link.url, transport="http")
+def test_a_change_applies_once_over_a_dropped_connection(link, fault, remote):
+    client = replayring.connect(link.url, transport=remote)
     queue = counters(client, sampler="fifo")
     total = client.variable("total", 0)
     bump = client.graph("bump", lambda: total.assign_add(1).new)
@@ -200,8 +205,8 @@ def test_a_change_applies_once_over_a_dropped_connection(link, fault):
     assert (twice_dropped(queue.scan)["x"].tolist(), total.read()) == ([4], 1)
 
 
-def test_retries_end_and_say_what_is_known(link, start_server):
-    table = counters(replayring.connect(link.url, transport="http", retry=0.05))
+def test_retries_end_and_say_what_is_known(link, start_server, remote):
+    table = counters(replayring.connect(link.url, transport=remote, retry=0.05))
     link.faults.extend(["reply"] * 100)
     with pytest.raises(replayring.UnavailableError, match="may have been applied"):
         table.append({"x": 1})
@@ -236,16 +241,16 @@ def test_a_server_that_is_restoring_or_overloaded_is_waited_for():
         mock.shutdown()
 
 
-def test_a_long_wait_is_made_of_several_requests(client, link, monkeypatch):
+def test_a_long_wait_is_made_of_several_requests(client, link, monkeypatch, remote):
     monkeypatch.setattr(retry, "_LONGEST_WAIT_SECONDS", 0.01)
-    table = counters(replayring.connect(link.url, transport="http"))
+    table = counters(replayring.connect(link.url, transport=remote))
     link.faults.extend([None, None, None, lambda: client.table("t").append({"x": 5})])
     assert table.sample(1)["x"].tolist() == [5]
     assert sum("timeout=10ms" in line for line in link.requests) == 5
 
 
-def test_waits_that_a_proxy_cuts_short_are_no_outage(link, monkeypatch):
-    table = counters(replayring.connect(link.url, transport="http", retry=60))
+def test_waits_that_a_proxy_cuts_short_are_no_outage(link, monkeypatch, remote):
+    table = counters(replayring.connect(link.url, transport=remote, retry=60))
     table.append({"x": 5})
     clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now, sleep=lambda _: None)
 
@@ -286,10 +291,10 @@ def test_restarts_cost_an_actor_no_row_and_repeat_none(start_server, tmp_path):
     assert table.scan(n=1_000_000)["x"].tolist() == list(range(actor.result()))
 
 
-def test_a_crash_between_the_commit_and_the_reply(start_server, tmp_path):
+def test_a_crash_between_the_commit_and_the_reply(start_server, tmp_path, remote):
     server = start_server("--data-dir", tmp_path)
     with FaultyLink(server) as link:
-        table = counters(replayring.connect(link.url, transport="http"), sampler="prioritized")
+        table = counters(replayring.connect(link.url, transport=remote), sampler="prioritized")
         link.faults.append(server.restart)
         ids = table.append({"x": [1, 2]})
         link.faults.append(server.restart)

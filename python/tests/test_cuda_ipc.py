@@ -5,6 +5,7 @@ import gc
 import json
 import os
 import pickle
+import socket
 import subprocess
 import sys
 import termios
@@ -22,7 +23,7 @@ from test_shared import usage
 
 import replayring
 from replayring._cuda import driver, slots
-from replayring._transport import session
+from replayring._transport import shared
 from replayring._transport.call import Call, Refusal
 from replayring._transport.verbs import APPEND
 
@@ -98,11 +99,11 @@ def test_rows_cross_neither_the_bus_nor_the_socket(counted_server, settings, tor
     table = client.create_table("t", capacity=200, like=like, sampler="prioritized", **settings)
     rows = {name: on_gpu(torch, column) for name, column in values.items()}
     append = partial(table.append, rows, stream=1 if settings else None)
-    priorities, sent, send = on_gpu(torch, np.ones(n, np.float32)), [], session.socket.socket.send
+    priorities, sent, send = on_gpu(torch, np.ones(n, np.float32)), [], socket.socket.send
     append()
     with gpu_batches(table, n, prefetch=0) as batches:
         monkeypatch.setattr(
-            session.socket.socket,
+            socket.socket,
             "send",
             lambda s, data, *rest: sent.append(len(data)) or send(s, data, *rest),
         )
@@ -130,7 +131,7 @@ def test_a_batch_costs_one_upload_one_launch_and_at_most_one_wait(counted_server
     def count_when_idle(batches):
         """The server is idle when the reply to each call ahead has come."""
         link = batches._stream.pipeline
-        until(lambda: len(link._inbox) + unread(link._socket) == 16 * prefetch)
+        until(lambda: len(link._inbox) + unread(link.wire.socket) == 16 * prefetch)
         return counted_server.count()
 
     with gpu_batches(table, 64, prefetch=prefetch) as batches:
@@ -379,7 +380,7 @@ def test_ids_on_the_gpu_carry_their_epoch(client, torch):
 
 def test_nothing_in_a_slot_or_its_list_can_harm_the_server(client, torch):
     table = client.create_table("t", capacity=9, fields={"x": "int64", "flag": "bool"})
-    link, route = table._target.open_session(), "/v1/tables/t/append"
+    link, route = table._target.dialer.open_session(60), "/v1/tables/t/append"
     x = {"name": "x", "dtype": "int64", "shape": [2], "offset": 3}
     flag = {"name": "flag", "dtype": "bool", "shape": [2], "offset": GRANULE - 2}
 
@@ -390,7 +391,7 @@ def test_nothing_in_a_slot_or_its_list_can_harm_the_server(client, torch):
         return answer.status if isinstance(answer, Refusal) else 200
 
     assert append(x, flag) == 422  # there is no slot yet
-    slots.map_on_gpu(link, session.GPU_INPUTS_SLOT, 1, 0, route, lambda *_: None)
+    slots.map_on_gpu(link, shared.GPU_INPUTS_SLOT, 1, 0, route, lambda *_: None)
     for wrong in (
         *({"offset": offset} for offset in (-1, GRANULE - 15, 2**63 - 1, 2**64)),
         *({"shape": shape} for shape in ([-2], [-1, -2], [0], [2**61], [2**32, 2**32], [1] * 99)),

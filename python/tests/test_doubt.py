@@ -61,10 +61,10 @@ def test_what_a_refusal_settles_at_once_and_after_a_lost_answer(verb, answer, do
 
 
 @pytest.mark.parametrize("fault", ["request", "reply"])
-def test_a_batch_in_doubt_is_split_only_if_it_was_not_applied(start_server, tmp_path, fault):
+def test_a_batch_in_doubt_is_split_only_if_it_was_not_applied(start_server, tmp_path, fault, remote):
     server = start_server("--data-dir", tmp_path)
     with FaultyLink(server) as link:
-        client = replayring.connect(link.url, transport="http", retry=0)
+        client = replayring.connect(link.url, transport=remote, retry=0)
         table = client.create_table("t", capacity=100, fields={"x": ("uint8", [2000])})
         with table.writer(interval=float("inf")) as writer:
             writer.extend({"x": np.zeros((40, 2000), np.uint8)})
@@ -77,11 +77,11 @@ def test_a_batch_in_doubt_is_split_only_if_it_was_not_applied(start_server, tmp_
     assert len(sequences(link)) == {"request": 4, "reply": 2}[fault]
 
 
-def test_a_run_is_not_reported_as_refused_when_its_graph_has_gone_since(client, server):
+def test_a_run_is_not_reported_as_refused_when_its_graph_has_gone_since(client, server, remote):
     total = client.variable("total", 0)
     graph = client.graph("bump", lambda: total.assign_add(1).new)
     with FaultyLink(server) as link:
-        bump = replayring.connect(link.url, transport="http").graph("bump")
+        bump = replayring.connect(link.url, transport=remote).graph("bump")
         link.faults.append(graph.delete)
         with pytest.raises(replayring.AlreadyAppliedError):
             bump()
@@ -106,13 +106,13 @@ def test_a_delete_whose_reply_is_lost_succeeds_and_spares_a_successor(client, se
     assert getattr(client, f"{kind}s")() == ["t"] * is_made_again
 
 
-def test_a_clear_whose_reply_is_lost_spares_a_successor(client, server):
+def test_a_clear_whose_reply_is_lost_spares_a_successor(client, server, remote):
     def make_again():
         client.table("t").delete()
         counters(client).append({"x": 1})
 
     with FaultyLink(server) as link:
-        table = counters(replayring.connect(link.url, transport="http"))
+        table = counters(replayring.connect(link.url, transport=remote))
         link.faults.extend([None, make_again])
         table.clear()
     assert client.table("t").size() == 1
@@ -125,10 +125,10 @@ def test_a_definition_whose_reply_is_lost_is_said_to_be_in_doubt(client, server)
             counters(replayring.connect(link.url, retry=0))
 
 
-def test_a_queues_rows_outlive_a_lost_reply_and_a_crash(start_server, tmp_path):
+def test_a_queues_rows_outlive_a_lost_reply_and_a_crash(start_server, tmp_path, remote):
     server = start_server("--data-dir", tmp_path)
     with FaultyLink(server) as link:
-        queue = counters(replayring.connect(link.url, transport="http", retry=0), sampler="fifo")
+        queue = counters(replayring.connect(link.url, transport=remote, retry=0), sampler="fifo")
         queue.append({"x": np.arange(6)})
         link.faults.append(server.restart)
         with pytest.raises(replayring.UnavailableError):
@@ -136,9 +136,9 @@ def test_a_queues_rows_outlive_a_lost_reply_and_a_crash(start_server, tmp_path):
         assert [queue.sample(3)["x"].tolist() for _ in range(2)] == [[0, 1, 2], [3, 4, 5]]
 
 
-def test_a_refused_change_leaves_its_writer_and_seq_to_the_next(client, server):
+def test_a_refused_change_leaves_its_writer_and_seq_to_the_next(client, server, remote):
     with FaultyLink(server) as link:
-        linked = replayring.connect(link.url, transport="http")
+        linked = replayring.connect(link.url, transport=remote)
         for x in range(3):
             queue = counters(linked, sampler="fifo")
             with pytest.raises(replayring.NotReadyError):
@@ -152,8 +152,11 @@ def test_a_refused_change_leaves_its_writer_and_seq_to_the_next(client, server):
 class Cluster:
     """Two shards, of which the first is behind a faulty link. `streams` has one that lives on each."""
 
-    def __init__(self, link, other, **options):
-        self.link, self.client = link, replayring.connect([link.url, other.url], transport="http", **options)
+    def __init__(self, link, other, transport="tcp", **options):
+        self.link, self.client = (
+            link,
+            replayring.connect([link.url, other.url], transport=transport, **options),
+        )
 
     def create(self, **options):
         table = self.client.create_table("t", **{"capacity": 1000, "fields": {"x": "int64"}, **options})
@@ -170,10 +173,10 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(client, server, start_server):
+def cluster(client, server, start_server, remote):
     with FaultyLink(server) as link, warnings.catch_warnings():
         warnings.simplefilter("ignore", replayring.ShardWarning)
-        yield Cluster(link, start_server(), retry=0.05)
+        yield Cluster(link, start_server(), remote, retry=0.05)
 
 
 def test_a_shard_that_loses_a_reply_is_asked_again(client, server, start_server):
@@ -302,9 +305,9 @@ def test_rows_that_were_set_aside_are_split_if_they_prove_too_large(start_server
         assert table.size() == 40
 
 
-def test_a_second_close_sends_what_the_first_could_not(client, server):
+def test_a_second_close_sends_what_the_first_could_not(client, server, remote):
     with FaultyLink(server) as link:
-        writer = counters(replayring.connect(link.url, transport="http", retry=0)).writer(interval=1e6)
+        writer = counters(replayring.connect(link.url, transport=remote, retry=0)).writer(interval=1e6)
         writer.add({"x": 1})
         link.faults.append("request")
         with pytest.raises(replayring.UnavailableError):
@@ -314,9 +317,11 @@ def test_a_second_close_sends_what_the_first_could_not(client, server):
 
 
 @pytest.mark.parametrize("n", [1, 2, 3])
-def test_a_request_that_arrives_after_its_retry_was_refused_loses_no_rows_of_a_queue(client, server, n):
+def test_a_request_that_arrives_after_its_retry_was_refused_loses_no_rows_of_a_queue(
+    client, server, n, remote
+):
     with FaultyLink(server) as link:
-        queue = counters(replayring.connect(link.url, transport="http", retry=0), sampler="fifo")
+        queue = counters(replayring.connect(link.url, transport=remote, retry=0), sampler="fifo")
         link.faults.append("request")
         with pytest.raises(replayring.UnavailableError):
             queue.sample(2)
@@ -328,9 +333,9 @@ def test_a_request_that_arrives_after_its_retry_was_refused_loses_no_rows_of_a_q
         assert [x for _ in range(6 // n) for x in queue.sample(n, timeout=0)["x"]] == list(range(6))
 
 
-def test_an_append_that_was_reported_as_refused_is_never_applied(client, server):
+def test_an_append_that_was_reported_as_refused_is_never_applied(client, server, remote):
     with FaultyLink(server) as link:
-        queue = counters(replayring.connect(link.url, transport="http"), sampler="fifo")
+        queue = counters(replayring.connect(link.url, transport=remote), sampler="fifo")
         queue.append({"x": np.arange(queue.info()["capacity"])})
         link.faults.append("request")
         sent = len(link.requests)
@@ -345,10 +350,10 @@ def test_an_append_that_was_reported_as_refused_is_never_applied(client, server)
 
 
 def test_an_append_that_arrives_just_before_it_is_withdrawn_is_reported_as_applied(
-    client, server, monkeypatch
+    client, server, monkeypatch, remote
 ):
     with FaultyLink(server) as link:
-        queue = counters(replayring.connect(link.url, transport="http"), sampler="fifo")
+        queue = counters(replayring.connect(link.url, transport=remote), sampler="fifo")
         ids = queue.append({"x": np.arange(queue.info()["capacity"])})
         sent, withdrawal = len(link.requests), Sequencer.withdrawal
 
@@ -363,9 +368,9 @@ def test_an_append_that_arrives_just_before_it_is_withdrawn_is_reported_as_appli
         assert queue.scan()["x"].tolist() == [-1]
 
 
-def test_clearing_a_queue_drops_the_rows_that_a_failed_call_took(client, server):
+def test_clearing_a_queue_drops_the_rows_that_a_failed_call_took(client, server, remote):
     with FaultyLink(server) as link:
-        queue = counters(replayring.connect(link.url, transport="http", retry=0), sampler="fifo")
+        queue = counters(replayring.connect(link.url, transport=remote, retry=0), sampler="fifo")
         queue.append({"x": 1})
         link.faults.append("reply")
         with pytest.raises(replayring.UnavailableError):
@@ -381,10 +386,10 @@ def test_a_lack_of_shared_memory_does_not_pass_for_another_epoch(start_server):
     table.append({"x": 1})
     batches = table.batches(1, prefetch=0)
     next(batches).update_priorities(5)
-    session = table._target._sessions.pop()  # as if another thread were using it
+    session = table._target.dialer.for_tensors(60)  # as if another thread were using it
     with pytest.raises(replayring.ConflictError, match="cannot share memory"):
         batches.close()
-    table._target._sessions.append(session)
+    table._target.dialer.keep(session)
     batches.close()
     assert table.scan().priorities.tolist() == [5]
 

@@ -55,9 +55,9 @@ def test_each_id_is_removed_from_its_own_shard(client, server, start_server):
     assert table.info()["holes"] == 1
 
 
-def test_a_retry_after_a_lost_reply_still_finds_the_rows(client, server):
+def test_a_retry_after_a_lost_reply_still_finds_the_rows(client, server, remote):
     with FaultyLink(server) as link:
-        table, ids = numbered(replayring.connect(link.url, transport="http"))
+        table, ids = numbered(replayring.connect(link.url, transport=remote))
         link.faults.append("reply")
         assert table.remove(ids[:2]).found.tolist() == [True, True]
         assert table.size() == 4

@@ -38,7 +38,7 @@ def backup(start_server, tmp_path):
     return Backup(start_server("--data-dir", tmp_path / "live"), tmp_path)
 
 
-@pytest.fixture(params=["shared", "http"])
+@pytest.fixture(params=["shared", "tcp", "http"])
 def client(request, backup):
     return replayring.connect(backup.server.url, transport=request.param)
 

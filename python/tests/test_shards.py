@@ -20,16 +20,6 @@ PRIORITIES = np.random.default_rng(0).uniform(0.1, 9, ROWS) * np.repeat([9, 1, 0
 STEP = {"x": "int64", "reward": "float32", "terminated": "bool", "truncated": "bool"}
 
 
-@pytest.fixture
-def servers(start_server):
-    return [start_server() for _ in SIZES]
-
-
-@pytest.fixture
-def cluster(servers):
-    return replayring.connect([server.url for server in servers])
-
-
 def counters(client, capacity=1000, **options):
     return client.create_table("t", capacity=capacity, fields={"x": "int64"}, **options)
 

@@ -159,7 +159,7 @@ def test_a_killed_client_frees_its_slots_and_takes_nothing(start_server):
 def test_an_append_whose_reply_is_lost_in_a_restart_applies_once(start_server, tmp_path, monkeypatch):
     server = start_server("--data-dir", tmp_path)
     table = make(replayring.connect(server.url, transport="shared"), 5)
-    receive = replayring._transport.session.Session.receive
+    receive = replayring._transport.shared.SharedSession.receive
 
     def lose_the_reply(link):
         receive(link)
@@ -167,6 +167,6 @@ def test_an_append_whose_reply_is_lost_in_a_restart_applies_once(start_server, t
         server.restart()
         raise ConnectionResetError
 
-    monkeypatch.setattr(replayring._transport.session.Session, "receive", lose_the_reply)
+    monkeypatch.setattr(replayring._transport.shared.SharedSession, "receive", lose_the_reply)
     assert table.append(rows(5, 8)).tolist() == [5, 6, 7]
     assert table.size() == 8

@@ -15,7 +15,7 @@ from .._data.safetensors import encode
 from .._data.spec import TableSpec
 from .._errors import Error
 from .._transport.call import Body, Call
-from .._transport.session import GPU_INPUTS_SLOT, Session
+from .._transport.shared import GPU_INPUTS_SLOT, SharedSession
 from .._transport.slots import ALIGNMENT
 from .arrays import cuda_ordinal, view_of
 from .dlpack import View
@@ -58,7 +58,7 @@ class GpuInputs:
         arrays = {name: x for name, x in (call.inputs or {}).items() if not isinstance(x, np.ndarray)}
         return call.replace(inputs=_CudaColumns(self, call, arrays)) if arrays else call
 
-    def place(self, session: Session, route: str, arrays: Mapping[str, Any]) -> list[Place]:
+    def place(self, session: SharedSession, route: str, arrays: Mapping[str, Any]) -> list[Place]:
         """Copies the arrays that are on the table's GPU into the session's slot there."""
         by_gpu: dict[Any, dict[str, Any]] = {}
         for name, array in arrays.items():
@@ -72,7 +72,9 @@ class GpuInputs:
                     self._refused_until[ordinal] = time.monotonic() + _REFUSED_SECONDS
         return []
 
-    def _fill(self, session: Session, route: str, ordinal: int, arrays: Mapping[str, Any]) -> list[Place]:
+    def _fill(
+        self, session: SharedSession, route: str, ordinal: int, arrays: Mapping[str, Any]
+    ) -> list[Place]:
         places: list[Place] = []
         views: list[View] = []  # kept until the block ends, which is when the copies are done
         size = 0
@@ -89,7 +91,7 @@ class GpuInputs:
                     stream.copy(slot.address + place["offset"], view.address, view.nbytes)
         return places
 
-    def _slot(self, session: Session, route: str, ordinal: int, size: int) -> InputSlot:
+    def _slot(self, session: SharedSession, route: str, ordinal: int, size: int) -> InputSlot:
         """Returns the session's input slot, replacing it if it is too small or on another GPU."""
         slot, home = session.gpu_inputs, (ordinal, self._spec.device)
         if not (isinstance(slot, InputSlot) and slot.home == home and slot.size >= size):
@@ -108,7 +110,7 @@ class _CudaColumns(NamedTuple):
     arrays: Mapping[str, Any]
 
     def encode(self, channel: Any) -> tuple[Body, str]:
-        is_local = isinstance(channel, Session)
+        is_local = isinstance(channel, SharedSession)
         places = self.table.place(channel, self.call.route, self.arrays) if is_local else []
         placed = {place["name"] for place in places}
         rest = self._on_host(placed)

@@ -16,7 +16,7 @@ from .._data.layout import Layout, Place
 from .._data.torch import make_aside
 from .._errors import Error
 from .._transport.call import Body
-from .._transport.session import COMPANION_OFFSET, IDS_TO_HOST, Session
+from .._transport.shared import COMPANION_OFFSET, IDS_TO_HOST, SharedSession
 from .._transport.slots import HEADER_ROOM, HostSlot
 from . import dlpack
 from .driver import Gpu, GpuMemory, open_gpu
@@ -88,7 +88,9 @@ class WantedGpu(NamedTuple):
     ordinal: int
     fallback: FallbackWarning
 
-    def map_slot(self, session: Session, route: str, example: Columns, number: int, size: int) -> GpuSlot:
+    def map_slot(
+        self, session: SharedSession, route: str, example: Columns, number: int, size: int
+    ) -> GpuSlot:
         """Maps a slot for replies like the example, with a companion for their ids and their updates."""
         ids = example.get("_id", np.empty(0))
         room = max(HEADER_ROOM + _UPDATE_BYTES * len(ids), ids.nbytes)
@@ -117,7 +119,7 @@ def _check_pattern(pattern: bytes, size: int, read: Callable[[int, int], bytes])
 
 
 def map_on_gpu(
-    session: Session, number: int, size: int, ordinal: int, route: str, make: _Make[_Made]
+    session: SharedSession, number: int, size: int, ordinal: int, route: str, make: _Make[_Made]
 ) -> _Made:
     """Returns a checked slot on this process's GPU, or raises why the route's table cannot share one."""
     gpu = open_gpu(ordinal)

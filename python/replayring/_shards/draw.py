@@ -2,50 +2,48 @@
 
 import operator
 import time
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from .._data.arrays import Array, Columns
+from .._data.arrays import Columns
 from .._errors import InvalidError, NotReadyError, UnavailableError
 from .._transport.call import Call, Reply, bare_epoch
 from .._transport.retry import Options, deadline_after, silence_within
-from .ids import join_rows
+from .block import Block, Part, Totals
+from .flight import Flight
 from .members import Shards
 
-_DEFAULT_BETA = 0.4
 _POLL_SECONDS = 0.05
 
-_Shares = dict[int, tuple[int, int]]  # by shard: the number of draws, and their seed
-
-
-class _Totals(NamedTuple):
-    ready: int  # rows or windows that can be drawn
-    mass: float  # the sum of their sampling weights
-    least: float  # the smallest of those weights
-
-
-class _Part(NamedTuple):
-    shard: int
-    epoch: str | None
-    totals: _Totals
-    rows: Columns
+Masses = Mapping[int, float]  # by shard
 
 
 def draw(shards: Shards, call: Call, options: Options, is_weighted: bool) -> Reply:
     """Draws from every shard in proportion to its mass. The waiting is done here, by asking again."""
-    n, deadline = _count(call), deadline_after(options.timeout)
-    batch = _Draw(shards, call, _on_one_shard(options), is_weighted)
-    while True:
-        try:
-            return batch.attempt(n)
-        except NotReadyError:
-            if time.monotonic() >= deadline:
-                raise
-        if options.is_cancelled:
-            raise UnavailableError("the sample was cancelled")
-        time.sleep(_POLL_SECONDS)
+    deadline, batch = deadline_after(options.timeout), Draw(shards, [call], options, is_weighted)
+    guess = shards.masses if call.seed is None and can_guess(shards, call) else {}
+    try:
+        while True:
+            try:
+                batch.begin(guess)
+                return batch.finish().pop() if batch.count else batch.no_rows()
+            except NotReadyError:
+                if guess:  # the shards that refused their shares have not told their totals
+                    guess = {}
+                    continue
+                if time.monotonic() >= deadline:
+                    raise
+            if options.is_cancelled:
+                raise UnavailableError("the sample was cancelled")
+            time.sleep(_POLL_SECONDS)
+    finally:
+        batch.abandon()
+
+
+def can_guess(shards: Shards, call: Call) -> bool:
+    """Reports whether the draws are independent, and a spare one costs nothing."""
+    return not (_is_distinct(call) or shards.description.get("rate_limit"))
 
 
 def dequeue(shards: Shards, call: Call, options: Options) -> Reply:
@@ -84,65 +82,119 @@ def _count(call: Call) -> int:
     return n
 
 
-class _Draw:
-    """Asks each shard for its mass, divides the draws among them, and rescales the probabilities."""
+def _is_distinct(call: Call) -> bool:
+    return call.params["replace"] is not None and not call.params["replace"]
 
-    def __init__(self, shards: Shards, call: Call, options: Options, is_weighted: bool) -> None:
-        self._shards, self._call, self._params, self._is_weighted = shards, call, call.params, is_weighted
-        self._options = options
-        self._distinct = call.params["replace"] is not None and not call.params["replace"]
-        seed = call.seed
+
+class Draw:
+    """Divides the draws of some samples among the shards, exactly as their masses now are.
+
+    The first round divides them by a guess of the masses, and each reply tells the true one. A shard that
+    got too large a share keeps each draw only with the chance true share / guessed share. A second round
+    makes up for the others, from the shards whose share was too small, in proportion to what it lacked.
+    So a right guess takes one round. With no guess, the first round only asks for the masses.
+    """
+
+    def __init__(self, shards: Shards, calls: Sequence[Call], options: Options, is_weighted: bool) -> None:
+        self.calls, self.count = calls, len(calls) * _count(calls[0])
+        self.masses: Masses = {}  # the true ones
+        self._shards, self._call, self._is_weighted = shards, calls[0], is_weighted
+        self._options = _on_one_shard(options)
+        self._flight = Flight(shards, self._options)
+        seed = self._call.seed
         self._rng = np.random.default_rng(None if seed is None else operator.index(seed) % 2**64)
-        self._first_state = self._rng.bit_generator.state
+        self._first_state = None if seed is None else self._rng.bit_generator.state
+        self._guess: Masses = {}
         self._refusals: dict[int, str] = {}
         # The rows drawn so far. A retry keeps them, since a rate limit has already counted them.
-        self._parts: list[_Part] = []
+        self._parts: list[Part] = []
 
-    def attempt(self, n: int) -> Reply:
-        """Returns the batch, or raises NotReadyError and keeps the rows drawn so far for the next attempt."""
+    def begin(self, guess: Masses) -> None:
+        """Sends the first round. `finish` or `abandon` must follow, even after an exception."""
         self._refusals.clear()
-        probes = self._shards.each_live(self._probe, self._options)
-        totals = {index: _pop_totals(probe.result) for index, probe in probes.items()}
-        if n == 0:
-            return Reply(next(iter(probes.values())).result, self._shards.epoch_with({}))
-        epochs = self._shards.epochs
-        self._parts = [
-            part for part in self._parts if bare_epoch(part.epoch) == bare_epoch(epochs[part.shard])
-        ]
-        if not self._parts:  # a seed's batch must not depend on how long it waited
-            self._rng.bit_generator.state = self._first_state
-        willing = {i: shard for i, shard in totals.items() if shard.mass > 0 and i not in self._refusals}
-        while missing := n - sum(len(part.rows["_id"]) for part in self._parts):
-            shares = self._share(missing, {index: shard.mass for index, shard in willing.items()}, totals)
-            answers = self._shards.each(shares, partial(self._draw, shares), self._options)
-            drawn = {index: reply for index, reply in answers.items() if reply}
-            if len(drawn) == len(shares) or not self._distinct:
-                for index, reply in drawn.items():
-                    self._parts.append(_Part(index, reply.epoch, totals[index], reply.result))
-            # The share of a shard that is down or not ready goes to the others.
-            willing = {i: shard for i, shard in willing.items() if i in drawn or i not in shares}
-        batch = self._join({part.shard: part.totals for part in self._parts} | willing, n)
-        # If a shard restarted between two parts, the earlier timeline is the one that spares its new rows.
-        return Reply(batch, self._shards.epoch_with({part.shard: part.epoch for part in self._parts[::-1]}))
-
-    def _probe(self, index: int) -> Reply:
-        """Asks a shard for its totals, which come with a sample of no rows."""
         if self._shards.description.get("rate_limit"):
-            # Find the shards that the limit holds back before drawing. Handing their share to the others
-            # afterwards could fail, since by then the first share may have used up those shards' allowance.
-            state = self._shards.describe(index, options=self._options)
-            if state.get("rate_limit") and state["balance"] <= -state["rate_limit"]["tolerance"]:
-                self._refusals[index] = f"the rate limit holds samples, at a balance of {state['balance']}"
-        return self._ask(index, self._call.seed, n=0, totals=True)
+            self._shards.each_live(self._ask_limit, self._options)
+        if self._first_state and not self._parts:  # a seed's batch must not depend on how long it waited
+            self._rng.bit_generator.state = self._first_state
+        live = self._shards.live(self._options)
+        self._guess = {index: guess[index] for index in live if index in guess}
+        shares = self._share(self.count, self._guess, totals=True) if self._guess else {}
+        probe = self._request(0, self._call.seed, totals=True)
+        self._flight.send({index: shares.get(index, probe) for index in live})
 
-    def _ask(self, index: int, seed: int | None, **params: int) -> Reply:
-        call = self._call.replace(params={**self._params, **params}, seed=seed)
-        return self._shards.call(index, call, self._options)
+    def finish(self) -> Block:
+        """Raises NotReadyError if draws are lacking, and keeps the others for the next `begin`."""
+        replies = self._first_replies()
+        totals = {index: _pop_totals(reply.result) for index, reply in replies.items()}
+        willing = {i: shard.mass for i, shard in totals.items() if shard.mass > 0 and i not in self._refusals}
+        self.masses = self._shards.masses = willing
+        epochs = self._shards.epochs
+        self._parts = [p for p in self._parts if bare_epoch(p.epoch) == bare_epoch(epochs[p.shard])]
+        guessed, weights = self._correct(replies, totals) if self._guess else ([], willing)
+        while missing := self.count - sum(len(part.rows["_id"]) for part in guessed + self._parts):
+            self._check_ready(missing, willing, totals)
+            shares = self._share(missing, weights or willing)
+            self._flight.send(shares)
+            drawn = self._land()
+            if len(drawn) == len(shares) or not _is_distinct(self._call):
+                self._parts += [Part(i, reply.epoch, totals[i], reply.result) for i, reply in drawn.items()]
+            # The whole share of a shard that is down or not ready goes to the others.
+            weights = willing = {i: mass for i, mass in willing.items() if i in drawn or i not in shares}
+            guessed = [part for part in guessed if part.shard in willing]
+        parts = guessed + self._parts
+        # If a shard restarted between two parts, the earlier timeline is the one that spares its new rows.
+        epoch = self._shards.epoch_with({part.shard: part.epoch for part in parts[::-1]})
+        sources = {part.shard: part.totals for part in parts} | {index: totals[index] for index in willing}
+        return Block(self.calls, parts, sources, self._rng.permutation(self.count), epoch, self._is_weighted)
 
-    def _share(self, n: int, masses: dict[int, float], totals: dict[int, _Totals]) -> _Shares:
-        """Divides n draws among the shards by mass, and leaves out those that get none."""
-        weights = np.array(list(masses.values()))
-        if not masses or (self._distinct and weights.sum() < n):
+    def no_rows(self) -> Reply:
+        """Takes the place of `finish` where the count is 0."""
+        rows = next(iter(self._first_replies().values())).result
+        _pop_totals(rows)
+        return Reply(rows, self._shards.epoch_with({}))
+
+    def abandon(self) -> None:
+        self._flight.abandon()
+
+    def _ask_limit(self, index: int) -> None:
+        """Finds a shard that its limit holds back, before the others have spent their allowance."""
+        state = self._shards.describe(index, options=self._options)
+        if state.get("rate_limit") and state["balance"] <= -state["rate_limit"]["tolerance"]:
+            self._refusals[index] = f"the rate limit holds samples, at a balance of {state['balance']}"
+
+    def _first_replies(self) -> dict[int, Reply]:
+        while not (replies := self._land()):
+            self.begin({})
+        return replies
+
+    def _land(self) -> dict[int, Reply]:
+        answers = self._flight.land()
+        self._refusals |= {index: why for index, why in answers.items() if isinstance(why, str)}
+        return {index: reply for index, reply in answers.items() if isinstance(reply, Reply)}
+
+    def _correct(
+        self, replies: Mapping[int, Reply], totals: Mapping[int, Totals]
+    ) -> tuple[list[Part], Masses]:
+        """Returns the first round's draws that stand, and how much of its true share each shard lacks."""
+        guessed_mass, true_mass = sum(self._guess.values()), sum(self.masses.values())
+        parts, lacking = [], {}
+        for index, mass in self.masses.items():
+            guessed, true, rows = (
+                self._guess.get(index, 0) / guessed_mass,
+                mass / true_mass,
+                replies[index].result,
+            )
+            drawn = len(rows["_id"])
+            if true > guessed:
+                lacking[index] = true - guessed
+            elif true < guessed and (kept := self._rng.binomial(drawn, true / guessed)) < drawn:
+                rows = {name: column[:kept] for name, column in rows.items()}
+            if len(rows["_id"]):
+                parts.append(Part(index, replies[index].epoch, totals[index], rows))
+        return parts, lacking
+
+    def _check_ready(self, n: int, willing: Masses, totals: Mapping[int, Totals]) -> None:
+        if not willing or (_is_distinct(self._call) and sum(willing.values()) < n):
             reasons = "".join(f"; {self._shards.servers[i].url}: {r}" for i, r in self._refusals.items())
             ready = sum(shard.ready for shard in totals.values())
             least = self._shards.description["min_size"]
@@ -150,46 +202,26 @@ class _Draw:
                 f"the batch lacks {n} draws, and the shards have {ready} rows ready, "
                 f"with a min_size of {least} each{reasons}"
             )
-        if self._distinct:
+
+    def _share(self, n: int, masses: Masses, totals: bool | None = None) -> dict[int, Call]:
+        """Divides n draws among the shards by mass, and leaves out those that get none."""
+        weights = np.array(list(masses.values()))
+        if _is_distinct(self._call):
             counts = self._rng.multivariate_hypergeometric(weights.astype(np.int64), n)
         else:
             counts = self._rng.multinomial(n, weights / weights.sum())
-        seeds = self._rng.integers(2**63, size=len(masses))
-        shares = zip(masses, counts.tolist(), seeds.tolist(), strict=True)
-        return {index: (count, seed) for index, count, seed in shares if count}
+        seeds = (
+            self._rng.integers(2**63, size=len(masses)).tolist()
+            if self._first_state
+            else [None] * len(masses)
+        )
+        shares = zip(masses, counts.tolist(), seeds, strict=True)
+        return {index: self._request(count, seed, totals) for index, count, seed in shares if count}
 
-    def _draw(self, shares: _Shares, index: int) -> Reply | None:
-        n, seed = shares[index]
-        try:
-            return self._ask(index, seed, n=n)
-        except NotReadyError as error:
-            self._refusals[index] = str(error)
-            return None
-
-    def _join(self, totals: dict[int, _Totals], n: int) -> Columns:
-        """Shuffles the parts into one batch, with the probabilities and weights of the whole table."""
-        mass = sum(shard.mass for shard in totals.values())
-        for part in self._parts:
-            share = totals[part.shard].mass / mass
-            part.rows["_probability"] = part.rows["_probability"].astype(np.float64) * share
-        ends = np.cumsum([len(part.rows["_id"]) for part in self._parts])
-        batch = join_rows([part.rows for part in self._parts], np.split(self._rng.permutation(n), ends[:-1]))
-        if self._is_weighted:
-            batch["_weight"] = self._weights(batch["_probability"], list(totals.values()), mass)
-        batch["_probability"] = batch["_probability"].astype(np.float32)
-        return batch
-
-    def _weights(self, probabilities: Array, totals: list[_Totals], mass: float) -> Array:
-        beta = _DEFAULT_BETA if self._params["beta"] is None else float(self._params["beta"])
-        probabilities = np.maximum(probabilities, np.finfo(np.float64).tiny)  # float32 may have made one 0
-        unit = probabilities.min()
-        if self._params["normalize"] == "none":
-            unit = 1 / sum(shard.ready for shard in totals)
-        elif self._params["normalize"] == "table":
-            unit = min(unit, min(shard.least for shard in totals) / mass)
-        weights: Array = (probabilities / unit) ** -beta
-        return weights.astype(np.float32)
+    def _request(self, n: int, seed: int | None, totals: bool | None) -> Call:
+        call = self._call
+        return Call(call.path, call.verb, {**call.params, "n": n, "totals": totals}, seed=seed)
 
 
-def _pop_totals(probe: Columns) -> _Totals:
-    return _Totals(int(probe.pop("_ready")), float(probe.pop("_mass")), float(probe.pop("_least", 0)))
+def _pop_totals(rows: Columns) -> Totals:
+    return Totals(int(rows.pop("_ready")), float(rows.pop("_mass")), float(rows.pop("_least", 0)))

@@ -20,6 +20,7 @@ from .._errors import (
 )
 from .._transport import exits, fork, threads
 from .._transport.call import Call, Reply, bare_epoch, open_call
+from .._transport.pipeline import SOCKET_BYTES
 from .._transport.retry import FAIL_FAST, LAST_TRY, Options
 from .._transport.sequence import Sequencer
 from .._transport.server import Server
@@ -73,6 +74,8 @@ class Shards:
         self.epochs = [""] * len(servers)  # the latest that each has given
         self.returns = [0] * len(servers)  # how often each has been taken back
         self.description: Mapping[str, Any] = {}  # from the first shard that answers
+        self.masses: Mapping[int, float] = {}  # as the last sample found them
+        self.block_bytes = SOCKET_BYTES  # the most that one request for several batches asks for
         self._faults: dict[int, Error] = {}  # why each shard that is down was left out
         self.owed = [Owed(server) for server in servers]  # each goes before any other call to its shard
         self._after_fork()
@@ -128,7 +131,7 @@ class Shards:
         return None
 
     def call(self, index: int, call: Call, options: Options = FAIL_FAST) -> Reply:
-        """Runs a call on one shard. It turns the reply's ids into the whole table's."""
+        """Runs a call on one shard, after the priorities that it is owed."""
         if owed := self.owed[index]:
             owed.send(options)
         try:
@@ -138,9 +141,14 @@ class Shards:
             if not call.verb.is_json and self.describe(index)["epoch"] == bare_epoch(self.epochs[index]):
                 raise Error(f"{self.servers[index].url} is too old for this call: {error}") from error
             raise
-        if not call.verb.is_json and "_id" in reply.result:
+        return reply if call.verb.is_json else self.adopt(index, reply, self.epochs[index])
+
+    def adopt(self, index: int, reply: Reply, known: str) -> Reply:
+        """Turns a reply's ids into the whole table's. Its epoch counts if none has come since `known`."""
+        if "_id" in reply.result:
             reply.result["_id"] = global_ids(reply.result["_id"], index)
-            self.epochs[index] = reply.epoch or ""
+            if self.epochs[index] == known:
+                self.epochs[index] = reply.epoch or ""
         return reply
 
     def send_owed(self, options: Options) -> list[int]:
@@ -184,7 +192,11 @@ class Shards:
     ) -> dict[int, _T]:
         """Runs an action on several shards at once, and leaves out those that are down. It must not wait."""
         indexes = list(indexes)
-        outcomes = dict(zip(indexes, threads.run_all([partial(action, i) for i in indexes]), strict=True))
+        outcomes = threads.run_all([partial(action, index) for index in indexes])
+        return self.sift(dict(zip(indexes, outcomes, strict=True)), options)
+
+    def sift(self, outcomes: Mapping[int, _T | Exception], options: Options) -> dict[int, _T]:
+        """Returns the results, leaves out the shards that are down, and raises any other error."""
         results = {i: outcome for i, outcome in outcomes.items() if not isinstance(outcome, Exception)}
         for index, outcome in outcomes.items():
             if isinstance(outcome, _ABSENT) and not options.is_cancelled:

@@ -32,6 +32,19 @@ class Owed:
         stamp = update.stamp or (f"{self._writer}-{threading.get_ident():x}", next(self._seqs))
         self._updates.setdefault(stamp, update.replace(stamp=stamp))
 
+    def carried_by(self, sample: Call) -> Call | None:
+        """Returns the sample with the owed update riding on it, or None if several are owed."""
+        if not (updates := list(self._updates.values())):
+            return sample
+        first = updates[0]
+        riding = Call(
+            sample.path, sample.verb, sample.params, first.inputs, first.epoch, sample.seed, first.stamp
+        )
+        return riding if len(updates) == 1 else None
+
+    def forget(self, stamp: object) -> None:
+        self._updates.pop(stamp, None)
+
     def send(self, options: Options) -> None:
         """Keeps those that may yet succeed."""
         for stamp, update in self._updates.copy().items():
@@ -42,6 +55,6 @@ class Owed:
             except NotFoundError as error:
                 warn_stale(error)
             except Error:
-                self._updates.pop(stamp, None)
+                self.forget(stamp)
                 raise
-            self._updates.pop(stamp, None)
+            self.forget(stamp)

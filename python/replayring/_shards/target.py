@@ -16,7 +16,7 @@ from .._errors import (
     ConflictError,
     Error,
     InvalidError,
-    NoSharedMemoryError,
+    NoSessionError,
     NotReadyError,
     PartlyAppliedError,
     StrandedError,
@@ -25,13 +25,15 @@ from .._errors import (
 from .._fields import APPEND_EXTRAS, ROW_EXTRAS, check_names, conform, conform_rows, convert
 from .._transport import threads
 from .._transport.call import Call, Reply, bare_epoch
+from .._transport.pipeline import Pipeline, SerialPipeline, Series, ThreadPipeline
 from .._transport.retry import LEAST_SILENCE_SECONDS, NO_WAIT, Cancel, Options
 from .._transport.sequence import Sequencer
 from .._transport.server import Server
 from .._transport.verbs import UPDATE
-from .draw import dequeue, draw
+from .draw import can_guess, dequeue, draw
 from .ids import MOST_SHARDS, group_by_shard, join_rows, local_ids, pick_rows, shard_of
 from .members import Shards, warn
+from .pipeline import BlockPipeline
 from .streams import StreamRouter
 
 _TOTALLED = ("capacity", "size", "holes", "ready", "appended", "sampled", "bytes", "mass")
@@ -58,8 +60,13 @@ class ShardedTable:
         timeline = self._shards.epoch_with({})
         return {**self._shards.description, "epoch": bare_epoch(timeline), "timeline": timeline}
 
-    def open_session(self) -> str:
-        return SHARDED
+    def open_pipeline(self, series: Series) -> Pipeline:
+        if series.gpu:
+            series.gpu.fallback.warn(SHARDED)
+        if not can_guess(self._shards, series.call) or not series.call.params["n"]:
+            return ThreadPipeline(SerialPipeline(self, series.timeout))
+        blocks = BlockPipeline(self._shards, series, self._owe, self._spec.has_priorities)
+        return blocks if series.is_small else ThreadPipeline(blocks)
 
     def divide(self, rows: Columns) -> list[Columns]:
         return [pick_rows(rows, places) for places in self._router.by_home(rows["_stream"]).values()]
@@ -176,7 +183,7 @@ class ShardedTable:
                 if not call.verb.changes:
                     return self._shards.try_call(index, calls[index][0])
                 return self._shards.try_change(index, calls[index][0], Options(cancel=cancel))
-            except NoSharedMemoryError:
+            except NoSessionError:
                 raise
             except ConflictError as error:  # the shard has lost its rows since it gave out these ids
                 warn(self.servers[index], error)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from .._data.arrays import Columns
-from .._errors import AlreadyAppliedError, ConflictError, NoSharedMemoryError, StrandedError, TooLargeError
+from .._errors import AlreadyAppliedError, ConflictError, NoSessionError, StrandedError, TooLargeError
 from .call import Call
 from .retry import Cancel, Options
 from .sequence import Sequencer
@@ -145,7 +145,7 @@ class TableOutbox:
         except (ConflictError, TooLargeError) as error:
             # The batch is above --max-body, or a queue cannot hold it beside the rows that its reader waits
             # for. A refusal means that it is not in doubt, so it can be split.
-            if count == 1 or isinstance(error, NoSharedMemoryError):
+            if count == 1 or isinstance(error, NoSessionError):
                 raise
             parts.rows.extendleft(reversed(halves(parts.rows.popleft())))
             count = 0

@@ -4,24 +4,17 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from contextlib import suppress
-from functools import partial
-from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from .._cuda.slots import WantedGpu
-from .._data.arrays import Columns
 from .._errors import Error, logger
-from . import fork, threads
+from . import fork
 from .call import Call, Reply
 from .http import CONNECTION_ERRORS
-from .retry import SILENCE_SECONDS, Cancel, Options, deadline_after, wait_until
+from .pipeline import Pipeline, Series
+from .retry import Cancel, Options
 from .server import Target
-from .session import Session, SlotMemory
-from .slots import slot_size
-
-_JOIN_SECONDS = 2.0
-_NO_ROOM = "no shared memory for batches of %d bytes, so they are slower; see --max-shared"
+from .session import SlotMemory
 
 
 class DeferredCall(Protocol):
@@ -33,10 +26,10 @@ class DeferredCall(Protocol):
 class Prefetcher(ABC):
     """Keeps `depth` calls under way beyond the one whose reply was returned last. A subclass makes the calls.
 
-    While all goes well a pipeline runs them in order: a session, or else a thread. A pipeline never retries
-    and never reports. After any failure it is dropped, and the oldest call is run as an ordinary one, which
-    waits, retries and raises. A new pipeline then takes the rest. So a call that is made ahead may run twice,
-    and may change only what its stamp covers. With a depth of 0 and no GPU, every call is an ordinary one.
+    While all goes well a pipeline runs them. After any failure it is dropped, and the oldest call is run as
+    an ordinary one, which waits, retries and raises. A new pipeline then takes the rest. So a call that is
+    made ahead may run twice, and may change only what its stamp covers. With a depth of 0 and no GPU, every
+    call is an ordinary one.
 
     A deferred call holds back those behind it, until it is ready or its reply is asked for. So the order in
     which the server sees the calls never depends on timing.
@@ -53,7 +46,7 @@ class Prefetcher(ABC):
     def _after_fork(self) -> None:
         self._lock, self.cancel = threading.RLock(), Cancel()  # reentrant, since a signal handler may close
         self.cancel.is_set, self._is_in_next = self._closed, False
-        self.pipeline: Session | _ThreadPipeline | None = None
+        self.pipeline: Pipeline | None = None
         self._late_errors: deque[Error] = deque()  # found after their cause had returned, and not yet raised
 
     @property
@@ -115,7 +108,7 @@ class Prefetcher(ABC):
             if not self._is_in_next:
                 self._drop_pipeline()
 
-    def _send_ready(self, pipeline: "Session | _ThreadPipeline", count: int) -> None:
+    def _send_ready(self, pipeline: Pipeline, count: int) -> None:
         """Sends the newest `count` calls, as far as they are ready. It waits only for the oldest of all."""
         while count:
             call = self._calls[-count]
@@ -142,7 +135,9 @@ class Prefetcher(ABC):
         reply = self._run(call, Options(timeout, cancel=self.cancel))
         if self.depth or self._gpu:
             try:
-                self._start_pipeline(call, reply.result)
+                series = Series(call, reply.result, self.depth, self._timeout, self._gpu)
+                self.pipeline = pipeline = self._target.open_pipeline(series)
+                self._send_ready(pipeline, self.depth)
             except (Error, RuntimeError, *CONNECTION_ERRORS) as error:  # the next ordinary call meets it too
                 logger.debug("cannot prefetch: %s", error)
                 self._drop_pipeline()
@@ -152,77 +147,8 @@ class Prefetcher(ABC):
         """Runs the oldest call as an ordinary one. A subclass may recover from a refusal here."""
         return self._target.call(call, options)
 
-    def _start_pipeline(self, call: Call, example: Columns) -> None:
-        session = self._target.open_session()
-        if isinstance(session, Session):
-            self.pipeline = session
-            self._map_slots(session, call, example)
-            session.start_pipeline(wait_until(deadline_after(self._timeout)), SILENCE_SECONDS)
-        elif self._gpu:
-            self._gpu.fallback.warn(session)
-        if self.pipeline is None or self.pipeline.slot_memory == "none":
-            self._drop_pipeline()
-            self.pipeline = _ThreadPipeline(self._target, self._timeout)
-        self._send_ready(self.pipeline, self.depth)
-
-    def _map_slots(self, session: Session, call: Call, example: Columns) -> None:
-        """Gives the session slots for replies like the example: on the GPU if it can, or else on the host."""
-        size = slot_size(example)
-        if gpu := self._gpu:
-            try:
-                session.use_slots(self.depth, size, partial(gpu.map_slot, session, call.route, example))
-                return
-            except Error as error:
-                gpu.fallback.warn(error)
-        try:
-            session.use_slots(self.depth, size)
-        except Error:
-            logger.warning(_NO_ROOM, size)
-
     def _drop_pipeline(self) -> None:
         if pipeline := self.pipeline:
             pipeline.interrupt()  # first, so that its calls end even if Ctrl-C stops the rest
             self.pipeline = None
             pipeline.finish()
-
-
-class _ThreadPipeline:
-    """Runs calls one after another on a thread, where no session can. It stops at the first that fails."""
-
-    slot_memory: SlotMemory = "none"
-
-    def __init__(self, target: Target, timeout: float | None) -> None:
-        self._calls: SimpleQueue[Call | None] = SimpleQueue()
-        self._replies: SimpleQueue[Reply | None] = SimpleQueue()
-        self.send, self.receive = self._calls.put, self._replies.get
-        self._cancel = Cancel()
-        options = Options(timeout, fail_fast=True, cancel=self._cancel)
-        work = partial(self._work, target, options)
-        self._has_ended, self._joiners = False, list[SimpleQueue[None]]()
-        self._thread: int | None = None
-        threads.starter("replayring-batches", work)()
-
-    def interrupt(self) -> None:
-        self._cancel.set()
-        self._calls.put(None)
-        self._replies.put(None)
-
-    def finish(self) -> None:
-        self.interrupt()
-        ended: SimpleQueue[None] = SimpleQueue()
-        self._joiners.append(ended)
-        # The garbage collector may close us from the thread itself.
-        if not self._has_ended and self._thread != threading.get_ident():
-            with suppress(Empty):
-                ended.get(timeout=_JOIN_SECONDS)
-
-    def _work(self, target: Target, options: Options) -> None:
-        self._thread = threading.get_ident()
-        try:
-            while (call := self._calls.get()) and not self._cancel.is_set:
-                self._replies.put(target.call(call, options))
-        except Exception:  # the caller runs the call again, and so gets the error where it can handle it
-            self._replies.put(None)
-        self._has_ended = True
-        for ended in self._joiners:
-            ended.put(None)

@@ -32,7 +32,7 @@ class Cancel:
     def set(self) -> None:
         self.is_set = True
         for channel in self.channels.copy():
-            channel.hang_up()
+            channel.wire.hang_up()
 
 
 class Options(NamedTuple):

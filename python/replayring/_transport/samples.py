@@ -16,7 +16,7 @@ from .._errors import (
     ConflictError,
     Error,
     InvalidError,
-    NoSharedMemoryError,
+    NoSessionError,
     NotReadyError,
     OutOfSpaceError,
     UnavailableError,
@@ -32,7 +32,7 @@ from .verbs import UPDATE
 
 _LAST_WAIT_SECONDS = 10.0  # for priorities that are still on a GPU, whose stream may be stuck for good
 _SOCKET_BYTES = 192 << 10  # what a session's socket takes without blocking
-PASSING_ERRORS = (UnavailableError, NotReadyError, OutOfSpaceError, NoSharedMemoryError)
+PASSING_ERRORS = (UnavailableError, NotReadyError, OutOfSpaceError, NoSessionError)
 
 
 class _Parcel(NamedTuple):
@@ -186,7 +186,7 @@ class SampleStream(Prefetcher):
         try:
             reply = self._target.call(call, options)
         except (AlreadyAppliedError, ConflictError) as error:
-            if call.inputs is None or isinstance(error, NoSharedMemoryError):
+            if call.inputs is None or isinstance(error, NoSessionError):
                 raise
             if isinstance(error, ConflictError):
                 warn_stale(error)
@@ -221,7 +221,7 @@ def send_priorities(target: Target, update: Call, options: Options) -> None:
     try:
         with suppress(AlreadyAppliedError):
             target.call(update, options)
-    except NoSharedMemoryError:
+    except NoSessionError:
         raise
     except ConflictError as error:
         warn_stale(error)

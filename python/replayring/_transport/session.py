@@ -1,139 +1,70 @@
-"""A session with a server on this machine: a Unix socket for calls, and shared slots for tensors."""
+"""A session: framed calls on any connection, several of which may be unanswered at once."""
 
 import json
-import os
-import re
-import select
-import socket
 import struct
-from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from typing import Any, Literal, TypeVar
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
 
 from .._data.arrays import Columns
 from .._data.layout import Layout
-from .._errors import Error, logger
-from . import libc
 from .call import Call, Refusal, Reply, read_refusal
-from .channel import Channel, read_exactly, send_all
-from .slots import HostSlot, Slot, parse_layout
+from .channel import Channel
+from .wire import Wire
 
-_HELLO, _MAP, _CALL = 1, 2, 3  # operations
-_CHAINED, _ON_GPU, IDS_TO_HOST = 1, 2, 4  # flags
-_OK = 200
-_REQUEST = struct.Struct("<BBBBIQ")  # operation, flags, slot, the body's slot, length of the text, size
+HELLO, MAP, CALL = 1, 2, 3  # operations
+OK = 200
+REQUEST = struct.Struct("<BBBBIQ")  # operation, flags, slot, the body's slot, length of the text, size
+READ_BYTES = 4096
+_CHAINED = 1  # a flag
 _REPLY = struct.Struct("<BBHIQ")  # operation, slot, status, length of the text, size
-_HEADER_BYTES = 16
-_DESCRIPTOR = struct.Struct("i")
-_READ_BYTES = 4096
-_ONE_SECOND = struct.pack("ll", 1, 0)  # a timeval
-_BODY_SLOT, GPU_INPUTS_SLOT = 255, 254
-COMPANION_OFFSET = 128  # added to the number of a slot on a GPU, it gives its companion in host memory
-_SHARE_FROM_BYTES = 1 << 15  # a smaller body goes through the socket as quickly
-_MOST_LENT = 2  # a `for` loop still holds one batch while it gets the next
-_SPARE_SLOTS = _MOST_LENT + 1  # and one for the reply that is asked for
-_MOST_MISFITS = 64
-_HELLO_SECONDS, _DRAIN_SECONDS = 10.0, 2.0
+_HEADER_BYTES = _REPLY.size
 
 SlotMemory = Literal["none", "host", "gpu"]
-_Made = TypeVar("_Made")
+
+
+@lru_cache(maxsize=1024)  # each shard has one for each size that its share takes
+def parse_layout(text: bytes) -> Layout:
+    described = json.loads(text)
+    return Layout(described["tensors"], described.get("timeline") or None, bool(described.get("ids_on_host")))
 
 
 class Session(Channel):
-    """Answers come in the order of the calls, and several calls may be unanswered at once.
+    """Answers come in the order of the calls. It must be greeted first."""
 
-    A slot for replies is free, or due (an unanswered call names it), or lent (the caller may still hold
-    the reply in it). A call that finds no free slot gets its reply through the socket.
-    """
+    transport = "tcp"
+    slot_memory: SlotMemory = "none"
+    _look_ahead = _HEADER_BYTES  # reading the next header with the results saves a system call
 
-    def __init__(self, name: str, ticket: str, silence: float) -> None:
-        if not re.fullmatch(r"@replayring-\w+", name):  # a server must not send us to another program
-            raise ConnectionRefusedError(f"{name!r:.80} is not a socket of replayring")
-        self.slot_memory: SlotMemory = "none"
-        self.gpu_inputs: object = None  # the slot for CUDA inputs, which any table on that GPU may use
-        self._flags, self._next_free = 0, -1
+    def __init__(self, wire: Wire) -> None:
+        super().__init__(wire)
+        self._flags = 0
         self._inbox = b""  # received, and not yet read
-        self._descriptors: deque[int] = deque()
         self._layout = Layout([])
-        self._free: list[Slot] = []
-        self._lent: list[Slot] = []
-        self._due: deque[Slot | None] = deque()
-        self._body_slot: HostSlot | None = None
-        self._maps_due = self._slot_size = self._last_body_size = 0
-        self._misfit_sizes: dict[str, int] = {}  # of replies that had no room in a slot, by kind of call
-        self._last_kind = ""
-        self._read_once = libc.reader(_READ_BYTES)
-        self._send_flags = int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
-        super().__init__(socket.socket(socket.AF_UNIX))
-        try:
-            self._socket.setblocking(False)
-            self._set_silence(min(_HELLO_SECONDS, silence))
-            self._socket.connect("\0" + name.removeprefix("@"))
-            self._socket.setblocking(True)  # for `_read_once` alone. The other calls say not to wait
-            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _ONE_SECOND)
-            self._send_control(_HELLO, 0, 0, ticket)
-            _, _, status, text, _ = self._next_reply()
-            if status != _OK:
-                raise ConnectionRefusedError(json.loads(text)["detail"])
-        except BaseException:
-            self.close()
-            raise
 
-    def _set_silence(self, seconds: float) -> None:
-        self._silence = seconds
+    def greet(self, credential: str) -> None:
+        """Raises an OSError unless the server accepts it."""
+        self._send_control(HELLO, 0, 0, credential)
+        operation, _, status, length, _ = _REPLY.unpack(self._read(_HEADER_BYTES))
+        if operation != HELLO:
+            raise ConnectionRefusedError("the answer is not that of a session")
+        if status != OK:
+            raise ConnectionRefusedError(str(read_refusal(status, self._read(length)).error))
 
     def send(self, call: Call, begin_attempt: Callable[[], str] | None = None) -> None:
-        target, body, places = self._encode(call, begin_attempt)
-        flags, size = self._flags, 0
-        for piece in body:
-            size += len(piece)
-        slot = self._take_slot() if flags or self._grow_slots(call, target, 0 if places else size) else None
-        number = body_number = 0
-        if slot:
-            # The body goes in the reply's slot: behind calls that wait, a full socket would block this send.
-            flags, number, body_number = flags | slot.flags, slot.number, slot.load(body, size)
-        if body_number:
-            body = ()
-        elif places:
-            flags, body_number, target = flags | _ON_GPU, GPU_INPUTS_SLOT, f"{target}\n{places}"
-        elif size >= _SHARE_FROM_BYTES and self._body_slot and self._body_slot.load(body, size):
-            body, body_number = (), _BODY_SLOT
-        text = target.encode()
-        head = _REQUEST.pack(_CALL, flags, number, body_number, len(text), size) + text
-        self._due.append(slot)
-        try:
-            if body:
-                send_all(self._send_some, (head, *body), size)
-            elif (sent := self._send_some(head)) < len(head):
-                send_all(self._send_some, (head[sent:],), 0)
-        except ConnectionError:
-            pass  # the server has ended the session, but its earlier answers are still there to read
+        target, body, _ = self._encode(call, begin_attempt)
+        text, size = target.encode(), sum(map(len, body))
+        self.wire.send((REQUEST.pack(CALL, self._flags, 0, 0, len(text), size), text, *body), size)
 
     def receive(self) -> Reply | Refusal:
-        operation, number, status, text, size = self._next_reply()
-        while operation == _MAP:  # a replacement that `_take_slot` asked for
-            with suppress(Error):
-                self._free.append(self._open_slot(status, text, size, partial(HostSlot, number)))
-            operation, number, status, text, size = self._next_reply()
-        slot = self._due.popleft()
-        if not number and slot:  # the call was refused, or its results did not fit
-            self._free.append(slot)
-        if status != _OK:
-            return read_refusal(status, text)
+        _, _, status, text, size = self._next_reply()
+        if status != OK:
+            return self._refusal(status, text)
         if text:  # the server describes a layout only when it differs from the last
             self._layout = parse_layout(text)
-        layout = self._layout
-        if slot is None or not number:
-            tensors = self._read_results(layout, size)
-        elif slot.may_lend and (len(self._lent) < _MOST_LENT or self._reclaim()):
-            tensors = slot.lend(layout)
-            self._lent.append(slot)
-        else:
-            tensors = slot.copy(layout, size)
-            self._free.append(slot)
-        return Reply(tensors, layout.epoch)
+        return Reply(self._read_results(size), self._layout.epoch)
 
     def start_pipeline(self, wait: float, silence: float) -> None:
         """From now on calls may be sent ahead. Once one is refused, the server runs no later one."""
@@ -141,129 +72,19 @@ class Session(Channel):
         self._flags = _CHAINED
 
     def interrupt(self) -> None:
-        """Withdraws the calls that wait. The answers that have come can still be read."""
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_WR)
+        self.wire.hang_up()
 
     def finish(self) -> None:
-        """Closes once the server has ended the session, so that none of its calls can run later."""
-        try:
-            self.interrupt()
-            with suppress(OSError):
-                self._set_silence(_DRAIN_SECONDS)
-                while self._receive(self._socket.recv, 1 << 16):
-                    pass
-        finally:
-            self.close()
-
-    def close(self) -> None:
-        """A slot is unmapped when the last view of it goes."""
-        super().close()
-        self._free, self._lent, self._due = [], [], deque()
-        self._body_slot = self.gpu_inputs = None
-        while self._descriptors:
-            os.close(self._descriptors.pop())
-
-    def use_slots(self, ahead: int, size: int, on_gpu: Callable[[int, int], Slot] | None = None) -> None:
-        """Replaces the slots for replies with enough for that many calls ahead. No call may be unanswered.
-
-        They are in host memory, unless `on_gpu` maps each from its number and size. After an `Error` the
-        session has none, and can still be used.
-        """
-        numbers = range(1, 1 + ahead + _SPARE_SLOTS)
-        self._free, self._lent, self._slot_size, self.slot_memory = [], [], size, "none"
-        try:
-            self._free = [(on_gpu or self.map_host_slot)(number, size) for number in numbers]
-        except Error:
-            for number in numbers:
-                self._unmap(number)
-                self._unmap(number + COMPANION_OFFSET)
-            raise
-        self.slot_memory, self._next_free = ("gpu", 0) if on_gpu else ("host", -1)
-
-    def map_slot(self, number: int, size: int, make: Callable[[int, int, bytes], _Made], text: str) -> _Made:
-        """Maps a slot with `make`, which gets its descriptor, size and pattern. No call may be unanswered.
-
-        After an `Error` the slot is not mapped, and the session can still be used.
-        """
-        self._request_slot(number, size, text)
-        _, _, status, pattern, size = self._next_reply()
-        try:
-            return self._open_slot(status, pattern, size, make)
-        except Error:
-            self._unmap(number)
-            raise
-
-    def map_host_slot(self, number: int, size: int) -> HostSlot:
-        return self.map_slot(number, size, partial(HostSlot, number), "")
-
-    def _grow_slots(self, call: Call, target: str, body_size: int) -> bool:
-        """Prepares for a call outside a pipeline, and reports whether its reply should have a slot.
-
-        A reply or a body gets room the second time that it lacks it, so a single large one maps nothing.
-        """
-        self._last_kind = kind = target.partition("&")[0] if call.verb.repeats else ""  # the route, and n
-        try:
-            if kind and self._misfit_sizes.get(kind, 0) > self._slot_size:
-                self.use_slots(0, self._misfit_sizes[kind])
-            if body_size >= _SHARE_FROM_BYTES:
-                last, self._last_body_size = self._last_body_size, body_size
-                if min(last, body_size) > (self._body_slot.size if self._body_slot else 0):
-                    self._body_slot = None
-                    self._body_slot = self.map_host_slot(_BODY_SLOT, body_size + body_size // 4)
-        except Error as error:
-            logger.debug("no slot of shared memory, so tensors go through the socket: %s", error)
-        return call.verb.repeats
-
-    def _take_slot(self) -> Slot | None:
-        """Takes the host slot freed last, which is still in the cache, or the GPU slot idle the longest."""
-        if not self._reclaim():
-            # Spent slots are replaced only here, ahead of a call, so that an idle session expects no answer.
-            for slot in [slot for slot in self._lent if slot.is_spent()]:
-                self._lent.remove(slot)
-                self._request_slot(slot.number, slot.size)
-        return self._free.pop(self._next_free) if self._free else None
-
-    def _reclaim(self) -> bool:
-        """Frees the lent slots that the caller has dropped, and reports whether one more may be lent.
-
-        The limit on lending leaves a slot for every later call, even if several are sent at once.
-        """
-        for slot in self._lent[:]:
-            if not slot.is_held():
-                self._lent.remove(slot)
-                self._free.append(slot)
-        return len(self._lent) < _MOST_LENT
+        self.abandon()
 
     def _send_control(self, operation: int, number: int, size: int, text: str = "") -> None:
         data = text.encode()
-        head = _REQUEST.pack(operation, 0, number, 0, len(data), size)
-        send_all(self._send_some, (head, data), len(data))
+        self.wire.send((REQUEST.pack(operation, 0, number, 0, len(data), size), data), 0)
 
-    def _request_slot(self, number: int, size: int, text: str = "") -> None:
-        self._maps_due += 1
-        self._send_control(_MAP, number, size, text)
-
-    def _unmap(self, number: int) -> None:
-        self._send_control(_MAP, number, 0)
-        self._next_reply()
-
-    def _open_slot(
-        self, status: int, text: bytes, size: int, make: Callable[[int, int, bytes], _Made]
-    ) -> _Made:
-        """Takes the answer to `_request_slot`."""
-        self._maps_due -= 1
-        if status != _OK:
-            raise read_refusal(status, text).error
-        if not self._descriptors:
-            raise Error("the slot's descriptor did not arrive: too many files are open")
-        descriptor = self._descriptors.popleft()
-        try:
-            return make(descriptor, size, text)
-        except OSError as error:  # to the callers, an OSError would mean that the session is broken
-            raise Error(f"cannot map the slot: {error}") from error
-        finally:
-            os.close(descriptor)
+    def _refusal(self, status: int, text: bytes) -> Refusal:
+        if not self.wire.has_sent_all:  # it came before the end of the body
+            self.abandon()
+        return read_refusal(status, text)
 
     def _next_reply(self) -> tuple[int, int, int, bytes, int]:
         operation, number, status, length, size = _REPLY.unpack(self._read(_HEADER_BYTES))
@@ -272,50 +93,23 @@ class Session(Channel):
     def _read(self, count: int) -> bytes:
         inbox = self._inbox
         while len(inbox) < count:
-            if self._maps_due:
-                data = self._receive(self._recv_with_descriptors, _READ_BYTES)
-            else:  # usually one system call, which waits for up to a second
-                data = self._read_once(self._socket.fileno()) or self._receive(self._socket.recv, _READ_BYTES)
-            if not data:
+            if not (data := self._read_some()):
                 raise ConnectionResetError("the server ended the session")
             inbox += data
         self._inbox = inbox[count:]
         return inbox[:count]
 
-    def _send_some(self, data: bytes | memoryview) -> int:
-        while True:
-            try:
-                return self._socket.send(data, self._send_flags)
-            except BlockingIOError:
-                self._await(select.POLLOUT)
+    def _read_some(self) -> bytes:
+        return self.wire.read(self.wire.socket.recv, READ_BYTES)
 
-    def _receive(self, read: Callable[..., _Made], *arguments: Any) -> _Made:
-        while True:
-            try:
-                return read(*arguments, socket.MSG_DONTWAIT)
-            except BlockingIOError:
-                self._await(select.POLLIN)
-
-    def _await(self, event: int) -> None:
-        """Waits by the clock, whatever signals come. Python's own timeouts would add a poll to every call."""
-        poller = select.poll()
-        poller.register(self._socket, event)
-        if not poller.poll(self._silence * 1000):
-            raise TimeoutError("timed out")
-
-    def _recv_with_descriptors(self, count: int, flags: int) -> bytes:
-        room = socket.CMSG_SPACE(_DESCRIPTOR.size)
-        data, controls, _, _ = self._socket.recvmsg(count, room, flags | socket.MSG_CMSG_CLOEXEC)
-        for _, _, numbers in controls:
-            self._descriptors.extend(number for (number,) in _DESCRIPTOR.iter_unpack(numbers))
-        return data
-
-    def _read_results(self, layout: Layout, size: int) -> Columns:
-        """Reads results that come through the socket, and notes how large a slot they would have needed."""
-        if self._last_kind and size > self._slot_size:
-            if len(self._misfit_sizes) >= _MOST_MISFITS:
-                self._misfit_sizes.clear()
-            self._misfit_sizes[self._last_kind] = size
-        start, self._inbox = self._inbox[:size], self._inbox[size:]
-        content = read_exactly(lambda into: self._receive(self._socket.recv_into, into, 0), size, start)
-        return layout.name(layout.views(content))
+    def _read_results(self, size: int) -> Columns:
+        """Reads results that come through the socket."""
+        content, wire, start = np.empty(size + self._look_ahead, np.uint8), self.wire, self._inbox[:size]
+        into, end = content.data, len(start)
+        into[:end], self._inbox = start, self._inbox[size:]
+        while end < size:
+            if not (count := wire.read(wire.socket.recv_into, into[end:])):
+                raise ConnectionResetError(f"the session ended {size - end} bytes before the end of a reply")
+            end += count
+        self._inbox += into[size:end]
+        return self._layout.name(self._layout.views(content))

@@ -1,10 +1,8 @@
 """Slots of memory shared with the server. None is used again while the caller holds a view of it."""
 
-import json
 import mmap
 import os
 import sys
-from functools import lru_cache
 from typing import Protocol
 from weakref import WeakSet
 
@@ -29,12 +27,6 @@ def _count_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_count_fork, after_in_parent=_count_fork)
-
-
-@lru_cache(maxsize=256)
-def parse_layout(text: bytes) -> Layout:
-    described = json.loads(text)
-    return Layout(described["tensors"], described.get("timeline") or None, bool(described.get("ids_on_host")))
 
 
 def slot_size(example: Columns) -> int:

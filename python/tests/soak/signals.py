@@ -7,7 +7,7 @@ import signal
 import traceback
 
 import replayring
-from replayring._transport.channel import Channel
+from replayring._transport.wire import Wire
 
 KINDS = {"Ctrl-C": 6, "close": 2, "hang-up": 2, "fork": 0.3}  # with their weights
 INTERRUPTED = object()
@@ -72,6 +72,6 @@ class Signals:
 
 def hang_up():
     """Loses whatever requests and replies are on their way, on shared memory too."""
-    for channel in gc.get_objects():
-        if isinstance(channel, Channel) and hasattr(channel, "_socket"):
-            channel.hang_up()
+    for wire in gc.get_objects():
+        if isinstance(wire, Wire) and hasattr(wire, "socket"):
+            wire.hang_up()

@@ -19,7 +19,7 @@ import replayring
 from .audit import audit
 from .workers import RANKED_ROWS, TABLES, WORKERS, Plan, work
 
-SETUPS = ("shared", "http", "shards")
+SETUPS = ("shared", "tcp", "http", "shards")
 HANG_SECONDS = 120
 
 
@@ -44,9 +44,7 @@ def run_round(setup, seed, kills, folder):
         context = multiprocessing.get_context("spawn")
         shared = context.RawValue("b"), context.RawArray("q", len(WORKERS))
         # With the shorter retry, calls give up during an outage, and leave changes in doubt.
-        plan = Plan(
-            seed, folder, urls, "shared" if setup == "shared" else "http", rng.choice([0.02, 5]), *shared
-        )
+        plan = Plan(seed, folder, urls, "tcp" if setup == "shards" else setup, rng.choice([0.02, 5]), *shared)
         workers = [context.Process(target=work, args=(plan, index)) for index in range(len(WORKERS))]
         for worker in workers:
             worker.start()
