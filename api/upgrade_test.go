@@ -114,7 +114,7 @@ func TestAnUpgradedConnectionRunsPipelinedCallsAndCountsThem(t *testing.T) {
 	s.reaches(map[string]float64{requests("session", "/v1/tables/{name}/append", "ok"): 1})
 }
 
-func TestASessionHasItsTokensRights(t *testing.T) {
+func TestAnUpgradedConnectionKeepsItsTokensRights(t *testing.T) {
 	s := guardedService(t)
 	s.connect(upgrading()).reply().refused(401, "unauthorized")
 	p := s.session(as(tokens[0])...)

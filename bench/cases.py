@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from .arena import Arena, Entrant
 from .data import ENVIRONMENTS
+from .delay import delay
 from .kafka import kafka
 from .memory import atari, snapshot_memory
 from .mixed import mixed
@@ -56,6 +57,7 @@ CASES: dict[str, Case | Callable[[Arena], Result]] = {
     "memory/atari": atari,
     "mixed": mixed,
     "shards": shards,
+    "delay": delay,
     "kafka": kafka,
 }
 

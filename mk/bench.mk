@@ -5,7 +5,7 @@ SIZE ?= full
 
 .PHONY: bench bench-sb3 test-bench lint-bench
 
-bench: bin/replayring $(BENCH)/floor $(BENCH)/ingest.test $(BENCH)/peers.stamp $(BENCH)/reverb.stamp
+bench: bin/replayring $(BENCH)/floor $(BENCH)/link $(BENCH)/ingest.test $(BENCH)/peers.stamp $(BENCH)/reverb.stamp
 	set -f; $(BENCH)/peers/bin/python -m bench --size $(SIZE) $(ROWS); status=$$?; \
 	[ $$status -gt 1 ] || $(BENCH)/peers/bin/python -m bench.chart $(BENCH)/results.json && exit $$status
 
@@ -18,8 +18,8 @@ test-bench: .venv/test.stamp bin/replayring $(BENCH)/floor
 lint-bench: .venv/test.stamp
 	.venv/bin/mypy --config-file bench/mypy.ini
 
-$(BENCH)/floor: FORCE
-	go build -o $@ ./bench/floor
+$(BENCH)/floor $(BENCH)/link: FORCE
+	go build -o $@ ./bench/$(@F)
 
 $(BENCH)/ingest.test: FORCE
 	go test -c -o $@ ./ingest

@@ -44,7 +44,7 @@ type serveCommand struct {
 
 	Max             limitFlags    `group:"Limits" embed:"" prefix:"max-"`
 	TransferTimeout time.Duration `group:"Limits" default:"2m" help:"Time for a client to send a request, and again to read the reply."`
-	IdleTimeout     time.Duration `group:"Limits" default:"30m" help:"Time for which an HTTP connection may go unused."`
+	IdleTimeout     time.Duration `group:"Limits" default:"30m" help:"Time for which an HTTP connection, or a session on one, may go unused."`
 }
 
 type limitFlags struct {
