@@ -173,7 +173,7 @@ class Arena(ExitStack):
                 way += f"; {opened['capacity']:,} rows"
             result.timings[entrant.name] = Timing(way)
             if entrant.environment:
-                self.versions[entrant.name] = opened["version"]
+                self.versions[entrant.name.partition(",")[0]] = opened["version"]
         if result.error:
             raise SideError(result.error)
 

@@ -1,7 +1,6 @@
 """Draws results.json as results.svg and results.png beside it: python -m bench.chart PATH."""
 
 import json
-import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ def _panel(axes: Any, name: str, result: Any) -> None:
     longest = max(time.high for time in times.values())
     for place, side in enumerate(sides):
         low, median, high = times[side]
-        is_ours = side.startswith(("replayring", "appending")) or name == "mixed"
+        is_ours = side.startswith(("replayring", "appending")) or name in ("mixed", "shards")
         axes.barh(place, median, xerr=[[median - low], [high - median]], color=OURS if is_ours else OTHERS)
         axes.text(high + longest / 50, place, number(median), va="center")
     missed = any(verdict["met"] is False for verdict in result["verdicts"])
@@ -35,12 +34,14 @@ def _panel(axes: Any, name: str, result: Any) -> None:
 def main(path: Path) -> None:
     report = json.loads(path.read_text())
     timed = {name: result for name, result in report["results"].items() if result["timings"]}
-    lines = max(1, math.ceil(len(timed) / COLUMNS))
-    figure = Figure((13, 0.8 + 1.6 * lines), layout="constrained")
+    bars = [len(result["timings"]) for result in timed.values()]
+    heights = [max(1.6, 0.23 * max(bars[i : i + COLUMNS])) for i in range(0, len(bars), COLUMNS)] or [1.6]
+    figure = Figure((13, 0.8 + sum(heights)), layout="constrained")
+    grid = figure.add_gridspec(len(heights), COLUMNS, height_ratios=heights)
     title = "Microseconds a call, with quartiles. Shorter is better, and each panel has its own scale."
     figure.suptitle(f"{title}\n{report['setting']['machine']}; size: {report['setting']['size']}", size=11)
-    for place, (name, result) in enumerate(timed.items(), 1):
-        _panel(figure.add_subplot(lines, COLUMNS, place), name, result)
+    for place, (name, result) in enumerate(timed.items()):
+        _panel(figure.add_subplot(grid[place]), name, result)
     for suffix in ".svg", ".png":
         figure.savefig(path.with_suffix(suffix))
 

@@ -21,7 +21,7 @@ WAYS: dict[str, Any] = {"sample": None, "batches()": {}, "batches(prefetch=32)":
 
 @contextmanager
 def _drawing(table: replayring.Table, way: str) -> Iterator[tuple[Callable[[], replayring.Batch], int]]:
-    """Yields a warm call, and how many of it make a pass. Nothing is drawn ahead once the block has ended."""
+    """Yields a warm call, and the fewest of it in a pass. Nothing is drawn ahead after the block."""
     with ExitStack() as cleanup:
         draw: Callable[[], replayring.Batch]
         if (options := WAYS[way]) is None:
@@ -48,14 +48,16 @@ def _check(table: replayring.Table, way: str, rows: Rows, count: int) -> Timing:
     return Timing(f"{BATCH} uniform rows", transport=seen, tcp_bytes=traffic.tcp_bytes / calls)
 
 
-def _time(table: replayring.Table, way: str, servers: list[Server], timing: Timing) -> None:
+def _time(table: replayring.Table, way: str, servers: list[Server], seconds: float, timing: Timing) -> None:
     def clocks() -> tuple[float, float, float]:
         return time.perf_counter(), time.process_time(), sum(cpu_seconds(server.pid) for server in servers)
 
-    with _drawing(table, way) as (draw, calls):
-        before = clocks()
-        for _ in range(calls):
-            draw()
+    with _drawing(table, way) as (draw, stride):
+        before, calls = clocks(), 0
+        while not calls or time.perf_counter() - before[0] < seconds:
+            for _ in range(stride):
+                draw()
+            calls += stride
         timing.note(*(1e6 * (end - start) / calls for end, start in zip(clocks(), before, strict=True)))
 
 
@@ -75,5 +77,5 @@ def shards(arena: Arena) -> Result:
         timings = {(count, way): _check(tables[count], way, rows, count) for count in tables for way in WAYS}
         for _ in range(arena.size.long_passes):
             for (count, way), timing in timings.items():
-                _time(tables[count], way, servers[:count], timing)
+                _time(tables[count], way, servers[:count], arena.size.seconds, timing)
     return Result(timings={f"{count} servers, {way}": timing for (count, way), timing in timings.items()})

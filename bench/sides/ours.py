@@ -23,7 +23,7 @@ from ..data import (
 from ..system import is_shared_memory, resident_bytes, serve
 from .base import Side, Ways, random_priorities
 
-REMOTE: Any = "http"  # the transport that a client on another machine gets
+REMOTE: Any = "tcp"  # the transport that a client on another machine gets
 SEEN_AS = {"shared": wire.SHARED, "tcp": wire.TCP, "http": wire.HTTP}  # by `Client.transport`
 PREFETCHES_IN_A_PASS = 8  # at least
 

@@ -1,5 +1,6 @@
 """Tianshou."""
 
+from collections.abc import Callable
 from itertools import cycle
 from typing import Any
 
@@ -41,6 +42,11 @@ class Buffer(Side):
             return batch
 
         return {"sample": prioritized if self.prioritized else lambda: buffer.sample(n)[0]}
+
+    def reader(self, n: int) -> Callable[[], Any]:
+        """A vector buffer's parts all have one seed, so its own samples come from only a few steps."""
+        rng = np.random.default_rng(0)
+        return lambda: self.buffer[rng.integers(self.capacity, size=n)]
 
     def add(self, rows: Columns) -> Ways:
         return self._adding(actor_steps(rows))
