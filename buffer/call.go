@@ -28,8 +28,10 @@ type Call struct {
 	// NextOffset, is where the fields are gathered. It is never read.
 	Into device.Span
 	// Placed is set if Into is on a GPU and gets the other results too, by the launch that gathers the fields.
-	// Out has those in host memory as well.
+	// Out has those in host memory as well, unless the GPU has made them.
 	Placed bool
+	// IDsOnHost asks for _id in host memory even then.
+	IDsOnHost bool
 	// ReplyBytes, unless 0, bounds the results together. It is checked before they get their memory.
 	ReplyBytes int
 
@@ -38,6 +40,7 @@ type Call struct {
 	table      *Table
 	batchShape []int // the leading lengths of the call's rows: [n], or [n, L] for windows
 	random     random.Key
+	drawsOnGPU bool
 }
 
 // perform runs the call or, with no transaction, declares its results.

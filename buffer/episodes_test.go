@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/testing/graphtest"
 )
@@ -174,7 +176,8 @@ func TestManyShortStreamsMayFillALongStride(t *testing.T) {
 }
 
 func TestEpisodesTake33BytesARow(t *testing.T) {
-	r := episodeTable(t, 1024)
+	r := graphtest.On(t, host.New(0), graph.Limits{})
+	r.Make("table/t", definition(1024, stepFields, `"episodes": {}`))
 	r.Make("table/plain", definition(1024, stepFields))
 	if got := r.Info("table/t").Numbers("bytes")[0] - r.Info("table/plain").Numbers("bytes")[0]; got != 33*1024 {
 		t.Errorf("episodes take %v bytes for each row", got/1024)

@@ -124,6 +124,7 @@ func runSample(c *Call) error {
 	if err := c.admitDraws(among); err != nil {
 		return cmp.Or(c.declare(), err) // no wait would make the reply fit
 	}
+	c.drawsOnGPU = c.canDrawOnGPU()
 	if err := c.allocate(c.Into); err != nil {
 		return err
 	}
@@ -133,12 +134,21 @@ func runSample(c *Call) error {
 	if p.n == 0 {
 		return c.tx.Gather(t.state)
 	}
+	if c.random = random.New(p.seed); !p.seeded {
+		c.random = random.New(rand.Uint64())
+	}
+	if c.drawsOnGPU {
+		return c.drawOnGPU(among)
+	}
+	return c.drawOnHost(among)
+}
+
+// drawOnHost has the sampler choose the rows, and gives the device their slots.
+func (c *Call) drawOnHost(among sampler.Among) error {
+	t, p := c.table, c.Params
 	starts, err := device.Scratch[rows.Slot](c.work, p.n)
 	if err != nil {
 		return err
-	}
-	if c.random = random.New(p.seed); !p.seeded {
-		c.random = random.New(rand.Uint64())
 	}
 	if err := t.sampler.Draw(c.work, &p.sampler, among, c.random, starts); err != nil {
 		return err
@@ -147,8 +157,7 @@ func runSample(c *Call) error {
 	if err := c.gatherDraws(starts); err != nil {
 		return err
 	}
-	c.countDraws(starts)
-	if t.rate.Drew(p.n); t.consumes {
+	if c.countDraws(t.index.ID(starts[rand.IntN(p.n)])); t.consumes {
 		t.drop(starts, rows.Evicted)
 		c.tx.dequeued = true
 	}
@@ -203,13 +212,15 @@ func (c *Call) gatherDraws(starts []rows.Slot) (err error) {
 	return c.gatherRows(slots)
 }
 
-// countDraws notes the draws for the commit, with the age of one. It picks that at random, since a queue's are in order.
-func (c *Call) countDraws(starts []rows.Slot) {
-	t, tx := c.table, c.tx
+// countDraws tells the rate limit of the draws, and notes them for the commit, with the age of one.
+// The caller picks that one at random, since a queue's are in order.
+func (c *Call) countDraws(one rows.ID) {
+	t, tx, n := c.table, c.tx, c.Params.n
+	t.rate.Drew(n)
 	if last := len(tx.draws) - 1; last >= 0 && tx.draws[last].table == t {
-		tx.draws[last].n += len(starts)
+		tx.draws[last].n += n
 		return
 	}
 	_, next := t.index.Bounds()
-	tx.draws = append(tx.draws, drawCount{t, len(starts), uint32(next - 1 - t.index.ID(starts[rand.IntN(len(starts))]))})
+	tx.draws = append(tx.draws, drawCount{t, n, uint32(next - 1 - one)})
 }

@@ -40,13 +40,8 @@ func TestTablesAgreeWithASlowModel(t *testing.T) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			tr := &trial{t: t, device: dev, random: rand.New(rand.NewPCG(seed, 0)), stacks: map[int][]float64{}, numbers: map[int]int{}, seen: seen}
 			tr.define()
-			actions := []func(){
-				tr.appendRows, tr.appendRows, tr.appendRows, tr.appendRows, tr.sample, tr.sample, tr.sample,
-				tr.update, tr.removeRows, tr.gap, tr.separateRows, tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear), tr.seldom(tr.restart), tr.seldom(tr.rewind),
-				tr.seldom(tr.restartFromBusyDump),
-			}
 			for range 50 {
-				pick(tr.random, actions...)()
+				tr.act()
 				tr.compare()
 			}
 		})
@@ -56,6 +51,15 @@ func TestTablesAgreeWithASlowModel(t *testing.T) {
 			t.Errorf("%s came up only %d times", event, seen[event])
 		}
 	}
+}
+
+// act does one thing at random to the table and to the model.
+func (tr *trial) act() {
+	pick(tr.random,
+		tr.appendRows, tr.appendRows, tr.appendRows, tr.appendRows, tr.sample, tr.sample, tr.sample,
+		tr.update, tr.removeRows, tr.gap, tr.separateRows, tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear), tr.seldom(tr.restart), tr.seldom(tr.rewind),
+		tr.seldom(tr.restartFromBusyDump),
+	)()
 }
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }

@@ -54,8 +54,8 @@ func ReplyTooLarge(size, limit int) error {
 	return fault.TooLarge.Errorf("the reply would take %d bytes or more, and the limit is %d (--max-body)", size, limit)
 }
 
-// allocate declares the op's results, and gives each its memory: the fields on the table's device, and the rest
-// on the host. The fields go straight to into, if that is on the table's device and all results fit.
+// allocate declares the op's results, and gives each its memory: the fields and what a GPU's draw makes on the table's
+// device, and the rest on the host. The former go straight to into, if that is on the table's device and all results fit.
 func (c *Call) allocate(into device.Span) (err error) {
 	if err := c.declare(); err != nil {
 		return err
@@ -64,12 +64,12 @@ func (c *Call) allocate(into device.Span) (err error) {
 	direct := into.Size > 0 && into.GPU == gpu && c.place(into)
 	c.Placed = direct && gpu != nil
 	for i := range c.Out {
-		isField := i >= column.FirstField
-		if !c.Out.Has(i) || direct && isField {
+		onDevice := i >= column.FirstField || c.isMadeOnGPU(i)
+		if !c.Out.Has(i) || direct && onDevice {
 			continue
 		}
 		out, place, target := &c.Out[i], gpu, c.Out[i].Span
-		if !isField {
+		if !onDevice {
 			place = nil
 		}
 		if *out, err = c.work.Array(place, out.DType, out.Shape); err != nil {

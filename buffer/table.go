@@ -34,6 +34,7 @@ type Table struct {
 	keepers  []rows.Keeper                  // all that keeps state about rows, each after what it depends on
 	values   [column.FirstField]rows.Values // the part that keeps a column, if any does
 	links    *episode.Links                 // one of the parts; nil without episodes and frames
+	gpuLinks *state.Mirror                  // nil unless a GPU may follow the links itself
 	drawable rows.Set                       // the rows that a draw can start at
 	sampler  sampler.Sampler
 	gates    []limiter.Gate
@@ -66,6 +67,7 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 		t.links = episode.New(s, ring, definition, t.columns)
 		t.parts, t.values[column.Stream], t.drawable = append(t.parts, t.links), t.links, t.links.Drawable()
 		t.follow()
+		t.mirrorLinks()
 	}
 	if definition.Episodes != nil {
 		t.values[column.Position], t.values[column.Gap] = t.links.Positions(), t.links.Gaps()

@@ -102,3 +102,29 @@ func TestMistakenMoveNeverReachesTheGPU(t *testing.T) {
 	}
 	must(t, s.Wait())
 }
+
+func TestMistakenDrawNeverReachesTheGPU(t *testing.T) {
+	s := openStream(t, open(t, 0, 0))
+	memory, err := s.Alloc(64)
+	must(t, err)
+	short := memory.Slice(0, 4)
+	for name, spoil := range map[string]func(*device.Draw){
+		"no rows to draw":      func(d *device.Draw) { d.Count = 0 },
+		"more rows than slots": func(d *device.Draw) { d.Count = 5 },
+		"start past the ring":  func(d *device.Draw) { d.First = 4 },
+		"too many steps":       func(d *device.Draw) { d.Steps = device.MaxSteps + 1 },
+		"short ids":            func(d *device.Draw) { d.IDs = short },
+		"short links":          func(d *device.Draw) { d.Links = short },
+		"short discounts":      func(d *device.Draw) { d.Discounts = short },
+		"short ring":           func(d *device.Draw) { d.Columns = []device.Column{{Ring: short, Stride: 4, Width: 4, Batch: memory}} },
+		"short batch":          func(d *device.Draw) { d.Lasts = []device.Column{{Ring: memory, Stride: 4, Width: 4, Batch: short}} },
+		"short rewards":        func(d *device.Draw) { d.Rewards = device.Column{Ring: short, Stride: 4, Width: 4, Batch: memory} },
+	} {
+		draw := device.Draw{Rows: 2, Count: 4, Capacity: 4, Transitions: device.Transitions{Steps: 2, Links: memory}}
+		spoil(&draw)
+		if err := s.Draw(draw); !errors.Is(err, fault.Internal) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+	must(t, s.Wait())
+}

@@ -95,30 +95,76 @@ func (s *station) run(verb string, request graph.Request) error {
 	return err
 }
 
-func TestABatchIsOneUploadOneLaunchAndOneWait(t *testing.T) {
+// sampleCost returns the cost of a sample into memory such as a trainer would share, and the bytes that it uploaded.
+func (s *station) sampleCost(query string, idsOnHost bool) (c cost, up int) {
+	_, request, err := s.Prepare("table/t/sample?"+query, "")
+	must(s.t, err)
+	request.Into, request.IDsOnHost = s.slot(4<<20), idsOnHost
+	c, up, _ = measure(func() { must(s.t, s.run("sample", request)) })
+	return c, up
+}
+
+func TestABatchIsOneWaitAndUploadsOnlyWhatTheHostChose(t *testing.T) {
+	const slot, id, weights, discount, end = 4, 8, 8, 4, 8 // bytes; a probability goes with each weight
+	plain, walked, summed := cost{1, 1, 0, 1}, cost{1, 2, 0, 1}, cost{2, 2, 0, 1}
 	for name, c := range map[string]struct {
-		keys, query string
-		want        cost
+		keys, query      string
+		holes, idsOnHost bool
+		want             cost
+		perDraw          int // bytes uploaded, at most
 	}{
-		"uniform":            {"", "n=256", cost{1, 1, 0, 1}},
-		"large":              {"", "n=32768&fields=reward,action", cost{1, 1, 0, 1}},
-		"large, prioritized": {prioritized, "n=32768&fields=reward,action&totals=true", cost{1, 1, 0, 1}},
-		"windows":            {episodes + `, "sequence": {"length": 5, "ends": "pad"}`, "n=256", cost{1, 1, 0, 1}},
-		"future":             {episodes, "n=256&future=next_obs", cost{1, 1, 0, 1}},
-		"frames":             {frames, "n=256", cost{1, 1, 0, 1}},
-		// The second launch sums the rewards.
-		"n-step":        {episodes, "n=256&n_step=3", cost{2, 2, 0, 1}},
-		"large, n-step": {episodes, "n=32768&n_step=3&fields=reward,action,terminated", cost{2, 2, 0, 1}},
+		"uniform":          {want: plain},
+		"newest":           {query: "&newest=50&totals=true", want: plain},
+		"n-step":           {keys: episodes, query: "&n_step=3", want: walked},
+		"longest n-step":   {keys: episodes, query: "&n_step=64", want: walked},
+		"ids for the host": {keys: episodes, query: "&n_step=3", idsOnHost: true, want: walked, perDraw: id},
+
+		// The host makes these draws.
+		"prioritized":         {keys: prioritized, query: "&totals=true", want: plain, perDraw: slot + id + weights},
+		"holes":               {holes: true, want: plain, perDraw: slot + id + weights},
+		"windows":             {keys: episodes + `, "sequence": {"length": 5, "ends": "pad"}`, want: plain, perDraw: 5*(slot+id+1) + weights},
+		"future":              {keys: episodes, query: "&future=action", want: plain, perDraw: 2*slot + id + weights},
+		"frames":              {keys: frames, want: plain, perDraw: slot + id + weights},
+		"prioritized, n-step": {keys: prioritized + episodes, query: "&n_step=3", want: summed, perDraw: (2+3)*slot + id + weights + discount + end},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newStation(t, c.keys, true)
-			_, request, err := s.Prepare("table/t/sample?"+c.query, "")
-			must(t, err)
-			request.Into = s.slot(4 << 20)
-			if got, _, _ := measure(func() { must(t, s.run("sample", request)) }); got != c.want {
-				t.Errorf("the cost is %+v, want %+v", got, c.want)
+			if c.holes {
+				s.Do("table/t/remove", `{"_id": 7}`)
+			}
+			const few, many = 256, 8192
+			query := "&fields=reward,action,terminated" + c.query
+			small, smallUp := s.sampleCost(fmt.Sprint("n=", few, query), c.idsOnHost)
+			large, largeUp := s.sampleCost(fmt.Sprint("n=", many, query), c.idsOnHost)
+			if small != c.want || large != c.want {
+				t.Errorf("the costs are %+v and %+v, want %+v", small, large, c.want)
+			}
+			if largeUp-smallUp > c.perDraw*(many-few) || smallUp > 1024+c.perDraw*few {
+				t.Errorf("%d draws uploaded %d bytes, and %d uploaded %d; want at most %d for each", few, smallUp, many, largeUp, c.perDraw)
 			}
 		})
+	}
+}
+
+// The host would need 4 bytes of working memory for each slot alone.
+func TestAUniformBatchTakesNoHostMemoryForItsRows(t *testing.T) {
+	s := newStation(t, "", false)
+	s.Rig = graphtest.On(t, s.gpu, graph.Limits{WorkingBytes: 4 << 10})
+	s.Make("table/t", "{"+twinFields+"}")
+	s.Call("table/t/append", nil, s.actors.steps(2)...)()
+	if got, _ := s.sampleCost("n=32768&fields=action", false); got.launches != 1 {
+		t.Errorf("the cost is %+v", got)
+	}
+}
+
+func TestAGPUDrawsAgainOnceTheRingHasPassedItsHoles(t *testing.T) {
+	s := newStation(t, episodes, false)
+	_, before := s.sampleCost("n=256&n_step=3", false)
+	s.Do("table/t/remove", `{"_id": 7}`)
+	_, among := s.sampleCost("n=256&n_step=3", false)
+	s.Call("table/t/append", nil, s.actors.steps(108)...)()
+	if _, after := s.sampleCost("n=256&n_step=3", false); among <= before || after != before {
+		t.Errorf("a batch uploaded %d bytes, then %d with a hole, and %d after it", before, among, after)
 	}
 }
 
@@ -147,6 +193,31 @@ func TestAnAppendKeepsItsRowsOnTheGPU(t *testing.T) {
 				t.Errorf("the cost is %+v, with %d bytes up and %d down; want %+v", got, up, down, c)
 			}
 		})
+	}
+}
+
+// An append with episodes or frames cannot be placed until its own flags or matches have come back.
+func TestAppendsThatAreQueuedShareTheirLastWait(t *testing.T) {
+	const appends = 8
+	for keys, waits := range map[string]int{"": 1, prioritized: 1, episodes: appends + 1, frames: appends + 1} {
+		s := newStation(t, keys, false)
+		program, err := s.Program(graph.Table, "t", "append")
+		must(t, err)
+		var requests []graph.Request
+		for range appends {
+			requests = append(requests, s.share(s.actors.steps(10)))
+		}
+		got, _, _ := measure(func() {
+			for _, request := range requests {
+				result, err := program.Start(t.Context(), request)
+				must(t, err)
+				defer result.Release()
+				defer func() { must(t, result.Wait()) }()
+			}
+		})
+		if got.waits != waits {
+			t.Errorf("%d appends to a table with %q made %d waits, want %d", appends, keys, got.waits, waits)
+		}
 	}
 }
 

@@ -113,6 +113,7 @@ func (r *trial) compute() {
 		}
 		return s.Discount(floats(ring, 4), floats(ones, 10), []int{1, 3, 6, 10}, 1)
 	}, 1, 2, 3, 4)
+	r.draw(ones)
 	matches := make([]int16, 2)
 	r.step(func() error {
 		return s.Match(device.Frames{Width: 4, Depth: 2, Stacks: []device.Span{ones}, Previous: []int32{-1}}, matches)
@@ -125,6 +126,21 @@ func (r *trial) compute() {
 	r.step(func() error { // three launches
 		return s.MatMul(ints(ring, 2, 2), ints(ones, 2, 9000), ints(ones, 9000, 2), time.Now().Add(time.Hour))
 	}, 9000, 9000, 9000, 9000)
+}
+
+// draw goes by way of scratch memory, since a refused draw may have written some of its outputs.
+func (r *trial) draw(ones device.Span) {
+	var sums device.Span
+	r.step(func() (err error) { sums, err = r.stream.Alloc(16); return err })
+	r.step(func() error { // every link leads to slot 1, and every reward is the least float above zero
+		column := func(batch device.Span) device.Column {
+			return device.Column{Ring: ones, Stride: 4, Width: 4, Batch: batch}
+		}
+		return r.stream.Draw(device.Draw{Rows: 2, Count: 9, Capacity: 9, Transitions: device.Transitions{
+			Steps: 3, Gamma: 1, Links: ones, Lasts: []device.Column{column(sums.Slice(0, 8))}, Rewards: column(sums.Slice(8, 16)), RewardDType: tensor.Float32,
+		}})
+	})
+	r.step(func() error { return r.stream.Gather([]device.Column{device.Whole(sums, r.ring)}) }, 1, 1, 3, 3)
 }
 
 func (r *trial) checkFaultSticks() {

@@ -5,9 +5,7 @@ package gpu
 import (
 	"bytes"
 	"math/rand/v2"
-	"slices"
 	"testing"
-	"time"
 
 	"gorgonia.org/cu"
 
@@ -29,13 +27,6 @@ type pixelBench struct {
 	random          *rand.Rand
 }
 
-func (p *pixelBench) reserve(size int) device.Span {
-	span, err := p.card.Reserve(size)
-	p.want(err, nil)
-	p.Cleanup(func() { p.card.Free(span) })
-	return span
-}
-
 // fill gives every row different bytes, and returns a function that tells them.
 func (p *pixelBench) fill() (row func(slot int32) []byte) {
 	noise := make([]byte, pixelStride+p.rows)
@@ -51,15 +42,7 @@ func (p *pixelBench) gather() []int32 {
 	for i := range slots {
 		slots[i] = p.random.Int32N(int32(p.rows))
 	}
-	columns, offset := make([]device.Column, len(pixelWidths)), 0
-	for i, width := range pixelWidths {
-		columns[i] = device.Column{
-			Ring: p.ring.Slice(offset, p.ring.Size), Stride: pixelStride, Width: width, Slots: slots,
-			Batch: p.batch.Slice(offset*len(slots), (offset+width)*len(slots)),
-		}
-		offset += width
-	}
-	p.want(p.Gather(columns), nil)
+	p.want(p.Gather(packed(p.ring, pixelStride, pixelWidths, slots, p.batch)), nil)
 	return slots
 }
 
@@ -88,17 +71,6 @@ func (p *pixelBench) verify(row func(slot int32) []byte) {
 	}
 }
 
-// microseconds times a burst of calls up to the end of their work, and divides by their number.
-func (p *pixelBench) microseconds(call func()) float64 {
-	const burst = 20
-	start := time.Now()
-	for range burst {
-		call()
-	}
-	p.want(p.Wait(), nil)
-	return time.Since(start).Seconds() * 1e6 / burst
-}
-
 // BenchmarkPixelsGather interleaves gathers of 1,024 rows, the upload of their slots included, with
 // device-to-device copies of as many bytes. The ratio is the gather's speed over the copy's.
 func BenchmarkPixelsGather(b *testing.B) {
@@ -108,17 +80,5 @@ func BenchmarkPixelsGather(b *testing.B) {
 	}
 	p.ring, p.batch = p.reserve(p.rows*pixelStride), p.reserve(p.batchRows*pixelBytes)
 	p.verify(p.fill())
-	var gathers, copies, ratios []float64
-	for b.Loop() {
-		gather, plain := p.microseconds(func() { p.gather() }), p.microseconds(p.copy)
-		gathers, copies, ratios = append(gathers, gather), append(copies, plain), append(ratios, plain/gather)
-	}
-	quartile := func(values []float64, nth int) float64 {
-		return slices.Sorted(slices.Values(values))[len(values)*nth/4]
-	}
-	b.ReportMetric(quartile(gathers, 2), "gather-us")
-	b.ReportMetric(quartile(copies, 2), "copy-us")
-	b.ReportMetric(quartile(ratios, 1), "ratio-q1")
-	b.ReportMetric(quartile(ratios, 2), "ratio")
-	b.ReportMetric(quartile(ratios, 3), "ratio-q3")
+	p.race(b, func() { p.gather() }, p.copy)
 }

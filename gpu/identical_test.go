@@ -123,9 +123,12 @@ func TestHostAndGPUGiveIdenticalBatches(t *testing.T) {
 		keys, param, value string
 		updated            string
 	}{
-		"uniform":           {"", "replace", "false", "reward"},
+		"uniform":           {"", "replace", "true", "reward"},
+		"newest":            {"", "newest", "100", "reward"},
+		"distinct":          {"", "replace", "false", "reward"},
 		"prioritized":       {prioritized, "beta", "0.7", "_priority"},
 		"n-step":            {episodes, "n_step", "3", "reward"},
+		"long n-step":       {episodes, "n_step", "100", "reward"},
 		"future":            {episodes, "future", "next_obs", "reward"},
 		"sequences":         {episodes + `, "sequence": {"length": 5, "ends": "pad"}`, "replace", "true", "reward"},
 		"frames":            {frames, "newest", "100", "reward"},

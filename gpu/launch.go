@@ -31,13 +31,13 @@ type kernels struct {
 	module          cu.Module
 	multiprocessors int
 
-	gather, scatter, match, conversion, elementwise, reduce, matmul, discount kernel
+	gather, scatter, draw, walk, match, conversion, elementwise, reduce, matmul, discount kernel
 }
 
 // load compiles the PTX for the current context's GPU, and finds the kernels in it.
 func (k *kernels) load() error {
 	entries := map[string]*kernel{
-		"gather": &k.gather, "scatter": &k.scatter, "match": &k.match, "conversion": &k.conversion,
+		"gather": &k.gather, "scatter": &k.scatter, "draw": &k.draw, "walk": &k.walk, "match": &k.match, "conversion": &k.conversion,
 		"map": &k.elementwise, "reduce": &k.reduce, "matmul": &k.matmul, "discount": &k.discount,
 	}
 	module, err := cu.LoadData(ptx)

@@ -19,13 +19,24 @@ const (
 // column is Column in kernels/move.cuh. A unit is what a thread moves in one access, from 1 to 16 bytes,
 // and a tile is the units that one block of threads moves at a time.
 type column struct {
-	firstTile                    uint64
-	ring, stride, batch          uint64
-	slots                        uint64
-	unitSize, unitsPerRow, units uint64
+	firstTile           uint64
+	ring, stride, batch uint64
+	slots               uint64
+	unitsPerRow, units  uint64
+	unitSize            uint32
+	choice              choice
 }
 
-// mover builds the descriptors of one gather or scatter, so that it takes one upload and one launch:
+// choice says where a column's slots come from.
+type choice uint32
+
+const (
+	fromList   choice = iota
+	firstSteps        // the rows that a Draw draws
+	lastSteps         // the last steps of their transitions
+)
+
+// mover builds the descriptors of one gather, scatter or draw, so that it takes one upload and one launch:
 //
 //	| sources that were in host memory | a column for each field | each distinct list of slots |
 //
@@ -47,7 +58,8 @@ type listKey struct {
 }
 
 type slotList struct {
-	start           int // in mover.slots
+	choice          choice
+	start, length   int // in mover.slots, if they are from a list
 	lowest, highest int
 }
 
@@ -58,8 +70,29 @@ func (s *stream) Scatter(columns []device.Column) error { return s.move(columns,
 func (s *stream) move(columns []device.Column, scatter bool) error {
 	m := &s.mover
 	defer m.reset()
+	if err := s.addColumns(columns, slotList{}, scatter); err != nil || m.tiles == 0 {
+		return err
+	}
+	table, err := s.sendColumns(scatter)
+	if err != nil {
+		return err
+	}
+	k := s.card.kernels.gather
+	if scatter {
+		k = s.card.kernels.scatter
+	}
+	return s.launch(k, m.tiles*blockThreads, table, uint64(len(m.columns)), uint64(m.tiles))
+}
+
+// addColumns checks some columns and gives them to the mover. Those whose slots are nil take the drawn ones.
+func (s *stream) addColumns(columns []device.Column, drawn slotList, scatter bool) error {
+	m := &s.mover
 	for _, c := range columns {
-		if len(c.Slots) == 0 || c.Width == 0 {
+		list := drawn
+		if c.Slots != nil {
+			list = m.list(c.Slots)
+		}
+		if list.length == 0 || c.Width == 0 {
 			continue
 		}
 		source := pickSource(&c.Ring, &c.Batch, scatter)
@@ -67,7 +100,6 @@ func (s *stream) move(columns []device.Column, scatter bool) error {
 		if onHost {
 			*source = s.card.span(m.carry(source.Host), source.Size)
 		}
-		list := m.list(c.Slots)
 		if err := s.checkColumn(c, list); err != nil {
 			return err
 		}
@@ -76,13 +108,16 @@ func (s *stream) move(columns []device.Column, scatter bool) error {
 			m.relative = append(m.relative, i)
 		}
 	}
-	if m.tiles == 0 {
-		return nil
-	}
+	return nil
+}
+
+// sendColumns queues the mover's upload, and returns the address of its columns.
+func (s *stream) sendColumns(scatter bool) (table uint64, err error) {
+	m := &s.mover
 	columnBytes := elem.Bytes(m.columns) // a view, so the fix-ups below are in the upload
 	m.parts = append(m.parts, columnBytes, elem.Bytes(m.slots))
 	if err := s.scratch.grow(&s.descriptors, totalSize(m.parts)); err != nil {
-		return err
+		return 0, err
 	}
 	for i := range m.columns {
 		m.columns[i].slots += uint64(len(columnBytes))
@@ -90,14 +125,7 @@ func (s *stream) move(columns []device.Column, scatter bool) error {
 	for _, i := range m.relative {
 		*pickSource(&m.columns[i].ring, &m.columns[i].batch, scatter) += s.descriptors.address
 	}
-	if err := s.copyIn(s.descriptors.address, m.parts...); err != nil {
-		return err
-	}
-	k := s.card.kernels.gather
-	if scatter {
-		k = s.card.kernels.scatter
-	}
-	return s.launch(k, m.tiles*blockThreads, s.descriptors.address+uint64(m.carried), uint64(len(m.columns)), uint64(m.tiles))
+	return s.descriptors.address + uint64(m.carried), s.copyIn(s.descriptors.address, m.parts...)
 }
 
 // pickSource returns the side that is read: the batch for a scatter, and the ring for a gather.
@@ -127,18 +155,21 @@ func (s *stream) checkColumn(c device.Column, list slotList) error {
 			return err
 		}
 	}
-	return s.check(c.Batch, len(c.Slots)*c.Width)
+	return s.check(c.Batch, list.length*c.Width)
 }
 
 // list adds slots to the upload, unless an earlier column had the same slice.
 func (m *mover) list(slots []int32) slotList {
+	if len(slots) == 0 {
+		return slotList{}
+	}
 	key := listKey{&slots[0], len(slots)}
 	list, known := m.lists[key]
 	if !known {
 		if m.lists == nil {
 			m.lists = map[listKey]slotList{}
 		}
-		list = slotList{start: len(m.slots), lowest: int(slices.Min(slots)), highest: int(slices.Max(slots))}
+		list = slotList{start: len(m.slots), length: len(slots), lowest: int(slices.Min(slots)), highest: int(slices.Max(slots))}
 		m.lists[key] = list
 		m.slots = append(m.slots, slots...)
 	}
@@ -148,7 +179,7 @@ func (m *mover) list(slots []int32) slotList {
 func (m *mover) add(c device.Column, list slotList) {
 	// Rows must all be aligned for the unit, so an odd width forces narrow accesses. A single row, such as a variable,
 	// can be split instead: its body moves in the widest units, and only its tail in narrow ones.
-	if body := c.Width &^ (widestUnit - 1); len(c.Slots) == 1 && 0 < body && body < c.Width {
+	if body := c.Width &^ (widestUnit - 1); list.length == 1 && 0 < body && body < c.Width {
 		m.addBytes(c, list, 0, body)
 		m.addBytes(c, list, body, c.Width)
 	} else {
@@ -164,10 +195,10 @@ func (m *mover) addBytes(c device.Column, list slotList, from, to int) {
 		offsets |= uint64(c.Stride)
 	}
 	unit := unitOf(offsets)
-	units := len(c.Slots) * int(width/unit)
+	units := list.length * int(width/unit)
 	m.columns = append(m.columns, column{
 		firstTile: uint64(m.tiles), ring: ring, stride: uint64(c.Stride), batch: batch,
-		slots: uint64(4 * list.start), unitSize: unit, unitsPerRow: width / unit, units: uint64(units),
+		slots: uint64(4 * list.start), unitsPerRow: width / unit, units: uint64(units), unitSize: uint32(unit), choice: list.choice,
 	})
 	m.tiles += divideUp(units, tileUnits)
 }

@@ -48,9 +48,9 @@ func message(op, flags, slot byte, text string, size int) []byte {
 }
 
 // draws returns requests for samples into the slots from 1 on.
-func draws(count int) (requests []byte) {
+func draws(count int, params ...string) (requests []byte) {
 	for i := range count {
-		requests = append(requests, message(opCall, 0, byte(1+i), "table/t/sample?n=32", 0)...)
+		requests = append(requests, message(opCall, 0, byte(1+i), "table/t/sample?n=32"+strings.Join(params, ""), 0)...)
 	}
 	return requests
 }
@@ -107,15 +107,20 @@ func (c sessionClient) read(size int) []byte {
 }
 
 func TestASessionsQueuedDrawsShareOneWait(t *testing.T) {
-	for _, count := range []int{1, 4, 20} {
-		t.Run(fmt.Sprint(count), func(t *testing.T) {
-			c := newStation(t, prioritized, false).connect(count)
-			var slots []byte
-			got, _, _ := measure(func() { slots, _ = c.ask(draws(count), slices.Repeat([]int{200}, count)...) })
-			if got != (cost{count, count, 0, 1}) || !slices.IsSorted(slots) || slots[0] != 1 {
-				t.Errorf("the cost is %+v, and the replies name the slots %v", got, slots)
-			}
-		})
+	for name, kind := range map[string]struct {
+		keys, params string
+		launches     int
+	}{"uniform": {"", "", 1}, "n-step": {episodes, "&n_step=3", 2}, "prioritized": {prioritized, "", 1}} {
+		for _, count := range []int{1, 4, 20} {
+			t.Run(fmt.Sprint(count, " ", name), func(t *testing.T) {
+				c := newStation(t, kind.keys, false).connect(count)
+				var slots []byte
+				got, _, _ := measure(func() { slots, _ = c.ask(draws(count, kind.params), slices.Repeat([]int{200}, count)...) })
+				if got != (cost{count, count * kind.launches, 0, 1}) || !slices.IsSorted(slots) || slots[0] != 1 {
+					t.Errorf("the cost is %+v, and the replies name the slots %v", got, slots)
+				}
+			})
+		}
 	}
 }
 

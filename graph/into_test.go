@@ -22,19 +22,24 @@ func runInto(t *testing.T, r *graphtest.Rig, path, body string, into device.Span
 }
 
 func TestOutputsArePlacedInTheCallersSpanIfAllFit(t *testing.T) {
-	dev, cpu := devicetest.Device(t), host.New(0)
-	r := graphtest.On(t, dev, graph.Limits{})
-	r.Make("table/t", `{"capacity": 8, "episodes": {}, "sampler": {"kind": "prioritized"}, "fields": {
+	checkPlacing(t, devicetest.Device(t), "prioritized", `{"_id": [0], "_priority": [1]}`)
+	checkPlacing(t, devicetest.NewFaulty(devicetest.Device(t)), "uniform", "") // which a GPU draws from by itself
+}
+
+func checkPlacing(t *testing.T, dev device.Device, sampler, update string) {
+	r, cpu := graphtest.On(t, dev, graph.Limits{}), host.New(0)
+	r.Make("table/t", `{"capacity": 8, "episodes": {}, "sampler": {"kind": "`+sampler+`"}, "fields": {
 		"next_x": {"dtype": "int16", "shape": [3]}, "reward": {"dtype": "float32"}, "terminated": {"dtype": "bool"}, "truncated": {"dtype": "bool"}}}`)
 	r.Do("table/t/append", `{"next_x": [[1, 2, 3], [4, 5, 6]], "reward": [1, 2], "terminated": [0, 1], "truncated": [0, 0], "_stream": [0, 0]}`)
 	for _, owner := range []device.Device{cpu, dev} {
 		for path, body := range map[string]string{
 			"sample?n=9&seed=1":                        "",
+			"sample?n=9&seed=1&totals=true":            "",
 			"sample?n=0&totals=true":                   "",
 			"sample?n=9&seed=1&n_step=2":               "",
 			"sample?n=9&seed=1&future=next_x":          "",
-			"sample?n=9&seed=1&fields=reward":          `{"_id": [0], "_priority": [1]}`,
-			"sample?n=9&seed=1&writer=w&seq=0&fields=": `{"_id": [0], "_priority": [1]}`,
+			"sample?n=9&seed=1&fields=reward":          update,
+			"sample?n=9&seed=1&writer=w&seq=0&fields=": update,
 			"get": `{"_id": [1, 7]}`,
 		} {
 			path = "table/t/" + path
@@ -69,5 +74,25 @@ func TestASampleIntoItsTablesDeviceNeedsNoMemoryForItsFields(t *testing.T) {
 	t.Cleanup(func() { dev.Free(span) })
 	if result := runInto(t, r, "table/t/sample?n=512", "", span); !result.Placed || result.Size < 64<<10 {
 		t.Errorf("got %d bytes, placed: %v", result.Size, result.Placed)
+	}
+}
+
+func TestIDsThatAGPUDrawsComeToTheHostOnRequest(t *testing.T) {
+	gpu := devicetest.NewFaulty(devicetest.Device(t))
+	r := graphtest.On(t, gpu, graph.Limits{})
+	r.Make("table/t", `{"capacity": 4, "fields": {"x": {"dtype": "int64"}}}`)
+	r.Do("table/t/append", `{"x": [0, 1, 2, 3, 4, 5]}`)
+	want := runInto(t, r, "table/t/sample?n=20&seed=1", "", device.Span{}).Outputs
+	span, err := gpu.Reserve(1 << 10)
+	r.Check(err)
+	t.Cleanup(func() { gpu.Free(span) })
+	program, request, err := r.Prepare("table/t/sample?n=20&seed=1", "")
+	r.Check(err)
+	request.Into, request.IDsOnHost = span, true
+	got, err := program.Run(t.Context(), request)
+	r.Check(err)
+	defer got.Release()
+	if xs := want[len(want)-1].Data; !got.Placed || gpu.Draws() != 2 || !bytes.Equal(got.Outputs[0].Data, xs) {
+		t.Errorf("after %d draws on the GPU the ids are %v, want %v", gpu.Draws(), got.Outputs[0].Data, xs)
 	}
 }

@@ -113,6 +113,8 @@ type Request struct {
 	// Into gets the outputs, if they all fit. It is only ever written, so another process may share it.
 	// A sample's fields are gathered straight into it where it is on their table's device.
 	Into device.Span
+	// IDsOnHost gives a sample's _id its Data, even if a GPU could make the ids straight in Into.
+	IDsOnHost bool
 }
 
 // Acknowledged names a request that was answered with success.
@@ -209,7 +211,7 @@ func (r *run) accept(request *Request) error {
 		r.writer, r.seq, r.keepsReply = request.Writer, request.Seq, !request.ForgetReply
 	}
 	r.grant, r.asJSON, r.into, r.shared = request.Grant, request.AsJSON, request.Into, request.Shared
-	r.seat = request.Seat
+	r.seat, r.idsOnHost = request.Seat, request.IDsOnHost
 	if err := cmp.Or(r.parseParams(request.Params), r.choose(request.Fields)); err != nil {
 		return err
 	}

@@ -57,7 +57,7 @@ func (e *Engine) tableRoute(en *entry, t *buffer.Table, op *buffer.Op) *Program 
 	p := e.route(en, op.Name, op.Access, op.Right, func(r *run) error {
 		in, out := r.registers[:len(columns)], r.registers[len(columns):]
 		clear(out)
-		call := buffer.Call{Op: op, In: in, Skip: r.omit, Lost: r.lostIDs(t), Out: out, Into: r.destination(), ReplyBytes: e.limits.ReplyBytes}
+		call := buffer.Call{Op: op, In: in, Skip: r.omit, Lost: r.lostIDs(t), Out: out, Into: r.destination(), IDsOnHost: r.idsOnHost, ReplyBytes: e.limits.ReplyBytes}
 		return r.callTable(t, call, r.stream)
 	})
 	p.addTableOp(en, op)

@@ -36,6 +36,7 @@ type run struct {
 	origins    []origin
 	sequenced  bool // as of its last attempt
 	keepsReply bool // for a retry, if it is sequenced
+	idsOnHost  bool
 
 	work       device.Work
 	quota      quota

@@ -63,6 +63,8 @@ func TestAnUnusableGPUIsRefusedWithTheCauseAndTheWayForward(t *testing.T) {
 		"prohibited":       {"prohibits", "--compute-mode=DEFAULT", "CUDA_ERROR_UNKNOWN"},
 		"wrong-gather":     {"computes wrongly", "of gather", "another GPU"},
 		"wrong-scatter":    {"computes wrongly", "of scatter"},
+		"wrong-draw":       {"computes wrongly", "of a draw is"},
+		"wrong-walk":       {"computes wrongly", "n-step transitions"},
 		"wrong-map":        {"computes wrongly", "division"},
 		"wrong-reduce":     {"computes wrongly", "sum"},
 		"wrong-matmul":     {"computes wrongly", "matrices"},

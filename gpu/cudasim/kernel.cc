@@ -87,8 +87,8 @@ template <auto function, size_t... index> Kernel describe(const char* name, std:
 }
 
 #define KERNEL(name) describe<name>(#name, indices(name))
-const Kernel kernels[] = {KERNEL(gather), KERNEL(scatter), KERNEL(match),  KERNEL(conversion),
-                          KERNEL(map),    KERNEL(reduce),  KERNEL(matmul), KERNEL(discount)};
+const Kernel kernels[] = {KERNEL(gather),     KERNEL(scatter), KERNEL(draw),   KERNEL(walk),   KERNEL(match),
+                          KERNEL(conversion), KERNEL(map),     KERNEL(reduce), KERNEL(matmul), KERNEL(discount)};
 
 }  // namespace
 

@@ -4,6 +4,7 @@
 // and is right for any number of blocks.
 #include "conversion.cuh"
 #include "discount.cuh"
+#include "draw.cuh"
 #include "map.cuh"
 #include "match.cuh"
 #include "matmul.cuh"

@@ -9,15 +9,27 @@
 // As unitsPerThread in move.go.
 constexpr int units_per_thread = 4;
 
+// Where a column's slots come from, as choice in move.go. Only a draw has the last two.
+enum Choice : u32 { FromList, FirstSteps, LastSteps };
+
 // As column in move.go.
 struct Column {
   u64 first_tile;
   u64 ring, stride, batch;
   u64 slots;  // offset from the start of the table
-  u64 unit_size, units_per_row, units;
+  u64 units_per_row, units;
+  u32 unit_size;
+  Choice choice;
 };
 
-template <class Unit, bool to_ring> __device__ inline void move_tile(const Column& column, u64 slots, u64 first) {
+// Gives each column the slots in its list.
+struct Listed {
+  u64 table;
+
+  __device__ int slot(const Column& column, u64 row) const { return load<int>(table + column.slots + 4 * row); }
+};
+
+template <class Unit, bool to_ring, class Slots> __device__ inline void move_tile(const Column& column, const Slots& slots, u64 first) {
   u64 in_ring[units_per_thread];  // 0 for a slot of -1, or past the column's end
   Unit values[units_per_thread];
   // All the loads come before any store, so that they are in flight together.
@@ -27,7 +39,7 @@ template <class Unit, bool to_ring> __device__ inline void move_tile(const Colum
     in_ring[i] = 0;
     if (unit >= column.units) continue;
     u64 row = unit / column.units_per_row, offset = (unit - row * column.units_per_row) * sizeof(Unit);
-    int slot = load<int>(slots + 4 * row);
+    int slot = slots.slot(column, row);
     if (slot >= 0) in_ring[i] = column.ring + slot * column.stride + offset;
   }
 #pragma unroll
@@ -58,12 +70,11 @@ __device__ inline Column column_of(u64 tile, u64 table, u64 columns) {
   return load<Column>(table + low * sizeof(Column));
 }
 
-template <bool to_ring> __device__ inline void move_tiles(u64 table, u64 columns, u64 tiles) {
+template <bool to_ring, class Slots> __device__ inline void move_tiles(u64 table, u64 columns, u64 tiles, const Slots& slots) {
   for (u64 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     Column column = column_of(tile, table, columns);
     u64 first = (tile - column.first_tile) * blockDim.x * units_per_thread + threadIdx.x;
     if (first >= column.units) continue;
-    u64 slots = table + column.slots;
     switch (column.unit_size) {
       case 16: move_tile<Vector, to_ring>(column, slots, first); break;
       case 8: move_tile<u64, to_ring>(column, slots, first); break;
@@ -75,5 +86,5 @@ template <bool to_ring> __device__ inline void move_tiles(u64 table, u64 columns
 }
 
 // `table` is the address of the launch's descriptors: the columns, then their lists of slots.
-extern "C" __global__ void gather(u64 table, u64 columns, u64 tiles) { move_tiles<false>(table, columns, tiles); }
-extern "C" __global__ void scatter(u64 table, u64 columns, u64 tiles) { move_tiles<true>(table, columns, tiles); }
+extern "C" __global__ void gather(u64 table, u64 columns, u64 tiles) { move_tiles<false>(table, columns, tiles, Listed{table}); }
+extern "C" __global__ void scatter(u64 table, u64 columns, u64 tiles) { move_tiles<true>(table, columns, tiles, Listed{table}); }

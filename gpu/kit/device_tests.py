@@ -1,4 +1,4 @@
-"""Runs the compiled tests and the benchmark of the Go package gpu."""
+"""Runs the compiled tests and benchmarks of the Go package gpu."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from setting import HERE, Mode, Setting
 from step import Skip
 from timing import NO_TIMINGS, verdict
 
-GATHER_TARGET = 0.8
+GATHER_TARGET, DRAW_TARGET = 0.8, 1.0
 
 _MOVES, _ARITHMETIC = "Moves|Gathers|Match", "Map|Cast|Convert|Discount|Reduce|Sums|MatMul"
 _TWINS = "TestHostAndGPUGiveIdenticalBatches"
@@ -18,8 +18,9 @@ _TWINS = "TestHostAndGPUGiveIdenticalBatches"
 GROUPS = {
     "moves": (f"^TestConformance$/^({_MOVES})", "^TestConformance$/Past4GiB"),
     "past-4gib": ("^TestConformance$/Past4GiB", ""),
+    "draws": ("^TestConformance$/^Draw", ""),
     "arithmetic": (f"^TestConformance$/^({_ARITHMETIC})", ""),
-    "streams": ("^TestConformance$", f"^TestConformance$/^({_MOVES}|{_ARITHMETIC})"),
+    "streams": ("^TestConformance$", f"^TestConformance$/^({_MOVES}|Draw|{_ARITHMETIC})"),
     "same-as-host": (f"^{_TWINS}$", ""),
     "other": ("", f"^(TestConformance|{_TWINS})$"),
 }
@@ -52,14 +53,23 @@ def run_group(setting: Setting, group: str) -> None:
 
 def time_gather(setting: Setting) -> None:
     """Times the gather of 1,024 pixel rows against the driver's copy of as many bytes."""
+    _time(setting, "PixelsGather", "gather of 1,024 pixel rows", "device-to-device copy", GATHER_TARGET)
+
+
+def time_draw(setting: Setting) -> None:
+    """Times a draw of 32,768 control rows on the GPU against a gather of rows that the host has drawn."""
+    _time(setting, "ControlDraw", "draw of 32,768 control rows", "the same, drawn on the host", DRAW_TARGET)
+
+
+def _time(setting: Setting, benchmark: str, ours: str, baseline: str, target: float) -> None:
     size = setting.size(["-test.benchtime=200x"], ["-test.short", "-test.benchtime=2x"])
-    output = _run(setting, "-test.run=^$", "-test.bench=PixelsGather", *size)
+    output = _run(setting, "-test.run=^$", f"-test.bench={benchmark}", *size)
     found = {unit: float(value) for value, unit in re.findall(r"([\d.]+) (\w+-us|ratio\S*)", output)}
     table = (
-        "| gather of 1,024 pixel rows, µs | device-to-device copy, µs | speed (quartiles) | target |\n"
+        f"| {ours}, µs | {baseline}, µs | speed (quartiles) | target |\n"
         "| --- | --- | --- | --- |\n"
-        f"| {found['gather-us']:.1f} | {found['copy-us']:.1f} "
+        f"| {found['our-us']:.1f} | {found['baseline-us']:.1f} "
         f"| {found['ratio']:.2f}x ({found['ratio-q1']:.2f} to {found['ratio-q3']:.2f}) "
-        f"| {verdict(found['ratio'], GATHER_TARGET)} |"
+        f"| {verdict(found['ratio'], target)} |"
     )
-    print(table if setting.is_real else f"- gather: {NO_TIMINGS}")
+    print(table if setting.is_real else f"- {ours}: {NO_TIMINGS}")

@@ -61,6 +61,7 @@ def plan(setting: Setting) -> list[Step]:
         step("machine", CHECK, machine.describe),
         step("server-starts", CHECK, machine.server_starts),
         go("moves"),
+        go("draws"),
         served("rows", service.rows_come_back_unchanged),
         Step("torch-starts", partial(machine.torch_starts, setting), COLD, partial(import_module, "torch")),
         ipc("dtypes", sharing.every_dtype_goes_in_and_comes_out),
@@ -70,6 +71,7 @@ def plan(setting: Setting) -> list[Step]:
         step("time-trainer", TIMING, training.time_busy_trainer),
         step("time-append", TIMING, appending.time_appends, episodes=False),
         step("time-gather", TIMING, device_tests.time_gather),
+        step("time-draw", TIMING, device_tests.time_draw),
         # The races that the simulated driver cannot run for real.
         ipc("dropped-batch", sharing.a_slot_waits_for_the_work_on_its_dropped_batch),
         ipc("cloned-batch", sharing.a_cloned_batch_is_complete_on_any_stream),
@@ -79,8 +81,9 @@ def plan(setting: Setting) -> list[Step]:
         step("jax-late-rows", FRAMEWORK, framework_checks.jax_rows_are_waited_for),
         step("cupy-late-rows", FRAMEWORK, framework_checks.cupy_rows_are_waited_for),
         # The other kernels, and the other checks with torch.
-        *(go(group) for group in device_tests.GROUPS if group != "moves"),
+        *(go(group) for group in device_tests.GROUPS if group not in ("moves", "draws")),
         *appends("torch", CHECK),
+        ipc("draws", sharing.the_gpu_draws_what_the_host_does),
         ipc("frames", sharing.frames_from_the_gpu_are_stored_once),
         ipc("episodes", sharing.episodes_and_frames_work_as_from_the_host),
         ipc("priorities", sharing.priorities_from_the_gpu_steer_as_from_the_host),

@@ -164,6 +164,27 @@ def episodes_and_frames_work_as_from_the_host(client: replayring.Client, torch: 
             assert_equal({name: on_host(tensor) for name, tensor in batch.items()}, dict(want))
 
 
+def the_gpu_draws_what_the_host_does(client: replayring.Client, torch: Any) -> None:
+    """The second append goes round the ring. The third leaves a hole, which the fourth overwrites."""
+    random = np.random.default_rng(3)
+    rows = {name: random.random((4, 70), np.float32) for name in ("obs", "next_obs", "reward")}
+    rows |= {name: random.random((4, 70)) < 0.1 for name in ("terminated", "truncated")}
+    like = {name: column[0, 0] for name, column in rows.items()}
+    host = client.create_table("host", capacity=99, like=like, episodes={}, device="cpu")
+    gpu = client.create_table("gpu", capacity=99, like=like, episodes={})
+    for turn in range(4):
+        part, streams = {name: column[turn] for name, column in rows.items()}, random.integers(3, size=70)
+        host.append(part, stream=streams)
+        gpu.append({name: on_gpu(torch, column) for name, column in part.items()}, stream=streams)
+        for table in (host, gpu) if turn == 2 else ():
+            table.remove([150])
+        for n_step in (None, 3):
+            options: dict[str, Any] = {"seed": turn, "n_step": n_step}
+            with host.batches(200, **options) as wanted, gpu_batches(gpu, 200, **options) as batches:
+                for want, batch in zip(islice(wanted, 1, 3), batches, strict=False):
+                    assert_equal({name: on_host(tensor) for name, tensor in batch.items()}, dict(want))
+
+
 def frames_from_the_gpu_are_stored_once(client: replayring.Client, torch: Any) -> None:
     """The ring of frames holds all the rows only if they share. Any two frames differ in two bytes."""
     envs, steps = 3, 40

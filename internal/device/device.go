@@ -1,5 +1,5 @@
-// Package device is the contract for memory and kernels. The host decides which rows move;
-// a device only moves bytes and does arithmetic on them.
+// Package device is the contract for memory and kernels. The host decides which rows move, or among
+// which a uniform draw chooses; a device only moves bytes and does arithmetic.
 package device
 
 import (
@@ -33,8 +33,8 @@ type Device interface {
 //
 // Every span passed to a stream is on its own device and aligned for its dtype, but the source of a
 // gather or a scatter may be host memory. That memory, and slices of slots, columns and shapes, are not
-// used after the call returns. Empty work is valid. A call that fails has queued nothing and leaves the
-// stream usable, unless the device's Err is set.
+// used after the call returns. Empty work is valid. A call that fails leaves the stream usable and, but for
+// Draw, has queued nothing, unless the device's Err is set.
 type Stream interface {
 	// Alloc returns uninitialised scratch memory, aligned to 16 bytes and valid until Close.
 	Alloc(size int) (Span, error)
@@ -51,6 +51,9 @@ type Stream interface {
 	// Scatter copies each column's batch to its slots, in one launch. A slot of -1 is skipped.
 	// No byte may be written twice in one call.
 	Scatter(columns []Column) error
+	// Draw draws rows and gathers them, in one launch, or two with transitions. See Draw.
+	// If it fails, it may have written some of its outputs.
+	Draw(draw Draw) error
 	// Match finds an equal frame for each of a batch's frames, and blocks until it has. See Frames.
 	Match(frames Frames, matches []int16) error
 

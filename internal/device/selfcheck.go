@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/internal/random"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -25,6 +26,15 @@ var selfChecks = []struct {
 	{"scatter", func(p *probe) (Span, error) {
 		columns, ring, _ := p.columns()
 		return ring, p.Scatter(columns)
+	}},
+	{"a draw", func(p *probe) (Span, error) {
+		draw, outputs := p.draw()
+		return outputs, p.Draw(draw)
+	}},
+	{"a draw of n-step transitions", func(p *probe) (Span, error) {
+		draw, outputs := p.draw()
+		p.addTransitions(&draw, outputs)
+		return outputs, p.Draw(draw)
 	}},
 	{"a comparison of frames", func(p *probe) (Span, error) {
 		const rows, depth, width = 6, 4, 48
@@ -180,4 +190,28 @@ func (p *probe) columns() (columns []Column, ring, batches Span) {
 		offset += width
 	}
 	return columns, ring, batches
+}
+
+// draw returns a draw of one field, and a span with 24 bytes for each row. The ids and the field take the first half.
+func (p *probe) draw() (_ Draw, outputs Span) {
+	const capacity, rows = 64, 40
+	outputs = p.bytes(24 * rows)
+	return Draw{
+		Rows: rows, Key: random.New(1), Count: 50, First: 30, Capacity: capacity, FirstID: 1 << 40, IDs: outputs.Slice(0, 8*rows),
+		Columns: []Column{{Ring: p.floats(capacity).Span, Stride: 4, Width: 4, Batch: outputs.Slice(8*rows, 12*rows)}},
+	}, outputs
+}
+
+// addTransitions makes that field the reward of 3-step transitions, which fill the second half.
+func (p *probe) addTransitions(d *Draw, outputs Span) {
+	links := make([]int32, d.Capacity)
+	for i := range links {
+		links[i] = max(Terminal, int32(p.random.IntN(d.Capacity)-8))
+	}
+	last, rewards := d.Columns[0], d.Columns[0]
+	last.Batch, rewards.Batch = outputs.Slice(12*d.Rows, 16*d.Rows), outputs.Slice(16*d.Rows, 20*d.Rows)
+	d.Transitions = Transitions{
+		Steps: 3, Gamma: 0.99, Links: p.upload(elem.Bytes(links)), Lasts: []Column{last},
+		Rewards: rewards, RewardDType: tensor.Float32, Discounts: outputs.Slice(20*d.Rows, 24*d.Rows),
+	}
 }

@@ -224,11 +224,9 @@ func (w *Work) Scatter(columns []Column) error {
 }
 
 func (w *Work) transfer(columns []Column, gpu Device, launch func(Stream, []Column) error) error {
-	if gpu != nil { // a source in host memory is uploaded first, which takes scratch memory
-		for i := range columns {
-			if err := w.Charge(len(columns[i].Ring.Host) + len(columns[i].Batch.Host)); err != nil {
-				return err
-			}
+	if gpu != nil {
+		if err := w.chargeUploads(columns); err != nil {
+			return err
 		}
 	}
 	stream, err := w.Stream(gpu)
@@ -236,6 +234,28 @@ func (w *Work) transfer(columns []Column, gpu Device, launch func(Stream, []Colu
 		return err
 	}
 	return launch(stream, columns)
+}
+
+// chargeUploads counts the scratch memory that a GPU takes for sources in host memory.
+func (w *Work) chargeUploads(columns []Column) error {
+	for i := range columns {
+		if err := w.Charge(len(columns[i].Ring.Host) + len(columns[i].Batch.Host)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Draw queues a draw on a GPU.
+func (w *Work) Draw(gpu Device, draw Draw) error {
+	if err := w.chargeUploads(draw.Columns); err != nil {
+		return err
+	}
+	stream, err := w.charged(gpu, 4*draw.Rows*min(draw.Steps, 1)) // for the slots of the last steps
+	if err != nil {
+		return err
+	}
+	return stream.Draw(draw)
 }
 
 var onlySlot = []int32{0}

@@ -66,7 +66,7 @@ func (s *Session) serveCall(c call) error {
 	}
 	// The first attempt never waits, which spares most calls the goroutine that watches for a hang-up.
 	timeout := request.Timeout
-	request.Timeout, request.Into = 0, s.buffers.Span(c.buffer)
+	request.Timeout, request.Into, request.IDsOnHost = 0, s.buffers.Span(c.buffer), c.flags&flagCopyIDs != 0
 	c.result, err = program.Start(s.named, request)
 	notReady := errors.Is(err, fault.NotReady)
 	if notReady && timeout > 0 || len(s.pending) > 0 && (notReady || errors.Is(err, fault.OutOfSpace)) {

@@ -154,4 +154,4 @@ def _wanted_gpu(place: Any, spec: TableSpec) -> WantedGpu | None:
     """
     if place is None or place.type != "cuda" or not spec.is_on_gpu or spec.draws_remove_rows:
         return None
-    return WantedGpu(place.index, FallbackWarning(f"batches of table {spec.name!r}"))
+    return WantedGpu(place.index, FallbackWarning(f"batches of table {spec.name!r}"), spec.has_priorities)

@@ -40,6 +40,7 @@ KIT_CHECKS = [
     sharing.priorities_do_not_stall_the_stream,
     sharing.a_bad_priority_raises_by_the_close,
     sharing.episodes_and_frames_work_as_from_the_host,
+    sharing.the_gpu_draws_what_the_host_does,
     sharing.frames_from_the_gpu_are_stored_once,
 ]
 
@@ -143,6 +144,25 @@ def test_a_batch_costs_one_upload_one_launch_and_at_most_one_wait(counted_server
             counted = count_when_idle(batches)
     assert (counted.uploads, counted.launches, counted.downloads) == (20, 20, 0)
     assert counted.waits <= 20
+
+
+@pytest.mark.parametrize(("n_step", "launches"), [(None, 1), (3, 2)])
+def test_what_a_uniform_batch_sends_over_the_bus_does_not_grow_with_it(counted_server, n_step, launches):
+    rows = {name: np.ones(50, np.float32) for name in ("reward", "next_obs", "terminated", "truncated")}
+    like = {name: column[0] for name, column in rows.items()}
+    table = replayring.connect(counted_server.url).create_table("t", capacity=50, like=like, episodes={})
+    table.append(rows, stream=1)
+
+    def count(n):
+        with gpu_batches(table, n, prefetch=0, n_step=n_step) as batches:
+            next(batches), counted_server.count()
+            assert next(batches)["reward"].is_view_of_a_slot()
+            counted = counted_server.count()
+        return counted.launches, counted.waits, counted.downloaded_bytes, counted.uploaded_bytes
+
+    small = count(16)
+    assert small[:3] == (launches, 1, 0)
+    assert count(4096) == small
 
 
 def test_a_cloned_batch_is_complete_for_any_stream_and_waits_for_no_step(client, torch):

@@ -2,6 +2,7 @@ package episode
 
 import (
 	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/buffer/internal/state"
 	"github.com/replayring/replayring/internal/device"
 )
 
@@ -92,4 +93,22 @@ func (t *Transitions) Steps(work *device.Work) (slots []rows.Slot, ends []int, e
 		}
 	}
 	return slots, t.ends, nil
+}
+
+// Mirror declares the Links of a [device.Transitions], by which a GPU finds transitions itself. It is nil on the host.
+// A row is Terminated from its arrival on, which also sets its link.
+func (l *Links) Mirror() *state.Mirror {
+	return state.NewMirror(l.next, func(slots, into []int32) {
+		next, flags := l.next.Values(), l.flags.Values()
+		for i, slot := range slots {
+			switch {
+			case next[slot] != rows.None:
+				into[i] = next[slot]
+			case flags[slot]&Terminated != 0:
+				into[i] = device.Terminal
+			default:
+				into[i] = device.NoStep
+			}
+		}
+	})
 }

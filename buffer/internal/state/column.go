@@ -29,6 +29,15 @@ func (tx *Tx) Gather(s *Set) error {
 	return tx.Work.Gather(reads)
 }
 
+// Draw is Gather for a draw that the GPU of s makes. A copy with nil slots takes the rows that are drawn.
+func (tx *Tx) Draw(s *Set, draw device.Draw) error {
+	draw.Columns, tx.reads = tx.reads, tx.reads[:0]
+	if err := s.writes.flush(tx.Work); err != nil {
+		return err
+	}
+	return tx.Work.Draw(s.device, draw)
+}
+
 // Lend returns a column's own memory, which a commit may change. Call Detach on whatever must outlive that.
 func (tx *Tx) Lend(c *Column) device.Span {
 	if tx.lent == nil {

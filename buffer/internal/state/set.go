@@ -1,9 +1,9 @@
 // Package state holds what a table or a variable keeps. A piece of state is declared once, as a member of
 // a [Set], and that declaration gives it undo, logging, dump and replay.
 //
-// In host memory the members are [Value], [Array], [Sparse], [Saved] and [Derived]. A [Column] lies on the set's device.
-// A member with a name, or with a counter's number, is stored. The others are only undone, and whoever
-// declares them works them out again after a replay.
+// In host memory the members are [Value], [Array], [Sparse], [Saved] and [Derived]. A [Column] lies on the set's device,
+// and a [Mirror] on its GPU. A member with a name, or with a counter's number, is stored. The others are only undone,
+// and whoever declares them works them out again after a replay.
 package state
 
 import (
@@ -25,6 +25,7 @@ type Set struct {
 	counters []counter
 	domains  []*Domain
 	derived  []*Derived
+	mirrors  []*Mirror
 
 	changed   bool
 	dirty     []member // those that the transaction has changed
@@ -77,7 +78,19 @@ func (s *Set) track(m member) bool {
 func (s *Set) Untracked(change func() error) error {
 	s.untracked = true
 	defer func() { s.untracked = false }()
-	return change()
+	if err := change(); err != nil {
+		return err
+	}
+	return s.eachMirror((*Mirror).fill)
+}
+
+func (s *Set) eachMirror(do func(*Mirror) error) error {
+	for _, m := range s.mirrors {
+		if err := do(m); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Changed reports whether a transaction has begun.
@@ -119,13 +132,13 @@ func (s *Set) end() {
 	s.changed, s.dirty = false, s.dirty[:0]
 }
 
-// Check returns an error if a transaction has been left unfinished.
+// Check returns an error if a transaction has been left unfinished, or a mirror is wrong.
 func (s *Set) Check() error {
 	if s.changed || len(s.dirty)+len(s.writes.pending)+len(s.writes.saved)+len(s.writes.logged) > 0 ||
 		slices.ContainsFunc(s.derived, (*Derived).isDirty) {
 		return errors.New("a transaction was neither committed nor undone")
 	}
-	return nil
+	return s.eachMirror((*Mirror).check)
 }
 
 // emptied returns s with no elements. It keeps the memory unless an unusual batch has made it large.

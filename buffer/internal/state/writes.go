@@ -94,6 +94,9 @@ func (w *writes) flush(work *device.Work) (err error) {
 func Land(tx *Tx, sets []*Set) (err error) {
 	var last *writes
 	for _, s := range sets {
+		if err := s.eachMirror(func(m *Mirror) error { return m.queue(tx.Work) }); err != nil {
+			return err
+		}
 		switch w := &s.writes; {
 		case len(w.pending) == 0:
 		case w.pending[0].Ring.GPU == nil:

@@ -62,6 +62,9 @@ func pack(fields []column.Column) (places []state.Place, stride int) {
 // GPU returns the GPU that the fields are on, or nil for the host.
 func (st *Storage) GPU() device.Device { return st.any.Span().GPU }
 
+// Packed returns the column of a field, or nil if it is kept as frames.
+func (st *Storage) Packed(field int) *state.Column { return st.packed[field] }
+
 // Read adds a field of some rows to the transaction's next Gather. A slot of None gives zeros.
 func (st *Storage) Read(tx *state.Tx, field int, slots []rows.Slot, into device.Span) error {
 	if st.packed[field] == nil {

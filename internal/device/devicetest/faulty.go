@@ -3,6 +3,7 @@ package devicetest
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/fault"
@@ -27,6 +28,7 @@ type Faulty struct {
 	fired      bool
 	broken     error
 	downloaded int
+	draws      atomic.Int64
 }
 
 // NewFaulty wraps inner, which its Close closes.
@@ -64,6 +66,9 @@ func (f *Faulty) Downloaded() int {
 	defer f.mu.Unlock()
 	return f.downloaded
 }
+
+// Draws returns how often a stream has been asked to Draw.
+func (f *Faulty) Draws() int { return int(f.draws.Load()) }
 
 // Name returns a GPU's name, even if the wrapped device is the host.
 func (f *Faulty) Name() string {

@@ -67,11 +67,28 @@ func (s *faultyStream) Gather(columns []device.Column) error {
 	if err := s.dev.trip(); err != nil {
 		return err
 	}
+	return s.inner.Gather(s.gathered(columns))
+}
+
+// gathered unwraps the columns of a gather.
+func (s *faultyStream) gathered(columns []device.Column) []device.Column {
 	inner := slices.Clone(columns)
 	for i, c := range columns {
 		inner[i].Ring, inner[i].Batch = s.source(c.Ring), s.dev.unwrap(c.Batch)
 	}
-	return s.inner.Gather(inner)
+	return inner
+}
+
+func (s *faultyStream) Draw(d device.Draw) error {
+	if err := s.dev.trip(); err != nil {
+		return err
+	}
+	s.dev.draws.Add(1)
+	d.Columns, d.Lasts = s.gathered(d.Columns), s.gathered(d.Lasts)
+	for _, span := range []*device.Span{&d.IDs, &d.Links, &d.Rewards.Ring, &d.Rewards.Batch, &d.Discounts} {
+		*span = s.dev.unwrap(*span)
+	}
+	return s.inner.Draw(d)
 }
 
 func (s *faultyStream) Scatter(columns []device.Column) error {

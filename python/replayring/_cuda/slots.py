@@ -32,7 +32,7 @@ _Make = Callable[[Gpu, int, int, bytes], _Made]  # makes a slot from its GPU, de
 class GpuSlot:
     """A slot for batches, which are seen as torch tensors."""
 
-    may_lend, flags = True, IDS_TO_HOST
+    may_lend, flags = True, 0
 
     def __init__(self, number: int, gpu: Gpu, descriptor: int, size: int, pattern: bytes) -> None:
         self.number, self.size, self._ordinal = number, size, gpu.ordinal
@@ -87,15 +87,17 @@ class WantedGpu(NamedTuple):
 
     ordinal: int
     fallback: FallbackWarning
+    has_priorities: bool
 
     def map_slot(
         self, session: SharedSession, route: str, example: Columns, number: int, size: int
     ) -> GpuSlot:
-        """Maps a slot for replies like the example, with a companion for their ids and their updates."""
-        ids = example.get("_id", np.empty(0))
-        room = max(HEADER_ROOM + _UPDATE_BYTES * len(ids), ids.nbytes)
+        """Maps a slot for replies like the example. Priorities need a companion, for ids and updates."""
         slot = map_on_gpu(session, number, size, self.ordinal, route, partial(GpuSlot, number))
-        slot.companion = session.map_host_slot(number + COMPANION_OFFSET, room)
+        if self.has_priorities:
+            ids = example.get("_id", np.empty(0))
+            room = max(HEADER_ROOM + _UPDATE_BYTES * len(ids), ids.nbytes)
+            slot.companion, slot.flags = session.map_host_slot(number + COMPANION_OFFSET, room), IDS_TO_HOST
         return slot
 
 
