@@ -13,7 +13,7 @@ linters:
       rules:
         leaves:
           list-mode: lax
-          files: ["**/internal/{effect,elem,fastmath,fault,peer,random,sumtree,textfile}/*.go", "**/ingest/internal/kafkatest/*.go", "!$test"]
+          files: ["**/internal/{effect,elem,fastmath,fault,parallel,peer,random,textfile}/*.go", "**/ingest/internal/kafkatest/*.go", "!$test"]
           deny: &module
             - {pkg: github.com/replayring/replayring, desc: "imports run one way: see docs/architecture.md"}
         tensor:
@@ -33,7 +33,7 @@ linters:
             - &schema github.com/replayring/replayring/internal/schema
         devices:
           list-mode: lax
-          files: ["**/internal/device/*.go", "**/internal/device/host/*.go", "**/gpu/*.go", "!$test"]
+          files: ["**/internal/device/*.go", "**/internal/device/host/*.go", "**/internal/sumtree/*.go", "**/gpu/*.go", "!$test"]
           deny: *module
           allow:
             - *elem
@@ -41,6 +41,7 @@ linters:
             - *tensor
             - &device github.com/replayring/replayring/internal/device$
             - &random github.com/replayring/replayring/internal/random
+            - &parallel github.com/replayring/replayring/internal/parallel
         state:
           list-mode: lax
           files: ["**/buffer/internal/{column,state}/*.go", "**/internal/retry/*.go", "!$test"]
@@ -58,6 +59,7 @@ linters:
             - *device
             - *effect
             - *random
+            - *parallel
             - github.com/replayring/replayring/internal/fastmath
             - github.com/replayring/replayring/internal/sumtree
             - github.com/replayring/replayring/buffer/internal/column

@@ -43,13 +43,16 @@ type Call struct {
 	drawsOnGPU bool
 }
 
+// skipAllButFields is the Skip of a carried op, which takes no fields and whose results nobody gets.
+var skipAllButFields = slices.Repeat([]bool{true}, column.FirstField)
+
 // perform runs the call or, with no transaction, declares its results.
 func (c *Call) perform() (err error) {
 	op := c.Op
 	if op.carries != nil && c.In.Any() {
-		c.Op = op.carries
-		err, c.Op = c.perform(), op
-		clear(c.Out)
+		skip := c.Skip
+		c.Op, c.Skip = op.carries, skipAllButFields
+		err, c.Op, c.Skip = c.perform(), op, skip
 	}
 	if err == nil && op.check != nil {
 		err = c.table.wrap(op.check(c))

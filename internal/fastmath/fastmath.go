@@ -19,8 +19,8 @@ var inverses, logs, powers = func() (inverses, logs, powers [tableSize]float64) 
 	return inverses, logs, powers
 }()
 
-// Log2 returns the binary logarithm of x, which must be positive, finite and not subnormal.
-func Log2(x float64) float64 {
+// log2 returns the binary logarithm of x, which must be positive, finite and not subnormal.
+func log2(x float64) float64 {
 	bits := math.Float64bits(x)
 	i := uint8(bits >> (52 - tableBits))
 	// Write x as 2^e × p × (1+r), with p from the table and r below 1/256. Four terms of the series then give log2(1+r).
@@ -29,27 +29,43 @@ func Log2(x float64) float64 {
 	return float64(int64(bits>>52)-1023) + logs[i] + series
 }
 
-// Exp2 returns 2^x, with x clamped to ±1000.
-func Exp2(x float64) float64 {
-	if x < -1000 {
-		x = -1000
-	} else if x > 1000 {
-		x = 1000
+// exp2 replaces each x with 2^x, with x clamped to ±1000.
+func exp2(values []float64) {
+	for i, x := range values {
+		if x < -1000 {
+			x = -1000
+		} else if x > 1000 {
+			x = 1000
+		}
+		// Write x as steps/tableSize plus a small rest. The low bits of steps index the table, the high bits go straight
+		// into the result's exponent, and three terms of the series for e^r cover the rest.
+		const rounder = 0x1.8p52 // adding it leaves the nearest integer in the low bits
+		rounded := float64(x*tableSize) + rounder
+		steps := math.Float64bits(rounded)
+		r := (x - (rounded-rounder)/tableSize) * math.Ln2
+		scale := math.Float64frombits(math.Float64bits(powers[uint8(steps)]) + steps>>tableBits<<52)
+		values[i] = scale + scale*(r+r*r*(0.5+r*(1./6)))
 	}
-	// Write x as steps/tableSize plus a small rest. The low bits of steps index the table, the high bits go straight
-	// into the result's exponent, and three terms of the series for e^r cover the rest.
-	const rounder = 0x1.8p52 // adding it leaves the nearest integer in the low bits
-	rounded := float64(x*tableSize) + rounder
-	steps := math.Float64bits(rounded)
-	r := (x - (rounded-rounder)/tableSize) * math.Ln2
-	scale := math.Float64frombits(math.Float64bits(powers[uint8(steps)]) + steps>>tableBits<<52)
-	return scale + scale*(r+r*r*(0.5+r*(1./6)))
 }
 
-// Pow returns x^y for an x that is 0 or that Log2 takes. 0^0 is 0.
-func Pow(x, y float64) float64 {
-	if x == 0 || y == 1 {
-		return x
+// Pow sets into[i] to (x[i]/unit)^y, or to 0 where x[i] is 0. The unit and every other x[i] must be positive, finite and
+// not subnormal. The slices must not overlap.
+//
+// Each step is a short loop of its own, so that the processor works on many values at once.
+func Pow(into, x []float64, unit, y float64) {
+	into = into[:len(x)]
+	if unit == 1 && y == 1 {
+		copy(into, x)
+		return
 	}
-	return Exp2(y * Log2(x))
+	logUnit := log2(unit)
+	for i := range x {
+		into[i] = y * (log2(x[i]) - logUnit)
+	}
+	exp2(into)
+	for i := range x {
+		if x[i] == 0 {
+			into[i] = 0
+		}
+	}
 }

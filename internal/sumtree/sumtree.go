@@ -13,7 +13,7 @@ import (
 
 type node [8]float64
 
-// Tree holds a mass for each slot. Set, Refresh, Rebuild and Clear need exclusive access;
+// Tree holds a mass for each slot. Set, Refresh, Update, Rebuild and Clear need exclusive access;
 // the rest may run side by side.
 type Tree struct {
 	sums [][]node // sums[0] holds the leaves, and the last level is one node
@@ -74,33 +74,6 @@ func (t *Tree) Least() float64 {
 		t.keepLeast.Store(true)
 	})
 	return t.least[len(t.least)-1][0].least()
-}
-
-// Refresh recomputes what lies above the slots. It skips a slot of -1.
-func (t *Tree) Refresh(slots []int32) {
-	for level := 1; level < len(t.sums); level++ {
-		children, parents := t.sums[level-1], t.sums[level]
-		if len(children) <= len(slots) {
-			rebuild(t.sums[level-1:], (*node).sum)
-			break
-		}
-		shift, previous := 3*uint(level)&31, int32(-1)
-		for _, slot := range slots {
-			if i := slot >> shift; i != previous && i >= 0 {
-				parents[i>>3][i&7], previous = children[i].sum(), i
-			}
-		}
-	}
-	if !t.keepLeast.Load() {
-		return
-	}
-	for level := 1; level < len(t.least); level++ {
-		for _, slot := range slots {
-			if i := slot >> (3 * level); i >= 0 {
-				t.least[level][i>>3][i&7] = t.least[level-1][i].least()
-			}
-		}
-	}
 }
 
 // Rebuild recomputes everything above the leaves.

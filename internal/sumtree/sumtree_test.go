@@ -3,6 +3,7 @@ package sumtree
 import (
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 )
@@ -93,5 +94,40 @@ func TestEveryArchitectureFindsTheSameSlots(t *testing.T) {
 	}
 	if !slices.Equal(got, want) || slices.ContainsFunc(got, func(slot int32) bool { return masses[slot] == 0 }) {
 		t.Error("the slots differ, or one has no mass")
+	}
+}
+
+// list is a Source.
+type list struct {
+	tree *Tree
+	of   []float64
+}
+
+func (m list) SetLeaves(slots []int32) {
+	for _, slot := range slots {
+		m.tree.Set(slot, m.of[slot])
+	}
+}
+
+func TestAnUpdateOnAnyNumberOfCoresGivesTheTreeThatARebuildDoes(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	random := rand.New(rand.NewPCG(1, 0))
+	for _, n := range []int{1, 512, 513, 4097, 300_000} {
+		source := list{treeOf(n), make([]float64, n)}
+		source.tree.Least()
+		for _, cores := range []int{1, 2, 3, 8} {
+			runtime.GOMAXPROCS(cores)
+			slots := make([]int32, cores*updateShare+1)
+			for i := range slots {
+				slots[i] = random.Int32N(int32(n))
+				source.of[slots[i]] = float64(random.IntN(4)) * random.Float64()
+			}
+			source.tree.Update(slots, source)
+			want := treeOf(n, source.of...)
+			want.Least()
+			if !slices.EqualFunc(source.tree.sums, want.sums, slices.Equal) || !slices.EqualFunc(source.tree.least, want.least, slices.Equal) {
+				t.Fatalf("%d slots, %d cores: the trees differ", n, cores)
+			}
+		}
 	}
 }

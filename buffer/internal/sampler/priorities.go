@@ -58,9 +58,9 @@ func (p *Priorities) Put(slots []rows.Slot, values []byte) {
 		p.watcher.Invalidate(held...)
 		from += len(held)
 	}
-	for _, slot := range slots { // afterwards: where a slot repeats, only its last value counts
-		if slot != rows.None && p.values.At(slot) > largest {
-			largest = p.values.At(slot)
+	for i, slot := range slots { // afterwards: where a slot repeats, only its last value counts
+		if given[i] > largest && slot != rows.None {
+			largest = max(largest, p.values.At(slot))
 		}
 	}
 	p.largest.Set(largest)

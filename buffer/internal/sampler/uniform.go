@@ -3,6 +3,7 @@ package sampler
 import (
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/parallel"
 	"github.com/replayring/replayring/internal/random"
 	"github.com/replayring/replayring/internal/schema"
 )
@@ -14,15 +15,37 @@ type uniform struct{ base }
 
 func (*uniform) Validate(*Params) error { return nil }
 
-func (u *uniform) Draw(work *device.Work, p *Params, among Among, key random.Key, slots []rows.Slot) error {
-	if !p.Distinct {
+// evenShare is how many even draws are worth a core.
+const evenShare = 16 << 10
+
+// evenDraw is the arguments of a Draw.
+type evenDraw struct {
+	from     rows.Set
+	among    Among
+	key      random.Key
+	slots    []rows.Slot
+	hasRanks bool // whether slots holds the ranks already
+}
+
+var drawEvenly = parallel.NewLoop((*evenDraw).draw)
+
+func (d *evenDraw) draw(from, to int) {
+	slots, key, count := d.slots[from:to], d.key.Skip(from), d.among.Count
+	if !d.hasRanks {
 		for i := range slots {
-			slots[i] = key.Below(i, among.Count)
+			slots[i] = key.Below(i, count)
 		}
-	} else if err := distinct(work, key, among.Count, slots); err != nil {
-		return err
 	}
-	u.Drawable.Select(among.First, slots)
+	d.from.Select(d.among.First, slots)
+}
+
+func (u *uniform) Draw(work *device.Work, p *Params, among Among, key random.Key, slots []rows.Slot) error {
+	if p.Distinct {
+		if err := distinct(work, key, among.Count, slots); err != nil {
+			return err
+		}
+	}
+	drawEvenly.Run(evenDraw{u.Drawable, among, key, slots, p.Distinct}, len(slots), evenShare)
 	return nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/replayring/replayring/internal/device"
@@ -67,28 +66,6 @@ func TestEachSizeClassHasOneSizeAndWastesLittle(t *testing.T) {
 				t.Fatalf("%d bytes are rounded to %d", size, rounded)
 			}
 		}
-	}
-}
-
-func TestHelperDoesEachPieceOnce(t *testing.T) {
-	var counts [50]int
-	var total atomic.Int64
-	var h splitter
-	h.init(func(piece int) {
-		for range 200 { // long enough for the second goroutine to join some rounds
-			total.Add(1)
-		}
-		counts[piece]++
-	})
-	for round := range 2000 {
-		pieces := round % len(counts)
-		h.share(pieces)
-		for piece, count := range counts {
-			if count > 1 || (count == 1) != (piece < pieces) {
-				t.Fatalf("round %d: piece %d of %d was done %d times", round, piece, pieces, count)
-			}
-		}
-		clear(counts[:])
 	}
 }
 

@@ -4,19 +4,18 @@ import (
 	"unsafe"
 
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/parallel"
 )
 
 const (
-	// Rows are moved in blocks, a column at a time, while the next block is prefetched.
-	blockRows  = 16
-	blockBytes = 8 << 10
-	// prefetchBytes of a wide row are enough to start the processor's own prefetcher.
-	prefetchBytes = 512
-
-	// A group of largeBytes or more does not fit a core's cache, and is worth a second thread.
-	// The two threads then share it in pieces of pieceBytes.
-	largeBytes = 1 << 20
-	pieceBytes = 64 << 10
+	// A field of wideBytes or more is copied alone. Narrower ones are copied together, since they share cache lines.
+	wideBytes = 4096
+	// shareBytes take long enough to be worth a core. Each row counts a cache line more, for finding it.
+	shareBytes = 512 << 10
+	// A group of coldBytes or more does not fit a core's own cache.
+	coldBytes = 1 << 20
+	// A batch of uncachedBytes or more, with those prefetched beside it, would not stay in the shared cache either.
+	uncachedBytes = 4 << 20
 )
 
 func (s *stream) Gather(columns []device.Column) error {
@@ -29,100 +28,106 @@ func (s *stream) Scatter(columns []device.Column) error {
 	return nil
 }
 
-// group is consecutive columns with the same slots. They are usually fields of one row, and share cache lines.
+// group is consecutive columns with the same slots. They are usually fields of one row.
 type group struct {
-	columns   []device.Column
-	slots     []int32
-	scatter   bool
-	holes     bool // whether any slot is -1
-	width     int  // of all the columns
-	pieceRows int
-	splitter  splitter
+	columns      []device.Column
+	slots        []int32
+	scatter      bool
+	narrow, wide []field
+	width        int // of all the columns
 }
+
+// field is a column as the copies take it, by unchecked pointers. Its width is positive.
+type field struct {
+	ring, batch   unsafe.Pointer
+	stride, width int
+}
+
+var moveRows = parallel.NewLoop(func(g **group, from, to int) { (*g).move(from, to) })
 
 func (g *group) moveAll(columns []device.Column, scatter bool) {
 	g.scatter = scatter
-	for len(columns) > 0 {
+	for ; len(columns) > 0; columns = columns[len(g.columns):] {
 		g.take(columns)
-		columns = columns[len(g.columns):]
-		if rows := len(g.slots); rows > 1 && rows*g.width >= largeBytes {
-			g.pieceRows = 1 + pieceBytes/g.width
-			g.splitter.share((rows + g.pieceRows - 1) / g.pieceRows)
-		} else if g.width > 0 {
-			g.move(0, rows)
+		if len(g.slots) == 1 { // as in an append of one row, where the loop's few nanoseconds would show
+			g.move(0, 1)
+		} else {
+			moveRows.Run(g, len(g.slots), 1+shareBytes/(g.width+cacheLine))
 		}
+		clear(g.narrow) // a pooled stream must not keep batches alive
+		clear(g.wide)
 	}
 	g.columns, g.slots = nil, nil
 }
 
-// take makes g the first group of columns. The copies use unchecked pointers, so these are their only bounds checks.
+// take makes g the first group of columns.
 func (g *group) take(columns []device.Column) {
-	slots := columns[0].Slots
-	lowest, highest := int32(0), int32(-1)
-	for _, slot := range slots {
-		lowest, highest = min(lowest, slot), max(highest, slot)
-	}
-	n, width := 0, 0
-	for ; n < len(columns) && sameSlice(columns[n].Slots, slots); n++ {
+	g.slots, g.narrow, g.wide, g.width = columns[0].Slots, g.narrow[:0], g.wide[:0], 0
+	n := 0
+	for ; n < len(columns) && sameSlice(columns[n].Slots, g.slots); n++ {
 		c := &columns[n]
-		if c.Width < 0 || c.Stride < 0 || len(slots)*c.Width > len(c.Batch.Host) {
+		if c.Width < 0 || c.Stride < 0 || len(g.slots)*c.Width > len(c.Batch.Host) {
 			panic("host: a column is larger than its batch")
 		}
-		if highest >= 0 && c.Width > 0 && int(highest)*c.Stride+c.Width > len(c.Ring.Host) {
-			panic("host: a slot is outside its ring")
+		if f := (field{start(c.Ring.Host), start(c.Batch.Host), c.Stride, c.Width}); c.Width >= wideBytes {
+			g.wide = append(g.wide, f)
+		} else if c.Width > 0 {
+			g.narrow = append(g.narrow, f)
 		}
-		width += c.Width
+		g.width += c.Width
 	}
-	g.columns, g.slots, g.holes, g.width = columns[:n], slots, lowest < 0, width
+	g.columns = columns[:n]
 }
 
 func sameSlice(a, b []int32) bool {
 	return len(a) == len(b) && unsafe.SliceData(a) == unsafe.SliceData(b)
 }
 
-func (g *group) movePiece(piece int) {
-	g.move(piece*g.pieceRows, min(len(g.slots), (piece+1)*g.pieceRows))
-}
-
 // move copies the rows numbered from up to, but not including, to.
 func (g *group) move(from, to int) {
-	rows := blockRows
-	if g.width > blockBytes/blockRows {
-		rows = 1 + blockBytes/g.width
+	slots := g.slots[from:to]
+	if holes := g.check(slots); holes && !g.scatter {
+		g.clearHoles(from, to)
 	}
-	if to-from > 2 {
-		g.prefetch(g.slots[from:min(to, from+rows)])
+	if len(g.narrow) > 0 {
+		copyNarrow(g.narrow, from, slots, g.scatter)
 	}
-	cold := len(g.slots)*g.width >= largeBytes
-	for ; from < to; from += rows {
-		end := min(to, from+rows)
-		if end < to {
-			g.prefetch(g.slots[end:min(to, end+rows)])
-		}
-		for i := range g.columns {
-			if c := &g.columns[i]; c.Width > 0 {
-				copyRows(c, from, g.slots[from:end], g.scatter, cold)
-			}
-		}
-		if g.holes && !g.scatter {
-			g.clearHoles(from, end)
-		}
+	if len(g.wide) == 0 {
+		return
+	}
+	switch size := len(g.slots) * g.width; {
+	case size < coldBytes:
+		g.copyWide(from, slots, copyBytes)
+	case size < uncachedBytes && !g.scatter: // the batch is about to be read, and rows in a ring are not
+		g.copyWide(from, slots, copyCold)
+	default:
+		g.copyWide(from, slots, copyUncached)
+		finishUncached()
 	}
 }
 
-// prefetch starts loading these slots of the ring into the cache. Adjacent columns are prefetched as one range.
-func (g *group) prefetch(slots []int32) {
-	for i := 0; i < len(g.columns); {
-		ring, stride, width := start(g.columns[i].Ring.Host), g.columns[i].Stride, g.columns[i].Width
-		for i++; i < len(g.columns); i++ {
-			next := &g.columns[i]
-			if next.Stride != stride || uintptr(start(next.Ring.Host)) != uintptr(ring)+uintptr(width) {
-				break
-			}
-			width += next.Width
+// check panics unless every ring has the slots, and reports whether any is -1.
+func (g *group) check(slots []int32) (holes bool) {
+	signs, highest := int32(0), int32(-1)
+	for _, slot := range slots {
+		signs, highest = signs|slot, max(highest, slot)
+	}
+	for i := range g.columns {
+		if c := &g.columns[i]; highest >= 0 && c.Width > 0 && int(highest)*c.Stride+c.Width > len(c.Ring.Host) {
+			panic("host: a slot is outside its ring")
 		}
-		if width > 0 {
-			prefetchRows(ring, stride, min(width, prefetchBytes), slots)
+	}
+	return signs < 0
+}
+
+func (g *group) copyWide(first int, slots []int32, by func(dst, src []byte)) {
+	for i, slot := range slots {
+		if slot < 0 {
+			continue
+		}
+		for _, f := range g.wide {
+			dst, src := f.ends(first+i, slot, g.scatter)
+			by(unsafe.Slice((*byte)(dst), f.width), unsafe.Slice((*byte)(src), f.width))
 		}
 	}
 }

@@ -7,11 +7,7 @@ import (
 )
 
 // streams is shared by all host devices, since scratch memory counts against no device's limit.
-var streams = sync.Pool{New: func() any {
-	s := new(stream)
-	s.group.splitter.init(s.group.movePiece)
-	return s
-}}
+var streams = sync.Pool{New: func() any { return new(stream) }}
 
 type stream struct {
 	open    bool
