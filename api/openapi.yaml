@@ -62,7 +62,10 @@ paths:
     post:
       operationId: append
       summary: Append rows
-      description: Takes every field, and optionally _priority, _stream, _step, _gap and _position. Gives _id.
+      description: >-
+        Takes every field, and optionally _priority, _stream, _step, _gap and _position. Gives _id.
+        In a table with frames, _frames and _frame_index may stand for all the stacked fields: a list of frames,
+        and for each row the int32 places of its frames in that list, field by field in the order of their names.
       parameters:
         - {name: since, in: query, description: Continue only rows from this id on that were appended since start-up., schema: *count}
       requestBody: *takes

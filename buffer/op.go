@@ -42,6 +42,7 @@ const (
 	takesFields          // with takesIDs, only those that can be updated
 	takesSettable        // what rows.Settable parts keep
 	takesStream          // and the other tensors that place a row in its stream
+	takesFrames          // the column.FrameColumns
 )
 
 // IsNode reports whether a graph may use the op, which it may if the op gives tensors.
@@ -84,7 +85,7 @@ func (t *Table) Input(op *Op, name string) (int, error) {
 	case takes(takesSettable) && c == column.Priority && !settable:
 		err = fault.Invalid.Errorf(`"_priority" needs a prioritized table, and this one is %s`, t.definition.Sampler.Kind)
 	case takes(takesIDs) && known && c == column.ID, takes(takesFields) && t.columns.IsField(c),
-		takes(takesSettable) && settable, takes(takesStream) && column.PlacesRow(c):
+		takes(takesSettable) && settable, takes(takesStream) && column.PlacesRow(c), takes(takesFrames) && c >= t.columns.Frames.Index:
 	default:
 		err = fault.Invalid.Errorf("%s takes no tensor %.300q", op.Name, name)
 	}
@@ -94,12 +95,19 @@ func (t *Table) Input(op *Op, name string) (int, error) {
 // ReadsOnHost reports whether the table looks at an input's values, so that a caller which has them on a GPU
 // should download them before it locks. With frames, the flags share the wait for the frames' matches instead.
 func (t *Table) ReadsOnHost(c int) bool {
-	return c < column.FirstField || t.storage.Frames == nil && t.columns.All[c].Role&column.EndFlag != 0
+	if t.storage.Frames != nil {
+		return c < column.FirstField || c == t.columns.Frames.Index
+	}
+	return c < column.FirstField || t.columns.All[c].Role&column.EndFlag != 0
 }
 
 // Rows returns how many rows the fields of an append hold, or 0 if their shapes are wrong.
 func (t *Table) Rows(in Batch) int {
-	n, _ := t.columns.Rows(in, column.FirstField)
+	counted := column.FirstField
+	if t.columns.IndexesFrames(in) {
+		counted = t.columns.Frames.Index
+	}
+	n, _ := t.columns.Rows(in, counted)
 	return n
 }
 

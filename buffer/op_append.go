@@ -20,7 +20,7 @@ var Append = &Op{
 		Defaults: Params{since: -1},
 		ByName:   map[string]Param{"since": intParam(func(p *Params) *int { return &p.since }, 0, math.MaxInt64, 0)},
 	},
-	takes: takesFields | takesSettable | takesStream,
+	takes: takesFields | takesSettable | takesStream | takesFrames,
 	check: checkAppend,
 	gives: func(c *Call) { c.give(column.ID, c.batchShape) },
 	run:   runAppend,
@@ -31,10 +31,8 @@ func checkAppend(c *Call) error {
 	if !c.In.Any() {
 		return c.checkRows()
 	}
-	for i, field := range t.columns.Fields {
-		if !c.In.Has(column.FirstField + i) {
-			return fault.Invalid.Errorf("field %q is missing", field.Name)
-		}
+	if err := t.columns.CheckFields(c.In); err != nil {
+		return err
 	}
 	if t.definition.Episodes != nil && !c.In.Has(column.Stream) && t.Rows(c.In) != 0 {
 		return fault.Invalid.Errorf(`"_stream" is missing: with episodes, every row needs the number of its actor or environment`)
@@ -52,6 +50,11 @@ func runAppend(c *Call) error {
 	}
 	if err := episode.Validate(c.In); err != nil {
 		return c.table.wrap(err)
+	}
+	if c.table.columns.IndexesFrames(c.In) {
+		if err := c.table.storage.Frames.ReadIndex(c.work, c.In); err != nil {
+			return c.table.wrap(err)
+		}
 	}
 	if err := c.admit(limiter.Request{Side: limiter.Appending, N: n}); err != nil {
 		return err

@@ -46,7 +46,7 @@ func TestTablesAgreeWithASlowModel(t *testing.T) {
 			}
 		})
 	}
-	for _, event := range []string{"window", "padding", "n-step", "future", "early eviction", "restart", "undone", "queue", "newest", "removal", "draw among holes", "since", "lost id", "separation"} {
+	for _, event := range []string{"window", "padding", "n-step", "future", "early eviction", "restart", "undone", "queue", "newest", "removal", "draw among holes", "since", "lost id", "separation", "indexed frames"} {
 		if seen[event] < 20 {
 			t.Errorf("%s came up only %d times", event, seen[event])
 		}
@@ -147,6 +147,9 @@ func (tr *trial) newRows(n int) (rows []row, members string) {
 			columns[name] = append(columns[name], value)
 		}
 		rows = append(rows, r)
+	}
+	if tr.frames > 0 && tr.chance(2) {
+		tr.indexFrames(columns, rows)
 	}
 	var parts []string
 	for name, values := range columns {

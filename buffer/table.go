@@ -153,7 +153,7 @@ func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
 
 // readAhead gets from the device what insert must know of a batch: where episodes end, and which frames are equal.
 // The sharer is nil for a table without frames.
-func (t *Table) readAhead(tx *state.Tx, in Batch, n int) (sharer *storage.Sharer, err error) {
+func (t *Table) readAhead(tx *state.Tx, in Batch, n int) (sharer storage.Sharer, err error) {
 	frames, writes := t.storage.Frames, n
 	if frames != nil { // the match must see the frames that the transaction has written so far
 		writes = state.AnySlots

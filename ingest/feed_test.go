@@ -41,6 +41,16 @@ func TestEveryFormOfAnAppendIsTaken(t *testing.T) {
 	s.wantRows(Span(0, 14)...)
 }
 
+func TestARecordMayGiveEachFrameOnce(t *testing.T) {
+	k := NewTopic(t, 1)
+	k.Send(0, Record("k", `{"_frames": [1, 2, 3], "_frame_index": [[0, 1], [1, 2]]}`),
+		Record("k", `{"_frames": [9], "_frame_index": [[0, 1]]}`), Record("k", `{"x": [3, 4]}`))
+	s := newServer(t, `{"capacity": 8, "fields": {"x": {"dtype": "int64", "shape": [2]}}, "frames": {"fields": ["x"], "stack": 2}}`)
+	s.start(sourceOf(k)).awaitOffsets(3)
+	s.wantCounts(counters{Rows: 3, Records: 2, Rejected: 1})
+	s.wantRows(1, 2, 2, 3, 3, 4)
+}
+
 func TestAWholeFetchIsOneRun(t *testing.T) {
 	k := NewTopic(t, 1)
 	records := Rows(0, 1000)

@@ -26,7 +26,7 @@ func (b Batch) Any() bool {
 }
 
 // The columns of every table, in the order of a reply. The table's fields follow in the order of their names,
-// and then, if it has episodes, a _future column for each.
+// then, if it has episodes, a _future column for each, and last, if it has frames, those of [FrameColumns].
 const (
 	ID = iota
 	Priority
@@ -95,6 +95,19 @@ type List struct {
 	All    []Column
 	Fields []Column // those of All from FirstField on that are the table's fields
 	ByName map[string]int
+	Frames FrameColumns
+}
+
+// FrameColumns are the columns that an append may give in place of the stacked fields, so as to send a frame once.
+// In a table without frames they are both len(All).
+type FrameColumns struct {
+	Index int // _frame_index: for each row, the numbers of its frames
+	Sent  int // _frames, which are numbered from 0
+}
+
+// IndexesFrames reports whether a batch has _frame_index.
+func (l *List) IndexesFrames(in Batch) bool {
+	return l.Frames.Index < len(in) && in.Has(l.Frames.Index)
 }
 
 // NewList returns the columns of a table.
@@ -109,10 +122,26 @@ func NewList(definition *schema.Table) *List {
 			l.All = append(l.All, Column{Name: "_future." + name, Spec: definition.Fields[name]})
 		}
 	}
+	l.addFrameColumns(definition)
 	for i, c := range l.All {
 		l.ByName[c.Name] = i
 	}
 	return l
+}
+
+func (l *List) addFrameColumns(definition *schema.Table) {
+	first, f := len(l.All), definition.Frames
+	if f == nil {
+		l.Frames = FrameColumns{first, first}
+		return
+	}
+	frame := definition.Fields[f.Fields[0]]
+	if f.Stack > 1 {
+		frame.Shape = frame.Shape[1:]
+	}
+	index := tensor.Spec{DType: tensor.Int32, Shape: []int{f.Stack * len(f.Fields)}}
+	l.All = append(l.All, Column{Name: "_frame_index", Spec: index}, Column{Name: "_frames", Spec: frame})
+	l.Frames = FrameColumns{first, first + 1}
 }
 
 func roleOf(definition *schema.Table, name string) (role Role) {

@@ -22,10 +22,10 @@ func (l *List) Rows(in Batch, column int) (int, error) {
 	return 0, fault.Invalid.Errorf("%q has shape %v, want %v for one row or [%s] for n", l.All[column].Name, got, want, batch)
 }
 
-// CommonRows returns the number of rows that every tensor of a batch must have.
+// CommonRows returns the number of rows that every tensor of a batch must have, other than _frames.
 func (l *List) CommonRows(in Batch) (int, error) {
 	rows, counted := -1, 0
-	for column := range in {
+	for column := range in[:l.Frames.Sent] {
 		if !in.Has(column) {
 			continue
 		}
@@ -40,6 +40,27 @@ func (l *List) CommonRows(in Batch) (int, error) {
 		}
 	}
 	return rows, nil
+}
+
+// CheckFields checks that an append has every field, or else _frames and _frame_index in place of the stacked ones.
+func (l *List) CheckFields(in Batch) error {
+	indexed, hasFrames := l.IndexesFrames(in), l.Frames.Sent < len(in) && in.Has(l.Frames.Sent)
+	if indexed != hasFrames {
+		return fault.Invalid.Errorf(`"_frames" and "_frame_index" go together, and one is missing`)
+	}
+	for i, field := range l.Fields {
+		switch has, wanted := in.Has(FirstField+i), !indexed || field.Role&Stacked == 0; {
+		case wanted && !has:
+			return fault.Invalid.Errorf("field %q is missing", field.Name)
+		case has && !wanted:
+			return fault.Invalid.Errorf(`field %q is given twice: whole, and by "_frame_index"`, field.Name)
+		}
+	}
+	if !indexed {
+		return nil
+	}
+	_, err := l.Rows(in, l.Frames.Sent)
+	return err
 }
 
 // CheckWindows checks a batch whose _id has the shape [n, L]. Its fields have a value for each row,

@@ -17,6 +17,7 @@ import (
 // A row has only the slots of its frames. Overwriting a frame displaces every row up to the last that uses it.
 type Frames struct {
 	ring            *rows.Ring
+	columns         *column.List
 	fields          []int // their columns, in the order in which a row lists their frames
 	capacity, width int   // of the ring, in frames; of a frame, in bytes
 	stack, perRow   int   // the frames of one field, and of one row
@@ -31,7 +32,7 @@ type Frames struct {
 }
 
 func newFrames(s *state.Set, ring *rows.Ring, d *schema.Frames, columns *column.List) *Frames {
-	f := &Frames{ring: ring, capacity: *d.Capacity, stack: d.Stack, perRow: d.Stack * len(d.Fields)}
+	f := &Frames{ring: ring, columns: columns, capacity: *d.Capacity, stack: d.Stack, perRow: d.Stack * len(d.Fields)}
 	for _, name := range d.Fields {
 		f.fields = append(f.fields, columns.ByName[name])
 	}

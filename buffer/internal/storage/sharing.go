@@ -8,130 +8,89 @@ import (
 	"github.com/replayring/replayring/internal/elem"
 )
 
-// Sharer stores the frames of one appended batch: Match, then Place for each row in turn, then Write.
-//
-// A frame that equals one in its own row, or in its stream's previous row, shares that one's slot.
-// The table's device compares the bytes, so what comes back is exactly what was sent.
-type Sharer struct {
-	*Frames
-	in      column.Batch
-	last    func(stream int64) rows.Slot
-	matches []int16 // see device.Frames
-	fresh   []int   // the frames to store, each as its row × perRow + its number in the row
+// Sharer stores the frames of one appended batch: Place for each row in turn, then Write.
+type Sharer interface {
+	// Place chooses the frames of the table's next row, which is to lie in an empty slot.
+	// It returns the id below which rows have lost a frame. The table must evict those.
+	Place(row int, slot rows.Slot) (displaced rows.ID)
+	// Write queues the new frames, less any that their own batch has overwritten.
+	Write(tx *state.Tx) error
 }
 
-// Match waits for the table's device to find the equal frames of a batch of n rows, and must follow
-// the transaction's earlier writes. last gives the row that a stream's next row will continue, or None.
-func (f *Frames) Match(work *device.Work, in column.Batch, n int, last func(stream int64) rows.Slot) (_ *Sharer, err error) {
-	s, batch := &Sharer{Frames: f, in: in, last: last}, device.Frames{Width: f.width, Depth: f.stack, Ring: f.frames.Span()}
-	for _, field := range f.fields {
-		moved, err := work.Move(in[field].Span, batch.Ring.GPU)
-		if err != nil {
-			return nil, err
-		}
-		batch.Stacks = append(batch.Stacks, moved)
-	}
-	if batch.Previous, err = device.Scratch[int32](work, n); err != nil {
-		return nil, err
-	}
-	if s.matches, err = device.Scratch[int16](work, n*f.perRow); err != nil {
-		return nil, err
-	}
-	if s.fresh, err = device.Scratch[int](work, n*f.perRow); err != nil {
-		return nil, err
-	}
-	s.fresh = s.fresh[:0]
-	s.findPreviousRows(&batch)
-	stream, err := work.Stream(batch.Ring.GPU)
+// Match finds out which frames of a batch of n rows are equal, and may wait for the table's device to do so. It must
+// follow the transaction's earlier writes. last gives the row that a stream's next row will continue, or None.
+func (f *Frames) Match(work *device.Work, in column.Batch, n int, last func(stream int64) rows.Slot) (Sharer, error) {
+	fresh, err := device.Scratch[int](work, n*f.perRow)
 	if err != nil {
 		return nil, err
 	}
-	return s, stream.Match(batch, s.matches)
+	b := batch{Frames: f, in: in, last: last, fresh: fresh[:0]}
+	if f.columns.IndexesFrames(in) {
+		return newIndexed(work, b, n)
+	}
+	return newStacks(work, b, n)
 }
 
-func (s *Sharer) streamOf(row int) int64 {
-	if !s.in.Has(column.Stream) {
+// batch is what both kinds of Sharer have.
+type batch struct {
+	*Frames
+	in    column.Batch
+	last  func(stream int64) rows.Slot
+	fresh []int // the frames to store, each as its row × perRow + its number in the row
+}
+
+func (b *batch) streamOf(row int) int64 {
+	if !b.in.Has(column.Stream) {
 		return 0
 	}
-	return elem.View[int64](s.in[column.Stream].Host)[row]
+	return elem.View[int64](b.in[column.Stream].Host)[row]
 }
 
-// findPreviousRows fills in the batch's Stored and Previous.
-func (s *Sharer) findPreviousRows(batch *device.Frames) {
-	latest := map[int64]int32{} // each stream's latest row, as device.Frames numbers them
-	for row := range batch.Previous {
-		stream := s.streamOf(row)
-		if _, seen := latest[stream]; !seen && s.last(stream) != rows.None {
-			latest[stream] = int32(len(latest))
-			batch.Stored = append(batch.Stored, s.of(s.last(stream))...)
-		}
-	}
-	stored := len(latest)
-	for row := range batch.Previous {
-		previous, seen := latest[s.streamOf(row)]
-		if !seen {
-			previous = -1
-		}
-		batch.Previous[row], latest[s.streamOf(row)] = previous, int32(stored+row)
-	}
+// edit returns the list of frames of the table's next row, to be filled in, and that row's id.
+func (b *batch) edit(slot rows.Slot) (own []int32, id rows.ID) {
+	_, id = b.ring.Bounds()
+	return b.used.Edit([]rows.Slot{slot})[int(slot)*b.perRow:][:b.perRow], id
 }
 
-// Place chooses the frames of the table's next row, which is to lie in an empty slot.
-// It returns the id below which rows have lost a frame. The table must evict those.
-func (s *Sharer) Place(row int, slot rows.Slot) (displaced rows.ID) {
-	var previous []int32 // nil if the row starts a segment, and so shares nothing with the one before
-	if last := s.last(s.streamOf(row)); last != rows.None {
-		previous = s.of(last)
-	}
-	_, id := s.ring.Bounds()
-	own, stored := s.used.Edit([]rows.Slot{slot})[int(slot)*s.perRow:][:s.perRow], s.stored.Get()
-	isYoung := func(frame int32) bool { return (s.stored.Get()-1-int64(frame))%int64(s.capacity) < int64(s.reach) }
-	for i := range own {
-		switch match := int(s.matches[row*s.perRow+i]); {
-		case match != device.NoMatch && match < s.perRow:
-			own[i] = own[match]
-		case match != device.NoMatch && previous != nil && isYoung(previous[match-s.perRow]):
-			own[i] = previous[match-s.perRow]
-		default:
-			own[i] = int32(stored % int64(s.capacity))
-			stored, displaced, s.fresh = stored+1, max(displaced, s.until.At(own[i])), append(s.fresh, row*s.perRow+i)
-		}
-		s.until.Set(own[i], id+1)
-	}
-	s.stored.Set(stored)
-	return displaced
+// age returns how many frames have been stored since the one in a slot.
+func (b *batch) age(frame int32) int64 {
+	return (b.stored.Get() - 1 - int64(frame)) % int64(b.capacity)
 }
 
-// Write queues the new frames, less any that their own batch has overwritten. It packs them on the device
-// where their stacks were given, so that a journal downloads only new frames, and none that came from the host.
-func (s *Sharer) Write(tx *state.Tx) error {
-	fresh := s.fresh[max(0, len(s.fresh)-s.capacity):]
+// pack returns scratch memory on a span's device, with some of its frames.
+func (b *batch) pack(work *device.Work, from device.Span, frames []int32) (device.Span, error) {
+	packed, err := work.Alloc(from.GPU, len(frames)*b.width)
+	if err != nil {
+		return packed, err
+	}
+	return packed, work.Gather([]device.Column{{Ring: from, Stride: b.width, Width: b.width, Slots: frames, Batch: packed}})
+}
+
+// write is Sharer.Write. locate says in which of the sources a fresh frame lies, and where.
+// Frames are packed on their source's device, so that a journal downloads only new frames, and none that came from the host.
+func (b *batch) write(tx *state.Tx, sources []device.Span, locate func(fresh int) (source, frame int)) error {
+	fresh := b.fresh[max(0, len(b.fresh)-b.capacity):]
 	both, err := device.Scratch[int32](tx.Work, 2*len(fresh))
 	if err != nil {
 		return err
 	}
-	sources, slots := both[:len(fresh)], both[len(fresh):] // each frame's place in its field, and in the ring
-	for which, field := range s.fields {
-		stacks, n := s.in[field].Span, 0
+	frames, slots := both[:len(fresh)], both[len(fresh):] // each frame's place in its source, and in the ring
+	for which, span := range sources {
+		n := 0
 		for i, at := range fresh {
-			if row, frame := at/s.perRow, at%s.perRow; frame/s.stack == which {
-				sources[n] = int32(row*s.stack + frame%s.stack)
-				slots[n] = int32((s.stored.Get() - int64(len(fresh)-i)) % int64(s.capacity))
+			if source, frame := locate(at); source == which {
+				frames[n], slots[n] = int32(frame), int32((b.stored.Get()-int64(len(fresh)-i))%int64(b.capacity))
 				n++
 			}
 		}
 		if n == 0 {
 			continue
 		}
-		packed, err := tx.Work.Alloc(stacks.GPU, n*s.width)
+		packed, err := b.pack(tx.Work, span, frames[:n])
 		if err != nil {
 			return err
 		}
-		pack := device.Column{Ring: stacks, Stride: s.width, Width: s.width, Slots: sources[:n], Batch: packed}
-		if err := tx.Work.Gather([]device.Column{pack}); err != nil {
-			return err
-		}
-		if err := s.frames.Write(tx, slots[:n], packed); err != nil {
+		if err := b.frames.Write(tx, slots[:n], packed); err != nil {
 			return err
 		}
 		slots = slots[n:]

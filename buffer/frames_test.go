@@ -1,0 +1,94 @@
+package buffer_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/testing/graphtest"
+)
+
+// indexFrames puts _frames and _frame_index in place of a batch's stacks.
+// Some frames are sent twice, some are not used, and their order is random.
+func (tr *trial) indexFrames(columns map[string][]any, rows []row) {
+	frames := []float64{-1}
+	for _, r := range rows {
+		for _, frame := range slices.Concat(r.nextObs, r.obs) {
+			if !slices.Contains(frames, frame) || tr.chance(20) {
+				frames = slices.Insert(frames, tr.random.IntN(len(frames)+1), frame)
+			}
+		}
+	}
+	for _, r := range rows {
+		var numbers []int
+		for _, frame := range slices.Concat(r.nextObs, r.obs) {
+			from := tr.random.IntN(len(frames))
+			numbers = append(numbers, (from+slices.Index(slices.Concat(frames[from:], frames), frame))%len(frames))
+		}
+		columns["_frame_index"] = append(columns["_frame_index"], numbers)
+	}
+	for _, frame := range frames {
+		columns["_frames"] = append(columns["_frames"], frame)
+	}
+	delete(columns, "obs")
+	delete(columns, "next_obs")
+	tr.seen["indexed frames"]++
+}
+
+func TestFramesThatTwoBatchesBringAreStoredOnce(t *testing.T) {
+	r := frameTable(t, 2000)
+	for turn := range 150 {
+		var frames, streams []int
+		var index [][]int
+		for stream := range 16 {
+			for step := range 2 {
+				at := len(frames) + step
+				streams, index = append(streams, stream), append(index, []int{at + 1, at + 2, at + 3, at, at + 1, at + 2})
+			}
+			f := stream*1000 + 2*turn
+			frames = append(frames, f, f+1, f+2, f+3, f+4)
+		}
+		r.Do("table/t/append", fmt.Sprintf(`{"_stream": %s, "_frames": %s, "_frame_index": %s}`, list(streams), list(frames), list(index)))
+	}
+	r.Match(r.Info("table/t"), `{"size": 2000}`)
+	r.Expect("table/t/scan?n=1", "", `{"_id": [2800], "obs": [[8174, 8175, 8176]], "next_obs": [[8175, 8176, 8177]]}`)
+}
+
+func TestBadFramesAreRefusedByNameAndChangeNothing(t *testing.T) {
+	r := graphtest.New(t)
+	r.Make("table/t", definition(4, stackFields+`, "x": {"dtype": "int8"}`, stackFrames))
+	r.Do("table/t/append", `{"x": 1, "_frames": [7, 8], "_frame_index": [0, 0, 1, 0, 0, 0]}`)
+	const index = `"_frame_index": [0, 0, 0, 0, 0, 0]`
+	for body, words := range map[string]string{
+		`"x": [2, 3], "_frames": [1, 2], "_frame_index": [[0, 0, 0, 0, 0, 1], [0, 0, 0, 0, 2, 1]]`: `"_frame_index"[1][4] is 2`,
+		`"x": 2, "_frames": [1], "_frame_index": [0, -1, 0, 0, 0, 0]`:                              `"_frame_index"[0][1] is -1`,
+		`"x": 2, "_frames": [1], "_frame_index": [0, 0, 0]`:                                        `"_frame_index" has shape [3]`,
+		`"x": 2, "_frames": [], ` + index:                                                          `below 0`,
+		`"x": 2, "_frames": [[1, 2]], ` + index:                                                    `"_frames" has shape [1 2]`,
+		`"x": [2, 3], "_frames": [1], ` + index:                                                    `want the same number`,
+		`"x": 2, ` + index:                                                                         `go together`,
+		`"x": 2, "obs": [1, 1, 1], "next_obs": [1, 1, 1], "_frames": [1]`:                          `go together`,
+		`"x": 2, "obs": [1, 1, 1], "_frames": [1], ` + index:                                       `"obs" is given twice`,
+		`"_frames": [1], ` + index:                                                                 `"x" is missing`,
+	} {
+		r.Refuse("table/t/append", "{"+body+"}", fault.Invalid, words)
+	}
+	r.Refuse("table/t/update", `{"_id": 0, "_frames": [1]}`, fault.Invalid, `takes no tensor "_frames"`)
+	r.Expect("table/t/scan", "", `{"_id": [0], "x": [1], "obs": [[7, 7, 7]], "next_obs": [[7, 7, 8]]}`)
+
+	r.Make("table/plain", definition(4, stackFields))
+	r.Refuse("table/plain/append", `{"_frames": [1], `+index+`}`, fault.Invalid, `no field "_frame`)
+}
+
+func TestAGraphAppendsFramesFromItsInputsOrFromAVariable(t *testing.T) {
+	r := frameTable(t, 8)
+	r.Make("variable/v", `{"dtype": "int32", "shape": [2], "value": [5, 6]}`)
+	r.Make("graph/g", `{"inputs": {"frames": {"dtype": "int32", "shape": [-1]}, "index": {"dtype": "int32", "shape": [-1, 6]}}, "nodes": [
+		{"id": "given", "op": "append", "table": "t", "in": {"_frames": "frames", "_frame_index": "index", "_stream": 3}},
+		{"id": "v", "op": "read", "variable": "v"},
+		{"id": "kept", "op": "append", "table": "t", "in": {"_frames": "v", "_frame_index": "index", "_stream": 3}}], "outputs": {}}`)
+	r.Do("graph/g/run", `{"frames": [4, 5], "index": [[0, 1, 1, 0, 0, 1]]}`)
+	r.Refuse("graph/g/run", `{"frames": [1, 2, 3], "index": [[0, 0, 1, 0, 1, 2]]}`, fault.Invalid, `"_frame_index"[0][5] is 2`)
+	r.Expect("table/t/scan", "", `{"_stream": [3, 3], "obs": [[4, 4, 5], [5, 5, 6]], "next_obs": [[4, 5, 5], [5, 6, 6]]}`)
+}

@@ -1,0 +1,121 @@
+package storage
+
+import (
+	"math"
+
+	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/buffer/internal/state"
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/internal/fault"
+)
+
+// ReadIndex moves a batch's _frame_index to the host, and checks that it names only frames of _frames.
+func (f *Frames) ReadIndex(work *device.Work, in column.Batch) (err error) {
+	index, count := &in[f.columns.Frames.Index], in[f.columns.Frames.Sent].Size/f.width
+	if index.Span, err = work.Move(index.Span, nil); err != nil {
+		return err
+	}
+	for at, number := range elem.View[int32](index.Host) {
+		if number < 0 || int(number) >= count {
+			return fault.Invalid.Errorf(`"_frame_index"[%d][%d] is %d, want at least 0 and below %d, the length of "_frames"`,
+				at/f.perRow, at%f.perRow, number, count)
+		}
+	}
+	return nil
+}
+
+// indexed is the Sharer of a batch with _frames and _frame_index, which ReadIndex has checked.
+//
+// Frames that have the same number share a slot. Bytes are compared only where a stream continues a stored row.
+type indexed struct {
+	batch
+	sent  device.Span
+	index []int32
+	// newest has, for each number, how many frames were stored before its newest copy.
+	// A slot would not do, since the batch may overwrite it.
+	newest []int64
+}
+
+// unstored is the newest copy of a frame that has none. It is out of any reach.
+const unstored = math.MinInt64
+
+func newIndexed(work *device.Work, b batch, n int) (_ Sharer, err error) {
+	s := &indexed{batch: b, sent: b.in[b.columns.Frames.Sent].Span, index: elem.View[int32](b.in[b.columns.Frames.Index].Host)}
+	if s.newest, err = device.Scratch[int64](work, s.sent.Size/s.width); err != nil {
+		return nil, err
+	}
+	for number := range s.newest {
+		s.newest[number] = unstored
+	}
+	return s, s.matchFirstRows(work, n)
+}
+
+func (s *indexed) numbers(row int) []int32 { return s.index[row*s.perRow:][:s.perRow] }
+
+// matchFirstRows compares the first row of each stream with the stored row that it continues,
+// so that a frame which two batches both bring is stored once.
+func (s *indexed) matchFirstRows(work *device.Work, n int) error {
+	frames, numbers := s.firstRows(n)
+	if len(numbers) == 0 {
+		return nil
+	}
+	whole, err := s.pack(work, s.sent, numbers)
+	if err != nil {
+		return err
+	}
+	if whole, err = work.Move(whole, frames.Ring.GPU); err != nil {
+		return err
+	}
+	frames.Stacks = []device.Span{whole}
+	matches, err := match(work, frames)
+	if err != nil {
+		return err
+	}
+	for at, equal := range matches {
+		if inPrevious := int(equal) - s.perRow; inPrevious >= 0 {
+			slot := frames.Stored[at-at%s.perRow+inPrevious]
+			s.newest[numbers[at]] = s.stored.Get() - 1 - s.age(slot)
+		}
+	}
+	return nil
+}
+
+// firstRows describes the first row of each stream that has a stored row to continue, and lists the numbers of their frames.
+func (s *indexed) firstRows(n int) (frames device.Frames, numbers []int32) {
+	frames = device.Frames{Width: s.width, Depth: s.perRow, Ring: s.frames.Span()}
+	seen := map[int64]bool{}
+	for row := range n {
+		stream := s.streamOf(row)
+		if seen[stream] {
+			continue
+		}
+		if last := s.last(stream); last != rows.None {
+			seen[stream] = true
+			frames.Previous = append(frames.Previous, int32(len(frames.Previous)))
+			frames.Stored, numbers = append(frames.Stored, s.of(last)...), append(numbers, s.numbers(row)...)
+		}
+	}
+	return frames, numbers
+}
+
+func (s *indexed) Place(row int, slot rows.Slot) (displaced rows.ID) {
+	own, id := s.edit(slot)
+	stored := s.stored.Get()
+	oldest := stored - int64(s.reach) // that may be shared
+	for i, number := range s.numbers(row) {
+		if s.newest[number] < oldest {
+			s.newest[number], s.fresh = stored, append(s.fresh, row*s.perRow+i)
+			stored, displaced = stored+1, max(displaced, s.until.At(int32(stored%int64(s.capacity))))
+		}
+		own[i] = int32(s.newest[number] % int64(s.capacity))
+		s.until.Set(own[i], id+1)
+	}
+	s.stored.Set(stored)
+	return displaced
+}
+
+func (s *indexed) Write(tx *state.Tx) error {
+	return s.write(tx, []device.Span{s.sent}, func(at int) (source, frame int) { return 0, int(s.index[at]) })
+}
