@@ -11,6 +11,7 @@ from ._data.arrays import Array, Columns, add_once, as_array, flatten, is_bfloat
 from ._errors import InvalidError
 
 _BFLOAT16_OVERFLOW = float.fromhex("0x1.ffp127")
+_NATIVE = {np.dtype(code).name: np.dtype(np.dtype(code).name) for code in "?bBhHiIqQefd"}
 
 
 class Field(NamedTuple):
@@ -146,6 +147,8 @@ def _refuse(name: str, array: Array, wrong: Any, why: str) -> None:
 def conform(name: str, array: Array, field: Field, lead: tuple[int, ...] = ()) -> Array:
     """Returns array in the field's dtype, if its shape is the field's after the axes in lead."""
     want = (*lead, *field.shape)
+    if array.shape == want and array.dtype is _NATIVE.get(field.dtype) and not name.startswith("_"):
+        return array
     if not (lead == (0,) and array.shape == (0,)):  # an empty list is zero rows of any shape
         check_shape(name, array.shape, want)
     return convert(name, array, field.dtype).reshape(want)
@@ -158,6 +161,9 @@ def check_shape(name: str, shape: tuple[int, ...], want: tuple[int, ...]) -> Non
 
 def leading_axes(columns: Columns, fields: Mapping[str, Field]) -> tuple[int, ...]:
     """Returns (n,) for a batch of n rows, and () for one row with no batch axis."""
+    if "_frame_index" in columns:  # which may stand for every field
+        index = columns["_frame_index"]
+        return index.shape[:1] if index.ndim > 1 or index.shape == (0,) else ()
     for name, field in fields.items():
         if name in columns:
             shape = columns[name].shape

@@ -5,10 +5,12 @@ import operator
 import secrets
 import threading
 import time
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate, groupby
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -53,7 +55,7 @@ def table_destination(target: Target, spec: TableSpec, timeout: float | None) ->
         counters = _counters.setdefault(target.servers[0], {})
         counter = counters.setdefault((spec.name, spec.epoch), StepCounter())
     return Destination(
-        Packer(spec.fields, spec),
+        Packer(spec.fields, spec, spec.stacking),
         partial(TableOutbox, target, spec.path, timeout),
         counter,
         spec.blocks_writers,
@@ -88,14 +90,15 @@ class Writer:
             raise InvalidError(f"interval is {interval}, want seconds that are not negative")
         self._packer, self._open_outbox, self._counter, blocks_writers, most_rows = destination
         # Each batch has a fixed cost, so one large `extend` stays one batch if nothing speaks against that.
-        fitting, keeps_whole = (
-            max(1, _BATCH_BYTES // self._packer.row_bytes),
-            not (batch_size or blocks_writers),
-        )
+        keeps_whole, fitting = not (batch_size or blocks_writers), _fitting(self._packer.sent_bytes)
+        unshared = batch_size or _fitting(self._packer.row_bytes)
         batch_size = batch_size or min(_LIMITED_BATCH_ROWS if blocks_writers else _BATCH_ROWS, fitting)
-        self._interval, self._max_pending = interval, max_pending or _PENDING_BATCHES * batch_size
+        # Shared frames make batches longer, but rows that share none would take all their bytes in the queue.
+        pending = max(2 * batch_size, _PENDING_BATCHES * min(batch_size, unshared))
+        self._interval, self._max_pending = interval, max_pending or pending
         self._batch_size = int(min(batch_size, self._max_pending, most_rows))
         self._chunk_rows = min(fitting, self._max_pending) if keeps_whole else self._batch_size
+        self._packer.expect_batches(max(self._batch_size, self._chunk_rows))
         self._closed = False  # to new rows
         self._start_afresh(stream)
         fork.watch(self)
@@ -104,7 +107,7 @@ class Writer:
     def _start_afresh(self, stream: int | None) -> None:
         self._stream = secrets.randbits(62) if stream is None else operator.index(stream)
         self._lock = threading.RLock()
-        self._chunks: deque[Chunk] = deque()
+        self._chunks: list[Chunk] = []  # callers add at its end, and only the sender takes from its start
         self._outbox = self._open_outbox()
         self._counter_id = _new_counter_id()
         # Set if the last call added nothing: its rows, or no chunks if they cannot be offered again.
@@ -339,30 +342,36 @@ class Writer:
 
     def _next_batch(self) -> Columns:
         if self._chunks[0] is _GAP:  # go on as another writer would, after one that lost rows
-            self._chunks.popleft()
+            del self._chunks[0]
             self._note_loss()
             self._counter_id = _new_counter_id()
-        rows = self._packer.unpack(self._take())
+        rows = self._packer.unpack(*self._take())
         if self._counter:
             rows["_step"] = self._counter.number(rows["_stream"], rows.get("_step"), self._counter_id)
         return rows
 
-    def _take(self) -> list[Chunk]:
-        """Takes a batch's worth of chunks that have the same extras."""
-        taken = [self._chunks.popleft()]
-        rows, _, extras = taken[0]
-        while self._chunks and rows + self._chunks[0][0] <= self._batch_size and self._chunks[0][2] == extras:
-            taken.append(self._chunks.popleft())
-            rows += taken[-1][0]
+    def _take(self) -> tuple[list[Chunk], int]:
+        """Takes a batch's worth of chunks that have the same extras, and counts their rows.
+
+        A chunk may be a single row, so the loops are all in C.
+        """
+        _, alike = next(groupby(self._chunks[: self._batch_size], operator.itemgetter(2)))
+        totals = list(accumulate(map(operator.itemgetter(0), alike)))
+        taken = self._chunks[: max(1, bisect_right(totals, self._batch_size))]
+        del self._chunks[: len(taken)]
         if not self._chunks:
             self._due = time.monotonic() + self._interval
-        self._taken += rows
-        return taken
+        self._taken += (rows := totals[len(taken) - 1])
+        return taken, rows
 
     def _wake_waiters(self) -> None:
         with suppress(IndexError):
             for _ in range(len(self._waiters)):
                 self._waiters.popleft().put(None)
+
+
+def _fitting(row_bytes: int) -> int:
+    return max(1, _BATCH_BYTES // row_bytes)
 
 
 def _new_counter_id() -> int:

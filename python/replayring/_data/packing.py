@@ -4,6 +4,8 @@ import math
 import struct
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,16 +14,20 @@ from .._cuda.fallback import FallbackWarning
 from .._errors import InvalidError
 from .._fields import WRITER_EXTRAS, Field, check_names, conform, numpy_dtype, row_bytes
 from .arrays import Columns, add_once, as_array, as_columns, flatten
+from .frames import FrameFinder, Stacking, index_frames
 from .spec import TableSpec
 
 # A count of rows; their bytes, for each field and then for each extra; and the names of those extras.
-Chunk = tuple[int, list[bytes], tuple[str, ...]]
+# Where frames are shared, one tuple of them comes first, in place of the bytes of all the stacked fields.
+Chunk = tuple[int, list[Any], tuple[str, ...]]
 
 _Pack = Callable[[Any], bytes]
 
 _ONLY_STREAM = ("_stream",)
 _NDARRAY = np.ndarray
 _FEW_NUMBERS = 128  # up to here, struct converts faster than NumPy can convert and check
+_LEAST_SHARED_BYTES = 1024  # smaller frames are quicker to send again than to compare in Python
+_MOST_SAVING = 8  # that the size of a batch counts on from shared frames, since stacks need not overlap
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _STRUCT_CODES = {
     **{f"int{bits}": code for bits, code in zip((8, 16, 32, 64), "bhiq", strict=True)},
@@ -34,15 +40,22 @@ _STRUCT_CODES = {
 class Packer:
     """Turns rows into bytes in the table's dtypes, and chunks of those bytes back into a batch."""
 
-    def __init__(self, fields: Mapping[str, Field], table: TableSpec | None) -> None:
-        """With no `table`, nothing is known of it but the fields."""
+    def __init__(
+        self, fields: Mapping[str, Field], table: TableSpec | None, stacking: Stacking | None = None
+    ) -> None:
+        """With no `table`, nothing is known of it but the fields. With `stacking`, it shares frames."""
         self._table, self.fields = table, fields
         self._fallback = None
         if table and table.is_on_gpu:
             self._fallback = FallbackWarning(f"CUDA arrays for a writer of table {table.name!r}")
-        arrays = {name: field for name, field in self.fields.items() if field.shape}
+        self._finder, stacked, saved = None, {}, 0
+        if stacking and stacking.per_row > 1 and stacking.frame_bytes >= _LEAST_SHARED_BYTES:
+            self._finder, stacked = FrameFinder(stacking), {name: fields[name] for name in stacking.names}
+            saved = row_bytes(stacked) - row_bytes(stacked) // min(stacking.per_row, _MOST_SAVING)
+        self._stacked = len(stacked)
+        arrays = stacked | {name: field for name, field in self.fields.items() if field.shape}
         scalars = {name: field for name, field in self.fields.items() if not field.shape}
-        self._layout = {**arrays, **scalars}
+        self._layout = {name: field for name, field in (arrays | scalars).items() if name not in stacked}
         pack = {name: _packer(name, field, self._notice) for name, field in self.fields.items()}
         # Plain tuples, which the loops in `_pack_fields` unpack faster than they could read attributes.
         self._arrays = [(name, _native(f), f.shape, pack[name]) for name, f in arrays.items()]
@@ -50,6 +63,12 @@ class Packer:
         self._own_stream: tuple[int | None, bytes] = (None, b"")
         self._pack_stream = _packer("_stream", WRITER_EXTRAS["_stream"], lambda _: None)
         self.row_bytes = row_bytes({**fields, **WRITER_EXTRAS})
+        self.sent_bytes = self.row_bytes - saved  # of a row whose stacks slide
+
+    def expect_batches(self, rows: int) -> None:
+        """Says how many rows a batch may have. Frames are shared only within one."""
+        if self._finder:
+            self._finder.window = rows
 
     def pack_row(
         self, row: Mapping[str, Any], stream: Any, step: Any, priority: Any, own_stream: int
@@ -64,6 +83,8 @@ class Packer:
         if stream is None and own_stream != self._own_stream[0]:
             self._own_stream = own_stream, self._pack_stream(own_stream)
         packed.append(self._own_stream[1] if stream is None else self._pack_stream(stream))
+        if self._finder:
+            packed[: self._stacked] = [self._finder.split(packed[-1], packed[: self._stacked])]
         extras: tuple[str, ...] = _ONLY_STREAM
         if step is not None:
             packed.append(_pack_step(step))
@@ -74,7 +95,7 @@ class Packer:
             extras += ("_priority",)
         return 1, packed, extras
 
-    def _pack_fields(self, row: Mapping[str, Any]) -> list[bytes] | None:
+    def _pack_fields(self, row: Mapping[str, Any]) -> list[Any] | None:
         """Returns None if a field is missing. A value that already fits its field costs no Python call."""
         packed = []
         try:
@@ -109,21 +130,27 @@ class Packer:
             self._allow_priority()
         extras = tuple(name for name in WRITER_EXTRAS if name in rows)
         columns = [rows[name] for name in (*self._layout, *extras)]
-        count = len(columns[0])
-        return [
-            (min(most, count - start), [column[start : start + most].tobytes() for column in columns], extras)
-            for start in range(0, count, most)
-        ]
+        count, chunks = len(rows["_stream"]), []
+        for start in range(0, count, most):
+            part = slice(start, start + most)
+            packed: list[Any] = [column[part].tobytes() for column in columns]
+            if self._finder:
+                stacks = [rows[name][part] for name in self._finder.stacking.names]
+                packed.insert(0, self._finder.split_rows(rows["_stream"][part], stacks))
+            chunks.append((min(most, count - start), packed, extras))
+        return chunks
 
-    def unpack(self, chunks: list[Chunk]) -> Columns:
-        """Joins chunks that have the same extras."""
-        count = sum(chunk[0] for chunk in chunks)
-        layout = self._layout | {name: WRITER_EXTRAS[name] for name in chunks[0][2]}
-        columns = zip(*(chunk[1] for chunk in chunks), strict=True)
+    def unpack(self, chunks: list[Chunk], count: int) -> Columns:
+        """Joins chunks that have the same extras, and `count` rows in all."""
+        _, first, extras = chunks[0]
+        pieces = list(chain.from_iterable(map(itemgetter(1), chunks)))
+        columns = [pieces[column :: len(first)] for column in range(len(first))]
+        frames = index_frames(columns.pop(0), self._finder.stacking) if self._finder else {}
+        layout = self._layout | {name: WRITER_EXTRAS[name] for name in extras}
         return {
-            name: np.frombuffer(b"".join(pieces), numpy_dtype(dtype)).reshape(count, *shape)
-            for (name, (dtype, shape)), pieces in zip(layout.items(), columns, strict=True)
-        }
+            name: np.ndarray((count, *shape), numpy_dtype(dtype), b"".join(column))
+            for (name, (dtype, shape)), column in zip(layout.items(), columns, strict=True)
+        } | frames
 
     def _allow_priority(self) -> None:
         if self._table and not self._table.has_priorities:

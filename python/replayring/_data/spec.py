@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._fields import parse_fields
+from .._fields import Field, parse_fields
 from .._transport.call import resource_path
 from .._transport.verbs import DEQUEUE, SAMPLE
+from .frames import Stacking
 
 
 class TableSpec:
@@ -28,3 +29,8 @@ class TableSpec:
         self.has_episodes = description.get("episodes") is not None
         self.has_streams = self.has_episodes or bool(description.get("frames"))
         self.is_on_gpu = self.device != "cpu"
+        self.stacking: Stacking | None = None
+        if frames := description.get("frames"):
+            names, depth = tuple(sorted(frames["fields"])), frames["stack"]
+            dtype, shape = self.fields[names[0]]
+            self.stacking = Stacking(names, depth, Field(dtype, shape[1:] if depth > 1 else shape))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._data.arrays import Array, Columns
+from .._data.frames import take_rows
 
 _LOCAL_BITS = 48
 MOST_SHARDS = 1 << 15  # more would make ids negative
@@ -49,4 +50,4 @@ def group_by_shard(shards: Array) -> dict[int, Array]:
 
 
 def pick_rows(rows: Columns, places: Array) -> Columns:
-    return {name: column if len(places) == len(column) else column[places] for name, column in rows.items()}
+    return dict(rows) if len(places) == len(next(iter(rows.values()))) else take_rows(rows, places)

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._cuda.fallback import SHARDED
 from .._data.arrays import Array, Columns
+from .._data.frames import conform_append
 from .._data.spec import TableSpec
 from .._errors import (
     AlreadyAppliedError,
@@ -22,7 +23,7 @@ from .._errors import (
     StrandedError,
     UnavailableError,
 )
-from .._fields import APPEND_EXTRAS, ROW_EXTRAS, check_names, conform, conform_rows, convert
+from .._fields import ROW_EXTRAS, check_names, conform, convert
 from .._transport import threads
 from .._transport.call import Call, Reply, bare_epoch
 from .._transport.pipeline import Pipeline, SerialPipeline, Series, ThreadPipeline
@@ -85,9 +86,8 @@ class ShardedTable:
     def call(self, call: Call, options: Options = NO_WAIT) -> Reply:
         match call.verb.spread:
             case "by stream":
-                return self._router.append(
-                    call, conform_rows(call.columns(), self._spec.fields, APPEND_EXTRAS), options
-                )
+                rows = conform_append(call.columns(), self._spec.fields, self._spec.stacking)
+                return self._router.append(call, rows, options)
             case "by mass":
                 return self._by_mass(call, options)
             case "any one":

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from .._data.arrays import Columns
+from .._data.frames import take_rows
 from .._errors import AlreadyAppliedError, ConflictError, NoSessionError, StrandedError, TooLargeError
 from .call import Call
 from .retry import Cancel, Options
@@ -50,9 +51,7 @@ class Outbox(Protocol):
 
 def halves(rows: Columns) -> list[Columns]:
     middle = len(rows["_stream"]) // 2
-    return [
-        {name: column[half] for name, column in rows.items()} for half in (slice(middle), slice(middle, None))
-    ]
+    return [take_rows(rows, half) for half in (slice(middle), slice(middle, None))]
 
 
 @dataclass(eq=False)
