@@ -2,10 +2,10 @@
 
 soak: soak-server soak-python
 
-# Takes DURATION (20m), RATE (5000 rows a second), SEED and SERVER. On the simulated driver:
+# Takes DURATION (20m), RATE (5000 rows a second), SESSIONS (0), SEED and SERVER. On the simulated driver:
 #   make cudasim && LD_LIBRARY_PATH=$PWD/build/cudasim REPLAYRING_DEVICE=cuda make soak-server DURATION=5m
 soak-server: $(filter bin/%,$(SERVER))
-	go run ./internal/testing/soak -server '$(SERVER)' -seed '$(SEED)' $(DURATION:%=-duration %) $(RATE:%=-rate %)
+	go run ./internal/testing/soak -server '$(SERVER)' -seed '$(SEED)' $(DURATION:%=-duration %) $(RATE:%=-rate %) $(SESSIONS:%=-sessions=%)
 
 # Takes KILLS (1000), SEED and SERVER.
 soak-python: .venv/test.stamp $(filter bin/%,$(SERVER))

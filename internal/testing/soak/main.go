@@ -19,6 +19,7 @@ type settings struct {
 	duration time.Duration
 	rate     int
 	seed     uint64
+	sessions bool
 }
 
 func main() {
@@ -27,6 +28,7 @@ func main() {
 	flag.DurationVar(&s.duration, "duration", 20*time.Minute, "how long the load lasts")
 	flag.IntVar(&s.rate, "rate", 5000, "rows a second, of all writers together")
 	flag.Uint64Var(&s.seed, "seed", 0, "decides the rows and the faults, but not how they interleave")
+	flag.BoolVar(&s.sessions, "sessions", false, "send tensors in sessions over TCP")
 	flag.Parse()
 	if err := s.soakInTemporaryDirectory(); err != nil {
 		fmt.Printf("\nFAIL with seed %d: %v\n", s.seed, err)

@@ -54,7 +54,13 @@ func soakIn(ctx context.Context, options settings, dir string) error {
 		return err
 	}
 	defer s.broker.close()
-	if s.client, err = client.New("http://"+httpProxy.Addr().String(), client.Options{Retry: hangTimeout}); err != nil {
+	address := "http://" + httpProxy.Addr().String()
+	if s.sessions {
+		gateway := newGateway(httpProxy.Addr().String())
+		defer gateway.Close()
+		address = gateway.URL
+	}
+	if s.client, err = client.New(address, client.Options{Retry: hangTimeout}); err != nil {
 		return err
 	}
 	config, err := configuration(s.broker.cluster.ListenAddrs())
