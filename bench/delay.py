@@ -4,8 +4,6 @@ import json
 import secrets
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
 from itertools import product
@@ -15,7 +13,7 @@ import replayring
 from .arena import LOOPBACK_ONLY, Arena
 from .data import Rows, require
 from .results import Result, Timing, Verdict, at_least, ratio
-from .system import BUILD, PLAIN_ENVIRONMENT, REPLAYRING, ROOT, child, cpu_seconds
+from .system import BUILD, PLAIN_ENVIRONMENT, REPLAYRING, ROOT, child
 
 DELAYS = ("0s", "1ms", "2ms")  # each way
 PREFETCHES = (3, 64)
@@ -49,14 +47,6 @@ def _tell(process: "subprocess.Popen[str]", line: str) -> str:
     assert process.stdout
     print(line, file=process.stdin, flush=True)
     return process.stdout.readline()
-
-
-def _time(call: Callable[[], object], calls: int, server: int, timing: Timing) -> None:
-    before = time.perf_counter(), time.process_time(), cpu_seconds(server)
-    for _ in range(calls):
-        call()
-    after = time.perf_counter(), time.process_time(), cpu_seconds(server)
-    timing.note(*(1e6 * (end - start) / calls for end, start in zip(after, before, strict=True)))
 
 
 def _measure(rows: Rows, passes: int, cleanup: ExitStack) -> dict[str, Timing]:

@@ -1,10 +1,13 @@
 """What a row of the benchmark yields."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+
+from .system import cpu_seconds
 
 
 class Spread(NamedTuple):
@@ -37,6 +40,17 @@ class Timing:
         self.wall.append(wall)
         self.client.append(client)
         self.server.append(server)
+
+    def time(self, call: Callable[[], object], calls: int, servers: Sequence[int]) -> None:
+        """Makes and notes one pass in this process. `servers` are process ids."""
+
+        def clocks() -> tuple[float, float, float]:
+            return time.perf_counter(), time.process_time(), sum(map(cpu_seconds, servers))
+
+        before = clocks()
+        for _ in range(calls):
+            call()
+        self.note(*(1e6 * (end - start) / calls for end, start in zip(clocks(), before, strict=True)))
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """What one trainer pays for a batch as its table is spread over more servers."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,7 +11,7 @@ from .arena import Arena
 from .data import Rows, require
 from .results import Result, Timing
 from .sides.ours import PREFETCHES_IN_A_PASS, REMOTE, SEEN_AS
-from .system import Server, cpu_seconds, serve
+from .system import serve
 
 COUNTS = (1, 3, 10, 30, 100)
 ROWS_EACH, BATCH, FEWEST_CALLS = 500, 256, 24
@@ -46,19 +45,6 @@ def _check(table: replayring.Table, way: str, rows: Rows, count: int) -> Timing:
     seen = traffic.transport(calls * BATCH * rows.row_bytes / 2)
     require(seen == SEEN_AS[REMOTE], f"the rows travelled by {seen}, and not by {SEEN_AS[REMOTE]}")
     return Timing(f"{BATCH} uniform rows", transport=seen, tcp_bytes=traffic.tcp_bytes / calls)
-
-
-def _time(table: replayring.Table, way: str, servers: list[Server], seconds: float, timing: Timing) -> None:
-    def clocks() -> tuple[float, float, float]:
-        return time.perf_counter(), time.process_time(), sum(cpu_seconds(server.pid) for server in servers)
-
-    with _drawing(table, way) as (draw, stride):
-        before, calls = clocks(), 0
-        while not calls or time.perf_counter() - before[0] < seconds:
-            for _ in range(stride):
-                draw()
-            calls += stride
-        timing.note(*(1e6 * (end - start) / calls for end, start in zip(clocks(), before, strict=True)))
 
 
 def shards(arena: Arena) -> Result:
