@@ -3,7 +3,8 @@ package host
 import "unsafe"
 
 const (
-	// The portable copy takes rows in blocks, a field at a time, after it has loaded the whole block.
+	// Narrow fields are copied in blocks of rows, a field at a time. A block is long enough to hide the latency of
+	// memory for the next, and two fit the first-level cache.
 	blockRows  = 16
 	blockBytes = 8 << 10
 
@@ -22,29 +23,26 @@ func (f field) ends(row int, slot int32, scatter bool) (dst, src unsafe.Pointer)
 	return inBatch, inRing
 }
 
-// rowsIn returns how many rows of these fields make up some bytes: at least one, and at most a limit.
-func rowsIn(bytes int, fields []field, most int) int {
-	width := 0
-	for i := range fields {
-		width += fields[i].width
+// copyNarrow copies the narrow fields of the rows from first on, which have the given slots. It skips slots of -1.
+func (g *group) copyNarrow(first int, slots []int32) {
+	rows := blockRows
+	if g.narrowWidth > blockBytes/blockRows {
+		rows = max(1, blockBytes/g.narrowWidth)
 	}
-	if width*most <= bytes {
-		return most
-	}
-	return max(1, bytes/width)
-}
-
-// copyNarrowPortably copies some fields of the batch's rows from first on, which have the given slots. It skips slots of -1.
-func copyNarrowPortably(fields []field, first int, slots []int32, scatter bool) {
-	rows := rowsIn(blockBytes, fields, blockRows)
 	for from := 0; from < len(slots); from += rows {
 		block := slots[from:min(len(slots), from+rows)]
-		if len(block) > 2 {
-			touch(fields, block)
-		}
-		for _, f := range fields {
-			copyField(f, first+from, block, scatter)
-		}
+		next := slots[min(from+rows, len(slots)-len(block)):]
+		copyBlock(g.narrow, first+from, block, next[:len(block)], g.scatter)
+	}
+}
+
+// copyBlockPortably copies some fields of a block of rows.
+func copyBlockPortably(fields []field, first int, slots []int32, scatter bool) {
+	if len(slots) > 2 {
+		touch(fields, slots)
+	}
+	for _, f := range fields {
+		copyField(f, first, slots, scatter)
 	}
 }
 

@@ -4,27 +4,19 @@ package host
 
 import "golang.org/x/sys/cpu"
 
-const (
-	// Rows are prefetched this far ahead, which hides the latency of memory and fits the first-level cache.
-	aheadRows  = 16
-	aheadBytes = 8 << 10
+// A wide field is copied as three runs side by side, which keeps more of its cache misses under way than one run does.
+// Two and four measured no faster.
+const runs = 3
 
-	// A wide field is copied as three runs side by side. The processor prefetches each, which one run leaves it too few
-	// misses for. Two and four measured slower.
-	runs = 3
-)
-
-// copyNarrow is copyNarrowPortably, a whole row at a time.
-func copyNarrow(fields []field, first int, slots []int32, scatter bool) {
-	if !cpu.X86.HasAVX2 {
-		copyNarrowPortably(fields, first, slots, scatter)
-		return
-	}
-	// Assembly cannot be preempted, so each call is kept short.
-	const most = 1024
-	ahead := rowsIn(aheadBytes, fields, aheadRows)
-	for from := 0; from < len(slots); from += most {
-		copyRows(fields, first+from, slots[from:min(len(slots), from+most)], ahead, scatter)
+// copyBlock is copyBlockPortably, and also prefetches the ring at the next slots, of which there are as many.
+func copyBlock(fields []field, first int, slots, next []int32, scatter bool) {
+	switch {
+	case !cpu.X86.HasAVX2:
+		copyBlockPortably(fields, first, slots, scatter)
+	case scatter:
+		scatterBlock(fields, first, slots, &next[0])
+	default:
+		gatherBlock(fields, first, slots, &next[0])
 	}
 }
 
@@ -47,10 +39,13 @@ func copyInRuns(dst, src []byte, uncached bool) {
 	copy(dst[tail:], src[tail:])
 }
 
-// copyRows needs a field and a slot. As it copies each row, it prefetches the ring for a later one.
+// gatherBlock and scatterBlock need at least one field and one slot.
 //
 //go:noescape
-func copyRows(fields []field, first int, slots []int32, ahead int, scatter bool)
+func gatherBlock(fields []field, first int, slots []int32, next *int32)
+
+//go:noescape
+func scatterBlock(fields []field, first int, slots []int32, next *int32)
 
 // copyLines copies three runs that lie end to end. dst starts a cache line, and a run is one or more whole lines.
 //

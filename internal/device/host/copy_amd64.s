@@ -3,124 +3,117 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// ENDS copies a field of BX bytes, which is one to two moves wide, by its first move and its last.
-#define ENDS(MOVE, size, first, last) \
-	MOVE (SI), first            \
-	MOVE -size(SI)(BX*1), last  \
-	MOVE first, (DI)            \
-	MOVE last, -size(DI)(BX*1)
-
-// NEXT goes on to the row's next field. Each width has a copy of it, which spares a jump.
-#define NEXT \
-	ADDQ $field__size, R8 \
-	CMPQ R8, R9           \
-	JB   field            \
-	JMP  nextRow
-
-// A prefetch never faults, so it does no harm that the slot ahead may be -1.
+// The registers of a block's copy:
 //
-// func copyRows(fields []field, first int, slots []int32, ahead int, scatter bool)
-TEXT ·copyRows(SB), NOSPLIT, $0-65
-	MOVQ  fields_len+8(FP), R9
-	IMULQ $field__size, R9
-	ADDQ  fields_base+0(FP), R9  // the end of the fields
-	MOVQ  first+24(FP), R10      // the row's number in the batch
-	MOVQ  slots_base+32(FP), R11 // where its slot is
-	MOVQ  slots_len+40(FP), CX   // the rows that are left
+//	R8   the field, up to R9
+//	R10  its ring, R11 its stride, and BX its width
+//	R12  the end of the slots, R13 the end of the next ones, and CX the row, counted back from those ends
+//	SI   the row's field in the ring, and DI in the batch
+//	DX   the field in the ring at the next slot. A prefetch never faults, so that slot may be -1
 
-row:
-	MOVLQSX (R11), R12       // the row's slot
-	TESTQ   R12, R12
-	JL      nextRow
-	MOVQ    ahead+56(FP), AX
-	LEAQ    -1(CX), BX
-	CMPQ    BX, AX
-	CMOVQLT BX, AX
-	MOVLQSX (R11)(AX*4), R13 // the slot ahead, or else the last
-	MOVQ    fields_base+0(FP), R8
+// EACH does some moves for each row whose slot is not -1, and then leaves the field.
+#define EACH(row, skip, moves) \
+row:                           \
+	MOVLQSX    (R12)(CX*4), SI \
+	MOVLQSX    (R13)(CX*4), DX \
+	IMULQ      R11, DX         \
+	ADDQ       R10, DX         \
+	PREFETCHT0 (DX)            \
+	TESTQ      SI, SI          \
+	JL         skip            \
+	IMULQ      R11, SI         \
+	ADDQ       R10, SI         \
+	moves                      \
+skip:                          \
+	ADDQ       BX, DI          \
+	INCQ       CX              \
+	JNZ        row             \
+	JMP        nextField
 
-field:
-	MOVQ       field_width(R8), BX
-	MOVQ       field_stride(R8), SI
-	MOVQ       SI, DX
-	MOVQ       BX, DI
-	IMULQ      R12, SI
-	IMULQ      R13, DX
-	IMULQ      R10, DI
-	ADDQ       field_ring(R8), SI  // the field in the ring
-	ADDQ       field_ring(R8), DX  // the same in the slot ahead
-	ADDQ       field_batch(R8), DI // the field in the batch
-	PREFETCHT0 (DX)
-	CMPB       scatter+64(FP), $0
-	JNE        swap
+// ENDS copies a field that is one to two moves wide, by its first move and its last.
+#define ENDS(MOVE, size, first, last, from, to) \
+	PREFETCHT0 -1(DX)(BX*1)            \
+	MOVE       (from), first           \
+	MOVE       -size(from)(BX*1), last \
+	MOVE       first, (to)             \
+	MOVE       last, -size(to)(BX*1)
 
-oriented:
-	CMPQ       BX, $8
-	JLE        upTo8
-	PREFETCHT0 -1(DX)(BX*1)
-	CMPQ       BX, $32
-	JL         upTo32
-	CMPQ       BX, $64
-	JLE        upTo64
-	XORL       AX, AX
-	SUBQ       $64, BX       // where the last 64 bytes start
+#define ONE_BYTE(from, to) \
+	MOVBLZX (from), AX \
+	MOVB    AX, (to)
 
-line:
-	VMOVDQU    (SI)(AX*1), Y0
-	VMOVDQU    32(SI)(AX*1), Y1
-	VMOVDQU    Y0, (DI)(AX*1)
-	VMOVDQU    Y1, 32(DI)(AX*1)
-	ADDQ       $64, AX
-	PREFETCHT0 (DX)(AX*1)
-	CMPQ       AX, BX
-	JL         line
-	VMOVDQU    (SI)(BX*1), Y0
-	VMOVDQU    32(SI)(BX*1), Y1
-	VMOVDQU    Y0, (DI)(BX*1)
-	VMOVDQU    Y1, 32(DI)(BX*1)
-	NEXT
+#define COPY64(from, to, at) \
+	VMOVDQU (from)(at*1), Y0   \
+	VMOVDQU 32(from)(at*1), Y1 \
+	VMOVDQU Y0, (to)(at*1)     \
+	VMOVDQU Y1, 32(to)(at*1)
 
-upTo64:
-	ENDS(VMOVDQU, 32, Y0, Y1)
-	NEXT
+// LONG copies a field of more than 64 bytes, whose last 64 start at R14.
+#define LONG(from, to) \
+	PREFETCHT0 -1(DX)(BX*1) \
+	XORL       AX, AX       \
+line:                       \
+	COPY64(from, to, AX)    \
+	ADDQ       $64, AX      \
+	PREFETCHT0 (DX)(AX*1)   \
+	CMPQ       AX, R14      \
+	JL         line         \
+	COPY64(from, to, R14)
 
-upTo32:
-	CMPQ BX, $16
-	JL   upTo16
-	ENDS(VMOVDQU, 16, X0, X1)
-	NEXT
-
-upTo16:
-	ENDS(MOVQ, 8, AX, DX)
-	NEXT
-
-upTo8:
-	CMPQ BX, $4
-	JL   upTo4
-	ENDS(MOVL, 4, AX, DX)
-	NEXT
-
-upTo4:
-	CMPQ BX, $1
-	JEQ  one
-	ENDS(MOVW, 2, AX, DX)
-	NEXT
-
-one:
-	MOVBLZX (SI), AX
-	MOVB    AX, (DI)
-	NEXT
-
-swap:
-	XCHGQ SI, DI
-	JMP   oriented
-
-nextRow:
-	INCQ R10
-	ADDQ $4, R11
-	DECQ CX
-	JNZ  row
+// BLOCK is the body of gatherBlock and scatterBlock. It chooses a loop for each field, by its width.
+#define BLOCK(from, to) \
+	MOVQ  fields_base+0(FP), R8                               \
+	MOVQ  fields_len+8(FP), R9                                \
+	IMULQ $field__size, R9                                    \
+	ADDQ  R8, R9                                              \
+	MOVQ  slots_len+40(FP), CX                                \
+	MOVQ  slots_base+32(FP), R12                              \
+	MOVQ  next+56(FP), R13                                    \
+	LEAQ  (R12)(CX*4), R12                                    \
+	LEAQ  (R13)(CX*4), R13                                    \
+field:                                                        \
+	MOVQ  field_ring(R8), R10                                 \
+	MOVQ  field_stride(R8), R11                               \
+	MOVQ  field_width(R8), BX                                 \
+	MOVQ  first+24(FP), DI                                    \
+	IMULQ BX, DI                                              \
+	ADDQ  field_batch(R8), DI                                 \
+	MOVQ  slots_len+40(FP), CX                                \
+	NEGQ  CX                                                  \
+	MOVQ  BX, R14                                             \
+	SUBQ  $64, R14                                            \
+	JG    over64                                              \
+	CMPQ  BX, $32                                             \
+	JG    over32                                              \
+	CMPQ  BX, $16                                             \
+	JG    over16                                              \
+	CMPQ  BX, $8                                              \
+	JG    over8                                               \
+	CMPQ  BX, $4                                              \
+	JGE   over3                                               \
+	CMPQ  BX, $1                                              \
+	JG    over1                                               \
+	EACH(over0, skip0, ONE_BYTE(from, to))                    \
+	EACH(over1, skip1, ENDS(MOVW, 2, AX, DX, from, to))       \
+	EACH(over3, skip3, ENDS(MOVL, 4, AX, DX, from, to))       \
+	EACH(over8, skip8, ENDS(MOVQ, 8, AX, DX, from, to))       \
+	EACH(over16, skip16, ENDS(VMOVDQU, 16, X0, X1, from, to)) \
+	EACH(over32, skip32, ENDS(VMOVDQU, 32, Y0, Y1, from, to)) \
+	EACH(over64, skip64, LONG(from, to))                      \
+nextField:                                                    \
+	ADDQ  $field__size, R8                                    \
+	CMPQ  R8, R9                                              \
+	JB    field                                               \
 	VZEROUPPER
+
+// func gatherBlock(fields []field, first int, slots []int32, next *int32)
+TEXT ·gatherBlock(SB), NOSPLIT, $0-64
+	BLOCK(SI, DI)
+	RET
+
+// func scatterBlock(fields []field, first int, slots []int32, next *int32)
+TEXT ·scatterBlock(SB), NOSPLIT, $0-64
+	BLOCK(DI, SI)
 	RET
 
 // LINES copies the next cache line of each run. A run has BX bytes, of which CX are left.

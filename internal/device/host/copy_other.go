@@ -2,8 +2,8 @@
 
 package host
 
-func copyNarrow(fields []field, first int, slots []int32, scatter bool) {
-	copyNarrowPortably(fields, first, slots, scatter)
+func copyBlock(fields []field, first int, slots, _ []int32, scatter bool) {
+	copyBlockPortably(fields, first, slots, scatter)
 }
 
 func copyCold(dst, src []byte)     { copy(dst, src) }

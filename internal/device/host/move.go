@@ -35,6 +35,7 @@ type group struct {
 	scatter      bool
 	narrow, wide []field
 	width        int // of all the columns
+	narrowWidth  int
 }
 
 // field is a column as the copies take it, by unchecked pointers. Its width is positive.
@@ -62,7 +63,7 @@ func (g *group) moveAll(columns []device.Column, scatter bool) {
 
 // take makes g the first group of columns.
 func (g *group) take(columns []device.Column) {
-	g.slots, g.narrow, g.wide, g.width = columns[0].Slots, g.narrow[:0], g.wide[:0], 0
+	g.slots, g.narrow, g.wide, g.width, g.narrowWidth = columns[0].Slots, g.narrow[:0], g.wide[:0], 0, 0
 	n := 0
 	for ; n < len(columns) && sameSlice(columns[n].Slots, g.slots); n++ {
 		c := &columns[n]
@@ -72,7 +73,7 @@ func (g *group) take(columns []device.Column) {
 		if f := (field{start(c.Ring.Host), start(c.Batch.Host), c.Stride, c.Width}); c.Width >= wideBytes {
 			g.wide = append(g.wide, f)
 		} else if c.Width > 0 {
-			g.narrow = append(g.narrow, f)
+			g.narrow, g.narrowWidth = append(g.narrow, f), g.narrowWidth+c.Width
 		}
 		g.width += c.Width
 	}
@@ -90,7 +91,7 @@ func (g *group) move(from, to int) {
 		g.clearHoles(from, to)
 	}
 	if len(g.narrow) > 0 {
-		copyNarrow(g.narrow, from, slots, g.scatter)
+		g.copyNarrow(from, slots)
 	}
 	if len(g.wide) == 0 {
 		return
