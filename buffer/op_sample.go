@@ -150,10 +150,10 @@ func (c *Call) drawOnHost(among sampler.Among) error {
 	if err != nil {
 		return err
 	}
-	if err := t.sampler.Draw(c.work, &p.sampler, among, c.random, starts); err != nil {
+	drawn := sampler.Drawn{Slots: starts, Probabilities: result[float32](c, column.Probability), Weights: result[float32](c, column.Weight)}
+	if err := t.sampler.Draw(c.work, &p.sampler, among, c.random, drawn); err != nil {
 		return err
 	}
-	t.sampler.Weigh(&p.sampler, among, starts, result[float32](c, column.Probability), result[float32](c, column.Weight))
 	if err := c.gatherDraws(starts); err != nil {
 		return err
 	}

@@ -65,7 +65,10 @@ func (c *Call) drawOnGPU(among sampler.Among) error {
 	if err != nil {
 		return err
 	}
-	t.sampler.Weigh(&p.sampler, among, slot[:], weighed[:1], weighed[1:])
+	// All draws weigh the same as the first.
+	if err := t.sampler.Draw(c.work, &p.sampler, among, c.random, sampler.Drawn{Slots: slot[:], Probabilities: weighed[:1], Weights: weighed[1:]}); err != nil {
+		return err
+	}
 	c.repeat(column.Probability, weighed[:1])
 	c.repeat(column.Weight, weighed[1:])
 	if p.steps > 0 {

@@ -56,6 +56,7 @@ func ReplyTooLarge(size, limit int) error {
 
 // allocate declares the op's results, and gives each its memory: the fields and what a GPU's draw makes on the table's
 // device, and the rest on the host. The former go straight to into, if that is on the table's device and all results fit.
+// If that device is the host, so do the rest, unless the caller wants to read the ids.
 func (c *Call) allocate(into device.Span) (err error) {
 	if err := c.declare(); err != nil {
 		return err
@@ -63,9 +64,10 @@ func (c *Call) allocate(into device.Span) (err error) {
 	gpu := c.table.storage.GPU()
 	direct := into.Size > 0 && into.GPU == gpu && c.place(into)
 	c.Placed = direct && gpu != nil
+	restToo := gpu == nil && !c.IDsOnHost
 	for i := range c.Out {
 		onDevice := i >= column.FirstField || c.isMadeOnGPU(i)
-		if !c.Out.Has(i) || direct && onDevice {
+		if !c.Out.Has(i) || direct && (onDevice || restToo) {
 			continue
 		}
 		out, place, target := &c.Out[i], gpu, c.Out[i].Span

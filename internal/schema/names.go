@@ -9,14 +9,14 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
-var (
-	plainName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
-	fieldName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_./-]{0,255}$`)
-)
+const plainCharacters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
+
+var fieldName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_./-]{0,255}$`)
 
 // CheckName checks the name of a table, a variable, a graph, a node or a writer.
 func CheckName(what, name string) error {
-	if !plainName.MatchString(name) {
+	// Every sequenced request comes here, and a regular expression would take a microsecond.
+	if name == "" || len(name) > 128 || strings.TrimLeft(name, plainCharacters) != "" {
 		return fault.Invalid.Errorf("%s name %.140q: want 1 to 128 ASCII letters, digits, _ and -", what, name)
 	}
 	return nil

@@ -12,12 +12,9 @@ func init() { kinds[schema.FIFO] = func(c Config) Sampler { return &fifo{base{c}
 // fifo draws the oldest rows. The schema says that its draws consume them.
 type fifo struct{ base }
 
-func (f *fifo) Draw(_ *device.Work, _ *Params, among Among, _ random.Key, slots []rows.Slot) error {
-	rows.Range(f.Drawable, among.First, slots)
+func (f *fifo) Draw(_ *device.Work, _ *Params, among Among, _ random.Key, into Drawn) error {
+	rows.Range(f.Drawable, among.First, into.Slots)
+	rows.Fill(into.Probabilities, 1)
+	rows.Fill(into.Weights, 1)
 	return nil
-}
-
-func (*fifo) Weigh(_ *Params, _ Among, _ []rows.Slot, probabilities, weights []float32) {
-	rows.Fill(probabilities, 1)
-	rows.Fill(weights, 1)
 }

@@ -46,17 +46,15 @@ func (p *Priorities) Get(slots []rows.Slot, into []byte) {
 // Put implements rows.Settable.
 func (p *Priorities) Put(slots []rows.Slot, values []byte) {
 	given, largest := elem.View[float32](values), p.largest.Get()
-	for from := 0; from < len(slots); from++ { // once for each stretch of rows that are held, which is usually all
-		held := slots[from:]
+	// Take a stretch of held rows at a time, short enough that saving its old values leaves it in the cache.
+	for from := 0; from < len(slots); {
+		held := slots[from:min(len(slots), from+block)]
 		if end := slices.Index(held, rows.None); end >= 0 {
 			held = held[:end]
 		}
-		kept := p.values.Edit(held)
-		for i, slot := range held {
-			kept[slot] = given[from+i]
-		}
+		p.values.Put(held, given[from:][:len(held)])
 		p.watcher.Invalidate(held...)
-		from += len(held)
+		from += max(1, len(held))
 	}
 	for i, slot := range slots { // afterwards: where a slot repeats, only its last value counts
 		if given[i] > largest && slot != rows.None {

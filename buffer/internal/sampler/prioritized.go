@@ -98,95 +98,87 @@ func (s *prioritized) rebuild() {
 func (s *prioritized) Mass(Among) float64 { return s.tree.Total() }
 func (s *prioritized) Least() float64     { return s.tree.Least() }
 
+// Draw gives a row the weight (mass / unit)^-beta, where normalize chooses the unit.
+func (s *prioritized) Draw(work *device.Work, p *Params, among Among, key random.Key, into Drawn) error {
+	n := len(into.Slots)
+	masses, err := device.Scratch[float64](work, n)
+	if err != nil {
+		return err
+	}
+	d := descend.Run(weightedDraw{tree: s.tree, work: work, key: key, into: into, masses: masses, least: math.MaxUint64}, n, descentShare)
+	if n > block {
+		if err := work.CheckTime(); err != nil {
+			return err
+		}
+	}
+	switch d.beta = p.Beta; p.Normalize {
+	case ByBatch:
+		d.unit = math.Float64frombits(d.least)
+	case ByTable:
+		d.unit = s.tree.Least()
+	case ByNothing:
+		d.unit = s.tree.Total() / float64(among.Count)
+	}
+	weigh.Run(d, len(into.Weights), weightShare)
+	return nil
+}
+
 // How many descents, and how many weights, are worth a core.
 const (
 	descentShare = 8 * block
-	weightShare  = 16 * block
+	weightShare  = 24 * block
 )
 
-// descent is the arguments of a Draw.
-type descent struct {
-	tree  *sumtree.Tree
-	work  *device.Work
-	key   random.Key
-	slots []rows.Slot
-}
-
-var descend = parallel.NewLoop((*descent).descend)
-
-// descend stops once the deadline has passed.
-func (d *descent) descend(from, to int) {
-	var points [block]float64
-	for total := d.tree.Total(); from < to && (from == 0 || d.work.CheckTime() == nil); from += block {
-		slots := d.slots[from:min(to, from+block)]
-		for i := range slots {
-			points[i] = d.key.Fraction(from+i) * total
-		}
-		d.tree.Find(points[:], slots)
-	}
-}
-
-func (s *prioritized) Draw(work *device.Work, _ *Params, _ Among, key random.Key, slots []rows.Slot) error {
-	descend.Run(descent{s.tree, work, key, slots}, len(slots), descentShare)
-	if len(slots) <= block {
-		return nil
-	}
-	return work.CheckTime()
-}
-
-// weighing is the arguments of a Weigh. A row's weight is (mass / unit)^-beta.
-type weighing struct {
-	tree                   *sumtree.Tree
-	slots                  []rows.Slot
-	probabilities, weights []float32
-	unit, beta             float64
-	least                  uint64 // the bits of the least mass so far, which order as the masses do. Workers share it
+// weightedDraw is the state of a Draw.
+type weightedDraw struct {
+	tree       *sumtree.Tree
+	work       *device.Work
+	key        random.Key
+	into       Drawn
+	masses     []float64 // of the drawn rows
+	least      uint64    // the bits of the least of those, which order as masses do. Workers lower it atomically
+	unit, beta float64
 }
 
 var (
-	findProbabilities = parallel.NewLoop((*weighing).findProbabilities)
-	findWeights       = parallel.NewLoop((*weighing).findWeights)
+	descend = parallel.NewLoop((*weightedDraw).descend)
+	weigh   = parallel.NewLoop((*weightedDraw).weigh)
 )
 
-func (w *weighing) findProbabilities(from, to int) {
-	tree, total, least := w.tree, w.tree.Total(), uint64(math.MaxUint64)
-	for _, slot := range w.slots[from:to] {
-		least = min(least, math.Float64bits(tree.Mass(slot)))
+// descend finds the slots, with their masses and probabilities. Once the deadline has passed, it leaves all but the first block.
+func (d *weightedDraw) descend(from, to int) {
+	tree, total, least := d.tree, d.tree.Total(), uint64(math.MaxUint64)
+	for ; from < to && (from == 0 || d.work.CheckTime() == nil); from += block {
+		end, key := min(to, from+block), d.key.Skip(from)
+		into, masses := d.into.part(from, end), d.masses[from:end]
+		points := masses // until they are found
+		for i := range points {
+			points[i] = key.Fraction(i) * total
+		}
+		tree.Find(points, into.Slots)
+		for i, slot := range into.Slots {
+			mass := tree.Mass(slot)
+			masses[i], least = mass, min(least, math.Float64bits(mass))
+		}
+		for i := range into.Probabilities {
+			into.Probabilities[i] = float32(masses[i] / total)
+		}
 	}
-	for i := from; i < min(to, len(w.probabilities)); i++ {
-		w.probabilities[i] = float32(tree.Mass(w.slots[i]) / total)
-	}
-	for known := atomic.LoadUint64(&w.least); least < known && !atomic.CompareAndSwapUint64(&w.least, known, least); {
-		known = atomic.LoadUint64(&w.least)
+	for known := atomic.LoadUint64(&d.least); least < known && !atomic.CompareAndSwapUint64(&d.least, known, least); {
+		known = atomic.LoadUint64(&d.least)
 	}
 }
 
-func (w *weighing) findWeights(from, to int) {
-	var masses, weights [block]float64
-	for tree := w.tree; from < to; from += block {
-		slots := w.slots[from:min(to, from+block)]
-		for i, slot := range slots {
-			masses[i] = tree.Mass(slot)
-		}
-		fastmath.Pow(weights[:], masses[:len(slots)], w.unit, -w.beta)
-		for i := range slots {
-			w.weights[from+i] = float32(weights[i])
+func (d *weightedDraw) weigh(from, to int) {
+	var powers [block]float64
+	for ; from < to; from += block {
+		end := min(to, from+block)
+		fastmath.Pow(powers[:], d.masses[from:end], d.unit, -d.beta)
+		weights := d.into.Weights[from:end]
+		for i := range weights {
+			weights[i] = float32(powers[i])
 		}
 	}
-}
-
-func (s *prioritized) Weigh(p *Params, among Among, slots []rows.Slot, probabilities, weights []float32) {
-	w := weighing{tree: s.tree, slots: slots, probabilities: probabilities, weights: weights, beta: p.Beta, least: math.MaxUint64}
-	w = findProbabilities.Run(w, len(slots), weightShare)
-	switch p.Normalize {
-	case ByBatch:
-		w.unit = math.Float64frombits(w.least)
-	case ByTable:
-		w.unit = s.tree.Least()
-	case ByNothing:
-		w.unit = s.tree.Total() / float64(among.Count)
-	}
-	findWeights.Run(w, len(weights), weightShare)
 }
 
 func (s *prioritized) Check() error {

@@ -20,13 +20,24 @@ type Sampler interface {
 	// Nothing can be drawn while the mass is 0.
 	Mass(Among) float64
 	Least() float64
-	// Draw fills slots, of which there is at least one. The mass is positive, and there are enough rows.
-	// It uses no more than the first 2*len(slots) numbers of key.
-	Draw(work *device.Work, p *Params, among Among, key random.Key, slots []rows.Slot) error
-	// Weigh gives each drawn slot its probability and its importance weight. Either list may be empty.
-	Weigh(p *Params, among Among, slots []rows.Slot, probabilities, weights []float32)
+	// Draw makes at least one draw. The mass is positive, and there are enough rows.
+	// It uses no more than the first two numbers of key for each, and its results are the same on any number of cores.
+	Draw(work *device.Work, p *Params, among Among, key random.Key, into Drawn) error
 	// Check compares the sampler with its invariants.
 	Check() error
+}
+
+// Drawn has a slot for each draw, with its probability and its importance weight. Either of those lists may be empty.
+// They are only ever written, since a client may share their memory.
+type Drawn struct {
+	Slots                  []rows.Slot
+	Probabilities, Weights []float32
+}
+
+// part returns some of the draws.
+func (d Drawn) part(from, to int) Drawn {
+	cut := func(values []float32) []float32 { return values[min(from, len(values)):min(to, len(values))] }
+	return Drawn{d.Slots[from:to], cut(d.Probabilities), cut(d.Weights)}
 }
 
 // Params are the parameters of a sample that concern a sampler.

@@ -15,43 +15,40 @@ type uniform struct{ base }
 
 func (*uniform) Validate(*Params) error { return nil }
 
+func (u *uniform) Draw(work *device.Work, p *Params, among Among, key random.Key, into Drawn) error {
+	if p.Distinct {
+		if err := distinct(work, key, among.Count, into.Slots); err != nil {
+			return err
+		}
+	}
+	drawEvenly.Run(evenDraw{u.Drawable, among, key, into, p.Distinct}, len(into.Slots), evenShare)
+	return nil
+}
+
 // evenShare is how many even draws are worth a core.
-const evenShare = 16 << 10
+const evenShare = 8 << 10
 
 // evenDraw is the arguments of a Draw.
 type evenDraw struct {
-	from     rows.Set
+	set      rows.Set
 	among    Among
 	key      random.Key
-	slots    []rows.Slot
-	hasRanks bool // whether slots holds the ranks already
+	into     Drawn
+	hasRanks bool // whether the slots hold the ranks already
 }
 
 var drawEvenly = parallel.NewLoop((*evenDraw).draw)
 
 func (d *evenDraw) draw(from, to int) {
-	slots, key, count := d.slots[from:to], d.key.Skip(from), d.among.Count
-	if !d.hasRanks {
+	into, key, count := d.into.part(from, to), d.key.Skip(from), d.among.Count
+	if slots := into.Slots; !d.hasRanks {
 		for i := range slots {
 			slots[i] = key.Below(i, count)
 		}
 	}
-	d.from.Select(d.among.First, slots)
-}
-
-func (u *uniform) Draw(work *device.Work, p *Params, among Among, key random.Key, slots []rows.Slot) error {
-	if p.Distinct {
-		if err := distinct(work, key, among.Count, slots); err != nil {
-			return err
-		}
-	}
-	drawEvenly.Run(evenDraw{u.Drawable, among, key, slots, p.Distinct}, len(slots), evenShare)
-	return nil
-}
-
-func (*uniform) Weigh(_ *Params, among Among, _ []rows.Slot, probabilities, weights []float32) {
-	rows.Fill(probabilities, 1/float32(among.Count))
-	rows.Fill(weights, 1)
+	d.set.Select(d.among.First, into.Slots)
+	rows.Fill(into.Probabilities, 1/float32(count))
+	rows.Fill(into.Weights, 1)
 }
 
 // distinct fills ranks with different numbers below n. It picks them by Floyd's method, and shuffles as it goes.
