@@ -41,15 +41,17 @@ class Timing:
         self.client.append(client)
         self.server.append(server)
 
-    def time(self, call: Callable[[], object], calls: int, servers: Sequence[int]) -> None:
-        """Makes and notes one pass in this process. `servers` are process ids."""
+    def time(self, call: Callable[[], object], stride: int, seconds: float, servers: Sequence[int]) -> None:
+        """Makes a pass in this process, of whole strides of calls. `servers` are process ids."""
 
         def clocks() -> tuple[float, float, float]:
             return time.perf_counter(), time.process_time(), sum(map(cpu_seconds, servers))
 
-        before = clocks()
-        for _ in range(calls):
-            call()
+        before, calls = clocks(), 0
+        while not calls or time.perf_counter() - before[0] < seconds:
+            for _ in range(stride):
+                call()
+            calls += stride
         self.note(*(1e6 * (end - start) / calls for end, start in zip(clocks(), before, strict=True)))
 
 

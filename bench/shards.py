@@ -63,5 +63,6 @@ def shards(arena: Arena) -> Result:
         timings = {(count, way): _check(tables[count], way, rows, count) for count in tables for way in WAYS}
         for _ in range(arena.size.long_passes):
             for (count, way), timing in timings.items():
-                _time(tables[count], way, servers[:count], arena.size.seconds, timing)
+                with _drawing(tables[count], way) as (draw, stride):
+                    timing.time(draw, stride, arena.size.seconds, [server.pid for server in servers[:count]])
     return Result(timings={f"{count} servers, {way}": timing for (count, way), timing in timings.items()})
