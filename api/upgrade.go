@@ -55,7 +55,7 @@ func (h *Handler) upgrade(w http.ResponseWriter, r *http.Request, grant *access.
 	if !strings.EqualFold(r.Header.Get("Upgrade"), sessionProtocol) || r.ProtoMajor != 1 || r.ContentLength != 0 {
 		return fault.Invalid.Errorf("a session needs HTTP/1.1, the header Upgrade: %s, which a proxy may have dropped, and no body", sessionProtocol)
 	}
-	for _, name := range [...]string{"Forwarded", "X-Forwarded-For", "Via"} {
+	for _, name := range [...]string{"Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-Ip"} {
 		if r.Header[name] != nil && !h.config.ProxiedSessions {
 			return fault.Forbidden.Errorf("the request has the header %s, and a session's calls would bypass that proxy's rules; see --proxied-sessions", name)
 		}

@@ -133,7 +133,7 @@ func TestAnUpgradeIsRefusedThroughAProxyOrWithoutItsHeader(t *testing.T) {
 	s := serve(t, api.Config{}, queue)
 	s.call("POST /v1/session", "").refused(422, "invalid", "Upgrade")
 	s.connect(upgrading("Origin", "https://example.com")).reply().refused(403, "forbidden")
-	for _, name := range []string{"Forwarded", "X-Forwarded-For", "Via"} {
+	for _, name := range []string{"Forwarded", "X-Forwarded-For", "Via", "X-Real-Ip"} {
 		p := s.connect(upgrading(name, "x"))
 		p.reply().refused(403, "forbidden", name, "--proxied-sessions")
 		_, _ = io.WriteString(p, head("GET /v1/tables"))

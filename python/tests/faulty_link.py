@@ -59,6 +59,8 @@ class _Relay(socketserver.StreamRequestHandler):
                 request = _read_message(self.rfile)
                 if request.startswith(b"POST /v1/session "):
                     self.upgrade(request)
+                elif request.startswith(b"POST /v1/local ") and self.server.upgrades in ("502", "drop"):
+                    self.refuse()
                 else:
                     self.relay(request.split(b"\r\n")[0].decode(), partial(self.forward, request))
 
@@ -96,14 +98,17 @@ class _Relay(socketserver.StreamRequestHandler):
                 self.tunnel(request.replace(b"\r\n", b"\r\nX-Forwarded-For: 127.0.0.1\r\n", 1))
             case "strip":
                 self.tunnel(request.replace(b"\r\nUpgrade:", b"\r\nX-Was-Upgrade:"))
-            case "502":
-                self.wfile.write(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
             case "garble":  # it passes the 101 on, but still expects HTTP
                 self.wfile.write(self.forward(request))
                 _read_frame(self.rfile)
                 self.wfile.write(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
-            case "drop":
-                raise ConnectionAbortedError
+            case "502" | "drop":
+                self.refuse()
+
+    def refuse(self):
+        if self.server.upgrades == "drop":
+            raise ConnectionAbortedError
+        self.wfile.write(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
 
     def tunnel(self, request):
         with self.connect() as (upstream, replies):

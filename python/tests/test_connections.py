@@ -351,3 +351,4 @@ def test_importing_needs_only_numpy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     packages = {name.split(".")[0] for name in loaded if not name.startswith(("_", "cython_"))}
     assert packages - sys.stdlib_module_names == {"numpy", "replayring"}
+    assert "numpy.random" in loaded, "a later import of it could swallow a Ctrl-C"

@@ -13,6 +13,7 @@ from test_batches import make
 import replayring
 
 NEVER = float("inf")
+STATELESS = ("http.client", "email", "json", "numpy")  # one moment in these is as good as any other
 
 
 def ctrl_c():
@@ -26,12 +27,14 @@ def signal_at(moment, handler):
     fired, moments = [], itertools.count()
 
     def watch(frame, event, _):
-        if event not in ("call", "c_return"):
+        if event not in ("call", "c_return") or frame.f_globals.get("__name__", "").startswith(STATELESS):
+            return
+        if fired or next(moments) < moment:
             return
         modules = [caller.f_globals.get("__name__", "") for caller, _ in traceback.walk_stack(frame)]
         is_ours = any(name.startswith("replayring") for name in modules)
         is_finalizer = any("weakref" in name for name in modules)  # where Python ignores exceptions
-        if is_ours and not is_finalizer and next(moments) == moment:
+        if is_ours and not is_finalizer:
             fired.append(f"{frame.f_code.co_name}:{frame.f_lineno}")
             handler()
 

@@ -159,3 +159,22 @@ def test_a_shard_that_dies_during_prefetch_is_left_out(cluster, servers):
         for batch in islice(batches, 4, 12):
             assert set(batch.ids >> 48) <= {0, 1}
             assert_allclose(batch.probabilities, 1 / 13, rtol=1e-6)
+
+
+@pytest.mark.parametrize("steps", range(8, 12))
+def test_priorities_that_are_sent_again_are_not_joined_to_new_ones(cluster, steps):
+    table = unequal(cluster, prioritized=True)
+    with table.batches(1, prefetch=4, seed=0) as batches:
+        old = next(batches)
+        new = next(
+            batch for batch in batches if batch.ids[0] != old.ids[0] and batch.ids >> 48 == old.ids >> 48
+        )
+        for step in range(steps):
+            old.update_priorities(step + 1)
+            next(batches)
+        applied = table.update(old.ids, priority=99)["_priority"][0]
+        batches._stream.pipeline.interrupt()  # as a lost connection would
+        for _ in range(8):
+            new.update_priorities(7)
+            next(batches)
+    assert table.get([*old.ids, *new.ids]).priorities.tolist() == [99 if applied == steps else steps, 7]

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.random import default_rng  # now, since NumPy's lazy import of it can swallow a Ctrl-C
 
 from .._data.arrays import Columns
 from .._errors import InvalidError, NotReadyError, UnavailableError
@@ -60,7 +61,7 @@ def dequeue(shards: Shards, call: Call, options: Options) -> Reply:
         return Reply(reply.result, shards.epoch_with({owing: reply.epoch}))
     while True:
         refusal = None
-        for index in np.random.default_rng().permutation(shards.live(options)).tolist():
+        for index in default_rng().permutation(shards.live(options)).tolist():
             timeout = max(0, min(wait, deadline - time.monotonic()))
             try:
                 if reply := shards.try_call(index, call, on_one._replace(timeout=timeout)):
@@ -102,7 +103,7 @@ class Draw:
         self._options = _on_one_shard(options)
         self._flight = Flight(shards, self._options)
         seed = self._call.seed
-        self._rng = np.random.default_rng(None if seed is None else operator.index(seed) % 2**64)
+        self._rng = default_rng(None if seed is None else operator.index(seed) % 2**64)
         self._first_state = None if seed is None else self._rng.bit_generator.state
         self._guess: Masses = {}
         self._refusals: dict[int, str] = {}

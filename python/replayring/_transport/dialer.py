@@ -8,7 +8,7 @@ import weakref
 from json import JSONDecodeError
 from typing import Literal, get_args
 
-from .._errors import Error, InvalidError, NoSessionError, UnauthorizedError, UnavailableError, logger
+from .._errors import InvalidError, NoSessionError, UnauthorizedError, logger
 from .call import Call, Refusal
 from .channel import Channel
 from .http import CONNECTION_ERRORS, Connection, parse_address
@@ -74,9 +74,9 @@ class Dialer:
         self._idle[channel.transport].append(channel)
 
     def note_outage(self) -> None:
-        """Forgets a failed upgrade, whose cause may have been this outage and not a proxy."""
+        """Forgets that sessions were refused, since the cause may have been this outage and not a proxy."""
         if self._transport == "auto":
-            self._refused_until["tcp"] = 0.0
+            self._refused_until.update(shared=0.0, tcp=0.0)
 
     def _open_shared(self, silence: float) -> Session | None:
         if time.monotonic() < self._refused_until["shared"]:
@@ -96,11 +96,13 @@ class Dialer:
             answer = connection.exchange(Call("/v1/local", INVITE), 0, silence)
         except JSONDecodeError as error:
             return str(error)
+        except CONNECTION_ERRORS as error:
+            if self._transport == "shared" or isinstance(error, TimeoutError):
+                raise
+            return str(error)  # a proxy may refuse a route by hanging up
         self.keep(connection)
         if isinstance(answer, Refusal):
-            if isinstance(answer.error, UnavailableError | UnauthorizedError):
-                raise _copy(answer.error)
-            return str(answer.error)
+            return self._reason(answer, passing=("unavailable",))
         try:
             invitation = answer.result
             return SharedSession(invitation["socket"], invitation["ticket"], min(_HELLO_SECONDS, silence))
@@ -129,24 +131,22 @@ class Dialer:
                 raise
             return None
         self.keep(connection)
-        is_passing = refusal.error.code in ("unavailable", "not_ready") and (
-            insists or not refusal.is_foreign
-        )
-        if is_passing or isinstance(refusal.error, UnauthorizedError):
-            raise _copy(refusal.error)
-        self._do_without("tcp", f"cannot open a session with {self._url}: {refusal.error}")
+        reason = self._reason(refusal, passing=("unavailable", "not_ready"))
+        self._do_without("tcp", f"cannot open a session with {self._url}: {reason}")
         return None
+
+    def _reason(self, refusal: Refusal, passing: tuple[str, ...]) -> str:
+        """Returns why a session was refused, or raises where a call would be refused for the same reason."""
+        error, may_be_a_proxys_rule = refusal.error, refusal.is_foreign and self._transport == "auto"
+        if isinstance(error, UnauthorizedError) or (error.code in passing and not may_be_a_proxys_rule):
+            raise type(error)(*error.args)  # a copy, or a cycle would keep the callers' batches alive
+        return str(error)
 
     def _do_without(self, kind: str, why: str) -> None:
         if self._transport == kind:
             raise NoSessionError(why)
         logger.debug("%s", why)
         self._refused_until[kind] = time.monotonic() + _RECHECK_SECONDS
-
-
-def _copy(error: Error) -> Error:
-    """Raising an error that a frame holds would make a cycle, which keeps the callers' batches alive."""
-    return type(error)(*error.args)
 
 
 def _take(idle: list[Channel]) -> Channel | None:
