@@ -46,7 +46,9 @@ func BenchmarkStreams(b *testing.B) {
 		{"1 row,no episodes", 1, 1, nil},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			s := control.subject(b, c.options...)
+			w := control
+			w.capacity = min(w.capacity, 50_000*c.rows) // or filling it would take seconds
+			s := w.subject(b, c.options...)
 			if c.name == "logged" {
 				s.Check(s.Resume(&forgetful{}))
 			}

@@ -55,7 +55,7 @@ func TestALargeBatchGivesWhatItsRowsGiveOneByOne(t *testing.T) {
 	}{
 		{1, nil}, {40, nil}, {1500, nil}, {3000, nil},
 		{1, []string{`"sequence": {"length": 5, "ends": "cross"}`}},
-		{40, []string{`"sequence": {"length": 30, "ends": "pad"}`, withPriorities}},
+		{40, []string{`"sequence": {"length": 90, "ends": "pad"}`, withPriorities}},
 		{700, []string{`"sequence": {"length": 2, "stride": 2, "ends": "stop"}`}},
 	} {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
@@ -93,4 +93,14 @@ func TestALargeBatchGivesWhatItsRowsGiveOneByOne(t *testing.T) {
 			expectSame(restarted)
 		})
 	}
+}
+
+func TestABatchMayCompleteMoreWindowsThanItHasRows(t *testing.T) {
+	const streams, length = 900, 4
+	a := newArena(t, streams*length, fmt.Sprintf(`"sequence": {"length": %d, "ends": "pad"}`, length))
+	for step := 1; step <= length; step++ {
+		a.Match(a.Info("table/t"), `{"ready": 0}`)
+		a.step(0, streams, step == length)
+	}
+	a.Match(a.Info("table/t"), fmt.Sprintf(`{"ready": %d}`, streams*length))
 }

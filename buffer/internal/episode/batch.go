@@ -1,6 +1,8 @@
 package episode
 
 import (
+	"encoding/binary"
+
 	"github.com/replayring/replayring/buffer/internal/column"
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/device"
@@ -56,10 +58,13 @@ func (l *Links) ReadBatch(work *device.Work, in column.Batch, n int, meanwhile f
 	return l.findStreams(work, in, n)
 }
 
-// addFlags adds some flags to the rows where a value is set.
+// addFlags adds some flags to the rows where a value is set. Few are, so it skips eight at a time.
 func addFlags(to []Flags, flags Flags, where []bool) {
-	for row, set := range where {
-		if set {
+	values := elem.Bytes(where)
+	for row := 0; row < len(values); row++ {
+		if len(values)-row >= 8 && binary.LittleEndian.Uint64(values[row:]) == 0 {
+			row += 7
+		} else if where[row] {
 			to[row] |= flags
 		}
 	}

@@ -78,14 +78,19 @@ func (s *streams) edit(at int32) *tail {
 
 // placeRows is place for the streams of a batch's rows, and counts the new ones as arrivals.
 func (s *streams) placeRows(ids []int64, next rows.ID, places []int32) {
-	// The hints come first, in a loop with no calls, whose cache misses overlap.
+	// The guesses come first, in a loop with no calls, whose cache misses overlap. The streams of a vector environment
+	// come in the order of their places, and need no hints for as long as they do.
 	all, hints, shift, wrong := s.all, s.hints, s.shift&63, false
-	places = places[:len(ids)]
+	isAt := func(at int32, id int64) bool { return uint(at) < uint(len(all)) && all[at].id == id }
+	places, guess, inOrder := places[:len(ids)], int32(0), false
 	for i, id := range ids {
-		at := hints[hash(id)>>shift]
-		if places[i] = at; uint(at) >= uint(len(all)) || all[at].id != id {
-			places[i], wrong = -1, true
+		at := guess
+		if !inOrder || !isAt(at, id) {
+			if at = hints[hash(id)>>shift]; !isAt(at, id) {
+				at, wrong = -1, true
+			}
 		}
+		places[i], guess, inOrder = at, at+1, at == guess
 	}
 	if !wrong {
 		return

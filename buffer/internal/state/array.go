@@ -71,7 +71,9 @@ func (a *Array[T]) Edit(slots []int32) []T {
 func (a *Array[T]) EditRun(slots []int32) []T {
 	tracked := len(a.slots) > 0 || a.begin()
 	run := a.values[int(slots[0])*a.width:][:len(slots)*a.width]
-	if tracked {
+	if tracked && len(run) == 1 { // a table with frames takes its rows one by one, and this spares it two calls
+		a.slots, a.old = append(a.slots, slots[0]), append(a.old, run[0])
+	} else if tracked {
 		a.slots, a.old = append(a.slots, slots...), append(a.old, run...)
 	}
 	return run
@@ -79,6 +81,10 @@ func (a *Array[T]) EditRun(slots []int32) []T {
 
 // Put is Set for each of some slots and its value.
 func (a *Array[T]) Put(slots []int32, values []T) {
+	if len(slots) == 1 { // as in EditRun
+		a.Set(slots[0], values[0])
+		return
+	}
 	all, values := a.Edit(slots), values[:len(slots)]
 	for i, slot := range slots {
 		all[slot] = values[i]
