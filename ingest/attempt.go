@@ -22,7 +22,6 @@ type attempt struct {
 	rewound      []int32 // partitions whose streams are to be forgotten
 	doubts       doubts
 	rejected     map[int64][]*entry // by keyHash, the earliest from each partition
-	formerUses   []formerUse
 	counts       counters
 	rejectedLast int64 // how many records were rejected after the last that was accepted
 	warning      error
@@ -146,6 +145,7 @@ func (a *attempt) commit() {
 	for _, l := range a.ledgers() {
 		l.commit()
 	}
+	a.formerUses = a.formerUses[:0]
 	if len(a.keyHomes) > 2*a.options.bounds.streams {
 		a.findHomes()
 	}
@@ -173,6 +173,7 @@ func (a *attempt) undo() {
 	for _, old := range a.formerUses {
 		old.stream.streamUse = old.use
 	}
+	a.formerUses = a.formerUses[:0]
 	for _, l := range a.ledgers() {
 		l.undo()
 	}

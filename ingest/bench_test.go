@@ -12,11 +12,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/segmentio/kafka-go/protocol"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/ingest/internal/broker"
 	. "github.com/replayring/replayring/ingest/internal/kafkatest"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -109,4 +111,28 @@ func BenchmarkControlRecords(b *testing.B) {
 	b.ReportMetric(total/fetching.Seconds(), "fetched-rows/s")
 	b.ReportMetric(total/appending.Seconds(), "appended-rows/s")
 	b.ReportMetric(100*fetching.Seconds()/appending.Seconds(), "%")
+}
+
+// BenchmarkStreamsOfARecord feeds records that each hold one step of 4,096 environments, with no broker.
+// The rows are tiny, so that following their streams is most of the work.
+func BenchmarkStreamsOfARecord(b *testing.B) {
+	const n = 4096
+	s := newServerWithoutJournal(b)
+	s.define(graph.Table, "replay", `{"capacity": 1000000, "episodes": {"reward": "", "truncated": ""}, "fields": {"terminated": {"dtype": "bool"}}}`)
+	s.options.CheckOnly = true
+	p := s.start(Source{Brokers: []string{"127.0.0.1:1"}, Topic: "rows", Table: "replay"}).sources.byName["actors"].partition(0)
+	offset, streams, ends := int64(0), graphtest.Vector("_stream", tensor.Int64, Span(0, n)), graphtest.Vector("terminated", tensor.Bool, make([]bool, n))
+	for b.Loop() {
+		b.StopTimer()
+		steps := graphtest.Vector("_step", tensor.Int64, slices.Repeat([]int64{offset}, n))
+		value := slices.Concat(tensor.EncodeSafetensors([]tensor.Tensor{streams, steps, ends})...)
+		record := broker.Message{Offset: offset, Timestamp: offset, Key: []byte("actor"), Value: value, Size: len(value),
+			Headers: []protocol.Header{{Key: "content-type", Value: []byte("safetensors")}}}
+		b.StartTimer()
+		p.ingest(b.Context(), []broker.Message{record})
+		offset++
+	}
+	if got := s.status(); got.Rows != offset*n {
+		b.Fatalf("status %+v, want every row", got)
+	}
 }

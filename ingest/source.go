@@ -43,6 +43,8 @@ type source struct {
 	histories *ledger[struct{}, history]  // has one at most
 	unread    *ledger[int32, unreadUntil] // by partition
 	appends   int64                       // counts the appends to tables with episodes, even those that were undone
+	// formerUses are those of the current attempt. It may have one for each row, so their memory is kept for the next.
+	formerUses []formerUse
 
 	mu                sync.Mutex // locked before any partition's
 	partitions        map[int32]*partition
