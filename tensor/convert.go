@@ -1,6 +1,7 @@
 package tensor
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -152,7 +153,8 @@ func Convert(t Tensor, dtype DType) (Tensor, error) {
 		if err := checkBool(t.Name, dtype); err != nil {
 			return Tensor{}, err
 		}
-		if i := slices.IndexFunc(t.Data, func(b byte) bool { return b > 1 }); i >= 0 {
+		if bytes.Count(t.Data, []byte{0})+bytes.Count(t.Data, []byte{1}) < len(t.Data) { // far quicker than the search
+			i := slices.IndexFunc(t.Data, func(b byte) bool { return b > 1 })
 			return Tensor{}, fault.Invalid.Errorf("%s: got the byte %d as a bool, want 0 or 1", element(t.Name, unravel(i, t.Shape)), t.Data[i])
 		}
 	}
