@@ -102,6 +102,14 @@ func TestASeedGivesTheSameBatchOnAnyNumberOfCores(t *testing.T) {
 			}
 			return []map[string][]byte{batch}
 		},
+		"n-step": func(t *testing.T) []map[string][]byte {
+			l := &largeTable{Rig: graphtest.On(t, host.New(0), graph.Limits{})}
+			l.Make("table/t", definition(99, `"x": {"dtype": "int64"}, "next_x": {"dtype": "int64"}, "reward": {"dtype": "float32"}`, `"episodes": {"terminated": "", "truncated": ""}`))
+			for id := range 99 {
+				l.Do("table/t/append", fmt.Sprintf(`{"x": %d, "next_x": %[1]d, "reward": %[1]d, "_stream": %d}`, id, id%7))
+			}
+			return []map[string][]byte{l.sample("n=17001&seed=1&n_step=3"), l.sample("n=17001&seed=2&n_step=9")}
+		},
 		"prioritized": func(t *testing.T) (batches []map[string][]byte) {
 			l := newLargeTable(t, `"sampler": {"kind": "prioritized", "alpha": 0.5, "epsilon": 0}`, true)
 			var update []tensor.Tensor

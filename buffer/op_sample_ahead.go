@@ -59,11 +59,10 @@ func (c *Call) gatherFutures(slots []rows.Slot) error {
 // one's last step, and the reward is the discounted sum over its steps, which the table's device adds up.
 func (c *Call) gatherSteps(firsts []rows.Slot) error {
 	t, gamma := c.table, c.Params.gamma
-	transitions, err := t.links.Transitions(c.work, firsts, c.Params.steps)
+	transitions, err := t.links.Transitions(c.work, firsts, c.Params.steps, gamma, result[float32](c, column.Discount))
 	if err != nil {
 		return err
 	}
-	transitions.Discounts(gamma, result[float32](c, column.Discount))
 	// The fields of one step are read one after another, so that a device moves them together.
 	for from, slots := range [...][]rows.Slot{firstStep: firsts, lastStep: transitions.Lasts} {
 		for i := column.FirstField; i < len(c.Out); i++ {

@@ -4,6 +4,7 @@ import (
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/buffer/internal/state"
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/parallel"
 )
 
 // Transitions are n-step transitions: each spans a row and up to some more of its segment. Its slices are scratch memory.
@@ -17,7 +18,8 @@ type Transitions struct {
 }
 
 // Transitions returns those that begin at firsts and have at most some steps. The table must have episodes and no windows.
-func (l *Links) Transitions(work *device.Work, firsts []rows.Slot, steps int) (t Transitions, err error) {
+// Unless discounts is empty, it gets gamma to the power of each one's steps, or 0 for one that terminates its episode.
+func (l *Links) Transitions(work *device.Work, firsts []rows.Slot, steps int, gamma float64, discounts []float32) (t Transitions, err error) {
 	lasts, err := device.Scratch[rows.Slot](work, len(firsts))
 	if err != nil {
 		return t, err
@@ -26,19 +28,42 @@ func (l *Links) Transitions(work *device.Work, firsts []rows.Slot, steps int) (t
 	if err != nil {
 		return t, err
 	}
-	if steps-1 <= shortWalk {
-		l.walkTogether(firsts, steps-1, lasts, ends)
-	} else {
-		for i, first := range firsts {
-			lasts[i], ends[i] = l.Walk(first, steps-1)
-		}
-	}
+	walkTransitions.Run(transitionWalk{l, firsts, lasts, ends, discounts, steps - 1, gamma}, len(firsts), transitionShare)
 	total := 0
 	for i, ahead := range ends {
 		total += ahead + 1
 		ends[i] = total
 	}
 	return Transitions{lasts, l, firsts, ends}, nil
+}
+
+// transitionShare is how many transitions are worth a core.
+const transitionShare = 2048
+
+// transitionWalk finds the last step of each transition, how many steps lie ahead of its first, and its discount.
+type transitionWalk struct {
+	links         *Links
+	firsts, lasts []rows.Slot
+	ahead         []int
+	discounts     []float32
+	most          int // steps ahead
+	gamma         float64
+}
+
+var walkTransitions = parallel.NewLoop((*transitionWalk).walk)
+
+func (w *transitionWalk) walk(from, to int) {
+	firsts, lasts, ahead := w.firsts[from:to], w.lasts[from:to], w.ahead[from:to]
+	if w.most <= shortWalk {
+		w.links.walkTogether(firsts, w.most, lasts, ahead)
+	} else {
+		for i, first := range firsts {
+			lasts[i], ahead[i] = w.links.Walk(first, w.most)
+		}
+	}
+	if len(w.discounts) > 0 {
+		w.links.discount(lasts, ahead, w.gamma, w.discounts[from:to])
+	}
 }
 
 // walkTogether is Walk for many rows. All take each step together and none branches, so that their cache misses overlap.
@@ -55,17 +80,15 @@ func (l *Links) walkTogether(firsts []rows.Slot, most int, lasts []rows.Slot, st
 	}
 }
 
-// Discounts gives each transition gamma to the power of its steps, or 0 if it terminates its episode.
-func (t *Transitions) Discounts(gamma float64, into []float32) {
-	next, flags, start := t.links.next.Values(), t.links.flags.Values(), 0
+func (l *Links) discount(lasts []rows.Slot, ahead []int, gamma float64, into []float32) {
+	next, flags := l.next.Values(), l.flags.Values()
 	steps, discount := 0, float32(1) // of the transition before, since most have the same length
-	for i := range into {
-		if end := t.ends[i]; end-start != steps {
-			steps, discount = end-start, device.DiscountOf(gamma, end-start)
+	for i, last := range lasts {
+		if ahead[i]+1 != steps {
+			steps, discount = ahead[i]+1, device.DiscountOf(gamma, ahead[i]+1)
 		}
-		into[i], start = discount, t.ends[i]
 		// The link is often in the cache, and the flags seldom are.
-		if last := t.Lasts[i]; next[last] == rows.None && flags[last]&Terminated != 0 {
+		if into[i] = discount; next[last] == rows.None && flags[last]&Terminated != 0 {
 			into[i] = 0
 		}
 	}

@@ -38,10 +38,12 @@ func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *colum
 // pack lays the fields of a row side by side, so that a small row costs few cache misses.
 //
 // It orders them by the alignment that their widths allow, which aligns them all with no gaps, and pads
-// the row to a rounder size where that costs at most a sixth more.
+// the row to a rounder size where that costs at most a sixth more. Among equals the next fields come last,
+// so that an n-step transition reads fewer cache lines of each step.
 func pack(fields []column.Column) (places []state.Place, stride int) {
 	least := 1 // the alignment that a row must have
-	for _, f := range fields {
+	takenLast := func(f column.Column) int { return int(f.Role & column.Next) }
+	for _, f := range slices.SortedStableFunc(slices.Values(fields), func(a, b column.Column) int { return takenLast(a) - takenLast(b) }) {
 		if width, _ := f.Size(); f.Role&column.Stacked == 0 {
 			places, least = append(places, state.Place{Name: f.Name, Width: width}), max(least, f.DType.Size())
 		}
