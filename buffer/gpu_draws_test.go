@@ -11,6 +11,7 @@ import (
 	"github.com/replayring/replayring/internal/device/devicetest"
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/testing/graphtest"
+	"github.com/replayring/replayring/tensor"
 )
 
 // The tables go through the slow model's history, in which every Check also compares the GPU's links with the host's.
@@ -114,5 +115,25 @@ func TestOnlyTablesThatAGPUWalksKeepTheirLinksThere(t *testing.T) {
 		if got := onGPU.Info(path).Numbers("bytes")[0] - onHost.Info(path).Numbers("bytes")[0]; got != c.extra {
 			t.Errorf("%v takes %v bytes more on a GPU, want %v", c.options, got, c.extra)
 		}
+	}
+}
+
+// A restart copies the links to the GPU in parts, of which this table has two. It has also wrapped round.
+func TestALargeTablesLinksReachTheGPUAfterARestart(t *testing.T) {
+	const capacity, appended = 270_000, 300_000
+	onHost, streams, rewards := graphtest.On(t, host.New(0), graph.Limits{}), make([]int64, appended), make([]float32, appended)
+	for i := range streams {
+		streams[i], rewards[i] = int64(i%5), float32(i)
+	}
+	journal := onHost.Restore()
+	onHost.Make("table/t", definition(capacity, `"reward": {"dtype": "float32"}, "next_x": {"dtype": "int64"}`, `"episodes": {"terminated": "", "truncated": ""}`))
+	onHost.Call("table/t/append", nil, graphtest.Vector("reward", tensor.Float32, rewards),
+		graphtest.Vector("next_x", tensor.Int64, streams), graphtest.Vector("_stream", tensor.Int64, streams))()
+	gpu := devicetest.NewFaulty(devicetest.Device(t))
+	onGPU := graphtest.On(t, gpu, graph.Limits{})
+	onGPU.Restore(journal.Sets...)
+	const path = "table/t/sample?n=500&n_step=3&seed=1"
+	if got, want := onGPU.Do(path, ""), onHost.Do(path, ""); gpu.Draws() != 1 || !reflect.DeepEqual(got, want) {
+		t.Errorf("%d draws on the GPU gave the returns %s, want %s", gpu.Draws(), got["reward"], want["reward"])
 	}
 }
