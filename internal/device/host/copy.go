@@ -14,15 +14,6 @@ const (
 
 func copyBytes(dst, src []byte) { copy(dst, src) }
 
-// ends returns where a row's field goes, and where it comes from.
-func (f field) ends(row int, slot int32, scatter bool) (dst, src unsafe.Pointer) {
-	inRing, inBatch := unsafe.Add(f.ring, int(slot)*f.stride), unsafe.Add(f.batch, row*f.width)
-	if scatter {
-		return inRing, inBatch
-	}
-	return inBatch, inRing
-}
-
 // copyNarrow copies the narrow fields of the rows from first on, which have the given slots. It skips slots of -1.
 func (g *group) copyNarrow(first int, slots []int32) {
 	rows := blockRows
@@ -41,8 +32,24 @@ func copyBlockPortably(fields []field, first int, slots []int32, scatter bool) {
 	if len(slots) > 2 {
 		touch(fields, slots)
 	}
-	for _, f := range fields {
-		copyField(f, first, slots, scatter)
+	for i := range fields {
+		f := &fields[i]
+		switch ring, batch := f.ring, unsafe.Add(f.batch, first*f.width); {
+		case f.width > inlineBytes:
+			copyLong(ring, batch, f.stride, f.width, slots, scatter)
+		case f.width > 32:
+			copyMedium(ring, batch, f.stride, f.width, slots, scatter)
+		case f.width >= 16:
+			copyEnds[[16]byte](ring, batch, f.stride, f.width, slots, scatter)
+		case f.width >= 8:
+			copyEnds[[8]byte](ring, batch, f.stride, f.width, slots, scatter)
+		case f.width >= 4:
+			copyEnds[[4]byte](ring, batch, f.stride, f.width, slots, scatter)
+		case f.width >= 2:
+			copyEnds[[2]byte](ring, batch, f.stride, f.width, slots, scatter)
+		default:
+			copyEnds[byte](ring, batch, f.stride, f.width, slots, scatter)
+		}
 	}
 }
 
@@ -51,66 +58,49 @@ func copyBlockPortably(fields []field, first int, slots []int32, scatter bool) {
 //
 //go:noinline
 func touch(fields []field, slots []int32) (sum byte) { //nolint:unparam // see above
-	for _, f := range fields {
+	for len(fields) > 0 {
+		f := fields[0] // with those that follow it in the row
+		for fields = fields[1:]; len(fields) > 0 && fields[0].stride == f.stride && uintptr(fields[0].ring) == uintptr(f.ring)+uintptr(f.width); fields = fields[1:] {
+			f.width += fields[0].width
+		}
 		for _, slot := range slots {
 			if slot < 0 {
 				continue
 			}
 			bytes := unsafe.Slice((*byte)(unsafe.Add(f.ring, int(slot)*f.stride)), min(f.width, touchedBytes))
-			for at := len(bytes) - 1; at > 0; at -= cacheLine {
+			for at := 0; at < len(bytes); at += cacheLine {
 				sum += bytes[at]
 			}
-			sum += bytes[0]
+			sum += bytes[len(bytes)-1]
 		}
 	}
 	return sum
 }
 
-func copyField(f field, first int, slots []int32, scatter bool) {
-	switch {
-	case f.width > 32:
-		copyMedium(f, first, slots, scatter)
-	case f.width >= 16:
-		copyEnds[[16]byte](f, first, slots, scatter)
-	case f.width >= 8:
-		copyEnds[[8]byte](f, first, slots, scatter)
-	case f.width >= 4:
-		copyEnds[[4]byte](f, first, slots, scatter)
-	case f.width >= 2:
-		copyEnds[[2]byte](f, first, slots, scatter)
-	default:
-		copyEnds[byte](f, first, slots, scatter)
-	}
-}
-
-// copyEnds copies a field that is one to two Ts wide. Two fixed-size moves, of the first T and the last, cover
+// copyEnds copies rows that are one to two Ts wide. Two fixed-size moves, of the first T and the last, cover
 // any such width with no loop. They may overlap.
-func copyEnds[T any](f field, first int, slots []int32, scatter bool) {
-	last := f.width - int(unsafe.Sizeof(*new(T)))
-	for i, slot := range slots {
+func copyEnds[T any](ring, batch unsafe.Pointer, stride, width int, slots []int32, scatter bool) {
+	last := width - int(unsafe.Sizeof(*new(T)))
+	for row, slot := range slots {
 		if slot < 0 {
 			continue
 		}
-		dst, src := f.ends(first+i, slot, scatter)
+		dst, src := orient(unsafe.Add(ring, int(slot)*stride), unsafe.Add(batch, row*width), scatter)
 		*(*T)(dst) = *(*T)(src)
 		*(*T)(unsafe.Add(dst, last)) = *(*T)(unsafe.Add(src, last))
 	}
 }
 
-func copyMedium(f field, first int, slots []int32, scatter bool) {
-	for i, slot := range slots {
+func copyMedium(ring, batch unsafe.Pointer, stride, width int, slots []int32, scatter bool) {
+	for row, slot := range slots {
 		if slot < 0 {
 			continue
 		}
-		dst, src := f.ends(first+i, slot, scatter)
-		if f.width > inlineBytes {
-			copy(unsafe.Slice((*byte)(dst), f.width), unsafe.Slice((*byte)(src), f.width))
-			continue
-		}
-		for at := 0; at < f.width-32; at += 32 {
+		dst, src := orient(unsafe.Add(ring, int(slot)*stride), unsafe.Add(batch, row*width), scatter)
+		for at := 0; at < width-32; at += 32 {
 			copy32(dst, src, at)
 		}
-		copy32(dst, src, f.width-32)
+		copy32(dst, src, width-32)
 	}
 }
 
@@ -119,4 +109,21 @@ func copy32(dst, src unsafe.Pointer, at int) {
 	d, s := (*[2][16]byte)(unsafe.Add(dst, at)), (*[2][16]byte)(unsafe.Add(src, at))
 	d[0] = s[0]
 	d[1] = s[1]
+}
+
+func copyLong(ring, batch unsafe.Pointer, stride, width int, slots []int32, scatter bool) {
+	for row, slot := range slots {
+		if slot < 0 {
+			continue
+		}
+		dst, src := orient(unsafe.Add(ring, int(slot)*stride), unsafe.Add(batch, row*width), scatter)
+		copy(unsafe.Slice((*byte)(dst), width), unsafe.Slice((*byte)(src), width))
+	}
+}
+
+func orient(inRing, inBatch unsafe.Pointer, scatter bool) (dst, src unsafe.Pointer) {
+	if scatter {
+		return inRing, inBatch
+	}
+	return inBatch, inRing
 }

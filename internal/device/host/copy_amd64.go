@@ -4,9 +4,13 @@ package host
 
 import "golang.org/x/sys/cpu"
 
-// A wide field is copied as three runs side by side, which keeps more of its cache misses under way than one run does.
-// Two and four measured no faster.
-const runs = 3
+const (
+	// A wide field is copied as three runs side by side, which keeps more of its cache misses under way than one run does.
+	// Two and four measured no faster.
+	runs = 3
+	// A shorter run than this ends before the processor's prefetcher is of much use.
+	shortestRun = 4096
+)
 
 // copyBlock is copyBlockPortably, and also prefetches the ring at the next slots, of which there are as many.
 func copyBlock(fields []field, first int, slots, next []int32, scatter bool) {
@@ -21,7 +25,13 @@ func copyBlock(fields []field, first int, slots, next []int32, scatter bool) {
 }
 
 // copyCold is copy for wide fields that are not in the cache.
-func copyCold(dst, src []byte) { copyInRuns(dst, src, false) }
+func copyCold(dst, src []byte) {
+	if len(dst) < runs*shortestRun {
+		copy(dst, src)
+		return
+	}
+	copyInRuns(dst, src, false)
+}
 
 // copyUncached is copyCold with stores that go straight to memory, and so need not read their lines first.
 // Other cores see them in order only after finishUncached.

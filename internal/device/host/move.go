@@ -55,9 +55,10 @@ func (g *group) moveAll(columns []device.Column, scatter bool) {
 		} else {
 			moveRows.Run(g, len(g.slots), 1+shareBytes/(g.width+cacheLine))
 		}
-		clear(g.narrow) // a pooled stream must not keep batches alive
-		clear(g.wide)
 	}
+	// A pooled stream must not keep batches alive.
+	clear(g.narrow[:cap(g.narrow)])
+	clear(g.wide[:cap(g.wide)])
 	g.columns, g.slots = nil, nil
 }
 
@@ -97,7 +98,7 @@ func (g *group) move(from, to int) {
 		return
 	}
 	switch size := len(g.slots) * g.width; {
-	case size < coldBytes:
+	case size < coldBytes && (g.scatter || len(g.slots) == 1): // what is copied is probably in the cache
 		g.copyWide(from, slots, copyBytes)
 	case size < uncachedBytes && !g.scatter: // the batch is about to be read, and rows in a ring are not
 		g.copyWide(from, slots, copyCold)
@@ -121,14 +122,21 @@ func (g *group) check(slots []int32) (holes bool) {
 	return signs < 0
 }
 
+// copyWide copies the wide fields of the rows from first on. Where one field fills its slots, as a frame does,
+// consecutive slots make one copy.
 func (g *group) copyWide(first int, slots []int32, by func(dst, src []byte)) {
-	for i, slot := range slots {
+	dense := len(g.wide) == 1 && g.wide[0].width == g.wide[0].stride
+	for from, to := 0, 1; from < len(slots); from, to = to, to+1 {
+		slot := int(slots[from])
 		if slot < 0 {
 			continue
 		}
+		for dense && to < len(slots) && int(slots[to]) == slot+to-from {
+			to++
+		}
 		for _, f := range g.wide {
-			dst, src := f.ends(first+i, slot, g.scatter)
-			by(unsafe.Slice((*byte)(dst), f.width), unsafe.Slice((*byte)(src), f.width))
+			dst, src := orient(unsafe.Add(f.ring, slot*f.stride), unsafe.Add(f.batch, (first+from)*f.width), g.scatter)
+			by(unsafe.Slice((*byte)(dst), (to-from)*f.width), unsafe.Slice((*byte)(src), (to-from)*f.width))
 		}
 	}
 }

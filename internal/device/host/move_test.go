@@ -21,6 +21,7 @@ func TestLargeMovesAreRightOnAnyNumberOfCores(t *testing.T) {
 		widths []int
 	}{
 		{coldBytes, []int{68, 3, 129, 1}}, {2 * coldBytes, []int{wideBytes - 1, 8, wideBytes, wideBytes + 191}}, {uncachedBytes, []int{7057, 2}},
+		{2 * coldBytes, []int{20_001, 1}}, {2 * coldBytes, []int{7056}}, {uncachedBytes, []int{7056}},
 	} {
 		stride := 0
 		for _, width := range c.widths {
@@ -28,10 +29,14 @@ func TestLargeMovesAreRightOnAnyNumberOfCores(t *testing.T) {
 		}
 		n := c.size/stride + 1
 		ring, batch, slots := make([]byte, n*stride), make([]byte, n*stride), make([]int32, n)
-		for i, slot := range random.Perm(n) {
-			if slots[i] = int32(slot); random.IntN(50) == 0 {
+		for i := range slots {
+			if slots[i] = int32(i); random.IntN(50) == 0 {
 				slots[i] = -1
 			}
+		}
+		for range n / 4 { // which leaves some consecutive, as the frames of a stack are
+			a, b := random.IntN(n), random.IntN(n)
+			slots[a], slots[b] = slots[b], slots[a]
 		}
 		must(source.Read(ring))
 		var columns []device.Column
