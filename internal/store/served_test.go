@@ -24,12 +24,12 @@ func TestAReleasedServersDirectoryGivesTheSameReplies(t *testing.T) {
 	check(t, os.CopyFS(dir, os.DirFS(served+"data")))
 	s := newRig(t).start(disk(dir))
 	defer s.mustStop(t)
-	checkReplies(t, s, func(reply string) string { return reply }, nil)
+	checkReplies(t, s, dir, func(reply string) string { return reply }, nil)
 }
 
 func TestTheSameHistoryGivesTheReleasedServersReplies(t *testing.T) {
-	dir, rig := disk(t.TempDir()), newRig(t)
-	writer := rig.start(dir)
+	dir, rig := t.TempDir(), newRig(t)
+	writer := rig.start(disk(dir))
 	handler, first := serve(writer), map[string]string{}
 	for _, request := range fixtureLines("history.txt") {
 		if first[request] = send(handler, request); !strings.HasPrefix(first[request], "2") {
@@ -39,10 +39,10 @@ func TestTheSameHistoryGivesTheReleasedServersReplies(t *testing.T) {
 	handler.Close()
 	writer.mustStop(t)
 
-	s := rig.start(dir)
+	s := rig.start(disk(dir))
 	defer s.mustStop(t)
 	const retried = "POST tables/queue/sample?n=2&writer=trainer&seq=1" // whose rows the release lost in a restart
-	checkReplies(t, s, func(reply string) string { return withSortedMembers(withoutEpochs(reply)) }, map[string]string{retried: first[retried]})
+	checkReplies(t, s, dir, func(reply string) string { return withSortedMembers(withoutEpochs(reply)) }, map[string]string{retried: first[retried]})
 }
 
 // withSortedMembers takes "STATUS BODY". A reply that was stored comes back with its tensors in another order.
@@ -62,13 +62,18 @@ var placement = regexp.MustCompile(`"device":"[\w:]+"|"bytes":\d+`)
 var added = regexp.MustCompile(`,"applied":\w+|,"timeline":"[\w.]+"|,"epoch":"\w+"(,"(?:inputs|nodes)")|,"ids":\{"inputs":\{[^}]*\},"outputs":\{[^}]*\}\}`)
 
 // checkReplies sends the requests of replies.txt in order, and compares the replies once both have been through mask.
-func checkReplies(t *testing.T, s *server, mask func(string) string, corrected map[string]string) {
+func checkReplies(t *testing.T, s *server, dir string, mask func(string) string, corrected map[string]string) {
 	handler := serve(s)
 	defer handler.Close()
 	for lines := fixtureLines("replies.txt"); len(lines) > 0; lines = lines[2:] {
 		request, want := lines[0], cmp.Or(corrected[lines[0]], lines[1])
 		got := added.ReplaceAllString(send(handler, request), "$1")
-		if mask(placement.ReplaceAllString(got, "")) != mask(placement.ReplaceAllString(want, "")) {
+		if strings.HasPrefix(request, "POST graphs/step/run") {
+			got, want = drawnByGraph.ReplaceAllString(got, `"x":[]`), drawnByGraph.ReplaceAllString(want, `"x":[]`)
+		}
+		if seedParam.MatchString(request) && strings.HasPrefix(want, "200") && !strings.Contains(request, "tables/queue/") {
+			checkDraws(t, dir, request, got, want)
+		} else if mask(placement.ReplaceAllString(got, "")) != mask(placement.ReplaceAllString(want, "")) {
 			t.Errorf("%s\n got %s\nwant %s", request, got, want)
 		}
 	}
