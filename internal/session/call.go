@@ -18,6 +18,10 @@ type call struct {
 	target string // the route and its query
 	began  time.Time
 
+	// Where any further inputs lie. See flagSharedInputs.
+	inputBuffer uint8
+	places      string
+
 	// These are set once it has committed.
 	program     *graph.Program
 	result      *graph.Result
@@ -26,11 +30,9 @@ type call struct {
 
 // serveCall reads a call's body and runs it up to its commit, or refuses it.
 func (s *Session) serveCall(c call) error {
-	var inputBuffer uint8
-	var places string
 	if c.flags&flagSharedInputs != 0 {
-		inputBuffer, c.bodyBuffer = c.bodyBuffer, 0
-		c.target, places, _ = strings.Cut(c.target, "\n")
+		c.inputBuffer, c.bodyBuffer = c.bodyBuffer, 0
+		c.target, c.places, _ = strings.Cut(c.target, "\n")
 	}
 	body, releaseBody, err := s.service.Buffer(c.size)
 	if err != nil && len(s.pending) > 0 { // the pending calls' bodies may be what takes the room
@@ -42,27 +44,40 @@ func (s *Session) serveCall(c call) error {
 	if err != nil {
 		return s.refuseUnread(c, err)
 	}
+	c.releaseBody = releaseBody
+	switch refusal, err := s.commit(&c, body); {
+	case err != nil:
+		return err
+	case refusal != nil:
+		return s.refuseCall(c, refusal)
+	}
+	return s.answerSoon(c)
+}
+
+// commit fills the body and runs the call. A call that has committed keeps its body until it is answered, since queued work may
+// read it. Any other gives it back at once, so that a client which hears the refusal finds the room.
+func (s *Session) commit(c *call, body []byte) (refusal, fatal error) {
 	defer func() {
-		if c.result == nil { // a committed call keeps its body until it is answered, since queued work may read it
-			releaseBody()
+		if c.result == nil {
+			c.releaseBody()
 		}
 	}()
 	switch from := s.buffers.Span(c.bodyBuffer); {
 	case c.bodyBuffer == 0:
 		if err := s.readFull(body); err != nil {
-			return err
+			return nil, err
 		}
 	case from.Size == 0 || len(from.Host) < len(body):
-		return s.refuseCall(c, fault.Invalid.Errorf("slot %d is not mapped, or cannot hold a body of %d bytes", c.bodyBuffer, c.size))
+		return fault.Invalid.Errorf("slot %d is not mapped, or cannot hold a body of %d bytes", c.bodyBuffer, c.size), nil
 	default:
 		copy(body, from.Host)
 	}
 	program, request, err := s.service.Prepare(c.target, body)
 	if err == nil && c.flags&flagSharedInputs != 0 {
-		request.Shared, err = s.buffers.Inputs(inputBuffer, places)
+		request.Shared, err = s.buffers.Inputs(c.inputBuffer, c.places)
 	}
 	if err != nil {
-		return s.refuseCall(c, err)
+		return err, nil
 	}
 	// The first attempt never waits, which spares most calls the goroutine that watches for a hang-up.
 	timeout := request.Timeout
@@ -72,16 +87,13 @@ func (s *Session) serveCall(c call) error {
 	if notReady && timeout > 0 || len(s.pending) > 0 && (notReady || errors.Is(err, fault.OutOfSpace)) {
 		// Answer the pending calls first. Their replies must not wait with this one, and they may hold the memory that it lacks.
 		if err := s.flush(); err != nil {
-			return err
+			return nil, err
 		}
 		request.Timeout = timeout
 		c.result, err = s.startWhenReady(program, request)
 	}
-	if err != nil {
-		return s.refuseCall(c, err)
-	}
-	c.program, c.releaseBody = program, releaseBody
-	return s.answerSoon(c)
+	c.program = program
+	return err, nil
 }
 
 // startWhenReady lets a call wait, and withdraws it if the client hangs up, so that it takes no rows that nobody would get.
