@@ -186,6 +186,21 @@ func gathersOverlappingColumns(r *rig) {
 	r.move("overlapping columns", &l, false)
 }
 
+// gathersStacks reads stacks of frames from one ring, each by slots of its own, with a packed field between two of them.
+func gathersStacks(r *rig) {
+	const frame = 7056
+	for _, n := range []int{1, 4, 128} {
+		var l layout
+		for stack := range 3 {
+			l.add(0, frame, frame, stack, r.slots(n, n+2, 9))
+			if stack == 1 {
+				l.add(16, 32, 4, 0, r.slots(n, n, 0))
+			}
+		}
+		r.move(fmt.Sprint("stacks of ", n, " frames"), &l, false)
+	}
+}
+
 func movesPast4GiB(r *rig) {
 	if os.Getenv("REPLAYRING_TEST_LARGE") == "" {
 		r.Skip("set REPLAYRING_TEST_LARGE=1 to reserve 4 GiB")

@@ -35,6 +35,7 @@ func Run(t *testing.T, dev device.Device) {
 		{"MovesManyGroups", movesManyGroups},
 		{"MovesHugeRow", movesHugeRow},
 		{"GathersOverlappingColumns", gathersOverlappingColumns},
+		{"GathersStacks", gathersStacks},
 		{"MovesPast4GiB", movesPast4GiB},
 		{"MovesFromHostMemory", movesFromHostMemory},
 		{"DrawMatchesModel", drawMatchesModel},

@@ -49,6 +49,11 @@ var moveRows = parallel.NewLoop(func(g **group, from, to int) { (*g).move(from, 
 func (g *group) moveAll(columns []device.Column, scatter bool) {
 	g.scatter = scatter
 	for ; len(columns) > 0; columns = columns[len(g.columns):] {
+		if s := leadingStacks(columns); s != nil && !scatter {
+			s.gather()
+			g.columns = s
+			continue
+		}
 		g.take(columns)
 		if len(g.slots) == 1 { // as in an append of one row, where the loop's few nanoseconds would show
 			g.move(0, 1)
