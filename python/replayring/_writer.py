@@ -31,7 +31,7 @@ _LIMITED_BATCH_ROWS = 256  # for a queue or a rate limit, where a larger append 
 _PENDING_BATCHES = 8
 _LAST_FLUSH_SECONDS = 3.0  # with no batch acknowledged
 _RECHECK_SECONDS = 0.1  # for the shard of rows that are set aside
-_GAP: Chunk = (0, [], ())  # stands in the queue for rows that were refused
+_GAP: Chunk = (0, ())  # stands in the queue for rows that were refused
 
 # By a client's first server, and then by a table's name and epoch.
 _counters: WeakKeyDictionary[Server, dict[tuple[str, str], StepCounter]] = WeakKeyDictionary()
@@ -98,6 +98,8 @@ class Writer:
         self._interval, self._max_pending = interval, max_pending or pending
         self._batch_size = int(min(batch_size, self._max_pending, most_rows))
         self._chunk_rows = min(fitting, self._max_pending) if keeps_whole else self._batch_size
+        # A backlog goes in longer batches, but leaves the callers room to add the next one meanwhile.
+        self._backlog_rows = max(self._batch_size, min(self._chunk_rows, self._max_pending // 2))
         self._packer.expect_batches(max(self._batch_size, self._chunk_rows))
         self._closed = False  # to new rows
         self._start_afresh(stream)
@@ -224,6 +226,10 @@ class Writer:
             logger.warning("the writer closed with %d rows unsent or unacknowledged", unsent)
             raise
 
+    @property
+    def _is_batch_full(self) -> bool:
+        return self._added - self._taken >= self._batch_size
+
     def _check(self) -> None:
         if self._closed:
             raise Error("the writer is closed")
@@ -256,7 +262,7 @@ class Writer:
                 chunks, self._refused = chunks if chunks == self._refused else [_GAP, *chunks], None
             self._added += count
             self._chunks.extend(chunks)
-        if not self._is_sending or self._added - self._taken >= self._batch_size:
+        if not self._is_sending or self._is_batch_full:
             self._wake_sender()
 
     def _flush(self, patience: float) -> None:
@@ -307,6 +313,9 @@ class Writer:
         try:
             while self._await_batch():
                 self._outbox.send_one(patience)
+                # Callers that woke sooner would take the interpreter while the server has nothing to do.
+                if self._chunks and self._is_batch_full and not self._outbox.has_batch:
+                    self._outbox.put(self._next_batch())
                 self._wake_waiters()
         except Exception as error:
             self._note_loss()
@@ -333,7 +342,7 @@ class Writer:
                     self._nudges.get(timeout=_RECHECK_SECONDS)
                 continue
             left = self._due - time.monotonic()
-            if left <= 0 or self._taken < self._flush_to or self._added - self._taken >= self._batch_size:
+            if left <= 0 or self._taken < self._flush_to or self._is_batch_full:
                 self._outbox.put(self._next_batch())
             else:
                 with suppress(Empty):
@@ -355,9 +364,9 @@ class Writer:
 
         A chunk may be a single row, so the loops are all in C.
         """
-        _, alike = next(groupby(self._chunks[: self._batch_size], operator.itemgetter(2)))
+        _, alike = next(groupby(self._chunks[: self._backlog_rows], operator.itemgetter(1)))
         totals = list(accumulate(map(operator.itemgetter(0), alike)))
-        taken = self._chunks[: max(1, bisect_right(totals, self._batch_size))]
+        taken = self._chunks[: max(1, bisect_right(totals, self._backlog_rows))]
         del self._chunks[: len(taken)]
         if not self._chunks:
             self._due = time.monotonic() + self._interval

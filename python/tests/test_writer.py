@@ -1,5 +1,6 @@
 """The writer."""
 
+import copy
 import multiprocessing
 import subprocess
 import sys
@@ -63,6 +64,38 @@ def test_a_large_extend_is_one_append_unless_something_limits_it(client, server,
             opened.extend({"x": np.arange(4096)})
         assert sum("/append" in line for line in link.requests) == appends
     assert client.table("t").size() == 4096
+
+
+def test_a_large_extend_copies_columns_of_any_layout_and_alignment(client):
+    n = 20_001
+    rows = {
+        "flag": np.arange(n) % 3 == 0,
+        "x": np.arange(2 * n)[::2],
+        "y": np.arange(2.0 * n).reshape(2, n).T,
+    }
+    like, want = {name: column[0] for name, column in rows.items()}, copy.deepcopy(rows)
+    table = client.create_table("t", capacity=n, like=like, episodes={"terminated": "flag", "truncated": ""})
+    with table.writer(interval=NEVER) as writer:
+        writer.extend(rows, streams=np.arange(n) % 5000)
+        rows["x"][:] = 0
+    stored = table.scan(n=n)
+    for name, column in {**want, "_stream": np.arange(n) % 5000}.items():
+        np.testing.assert_array_equal(stored[name], column)
+
+
+def test_a_backlog_goes_in_batches_of_half_the_queue(client, server):
+    is_held, may_go = threading.Event(), threading.Event()
+    with FaultyLink(server) as link:
+        table = counters(replayring.connect(link.url, transport="http"))
+        link.faults.append(lambda: (is_held.set(), may_go.wait()))
+        with table.writer(interval=NEVER) as writer:
+            writer.extend({"x": np.arange(1024)})
+            is_held.wait()
+            for x in range(1024, 8192):
+                writer.add({"x": x})
+            may_go.set()
+        assert sum("/append" in line for line in link.requests) == 4  # the first, its retry, 4,096 and 3,072
+    assert client.table("t").scan(n=9000)["x"].tolist() == list(range(8192))
 
 
 def test_rows_are_sent_when_the_interval_has_passed(client):

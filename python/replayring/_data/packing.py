@@ -4,8 +4,7 @@ import math
 import struct
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from itertools import chain
-from operator import itemgetter
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -13,19 +12,22 @@ import numpy as np
 from .._cuda.fallback import FallbackWarning
 from .._errors import InvalidError
 from .._fields import WRITER_EXTRAS, Field, check_names, conform, numpy_dtype, row_bytes
-from .arrays import Columns, add_once, as_array, as_columns, flatten
+from .arrays import Array, Columns, add_once, as_array, as_columns, flatten
 from .frames import FrameFinder, Stacking, index_frames
 from .spec import TableSpec
 
-# A count of rows; their bytes, for each field and then for each extra; and the names of those extras.
-# Where frames are shared, one tuple of them comes first, in place of the bytes of all the stacked fields.
-Chunk = tuple[int, list[Any], tuple[str, ...]]
+# A count of rows, the names of their extras, and then their bytes for each field and for each extra.
+# Where frames are shared, one tuple of them stands for the bytes of all the stacked fields, and comes first.
+# It is one flat tuple because the garbage collector stops tracking those, and thousands may be queued.
+Chunk = tuple[Any, ...]
 
 _Pack = Callable[[Any], bytes]
 
 _ONLY_STREAM = ("_stream",)
+_EXTRAS = {name: (name, numpy_dtype(f.dtype), f.shape) for name, f in WRITER_EXTRAS.items()}
 _NDARRAY = np.ndarray
 _FEW_NUMBERS = 128  # up to here, struct converts faster than NumPy can convert and check
+_ONE_BLOCK_BYTES = 1 << 17  # where glibc begins to map memory, and to give it back
 _LEAST_SHARED_BYTES = 1024  # smaller frames are quicker to send again than to compare in Python
 _MOST_SAVING = 8  # that the size of a batch counts on from shared frames, since stacks need not overlap
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -52,10 +54,14 @@ class Packer:
         if stacking and stacking.per_row > 1 and stacking.frame_bytes >= _LEAST_SHARED_BYTES:
             self._finder, stacked = FrameFinder(stacking), {name: fields[name] for name in stacking.names}
             saved = row_bytes(stacked) - row_bytes(stacked) // min(stacking.per_row, _MOST_SAVING)
-        self._stacked = len(stacked)
+        self._stacks = slice(2, 2 + len(stacked))  # in a row's chunk, until they are split
         arrays = stacked | {name: field for name, field in self.fields.items() if field.shape}
         scalars = {name: field for name, field in self.fields.items() if not field.shape}
-        self._layout = {name: field for name, field in (arrays | scalars).items() if name not in stacked}
+        self._layout = [
+            (name, numpy_dtype(f.dtype), f.shape)
+            for name, f in (arrays | scalars).items()
+            if name not in stacked
+        ]
         pack = {name: _packer(name, field, self._notice) for name, field in self.fields.items()}
         # Plain tuples, which the loops in `_pack_fields` unpack faster than they could read attributes.
         self._arrays = [(name, _native(f), f.shape, pack[name]) for name, f in arrays.items()]
@@ -80,24 +86,27 @@ class Packer:
             stream, priority = _either(row, "_stream", stream), _either(row, "_priority", priority)
             step, packed = _either(row, "_step", step), self._pack_fields(row)
             assert packed is not None
-        if stream is None and own_stream != self._own_stream[0]:
-            self._own_stream = own_stream, self._pack_stream(own_stream)
-        packed.append(self._own_stream[1] if stream is None else self._pack_stream(stream))
-        if self._finder:
-            packed[: self._stacked] = [self._finder.split(packed[-1], packed[: self._stacked])]
-        extras: tuple[str, ...] = _ONLY_STREAM
+        if stream is not None:
+            packed_stream = self._pack_stream(stream)
+        else:
+            known, packed_stream = self._own_stream
+            if known is not own_stream:
+                self._own_stream = own_stream, (packed_stream := self._pack_stream(own_stream))
+        packed.append(packed_stream)
         if step is not None:
             packed.append(_pack_step(step))
-            extras += ("_step",)
+            packed[1] += ("_step",)
         if priority is not None:
             self._allow_priority()
             packed.append(_pack_priority(priority))
-            extras += ("_priority",)
-        return 1, packed, extras
+            packed[1] += ("_priority",)
+        if self._finder:
+            packed[self._stacks] = [self._finder.split(packed_stream, packed[self._stacks])]
+        return tuple(packed)
 
     def _pack_fields(self, row: Mapping[str, Any]) -> list[Any] | None:
-        """Returns None if a field is missing. A value that already fits its field costs no Python call."""
-        packed = []
+        """Begins a chunk, unless a field is missing. A value that fits its field costs no Python call."""
+        packed: list[Any] = [1, _ONLY_STREAM]
         try:
             for name, dtype, shape, pack in self._arrays:
                 value = row[name]
@@ -129,32 +138,43 @@ class Packer:
         if "_priority" in rows:
             self._allow_priority()
         extras = tuple(name for name in WRITER_EXTRAS if name in rows)
-        columns = [rows[name] for name in (*self._layout, *extras)]
+        columns = [rows[name] for name, _, _ in self._layout] + [rows[name] for name in extras]
         count, chunks = len(rows["_stream"]), []
         for start in range(0, count, most):
             part = slice(start, start + most)
-            packed: list[Any] = [column[part].tobytes() for column in columns]
+            packed = _copy([column[part] for column in columns])
             if self._finder:
                 stacks = [rows[name][part] for name in self._finder.stacking.names]
                 packed.insert(0, self._finder.split_rows(rows["_stream"][part], stacks))
-            chunks.append((min(most, count - start), packed, extras))
+            chunks.append((min(most, count - start), extras, *packed))
         return chunks
 
     def unpack(self, chunks: list[Chunk], count: int) -> Columns:
         """Joins chunks that have the same extras, and `count` rows in all."""
-        _, first, extras = chunks[0]
-        pieces = list(chain.from_iterable(map(itemgetter(1), chunks)))
-        columns = [pieces[column :: len(first)] for column in range(len(first))]
+        extras, length, pieces = chunks[0][1], len(chunks[0]), list(chain.from_iterable(chunks))
+        columns = [pieces[column::length] for column in range(2, length)]
         frames = index_frames(columns.pop(0), self._finder.stacking) if self._finder else {}
-        layout = self._layout | {name: WRITER_EXTRAS[name] for name in extras}
+        layout = self._layout + [_EXTRAS[name] for name in extras]
         return {
-            name: np.ndarray((count, *shape), numpy_dtype(dtype), b"".join(column))
-            for (name, (dtype, shape)), column in zip(layout.items(), columns, strict=True)
+            name: np.ndarray((count, *shape), dtype, column[0] if len(column) == 1 else b"".join(column))
+            for (name, dtype, shape), column in zip(layout, columns, strict=True)
         } | frames
 
     def _allow_priority(self) -> None:
         if self._table and not self._table.has_priorities:
             raise InvalidError(f"table {self._table.name!r} is not prioritized, so it refuses '_priority'")
+
+
+def _copy(columns: list[Array]) -> list[Any]:
+    """Copies arrays. Large ones go in one block, which malloc keeps for the next call when it is freed.
+
+    It would give several smaller blocks back to the system, and their pages would fault again each time.
+    """
+    sizes = [column.nbytes for column in columns]
+    if sum(sizes) < _ONE_BLOCK_BYTES:
+        return [column.tobytes() for column in columns]
+    block = memoryview(b"".join([np.ascontiguousarray(column).data for column in columns]))
+    return [block[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
 def _either(row: dict[str, Any], name: str, keyword: Any) -> Any:

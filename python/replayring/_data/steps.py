@@ -13,6 +13,8 @@ _MOST_PLANS = 64
 _HINT_BITS = 4  # 16 hints for each stream that there is room for, so that few streams share one
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 
+_Plan = tuple[Array | slice, Array | int]  # a batch's places, and how many earlier rows have each one
+
 
 def hash_streams(streams: Array, bits: int) -> Array:
     """Hashes streams to so many bits: alike in every process, and evenly for consecutive streams too."""
@@ -25,6 +27,8 @@ class StepCounter:
     Steps count through the whole stream. If they began again with each episode, losing exactly an episode's
     worth of rows would go unnoticed. A stream that was forgotten starts at 0 again, which makes a gap.
     """
+
+    _last_plan: tuple[bytes, _Plan]
 
     def __init__(self) -> None:
         self._after_fork()
@@ -63,14 +67,18 @@ class StepCounter:
             self._next[places], self._writers[places], self._used[places] = given + 1, writer, self._clock
             return given
 
-    def _plan(self, streams: Array) -> tuple[Array, Array | int]:
+    def _plan(self, streams: Array) -> _Plan:
         """Returns `_find` and `_count_earlier`, and keeps them: batches often have the same streams again."""
-        if (plan := self._plans.get(key := streams.tobytes())) is None:
+        key, (last_key, plan) = streams.tobytes(), self._last_plan
+        if key == last_key:  # which is quicker to compare than to hash
+            return plan
+        if key not in self._plans:
             places = self._find(streams)
             if len(self._plans) >= _MOST_PLANS or len(self._plans) * len(streams) > KEPT_STREAMS:
                 self._plans.clear()
-            plan = self._plans[key] = places, self._count_earlier(places)
-        return plan
+            self._plans[key] = _as_slice(places), self._count_earlier(places)
+        self._last_plan = key, self._plans[key]
+        return self._plans[key]
 
     def _find(self, streams: Array) -> Array:
         """Returns the place of each row's stream, and adds the new streams."""
@@ -79,7 +87,7 @@ class StepCounter:
         missed = np.flatnonzero(self._streams[places] != streams)
         if len(missed):
             wanted = streams[missed].tolist()
-            new = list(set(wanted).difference(self._places))
+            new = [stream for stream in dict.fromkeys(wanted) if stream not in self._places]
             if len(self._places) + len(new) > len(self._streams):
                 self._make_room(streams, len(new))
                 return self._find(streams)
@@ -118,7 +126,14 @@ class StepCounter:
         ]
         self._streams, self._next, self._writers, self._used, self._last_rows = arrays
         self._places: dict[int, int] = {s: at for at, s in enumerate(self._streams[: len(kept)].tolist())}
-        self._plans: dict[bytes, tuple[Array, Array | int]] = {}
+        self._plans: dict[bytes, _Plan] = {}
+        self._last_plan = b"", (slice(0), 0)
         # Hints are a cache of `_places`, by a hash of the stream, that NumPy can read a batch at a time.
         self._hash_bits = min(room, KEPT_STREAMS // 2).bit_length() - 1 + _HINT_BITS
         self._hints = np.zeros(1 << self._hash_bits, np.int64)
+
+
+def _as_slice(places: Array) -> Array | slice:
+    """NumPy reads and writes a slice several times as fast as the same places in an array."""
+    is_run = len(places) > 0 and (np.diff(places) == 1).all()
+    return slice(places[0], places[-1] + 1) if is_run else places
