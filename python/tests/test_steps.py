@@ -151,14 +151,16 @@ def test_rows_that_a_writer_could_not_send_leave_a_gap(table, server):
 
 
 def test_ctrl_c_in_add_never_joins_the_rows_around_a_lost_one(table):
+    entry = f"add:{replayring.Writer.add.__code__.co_firstlineno}"  # where the call has not begun
+
     def trial(moment):
         table.clear()
         with table.writer(interval=NEVER) as writer:
             writer.add(row(0))
-            with signal_at(moment + 1, ctrl_c) as fired:  # at the moment 0, the call has not begun
+            with signal_at(moment, ctrl_c) as fired:
                 writer.add(row(1))
             writer.add(row(2))
-        assert table.size() == 3 or segments(table) == [(0, 1), (2, 3)], fired
+        assert fired == [entry] or table.size() == 3 or segments(table) == [(0, 1), (2, 3)], fired
         return fired
 
     every_moment(trial)
