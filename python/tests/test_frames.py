@@ -194,6 +194,18 @@ def test_append_takes_frames_and_refuses_a_bad_index_whole(any_client):
     assert_holds(table, rows)
 
 
+def test_a_graph_appends_frames_with_their_index(client):
+    table, rows = create(client), play(1)
+
+    @client.graph("g", inputs={"frames": ("uint8", [-1, *FRAME]), "index": ("int32", [-1, 8])})
+    def append(frames, index):
+        row = {"n": [0], "terminated": [False], "_frames": frames, "_frame_index": index}
+        return table.append(row, stream=0)
+
+    append(np.concatenate([rows["obs"][0], rows["next_obs"][0, -1:]]), [[1, 2, 3, 4, 0, 1, 2, 3]])
+    assert_holds(table, rows)
+
+
 def test_ctrl_c_in_an_add_harms_no_other_rows_frames(client):
     table, rows = create(client), play(3)
 
