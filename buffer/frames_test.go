@@ -5,6 +5,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/internal/device/devicetest"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/testing/graphtest"
 )
@@ -91,4 +93,31 @@ func TestAGraphAppendsFramesFromItsInputsOrFromAVariable(t *testing.T) {
 	r.Do("graph/g/run", `{"frames": [4, 5], "index": [[0, 1, 1, 0, 0, 1]]}`)
 	r.Refuse("graph/g/run", `{"frames": [1, 2, 3], "index": [[0, 0, 1, 0, 1, 2]]}`, fault.Invalid, `"_frame_index"[0][5] is 2`)
 	r.Expect("table/t/scan", "", `{"_stream": [3, 3], "obs": [[4, 4, 5], [5, 5, 6]], "next_obs": [[4, 5, 5], [5, 6, 6]]}`)
+}
+
+// The read makes the write happen early, so that it has to be undone. Its frames are the last of many that were sent.
+func TestAFailedGraphRestoresTheFramesThatItOverwrote(t *testing.T) {
+	r := graphtest.New(t)
+	r.Make("table/t", `{"capacity": 1, "fields": {"f": {"dtype": "int32", "shape": [2]}}, "frames": {"fields": ["f"], "stack": 2, "capacity": 4}}`)
+	r.Do("table/t/append", `{"f": [[1, 2], [3, 4]]}`)
+	r.Make("graph/g", `{"nodes": [
+		{"id": "new", "op": "append", "table": "t", "in": {"_frames": [0, 0, 0, 0, 5, 6, 7, 8], "_frame_index": [[7, 6], [5, 4]]}},
+		{"id": "read", "op": "get", "table": "t", "in": {"_id": "new._id"}},
+		{"id": "bad", "op": "append", "table": "t", "in": {"_frames": [9], "_frame_index": "read.f"}}], "outputs": {}}`)
+	r.Refuse("graph/g/run", "", fault.Invalid, `node "bad"`, "is 6")
+	r.Expect("table/t/scan", "", `{"_id": [1], "f": [[3, 4]]}`)
+}
+
+// Each iteration makes 256 KiB of stacks, in which one frame is new.
+func TestALoopKeepsOnlyTheNewFramesOfItsAppends(t *testing.T) {
+	r := graphtest.On(t, devicetest.Device(t), graph.Limits{WorkingBytes: 2 << 20})
+	r.Make("table/t", `{"capacity": 64, "fields": {"f": {"dtype": "int32", "shape": [4, 1024]}}, "frames": {"fields": ["f"], "stack": 4}}`)
+	r.Make("variable/v", `{"dtype": "int32", "shape": [16, 4, 1024]}`)
+	r.Make("graph/g", `{"nodes": [{"id": "v", "op": "read", "variable": "v"}, {"id": "w", "op": "while", "state": {"i": 0},
+		"test": {"nodes": [{"id": "more", "op": "lt", "in": ["w.i", 32]}], "outputs": {"continue": "more"}},
+		"body": {"nodes": [{"id": "i", "op": "cast", "dtype": "int32", "in": ["w.i"]}, {"id": "f", "op": "add", "in": ["v", "i"]},
+			{"id": "put", "op": "append", "table": "t", "in": {"f": "f"}}, {"id": "next", "op": "add", "in": ["w.i", 1]}],
+			"outputs": {"i": "next"}}}], "outputs": {}}`)
+	r.Do("graph/g/run", "")
+	r.Match(r.Info("table/t"), `{"appended": 512}`)
 }

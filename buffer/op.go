@@ -101,6 +101,11 @@ func (t *Table) ReadsOnHost(c int) bool {
 	return c < column.FirstField || t.columns.All[c].Role&column.EndFlag != 0
 }
 
+// NormalizesBools reports whether an append with no journal takes any byte but 0 as true, in a column that is on a GPU.
+func (t *Table) NormalizesBools(c int) bool {
+	return t.storage.Packed(c) != nil && !t.ReadsOnHost(c) && !t.Follows(c)
+}
+
 // Rows returns how many rows the fields of an append hold, or 0 if their shapes are wrong.
 func (t *Table) Rows(in Batch) int {
 	counted := column.FirstField

@@ -90,11 +90,14 @@ func TestMistakenMoveNeverReachesTheGPU(t *testing.T) {
 	batch, err := s.Alloc(8)
 	must(t, err)
 	for name, column := range map[string]device.Column{
-		"slot past the ring": {Ring: ring, Stride: 8, Width: 8, Slots: []int32{4}, Batch: batch},
-		"slot below -1":      {Ring: ring, Stride: 8, Width: 8, Slots: []int32{-2}, Batch: batch},
-		"short batch":        {Ring: ring, Stride: 8, Width: 8, Slots: []int32{0, 1}, Batch: batch},
-		"short host batch":   {Ring: ring, Stride: 8, Width: 8, Slots: []int32{0}, Batch: device.HostSpan(make([]byte, 7))},
-		"host ring":          {Ring: device.HostSpan(make([]byte, 8)), Stride: 8, Width: 8, Slots: []int32{0}, Batch: batch},
+		"slot past the ring":  {Ring: ring, Stride: 8, Width: 8, Slots: []int32{4}, Batch: batch},
+		"slot below -1":       {Ring: ring, Stride: 8, Width: 8, Slots: []int32{-2}, Batch: batch},
+		"short batch":         {Ring: ring, Stride: 8, Width: 8, Slots: []int32{0, 1}, Batch: batch},
+		"short host batch":    {Ring: ring, Stride: 8, Width: 8, Slots: []int32{0}, Batch: device.HostSpan(make([]byte, 7))},
+		"pick past the batch": {Ring: ring, Stride: 8, Width: 8, Slots: []int32{0}, Picks: []int32{1}, Batch: batch},
+		"pick below 0":        {Ring: ring, Stride: 8, Width: 8, Slots: []int32{0, 1}, Picks: []int32{0, -1}, Batch: batch},
+		"too few picks":       {Ring: ring, Stride: 8, Width: 8, Slots: []int32{0, 1}, Picks: []int32{0}, Batch: batch},
+		"host ring":           {Ring: device.HostSpan(make([]byte, 8)), Stride: 8, Width: 8, Slots: []int32{0}, Batch: batch},
 	} {
 		if err := s.Scatter([]device.Column{column}); !errors.Is(err, fault.Internal) {
 			t.Errorf("%s: %v", name, err)

@@ -179,17 +179,17 @@ func TestAnAppendKeepsItsRowsOnTheGPU(t *testing.T) {
 		keys                  string
 		launches, waits, down int
 	}{
-		"plain":               {"", 2, 1, 0}, // the first launch makes each bool 0 or 1
-		"prioritized":         {prioritized, 2, 1, 0},
-		"episodes":            {episodes, 2, 2, flags},
-		"frames":              {frames, 5, 2, matches}, // and a comparison, and a launch to pack each stack's new frames
-		"frames and episodes": {frames + episodes, 5, 2, flags + matches},
+		"plain":               {"", 1, 1, 0},
+		"prioritized":         {prioritized, 1, 1, 0},
+		"episodes":            {episodes, 2, 2, flags}, // the first launch makes each flag 0 or 1
+		"frames":              {frames, 2, 2, matches}, // the first launch compares them
+		"frames and episodes": {frames + episodes, 2, 2, flags + matches},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newStation(t, c.keys, false)
 			request := s.share(s.actors.steps(rows))
 			got, up, down := measure(func() { must(t, s.run("append", request)) })
-			if got.launches > c.launches || got.waits != c.waits || down != c.down || up > rows*rowBytes/8 {
+			if got.launches != c.launches || got.waits != c.waits || down != c.down || up > rows*rowBytes/8 {
 				t.Errorf("the cost is %+v, with %d bytes up and %d down; want %+v", got, up, down, c)
 			}
 		})
@@ -340,7 +340,9 @@ func TestAnAppendOfEpisodesWaitsWithNoLock(t *testing.T) {
 // If the append waited with the queue locked, Info would block for as long as the GPU is stalled.
 func TestARefusedAppendWaitsWithNoLock(t *testing.T) {
 	s := newStation(t, `, "sampler": {"kind": "fifo"}`, false)
-	tooMany, before := s.share(s.actors.steps(200)), sim.Count().Waits
+	rows := s.actors.steps(200)
+	rows[2].DType, rows[2].Data = tensor.Int8, rows[2].Data[:3*200] // the conversion is the work to wait for
+	tooMany, before := s.share(rows), sim.Count().Waits
 	resume, refusal := sim.Stall(), make(chan error)
 	go func() { refusal <- s.run("append", tooMany) }()
 	for sim.Count().Waits == before {

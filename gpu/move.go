@@ -21,9 +21,10 @@ const (
 type column struct {
 	firstTile           uint64
 	ring, stride, batch uint64
-	slots               uint64
+	slots, picks        uint64
 	unitsPerRow, units  uint64
-	unitSize            uint32
+	unitSize            uint16
+	hasPicks, bools     bool
 	choice              choice
 }
 
@@ -38,7 +39,7 @@ const (
 
 // mover builds the descriptors of one gather, scatter or draw, so that it takes one upload and one launch:
 //
-//	| sources that were in host memory | a column for each field | each distinct list of slots |
+//	| sources that were in host memory | a column for each field | each distinct list of slots or picks |
 //
 // The buffer may move when it grows, so an uploaded source's address is first an offset, and is fixed up at the end.
 type mover struct {
@@ -121,6 +122,7 @@ func (s *stream) sendColumns(scatter bool) (table uint64, err error) {
 	}
 	for i := range m.columns {
 		m.columns[i].slots += uint64(len(columnBytes))
+		m.columns[i].picks += uint64(len(columnBytes))
 	}
 	for _, i := range m.relative {
 		*pickSource(&m.columns[i].ring, &m.columns[i].batch, scatter) += s.descriptors.address
@@ -155,7 +157,14 @@ func (s *stream) checkColumn(c device.Column, list slotList) error {
 			return err
 		}
 	}
-	return s.check(c.Batch, list.length*c.Width)
+	if c.Picks == nil {
+		return s.check(c.Batch, list.length*c.Width)
+	}
+	picks := s.mover.list(c.Picks)
+	if picks.length != list.length || picks.lowest < 0 {
+		return fault.Internal.Errorf("%s was given %d picks, from row %d up, for %d slots", s.card.name, picks.length, picks.lowest, list.length)
+	}
+	return s.check(c.Batch, (picks.highest+1)*c.Width)
 }
 
 // list adds slots to the upload, unless an earlier column had the same slice.
@@ -179,7 +188,7 @@ func (m *mover) list(slots []int32) slotList {
 func (m *mover) add(c device.Column, list slotList) {
 	// Rows must all be aligned for the unit, so an odd width forces narrow accesses. A single row, such as a variable,
 	// can be split instead: its body moves in the widest units, and only its tail in narrow ones.
-	if body := c.Width &^ (widestUnit - 1); list.length == 1 && 0 < body && body < c.Width {
+	if body := c.Width &^ (widestUnit - 1); list.length == 1 && c.Picks == nil && 0 < body && body < c.Width {
 		m.addBytes(c, list, 0, body)
 		m.addBytes(c, list, body, c.Width)
 	} else {
@@ -195,10 +204,14 @@ func (m *mover) addBytes(c device.Column, list slotList, from, to int) {
 		offsets |= uint64(c.Stride)
 	}
 	unit := unitOf(offsets)
+	if c.Bools {
+		unit = 1
+	}
 	units := list.length * int(width/unit)
 	m.columns = append(m.columns, column{
 		firstTile: uint64(m.tiles), ring: ring, stride: uint64(c.Stride), batch: batch,
-		slots: uint64(4 * list.start), unitsPerRow: width / unit, units: uint64(units), unitSize: uint32(unit), choice: list.choice,
+		slots: uint64(4 * list.start), unitsPerRow: width / unit, units: uint64(units), unitSize: uint16(unit), choice: list.choice,
+		picks: uint64(4 * m.list(c.Picks).start), hasPicks: c.Picks != nil, bools: c.Bools,
 	})
 	m.tiles += divideUp(units, tileUnits)
 }

@@ -69,10 +69,11 @@ type step struct {
 }
 
 type input struct {
-	register int
-	dtype    tensor.DType
-	onHost   bool // whether the program is known to read it on the host
-	followed bool // whether monitoring reads it on the host, which is worth no wait of its own
+	register   int
+	dtype      tensor.DType
+	onHost     bool // whether the program is known to read it on the host
+	followed   bool // whether monitoring reads it on the host, which is worth no wait of its own
+	normalized bool // whether an append with no journal itself makes each of its bools 0 or 1
 }
 
 // output is part of the reply, unless a route leaves its register empty.

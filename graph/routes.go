@@ -72,7 +72,7 @@ func (e *Engine) tableRoute(en *entry, t *buffer.Table, op *buffer.Op) *Program 
 	}
 	p.input = func(name string) (input, error) {
 		column, err := t.Input(op, name)
-		return input{column, columns[column].DType, t.ReadsOnHost(column), t.Follows(column)}, err
+		return input{column, columns[column].DType, t.ReadsOnHost(column), t.Follows(column), t.NormalizesBools(column)}, err
 	}
 	if withInputs := op.WithInputs(); withInputs != op { // checkDraws sees to the right that this needs
 		locks := buffer.Locks{}.With(t, withInputs.Access)

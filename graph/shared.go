@@ -71,7 +71,8 @@ func (r *run) copyShared() (conversions []device.Conversion, mayMisfit bool, err
 	for _, shared := range r.shared {
 		in, register := r.sharedRegister(shared)
 		source := shared.Array
-		converts := source.DType != in.dtype || in.dtype == tensor.Bool // a bool's byte may be neither 0 nor 1
+		// A bool's byte may be neither 0 nor 1.
+		converts := source.DType != in.dtype || in.dtype == tensor.Bool && (!onlyMoves || !in.normalized)
 		aligned := source.Address%uint64(source.DType.Size()) == 0
 		if !aligned || !converts && !onlyMoves {
 			if source.Span, err = r.work.Alloc(source.GPU, source.Size); err != nil {

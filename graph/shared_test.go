@@ -100,3 +100,35 @@ func TestASharedValueThatDoesNotFitIsRefusedAsInABody(t *testing.T) {
 		expectState(t, r, before, x)
 	}
 }
+
+func TestAnyByteButZeroOfASharedBoolIsStoredAsOne(t *testing.T) {
+	const fields = `"capacity": 4, "fields": {"seen": {"dtype": "bool", "shape": [2]}, "x": {"dtype": "uint8", "shape": [2]}, "end": {"dtype": "bool"}}`
+	const episodes = `, "episodes": {"terminated": "end", "truncated": ""}, "sequence": {"length": 2}`
+	seen, x := vector[byte]("seen", tensor.Bool, 0, 2, 128, 1, 255, 0), vector[byte]("x", tensor.Uint8, 5, 6, 6, 7, 7, 8)
+	seen.Shape, x.Shape = []int{3, 2}, []int{3, 2}
+	rows := []tensor.Tensor{seen, x, vector[byte]("end", tensor.Bool, 0, 64, 0), vector[int64]("_stream", tensor.Int64, 1, 1, 1)}
+	want := map[string][]byte{"seen": {0, 1, 1, 1, 1, 0}, "x": x.Data, "end": {0, 1, 0}}
+	for _, keys := range []string{"", `, "device": "cpu"`, `, "frames": {"fields": ["x"], "stack": 2, "capacity": 64}`, `, "frames": {"fields": ["seen"], "stack": 2, "capacity": 64}`} {
+		for _, journaled := range []bool{false, true} {
+			gpu := devicetest.NewFaulty(devicetest.Device(t))
+			r := graphtest.On(t, gpu, graph.Limits{})
+			if journaled {
+				r.Restore()
+			}
+			r.Make("table/t", "{"+fields+episodes+keys+"}")
+			r.Check(appendShared(t, r, gpu, 0, 0, rows))
+			r.Match(r.Info("table/t"), `{"ready": 1}`) // the second window would cross the episode's end
+			r.Call("table/t/scan", func(outputs []tensor.Tensor) {
+				got := map[string][]byte{}
+				for _, out := range outputs {
+					if want[out.Name] != nil {
+						got[out.Name] = out.Data
+					}
+				}
+				if !reflect.DeepEqual(got, want) {
+					t.Errorf("with %q, journaled %t: got %v, want %v", keys, journaled, got, want)
+				}
+			})()
+		}
+	}
+}

@@ -91,7 +91,11 @@ type Column struct {
 	Stride int  // bytes from one slot to the next
 	Width  int  // bytes of the field in one slot
 	Slots  []int32
-	Batch  Span // len(Slots) × Width bytes
+	Batch  Span // Width bytes for each row
+
+	// Slots[i] goes with row i of the batch, and bytes are copied as they are. Only a scatter may set these:
+	Picks []int32 // if not nil, Slots[i] takes row Picks[i] instead
+	Bools bool    // any byte but 0 is stored as 1
 }
 
 // Conversion pairs two arrays with the same number of elements.

@@ -45,6 +45,9 @@ func (w *Work) LeaveLoop() {
 	}
 }
 
+// InLoop reports whether scratch memory is being recycled, so that Keep has a cost.
+func (w *Work) InLoop() bool { return w.loops.depth > 0 }
+
 // Keep protects the memory that holds span from Recycle for the rest of the run.
 func (w *Work) Keep(span Span) {
 	if b := w.loops.holder(span); b != nil {

@@ -27,6 +27,13 @@ var selfChecks = []struct {
 		columns, ring, _ := p.columns()
 		return ring, p.Scatter(columns)
 	}},
+	{"a scatter of picked rows", func(p *probe) (Span, error) {
+		columns, ring, _ := p.columns()
+		for i := range columns {
+			columns[i].Slots, columns[i].Picks, columns[i].Bools = []int32{5, 0, 9}, []int32{40, 2, 7}, i == 1
+		}
+		return ring, p.Scatter(columns)
+	}},
 	{"a draw", func(p *probe) (Span, error) {
 		draw, outputs := p.draw()
 		return outputs, p.Draw(draw)

@@ -274,6 +274,15 @@ func (w *Work) Clone(src Span) (Span, error) {
 	return dst, w.Gather([]Column{Whole(src, dst)})
 }
 
+// Pack returns a scratch copy of some of src's rows, of width bytes each, on its device.
+func (w *Work) Pack(src Span, width int, rows []int32) (Span, error) {
+	dst, err := w.Alloc(src.GPU, len(rows)*width)
+	if err != nil {
+		return Span{}, err
+	}
+	return dst, w.Gather([]Column{{Ring: src, Stride: width, Width: width, Slots: rows, Batch: dst}})
+}
+
 // Wait blocks until every stream has done its work.
 func (w *Work) Wait() error {
 	var failed error

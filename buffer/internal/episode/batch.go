@@ -64,7 +64,7 @@ func addFlags(to []Flags, flags Flags, where []bool) {
 	for row := 0; row < len(values); row++ {
 		if len(values)-row >= 8 && binary.LittleEndian.Uint64(values[row:]) == 0 {
 			row += 7
-		} else if where[row] {
+		} else if values[row] != 0 { // from a GPU, true may be any byte but 0
 			to[row] |= flags
 		}
 	}

@@ -67,6 +67,7 @@ func (tx *Tx) Reset() {
 type Column struct {
 	set    *Set
 	name   string
+	bools  bool
 	memory device.Column // with no slots and no batch
 }
 
@@ -74,13 +75,15 @@ type Column struct {
 type Place struct {
 	Name          string
 	Offset, Width int
+	// Bools says that the values are bools. Unless it is logged, a batch of them on a GPU may have any byte but 0 for true.
+	Bools bool
 }
 
 // NewColumns declares columns of zeros that lie side by side, with stride bytes for each slot.
 func NewColumns(d *Domain, stride int, places ...Place) []*Column {
 	var columns []*Column
 	for _, p := range places {
-		c := &Column{set: d.set, name: p.Name, memory: device.Column{Stride: stride, Width: p.Width}}
+		c := &Column{set: d.set, name: p.Name, bools: p.Bools, memory: device.Column{Stride: stride, Width: p.Width}}
 		columns, d.stored = append(columns, c), append(d.stored, storedColumn{name: p.Name, width: p.Width, read: c.read, replay: c.replay})
 	}
 	d.set.memory.want(d.set.device, d.slots, stride, func(span device.Span) {
@@ -108,7 +111,26 @@ func (c *Column) With(slots []int32, batch device.Span) device.Column {
 
 // Write queues a batch for some slots, which must be distinct, and logs it. A slot of -1 is skipped.
 // Neither may change until the transaction ends. See [Set.BeforeWrite].
-func (c *Column) Write(tx *Tx, slots []int32, batch device.Span) (err error) {
+func (c *Column) Write(tx *Tx, slots []int32, batch device.Span) error {
+	return c.write(tx, slots, nil, batch)
+}
+
+// WritePicked is Write for some of a batch's rows: slots[i] takes row picks[i].
+//
+// It first packs those rows, on the batch's device, if the others would be logged, sent to another device,
+// or kept from a loop's next iteration.
+func (c *Column) WritePicked(tx *Tx, slots, picks []int32, batch device.Span) error {
+	if !tx.Journaled && batch.GPU == c.Span().GPU && !tx.Work.InLoop() {
+		return c.write(tx, slots, picks, batch)
+	}
+	packed, err := tx.Work.Pack(batch, c.memory.Width, picks)
+	if err != nil {
+		return err
+	}
+	return c.Write(tx, slots, packed)
+}
+
+func (c *Column) write(tx *Tx, slots, picks []int32, batch device.Span) (err error) {
 	if batch, err = tx.Detach(batch); err != nil {
 		return err
 	}
@@ -122,7 +144,9 @@ func (c *Column) Write(tx *Tx, slots []int32, batch device.Span) (err error) {
 		tx.Work.Keep(batch)
 		c.set.writes.log(slots, c.name, data)
 	}
-	return c.set.writes.queue(tx.Work, c.With(slots, batch))
+	column := c.With(slots, batch)
+	column.Picks, column.Bools = picks, c.bools && batch.GPU != nil
+	return c.set.writes.queue(tx.Work, column)
 }
 
 func (c *Column) read(work *device.Work, slots []int32) ([]byte, error) {

@@ -72,7 +72,8 @@ func (w *writes) flush(work *device.Work) (err error) {
 	}
 	old := slices.Clone(w.pending)
 	for i := range old {
-		if old[i].Batch, err = work.Alloc(old[i].Ring.GPU, old[i].Batch.Size); err != nil {
+		old[i].Picks, old[i].Bools = nil, false
+		if old[i].Batch, err = work.Alloc(old[i].Ring.GPU, len(old[i].Slots)*old[i].Width); err != nil {
 			return err
 		}
 		work.Keep(old[i].Batch)

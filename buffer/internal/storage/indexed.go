@@ -61,7 +61,7 @@ func (s *indexed) matchFirstRows(work *device.Work, n int) error {
 	if len(numbers) == 0 {
 		return nil
 	}
-	whole, err := s.pack(work, s.sent, numbers)
+	whole, err := work.Pack(s.sent, s.width, numbers)
 	if err != nil {
 		return err
 	}

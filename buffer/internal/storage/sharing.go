@@ -57,17 +57,7 @@ func (b *batch) age(frame int32) int64 {
 	return (b.stored.Get() - 1 - int64(frame)) % int64(b.capacity)
 }
 
-// pack returns scratch memory on a span's device, with some of its frames.
-func (b *batch) pack(work *device.Work, from device.Span, frames []int32) (device.Span, error) {
-	packed, err := work.Alloc(from.GPU, len(frames)*b.width)
-	if err != nil {
-		return packed, err
-	}
-	return packed, work.Gather([]device.Column{{Ring: from, Stride: b.width, Width: b.width, Slots: frames, Batch: packed}})
-}
-
 // write is Sharer.Write. locate says in which of the sources a fresh frame lies, and where.
-// Frames are packed on their source's device, so that a journal downloads only new frames, and none that came from the host.
 func (b *batch) write(tx *state.Tx, sources []device.Span, locate func(fresh int) (source, frame int)) error {
 	fresh := b.fresh[max(0, len(b.fresh)-b.capacity):]
 	both, err := device.Scratch[int32](tx.Work, 2*len(fresh))
@@ -86,14 +76,10 @@ func (b *batch) write(tx *state.Tx, sources []device.Span, locate func(fresh int
 		if n == 0 {
 			continue
 		}
-		packed, err := b.pack(tx.Work, span, frames[:n])
-		if err != nil {
+		if err := b.frames.WritePicked(tx, slots[:n], frames[:n], span); err != nil {
 			return err
 		}
-		if err := b.frames.Write(tx, slots[:n], packed); err != nil {
-			return err
-		}
-		slots = slots[n:]
+		frames, slots = frames[n:], slots[n:]
 	}
 	return nil
 }

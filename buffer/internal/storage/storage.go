@@ -10,6 +10,7 @@ import (
 	"github.com/replayring/replayring/buffer/internal/state"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/schema"
+	"github.com/replayring/replayring/tensor"
 )
 
 // Storage has each field packed into its row, or else kept as frames.
@@ -45,7 +46,7 @@ func pack(fields []column.Column) (places []state.Place, stride int) {
 	takenLast := func(f column.Column) int { return int(f.Role & column.Next) }
 	for _, f := range slices.SortedStableFunc(slices.Values(fields), func(a, b column.Column) int { return takenLast(a) - takenLast(b) }) {
 		if width, _ := f.Size(); f.Role&column.Stacked == 0 {
-			places, least = append(places, state.Place{Name: f.Name, Width: width}), max(least, f.DType.Size())
+			places, least = append(places, state.Place{Name: f.Name, Width: width, Bools: f.DType == tensor.Bool}), max(least, f.DType.Size())
 		}
 	}
 	alignment := func(p state.Place) int { return min(p.Width&-p.Width, state.CacheLine) }

@@ -17,17 +17,29 @@ type layout struct {
 type placedColumn struct {
 	ring, batch   int
 	stride, width int
-	slots         []int32
+	slots, picks  []int32
+	rows          int // of the batch
+	bools         bool
 }
 
 // add places a column at the given offset of the ring, with its batch gap bytes after the last one's.
 func (l *layout) add(ring, stride, width, gap int, slots []int32) {
-	l.columns = append(l.columns, placedColumn{ring, l.batch + gap, stride, width, slots})
+	l.columns = append(l.columns, placedColumn{ring: ring, batch: l.batch + gap, stride: stride, width: width, slots: slots, rows: len(slots)})
 	l.batch += gap + len(slots)*width
 	for _, slot := range slots {
 		l.ring = max(l.ring, ring+int(slot)*stride+width)
 	}
 	l.ring = max(l.ring, ring)
+}
+
+// last returns the column that was added last.
+func (l *layout) last() *placedColumn { return &l.columns[len(l.columns)-1] }
+
+// pick gives the last column some picks, and a batch that ends with the highest.
+func (l *layout) pick(picks []int32) {
+	c := l.last()
+	c.picks, c.rows = picks, int(slices.Max(picks))+1
+	l.batch = c.batch + c.rows*c.width
 }
 
 // addRows places columns of the given widths side by side, each batch aligned to 16 bytes.
@@ -49,11 +61,18 @@ func (r *rig) move(what string, l *layout, scatter bool) {
 	for i, c := range l.columns {
 		columns[i] = device.Column{
 			Ring: ringSpan.Slice(c.ring, l.ring), Stride: c.stride, Width: c.width,
-			Slots: c.slots, Batch: batchSpan.Slice(c.batch, c.batch+len(c.slots)*c.width),
+			Slots: c.slots, Batch: batchSpan.Slice(c.batch, c.batch+c.rows*c.width), Picks: c.picks, Bools: c.bools,
 		}
 		for row, slot := range c.slots {
+			if c.picks != nil {
+				row = int(c.picks[row])
+			}
 			inBatch := batch[c.batch+row*c.width:][:c.width]
 			switch at := c.ring + int(slot)*c.stride; {
+			case scatter && slot >= 0 && c.bools:
+				for j, value := range inBatch {
+					ring[at+j] = min(value, 1)
+				}
 			case scatter && slot >= 0:
 				copy(ring[at:], inBatch)
 			case slot >= 0:
@@ -199,6 +218,45 @@ func gathersStacks(r *rig) {
 		}
 		r.move(fmt.Sprint("stacks of ", n, " frames"), &l, false)
 	}
+}
+
+// scattersPickedRows has runs of slots and runs of picks that end at different rows, and picks that repeat.
+func scattersPickedRows(r *rig) {
+	runs := func(n int, jumps ...int32) []int32 {
+		values, next := make([]int32, n), int32(1)
+		for i := range values {
+			values[i] = next
+			next += pick(r, jumps...)
+		}
+		return values
+	}
+	for _, width := range []int{1, 6, 20, 48, 2100, 7056} {
+		for _, n := range []int{1, 7, 260} {
+			var l layout
+			for _, slots := range [][]int32{runs(n, 1, 1, 1, 2), r.slots(n, n+3, 5)} {
+				picks := runs(n, 1, 1, 1, 0, 3)
+				for _, picks := range [][]int32{picks, nil, r.slots(n, 2*n, 0), picks, picks} {
+					if l.add((l.ring+15)&^15, width, width, -l.batch&15, slots); picks != nil {
+						l.pick(picks)
+					}
+				}
+			}
+			r.move(fmt.Sprintf("%d picked rows of %d bytes", n, width), &l, true)
+		}
+	}
+}
+
+// scattersBools has enough noise for every value of a byte, and columns that are not bools on the same slots.
+func scattersBools(r *rig) {
+	var l layout
+	slots, offset := r.slots(600, 610, 9), 0
+	for _, width := range []int{32, 8, 4, 2, 1, 0} {
+		for _, bools := range []bool{true, false} {
+			l.add(offset, 96, width, -l.batch&15, slots)
+			l.last().bools, offset = bools, offset+width
+		}
+	}
+	r.move("bools", &l, true)
 }
 
 func movesPast4GiB(r *rig) {

@@ -38,6 +38,8 @@ func Run(t *testing.T, dev device.Device) {
 		{"GathersStacks", gathersStacks},
 		{"MovesPast4GiB", movesPast4GiB},
 		{"MovesFromHostMemory", movesFromHostMemory},
+		{"ScattersPickedRows", scattersPickedRows},
+		{"ScattersBools", scattersBools},
 		{"DrawMatchesModel", drawMatchesModel},
 		{"DrawReachesEverySlot", drawReachesEverySlot},
 		{"DrawFollowsLinks", drawFollowsLinks},

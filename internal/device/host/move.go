@@ -1,6 +1,7 @@
 package host
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/replayring/replayring/internal/device"
@@ -25,16 +26,33 @@ func (s *stream) Gather(columns []device.Column) error {
 
 func (s *stream) Scatter(columns []device.Column) error {
 	s.group.moveAll(columns, true)
+	for i := range columns {
+		if columns[i].Bools {
+			normalizeBools(&columns[i])
+		}
+	}
 	return nil
 }
 
-// group is consecutive columns with the same slots. They are usually fields of one row.
+// normalizeBools turns each byte that is not 0 into 1, in a column's slots.
+func normalizeBools(c *device.Column) {
+	for _, slot := range c.Slots {
+		if slot >= 0 && c.Width > 0 {
+			values := c.Ring.Host[int(slot)*c.Stride:][:c.Width]
+			for i, value := range values {
+				values[i] = min(value, 1)
+			}
+		}
+	}
+}
+
+// group is consecutive columns with the same slots and picks. They are usually fields of one row.
 type group struct {
 	columns      []device.Column
-	slots        []int32
+	slots, picks []int32
 	scatter      bool
-	narrow, wide []field
-	width        int // of all the columns
+	narrow, wide []field // with picks, every field counts as wide
+	width        int     // of all the columns
 	narrowWidth  int
 }
 
@@ -64,19 +82,25 @@ func (g *group) moveAll(columns []device.Column, scatter bool) {
 	// A pooled stream must not keep batches alive.
 	clear(g.narrow[:cap(g.narrow)])
 	clear(g.wide[:cap(g.wide)])
-	g.columns, g.slots = nil, nil
+	g.columns, g.slots, g.picks = nil, nil, nil
 }
 
 // take makes g the first group of columns.
 func (g *group) take(columns []device.Column) {
 	g.slots, g.narrow, g.wide, g.width, g.narrowWidth = columns[0].Slots, g.narrow[:0], g.wide[:0], 0, 0
-	n := 0
-	for ; n < len(columns) && sameSlice(columns[n].Slots, g.slots); n++ {
+	g.picks = columns[0].Picks
+	n, rows := 0, len(g.slots) // of each batch
+	if len(g.picks) > 0 {
+		if rows = int(slices.Max(g.picks)) + 1; slices.Min(g.picks) < 0 {
+			panic("host: a pick is negative")
+		}
+	}
+	for ; n < len(columns) && sameSlice(columns[n].Slots, g.slots) && sameSlice(columns[n].Picks, g.picks); n++ {
 		c := &columns[n]
-		if c.Width < 0 || c.Stride < 0 || len(g.slots)*c.Width > len(c.Batch.Host) {
+		if c.Width < 0 || c.Stride < 0 || rows*c.Width > len(c.Batch.Host) {
 			panic("host: a column is larger than its batch")
 		}
-		if f := (field{start(c.Ring.Host), start(c.Batch.Host), c.Stride, c.Width}); c.Width >= wideBytes {
+		if f := (field{start(c.Ring.Host), start(c.Batch.Host), c.Stride, c.Width}); c.Width >= wideBytes || g.picks != nil && c.Width > 0 {
 			g.wide = append(g.wide, f)
 		} else if c.Width > 0 {
 			g.narrow, g.narrowWidth = append(g.narrow, f), g.narrowWidth+c.Width
@@ -103,7 +127,8 @@ func (g *group) move(from, to int) {
 		return
 	}
 	switch size := len(g.slots) * g.width; {
-	case size < coldBytes && (g.scatter || len(g.slots) == 1): // what is copied is probably in the cache
+	case size < coldBytes && (g.scatter || len(g.slots) == 1), // what is copied is probably in the cache
+		g.width < wideBytes: // picked rows, too short to write past it
 		g.copyWide(from, slots, copyBytes)
 	case size < uncachedBytes && !g.scatter: // the batch is about to be read, and rows in a ring are not
 		g.copyWide(from, slots, copyCold)
@@ -128,22 +153,30 @@ func (g *group) check(slots []int32) (holes bool) {
 }
 
 // copyWide copies the wide fields of the rows from first on. Where one field fills its slots, as a frame does,
-// consecutive slots make one copy.
+// consecutive slots and rows make one copy.
 func (g *group) copyWide(first int, slots []int32, by func(dst, src []byte)) {
 	dense := len(g.wide) == 1 && g.wide[0].width == g.wide[0].stride
 	for from, to := 0, 1; from < len(slots); from, to = to, to+1 {
-		slot := int(slots[from])
+		slot, row := int(slots[from]), g.row(first+from)
 		if slot < 0 {
 			continue
 		}
-		for dense && to < len(slots) && int(slots[to]) == slot+to-from {
+		for dense && to < len(slots) && int(slots[to]) == slot+to-from && g.row(first+to) == row+to-from {
 			to++
 		}
 		for _, f := range g.wide {
-			dst, src := orient(unsafe.Add(f.ring, slot*f.stride), unsafe.Add(f.batch, (first+from)*f.width), g.scatter)
+			dst, src := orient(unsafe.Add(f.ring, slot*f.stride), unsafe.Add(f.batch, row*f.width), g.scatter)
 			by(unsafe.Slice((*byte)(dst), (to-from)*f.width), unsafe.Slice((*byte)(src), (to-from)*f.width))
 		}
 	}
+}
+
+// row returns the row of the batch that goes with g.slots[i].
+func (g *group) row(i int) int {
+	if g.picks != nil {
+		return int(g.picks[i])
+	}
+	return i
 }
 
 func (g *group) clearHoles(from, to int) {
