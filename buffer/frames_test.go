@@ -57,6 +57,21 @@ func TestFramesThatTwoBatchesBringAreStoredOnce(t *testing.T) {
 	r.Expect("table/t/scan?n=1", "", `{"_id": [2800], "obs": [[8174, 8175, 8176]], "next_obs": [[8175, 8176, 8177]]}`)
 }
 
+func TestEqualFramesAreStoredOnceHoweverTheyAreNumbered(t *testing.T) {
+	r := frameTable(t, 2000)
+	for first := 0; first < 3000; first += 100 {
+		var frames []int
+		var index [][]int
+		for f := first; f < first+100; f++ {
+			at := len(frames)
+			frames, index = append(frames, f+1, f+2, f+3, f, f+1, f+2), append(index, []int{at, at + 1, at + 2, at + 3, at + 4, at + 5})
+		}
+		r.Do("table/t/append", fmt.Sprintf(`{"_frames": %s, "_frame_index": %s}`, list(frames), list(index)))
+	}
+	r.Match(r.Info("table/t"), `{"size": 2000}`)
+	r.Expect("table/t/scan?n=1", "", `{"obs": [[1000, 1001, 1002]], "next_obs": [[1001, 1002, 1003]]}`)
+}
+
 func TestBadFramesAreRefusedByNameAndChangeNothing(t *testing.T) {
 	r := graphtest.New(t)
 	r.Make("table/t", definition(4, stackFields+`, "x": {"dtype": "int8"}`, stackFrames))

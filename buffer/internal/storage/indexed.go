@@ -1,7 +1,11 @@
 package storage
 
 import (
+	"bytes"
+	"cmp"
+	"hash/maphash"
 	"math"
+	"math/bits"
 
 	"github.com/replayring/replayring/buffer/internal/column"
 	"github.com/replayring/replayring/buffer/internal/rows"
@@ -28,7 +32,7 @@ func (f *Frames) ReadIndex(work *device.Work, in column.Batch) (err error) {
 
 // indexed is the Sharer of a batch with _frames and _frame_index, which ReadIndex has checked.
 //
-// Frames that have the same number share a slot. Bytes are compared only where a stream continues a stored row.
+// Equal frames get one number, and frames with the same number share a slot. A stream's first row also shares with the stored one.
 type indexed struct {
 	batch
 	sent  device.Span
@@ -42,7 +46,10 @@ type indexed struct {
 const unstored = math.MinInt64
 
 func newIndexed(work *device.Work, b batch, n int) (_ Sharer, err error) {
-	s := &indexed{batch: b, sent: b.in[b.columns.Frames.Sent].Span, index: elem.View[int32](b.in[b.columns.Frames.Index].Host)}
+	s := &indexed{batch: b, sent: b.in[b.columns.Frames.Sent].Span}
+	if s.index, err = renumber(work, s.sent, s.width, elem.View[int32](b.in[b.columns.Frames.Index].Host)); err != nil {
+		return nil, err
+	}
 	if s.newest, err = device.Scratch[int64](work, s.sent.Size/s.width); err != nil {
 		return nil, err
 	}
@@ -50,6 +57,39 @@ func newIndexed(work *device.Work, b batch, n int) (_ Sharer, err error) {
 		s.newest[number] = unstored
 	}
 	return s, s.matchFirstRows(work, n)
+}
+
+var hashSeed = maphash.MakeSeed()
+
+// renumber returns a copy of the index in which equal frames have one number, however the client numbered them.
+// Repeats that were stored again would push rows out of the table early.
+func renumber(work *device.Work, sent device.Span, width int, given []int32) ([]int32, error) {
+	sent, err := work.Move(sent, nil)
+	if err != nil {
+		return nil, err
+	}
+	count := sent.Size / width
+	buckets := 2 << bits.Len(uint(min(count, len(given))))
+	scratch, err := device.Scratch[int32](work, len(given)+count+buckets)
+	if err != nil {
+		return nil, err
+	}
+	clear(scratch)
+	// The last two hold a frame's number plus one, or 0 for none.
+	index, firstEqual, byHash := scratch[:len(given)], scratch[len(given):][:count], scratch[len(given)+count:]
+	frame := func(number int32) []byte { return sent.Host[int(number)*width:][:width] }
+	for i, number := range given {
+		if firstEqual[number] == 0 {
+			at := int(maphash.Bytes(hashSeed, frame(number)) % uint64(buckets))
+			for byHash[at] != 0 && !bytes.Equal(frame(byHash[at]-1), frame(number)) {
+				at = (at + 1) % buckets
+			}
+			byHash[at] = cmp.Or(byHash[at], number+1)
+			firstEqual[number] = byHash[at]
+		}
+		index[i] = firstEqual[number] - 1
+	}
+	return index, nil
 }
 
 func (s *indexed) numbers(row int) []int32 { return s.index[row*s.perRow:][:s.perRow] }
