@@ -313,12 +313,15 @@ class Writer:
         try:
             while self._await_batch():
                 self._outbox.send_one(patience)
+                if self._counter:
+                    self._counter.note_progress(self._counter_id)
                 # Callers that woke sooner would take the interpreter while the server has nothing to do.
                 if self._chunks and self._is_batch_full and not self._outbox.has_batch:
                     self._outbox.put(self._next_batch())
                 self._wake_waiters()
         except Exception as error:
-            self._note_loss()
+            if self._counter:
+                self._counter.note_stall(self._counter_id)
             self._failure, self._flush_to = error, 0
         finally:
             self._is_sending = False

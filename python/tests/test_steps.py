@@ -136,6 +136,18 @@ def test_a_row_that_met_a_failed_send_leaves_a_gap_unless_it_is_offered_again(ta
     assert segments(table) == want
 
 
+def test_a_send_that_failed_and_then_succeeded_leaves_no_gap_for_the_next_writer(table, server):
+    with FaultyLink(server) as link:
+        remote = replayring.connect(link.url, transport="http", retry=0).table("t")
+        with remote.writer(stream=7, interval=NEVER) as writer:
+            writer.extend(rows([0, 1]))
+            link.faults.append("request")
+            with pytest.raises(replayring.UnavailableError):
+                writer.flush()
+        write(remote, [2, 3])
+    assert segments(table) == [(0, 4)]
+
+
 def test_rows_that_a_writer_could_not_send_leave_a_gap(table, server):
     with FaultyLink(server) as link:
         remote = replayring.connect(link.url, transport="http", retry=0).table("t")

@@ -38,6 +38,7 @@ class StepCounter:
         self._lock = threading.Lock()
         self._clock = 0  # counts the batches
         self._loss = -1  # the clock when a writer last reported that it may have lost rows
+        self._stalls: dict[int, int] = {}  # by writer: the clock when its last send failed
         # Arrays by a stream's place. The stream 0 starts at the place 0, which is where unset hints lead.
         self._streams, self._next, self._writers, self._used = np.zeros((4, 1), np.int64)
         self._rebuild(np.arange(1), _FIRST_ROOM)
@@ -45,6 +46,13 @@ class StepCounter:
     def note_loss(self) -> None:
         """Says that a writer may have lost rows, so each stream gets a gap if it now changes writer."""
         self._loss = self._clock
+
+    def note_stall(self, writer: int) -> None:
+        """Counts as a loss until `note_progress`, since the writer may never send the rows that it holds."""
+        self._stalls[writer] = self._clock
+
+    def note_progress(self, writer: int) -> None:
+        self._stalls.pop(writer, None)
 
     def number(self, streams: Array, given: Array | None, writer: int) -> Array:
         """Returns the rows' steps: those given, or else for each row one more than its stream's last.
@@ -60,8 +68,9 @@ class StepCounter:
             places, earlier = self._plan(streams)
             if given is None:
                 given = self._next[places] + earlier
-                if self._loss >= 0 and ((last := self._writers[places]) != writer).any():
-                    given += (last != writer) & (last != 0) & (self._used[places] <= self._loss)
+                loss = max([self._loss, *self._stalls.copy().values()])
+                if loss >= 0 and ((last := self._writers[places]) != writer).any():
+                    given += (last != writer) & (last != 0) & (self._used[places] <= loss)
                 given &= 2**63 - 1  # what follows the largest step is 0
             # Where a place repeats, NumPy assigns the last value.
             self._next[places], self._writers[places], self._used[places] = given + 1, writer, self._clock
