@@ -351,4 +351,32 @@ def test_importing_needs_only_numpy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     packages = {name.split(".")[0] for name in loaded if not name.startswith(("_", "cython_"))}
     assert packages - sys.stdlib_module_names == {"numpy", "replayring"}
-    assert "numpy.random" in loaded, "a later import of it could swallow a Ctrl-C"
+
+
+USES_EVERY_TRANSPORT = """
+import sys, replayring
+known = set(sys.modules)
+for transport in ("auto", "tcp", "http"):
+    for urls in (sys.argv[1], sys.argv[1:]):
+        fields = {"x": ("uint8", [2, 2000]), "reward": "float32", "terminated": "bool", "truncated": "bool"}
+        table = replayring.connect(urls, transport=transport).create_table(
+            "t", capacity=99, fields=fields, sampler="prioritized", episodes={},
+            frames={"fields": ["x"], "stack": 2},
+        )
+        row = {"x": [[1] * 2000] * 2, "reward": 1, "terminated": False, "truncated": False}
+        with table.writer() as writer:
+            writer.add(row)
+            writer.extend({name: [value] * 4 for name, value in row.items()}, streams=[1, 2, 3, 3])
+        with table.batches(4, seed=0) as batches:
+            for _ in range(8):
+                (batch := next(batches)).update_priorities(2)
+        table.update(batch.ids.tolist(), priority=1), table.get(batch.ids), table.scan(), table.sample(1)
+        table.remove(batch.ids), table.info(), table.delete()
+print(*set(sys.modules) - known)
+"""
+
+
+def test_no_call_imports_a_module(servers):
+    """A fork during another thread's import would hang the child."""
+    command = [sys.executable, "-c", USES_EVERY_TRANSPORT, *(server.url for server in servers)]
+    assert subprocess.check_output(command, text=True).split() == []

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.random import default_rng  # now, since NumPy's lazy import of it can swallow a Ctrl-C
+from numpy.random import default_rng
 
 from .._data.arrays import Columns
 from .._errors import InvalidError, NotReadyError, UnavailableError

@@ -15,6 +15,10 @@ from typing import Any, TypeVar
 from . import fork
 from .call import Body
 
+if sys.platform == "linux":
+    import fcntl
+    import termios
+
 _T = TypeVar("_T")
 
 _JOIN_BELOW_BYTES = 1 << 16  # for smaller pieces, one copy is cheaper than a system call each
@@ -112,7 +116,4 @@ class Wire:
         """Returns the bytes that the peer has yet to acknowledge. Only Linux tells."""
         if sys.platform != "linux":
             return 0
-        import fcntl
-        import termios
-
         return int.from_bytes(fcntl.ioctl(self.socket, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
