@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from functools import partial
 from typing import NamedTuple
 
 from .._errors import NotReadyError, UnavailableError
@@ -88,9 +87,7 @@ class Flight:
         return None
 
     def _ask(self, indexes: list[int]) -> dict[int, Answer | Exception]:
-        if not indexes:
-            return {}
-        return dict(zip(indexes, threads.run_all([partial(self._ask_one, i) for i in indexes]), strict=True))
+        return threads.run_each(self._ask_one, indexes) if indexes else {}
 
     def _ask_one(self, index: int) -> Answer:
         try:

@@ -191,9 +191,7 @@ class Shards:
         self, indexes: Iterable[int], action: Callable[[int], _T], options: Options = FAIL_FAST
     ) -> dict[int, _T]:
         """Runs an action on several shards at once, and leaves out those that are down. It must not wait."""
-        indexes = list(indexes)
-        outcomes = threads.run_all([partial(action, index) for index in indexes])
-        return self.sift(dict(zip(indexes, outcomes, strict=True)), options)
+        return self.sift(threads.run_each(action, indexes), options)
 
     def sift(self, outcomes: Mapping[int, _T | Exception], options: Options) -> dict[int, _T]:
         """Returns the results, leaves out the shards that are down, and raises any other error."""

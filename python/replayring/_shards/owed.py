@@ -36,11 +36,9 @@ class Owed:
         """Returns the sample with the owed update riding on it, or None if several are owed."""
         if not (updates := list(self._updates.values())):
             return sample
-        first = updates[0]
-        riding = Call(
-            sample.path, sample.verb, sample.params, first.inputs, first.epoch, sample.seed, first.stamp
-        )
-        return riding if len(updates) == 1 else None
+        if len(updates) > 1:
+            return None
+        return sample.replace(inputs=updates[0].inputs, epoch=updates[0].epoch, stamp=updates[0].stamp)
 
     def forget(self, stamp: object) -> None:
         self._updates.pop(stamp, None)

@@ -3,7 +3,6 @@
 import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -189,7 +188,7 @@ class ShardedTable:
                 warn(self.servers[index], error)
                 return None
 
-        outcomes = dict(zip(calls, threads.run_all([partial(ask, i) for i in calls], cancel), strict=True))
+        outcomes = threads.run_each(ask, calls, cancel)
         _raise_worst(list(outcomes.values()), call.verb.changes)
         parts = {index: reply.result for index, reply in outcomes.items() if isinstance(reply, Reply)}
         if not parts:  # any shard can give the reply for ids that are not found

@@ -33,7 +33,7 @@ class Pipeline(Protocol):
     slot_memory: SlotMemory  # where the server puts the replies
 
     def send(self, call: Call) -> None:
-        """Never blocks."""
+        """Does not wait for the call's answer."""
 
     def receive(self) -> Reply | Refusal | None:
         """Returns the answer to the oldest call. It may raise an OSError."""

@@ -31,7 +31,7 @@ from .server import Target
 from .verbs import UPDATE
 
 _LAST_WAIT_SECONDS = 10.0  # for priorities that are still on a GPU, whose stream may be stuck for good
-_SOCKET_BYTES = 192 << 10  # what a session's socket takes without blocking
+_SOCKET_BYTES = 192 << 10  # what a shared-memory session's socket takes at once
 PASSING_ERRORS = (UnavailableError, NotReadyError, OutOfSpaceError, NoSessionError)
 
 
@@ -161,7 +161,7 @@ class SampleStream(Prefetcher):
         self._calls.append(request)
 
     def _divide(self, updates: Sequence[AnyUpdate]) -> list[list[AnyUpdate]]:
-        """Joins updates only as far as they surely fit a body, and block no send behind a call that waits."""
+        """Joins updates only as far as they surely fit a body, and the socket behind a call that waits."""
         room = min(self._room, _SOCKET_BYTES // (self.depth + 1)) if self._gpu else self._room
         parts: list[list[AnyUpdate]] = []
         size = 0

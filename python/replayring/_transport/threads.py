@@ -7,7 +7,7 @@ Here the caller makes only single calls of C, and holds no lock that a worker ne
 import _thread
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
@@ -80,6 +80,14 @@ def run_all(tasks: Sequence[Callable[[], _T]], cancel: Cancel | None = None) -> 
                     lock.release()
         raise
     return [outcomes[index] for index in range(len(tasks))]
+
+
+def run_each(
+    action: Callable[[int], _T], indexes: Iterable[int], cancel: Cancel | None = None
+) -> dict[int, _T | Exception]:
+    """Is `run_all` for one action on each of some indexes."""
+    tasks = {index: partial(action, index) for index in indexes}
+    return dict(zip(tasks, run_all(list(tasks.values()), cancel), strict=True))
 
 
 def _work(tasks: SimpleQueue[tuple[Callable[[], object], Callable[[], object]]]) -> None:
