@@ -19,8 +19,8 @@ func TestAGPUDrawsTheBatchesThatTheHostWould(t *testing.T) {
 	gpu, tables := devicetest.NewFaulty(devicetest.Device(t)), 0
 	for seed := uint64(0); tables < 16; seed++ {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
-			tr := &trial{t: t, device: gpu, random: rand.New(rand.NewPCG(seed, 1)), stacks: map[int][]float64{}, numbers: map[int]int{}, seen: map[string]int{}}
-			if tr.define(); tr.kind != "uniform" || tr.frames > 0 || tr.length > 0 {
+			tr := newTrial(t, gpu, rand.New(rand.NewPCG(seed, 1)))
+			if tr.kind != "uniform" || tr.frames > 0 || tr.length > 0 {
 				return
 			}
 			tables++

@@ -1,6 +1,7 @@
 package buffer_test
 
 import (
+	"maps"
 	"math"
 	"slices"
 )
@@ -13,6 +14,8 @@ type model struct {
 	episodes       bool
 	length, stride int // of a window; 0 without sequences
 	ends           string
+	evict          string         // empty for a ring
+	extra          map[string]int // the fields that features add, and how many numbers each has
 
 	rows        []*row
 	next        int
@@ -29,10 +32,63 @@ type row struct {
 	terminated, truncated bool
 	beforeGap             bool
 	numbered              bool
-	number                int // its _step
+	number                int                  // its _step
+	extra                 map[string][]float64 // the values of the model's extra fields
 }
 
 func (r *row) ends() bool { return r.terminated || r.truncated }
+
+// isPool reports whether the table evicts other rows than the oldest. It then has no episodes, frames or queue.
+func (m *model) isPool() bool { return m.evict != "" }
+
+func (m *model) hasPriorities() bool { return m.kind == "prioritized" || m.evict == "lowest" }
+
+// clone returns a model that shares nothing that a step may change.
+func (m *model) clone() model {
+	c := *m
+	c.rows, c.extra = nil, maps.Clone(m.extra)
+	for _, r := range m.rows {
+		copied := *r
+		copied.extra = maps.Clone(r.extra)
+		c.rows = append(c.rows, &copied)
+	}
+	return c
+}
+
+// value returns the numbers that a reply has for one row of a tensor. A nil row is missing.
+func (m *model) value(r *row, name string) []float64 {
+	found, flag := r != nil, map[bool]float64{true: 1}
+	if !found {
+		r = &row{id: -1, obs: []float64{0, 0}, nextObs: []float64{0, 0}, extra: map[string][]float64{name: make([]float64, m.extra[name])}}
+	}
+	switch name {
+	case "obs":
+		return r.obs
+	case "next_obs":
+		return r.nextObs
+	case "_id":
+		return []float64{float64(r.id)}
+	case "_stream":
+		return []float64{float64(r.stream)}
+	case "_position":
+		return []float64{float64(r.step)}
+	case "_priority":
+		return []float64{r.priority}
+	case "x":
+		return []float64{r.x}
+	case "reward":
+		return []float64{r.reward}
+	case "_found", "_mask":
+		return []float64{flag[found]}
+	case "_gap":
+		return []float64{flag[r.beforeGap]}
+	case "terminated":
+		return []float64{flag[r.terminated]}
+	case "truncated":
+		return []float64{flag[r.truncated]}
+	}
+	return r.extra[name]
+}
 
 func (m *model) find(id int) *row {
 	if i := slices.IndexFunc(m.rows, func(r *row) bool { return r.id == id }); i >= 0 {
