@@ -46,10 +46,12 @@ func (h *Handler) serveRun(w http.ResponseWriter, r *http.Request, grant *access
 		ctx = inspect.WithClient(ctx, r.RemoteAddr)
 	}
 	result, err := program.Run(ctx, request)
-	if header.update(program); err != nil {
+	if err != nil {
+		header.update(program.Latest())
 		return err
 	}
 	defer result.Release()
+	header.update(result.Program())
 	h.writeTensors(w, r, result.Outputs, request.AsJSON)
 	return nil
 }
@@ -85,8 +87,10 @@ func setEpochs(w http.ResponseWriter, program *graph.Program) *epochHeaders {
 	return values
 }
 
-// update follows a run, which may have begun a timeline.
-func (h *epochHeaders) update(program *graph.Program) { h[1] = program.Timeline() }
+// update follows a run, which may have begun a timeline or moved on to a restored table.
+func (h *epochHeaders) update(program *graph.Program) {
+	*h = epochHeaders{program.Epoch(), program.Timeline()}
+}
 
 func setEpoch(w http.ResponseWriter, epoch string) {
 	if epoch != "" {

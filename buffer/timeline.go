@@ -16,6 +16,9 @@ import (
 // if it lies below the point where its own timeline ended. A new table or variable is on timeline 0.
 type Timeline uint64
 
+// NoTimeline shares no id or version with any resource.
+const NoTimeline Timeline = math.MaxUint64
+
 // maxForks is how many ended timelines are remembered. It is part of the stored format.
 const maxForks = 256
 

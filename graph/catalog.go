@@ -35,6 +35,7 @@ type catalog struct {
 	mu      sync.RWMutex
 	byName  map[Kind]map[string]*entry
 	byEpoch map[string]*entry // tables and variables
+	sources []*source         // guarded by changing alone
 
 	streamTables atomic.Int32 // how many tables have episodes
 }
@@ -49,8 +50,9 @@ type entry struct {
 	device      string
 	programs    map[string]*Program // by verb
 	uses        []*entry            // the tables and variables of a graph
-	users       map[string]int      // the graphs and sources that keep it from being removed
 	author      *access.Grant       // of a graph
+	users       users
+	successor   atomic.Pointer[entry] // once an alter or a restore has replaced it
 }
 
 func (en *entry) label() string { return string(en.kind) + ` "` + en.name + `"` }
@@ -68,43 +70,50 @@ func (c *catalog) find(kind Kind, name string) (*entry, error) {
 	return nil, fault.NotFound.Errorf("there is no %s %.140q", kind, name)
 }
 
-// all returns the entries in the order of Kinds, and then of their names.
-func (c *catalog) all() (entries []*entry) {
+func (c *catalog) all() []*entry {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
+	return inOrder(c.byName)
+}
+
+// inOrder returns entries in the order of Kinds, and then of their names.
+func inOrder(byName map[Kind]map[string]*entry) (entries []*entry) {
 	for _, kind := range Kinds {
-		entries = append(entries, slices.SortedFunc(maps.Values(c.byName[kind]), func(a, b *entry) int {
+		entries = append(entries, slices.SortedFunc(maps.Values(byName[kind]), func(a, b *entry) int {
 			return cmp.Compare(a.name, b.name)
 		})...)
 	}
 	return entries
 }
 
-func (c *catalog) add(en *entry) {
+func (c *catalog) add(en *entry) { c.replace([]*entry{en}) }
+
+func (c *catalog) drop(en *entry) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.byName[en.kind][en.name], en.users = en, map[string]int{}
-	if en.resource != nil {
+	c.unlist(en)
+	c.mu.Unlock()
+	en.close()
+}
+
+// list and unlist need both locks.
+func (c *catalog) list(en *entry) {
+	if c.byName[en.kind][en.name] = en; en.resource != nil {
 		c.byEpoch[en.epoch] = en
 	}
 	c.countStreams(en, 1)
 	for _, used := range en.uses {
-		used.addUser(en.label(), 1)
+		used.users.add(en.label(), 1)
 	}
 }
 
-func (c *catalog) drop(en *entry) {
-	c.mu.Lock()
-	delete(c.byName[en.kind], en.name)
-	if en.resource != nil {
+func (c *catalog) unlist(en *entry) {
+	if delete(c.byName[en.kind], en.name); en.resource != nil {
 		delete(c.byEpoch, en.epoch)
 	}
 	c.countStreams(en, -1)
-	c.mu.Unlock()
 	for _, used := range en.uses {
-		used.addUser(en.label(), -1)
+		used.users.add(en.label(), -1)
 	}
-	en.close()
 }
 
 func (c *catalog) countStreams(en *entry, change int32) {
@@ -119,9 +128,12 @@ func (en *entry) close() {
 	}
 }
 
-func (en *entry) addUser(user string, count int) {
-	if en.users[user] += count; en.users[user] == 0 {
-		delete(en.users, user)
+// users counts, by label, the graphs and sources that keep a thing from being removed. It is guarded by catalog.changing.
+type users map[string]int
+
+func (u users) add(label string, count int) {
+	if u[label] += count; u[label] == 0 {
+		delete(u, label)
 	}
 }
 
@@ -160,22 +172,6 @@ func (e *Engine) Program(kind Kind, name, verb string) (*Program, error) {
 		return p, nil
 	}
 	return nil, fault.NotFound.Errorf("a %s has no operation %.40q, only %s", kind, verb, listKeys(en.programs))
-}
-
-// Use keeps a thing from being removed until release is called. The user is named in the refusal.
-func (e *Engine) Use(kind Kind, name, user string) (release func(), err error) {
-	e.catalog.changing.Lock()
-	defer e.catalog.changing.Unlock()
-	en, err := e.find(kind, name)
-	if err != nil {
-		return nil, err
-	}
-	en.addUser(user, 1)
-	return sync.OnceFunc(func() {
-		e.catalog.changing.Lock()
-		defer e.catalog.changing.Unlock()
-		en.addUser(user, -1)
-	}), nil
 }
 
 // change makes a change to the catalog, which returns its place in the journal. It waits for the journal

@@ -48,7 +48,7 @@ func TestWhatIsInUseCannotBeRemoved(t *testing.T) {
 	r := graphtest.New(t)
 	r.Make("table/t", smallTable)
 	r.Make("graph/g", `{"nodes": [{"id": "s", "op": "size", "table": "t"}]}`)
-	release, err := r.Use(graph.Graph, "g", `source "actors"`)
+	release, err := r.Use(graph.Graph, "g", "run", `source "actors"`, func(*graph.Program) (graph.Vet, error) { return nil, nil })
 	r.Check(err)
 	r.Refused(r.Remove(graph.Table, "t"), fault.Conflict, `graph "g"`)
 	r.Refused(r.Remove(graph.Graph, "g"), fault.Conflict, `source "actors"`)

@@ -25,6 +25,7 @@ import (
 // so an op need not check each call. It must only check err before it relies on a value's rank.
 type compiler struct {
 	engine  *Engine
+	find    finder
 	limits  Limits
 	entry   *entry
 	program *Program
@@ -41,6 +42,8 @@ type compiler struct {
 	finish   []func() // called at the end, when it is known which values are used
 }
 
+type finder func(kind Kind, name string) (*entry, error)
+
 const (
 	// maxNesting keeps a definition within JSON's depth limit of 64.
 	maxNesting = 20
@@ -50,10 +53,11 @@ const (
 	maxEffort = 16
 )
 
-// compile sets a graph's program, and its definition in canonical form.
-func (e *Engine) compile(en *entry, text []byte, limits Limits) error {
+// compile sets a graph's program, and its definition in canonical form. find looks up its tables and variables,
+// and its memory must fit beside that of the other graphs.
+func (e *Engine) compile(find finder, graphs map[string]*entry, en *entry, text []byte, limits Limits) error {
 	p := newProgram(e, en, "run")
-	c := &compiler{engine: e, limits: limits, entry: en, program: p, budget: newBudget(limits), inputs: map[string]*value{}, needed: map[need]bool{}}
+	c := &compiler{engine: e, find: find, limits: limits, entry: en, program: p, budget: newBudget(limits), inputs: map[string]*value{}, needed: map[need]bool{}}
 	c.lineages, p.ids = map[*value]lineage{}, idTables{map[string][]string{}, map[string]string{}}
 	if err := c.budget.admit(text); err != nil {
 		return err
@@ -79,7 +83,7 @@ func (e *Engine) compile(en *entry, text []byte, limits Limits) error {
 	en.definition, en.programs = schema.Encode(definition), map[string]*Program{"run": p}
 	c.budget.held += len(en.definition)
 	p.held = c.budget.held
-	return c.budget.checkAmong(e.catalog.byName[Graph], en.name)
+	return c.budget.checkAmong(graphs, en.name)
 }
 
 // check records a mistake, if err is one and it is the first.
@@ -234,7 +238,7 @@ func (c *compiler) resource(n *node, kind Kind, lock buffer.Access, right access
 	var name string
 	n.required(string(kind), &name)
 	c.require(kind, name, right)
-	en, err := c.engine.catalog.find(kind, name)
+	en, err := c.find(kind, name)
 	if err != nil {
 		c.invalid("%s", err.Error()) // not_found would say that the graph is missing
 	}

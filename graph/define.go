@@ -55,10 +55,18 @@ func (e *Engine) DefineAs(grant *access.Grant, kind Kind, name string, definitio
 	return created && err == nil, err
 }
 
+// checkRoom checks that a thing may be added to so many of its kind.
+func (e *Engine) checkRoom(en *entry, others int) error {
+	limit := map[Kind]int{Table: e.limits.Tables, Variable: e.limits.Variables, Graph: e.limits.Graphs}[en.kind]
+	if others >= limit {
+		return fault.OutOfSpace.Errorf("%s: the limit of %d %ss is reached", en.label(), limit, en.kind)
+	}
+	return nil
+}
+
 func (e *Engine) add(d *draft) (position int64, err error) {
-	limit := map[Kind]int{Table: e.limits.Tables, Variable: e.limits.Variables, Graph: e.limits.Graphs}[d.kind]
-	if len(e.catalog.byName[d.kind]) >= limit {
-		return notRecorded, fault.OutOfSpace.Errorf("%s: the limit of %d %ss is reached", d.label(), limit, d.kind)
+	if err := e.checkRoom(d.entry, len(e.catalog.byName[d.kind])); err != nil {
+		return notRecorded, err
 	}
 	changes, err := e.create(d)
 	if err != nil {
@@ -87,7 +95,7 @@ func (e *Engine) parse(en *entry, text []byte, limits Limits) (_ *draft, err err
 			d.definition, d.device = schema.Encode(d.variable), d.variable.Device
 		}
 	case Graph:
-		err = e.compile(en, text, limits)
+		err = e.compile(e.catalog.find, e.catalog.byName[Graph], en, text, limits)
 	default:
 		err = fault.Invalid.Errorf("unknown kind")
 	}

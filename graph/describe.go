@@ -23,11 +23,19 @@ type heading struct {
 }
 
 // Describe returns the description of a thing. It counts as no draw.
-func (e *Engine) Describe(kind Kind, name string) (Description, error) {
+func (e *Engine) Describe(kind Kind, name string) (description Description, err error) {
 	en, err := e.find(kind, name)
 	if err != nil {
 		return Description{}, err
 	}
+	err = en.onLatest(func(en *entry) (err error) {
+		description, err = e.describe(en)
+		return err
+	})
+	return description, err
+}
+
+func (e *Engine) describe(en *entry) (_ Description, err error) {
 	var described any
 	switch r := en.resource.(type) {
 	case *buffer.Table:
@@ -36,7 +44,7 @@ func (e *Engine) Describe(kind Kind, name string) (Description, error) {
 		described = struct {
 			heading
 			schema.Variable
-		}{heading{name, en.epoch, r.Timeline(), r.Bytes()}, schema.Variable{DType: r.Spec().DType, Shape: r.Spec().Shape, Device: en.device}}
+		}{heading{en.name, en.epoch, r.Timeline(), r.Bytes()}, schema.Variable{DType: r.Spec().DType, Shape: r.Spec().Shape, Device: en.device}}
 	default:
 		described, err = describeGraph(en)
 	}

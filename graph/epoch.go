@@ -75,6 +75,16 @@ func (r *run) acceptNamedEpoch(name, given string) error {
 	return r.acceptEpoch(named, given)
 }
 
+// forgetRestored makes a request's ids and versions match nothing in what has been restored since it asked for a program.
+func (r *run) forgetRestored(asked *Program) {
+	before := append([]*entry{asked.of}, asked.of.uses...)
+	for _, en := range append([]*entry{r.program.of}, r.program.of.uses...) {
+		if en.resource != nil && !slices.ContainsFunc(before, func(old *entry) bool { return old.epoch == en.epoch }) {
+			r.origins = append(r.origins, origin{en.resource, buffer.NoTimeline})
+		}
+	}
+}
+
 // lostFrom returns the id or version from which on those of the request were lost in a rewind, or buffer.NoEnd.
 // It needs the run's locks.
 func (r *run) lostFrom(resource buffer.Resource) int64 {

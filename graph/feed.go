@@ -11,6 +11,7 @@ import (
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/tensor"
 )
 
 // Writes is what a program changes, as far as a source must know.
@@ -26,6 +27,9 @@ func (p *Program) Writes() Writes { return p.writes }
 
 // Required returns the inputs that every record must have. The result must not be changed.
 func (p *Program) Required() []string { return p.required }
+
+// Inputs returns the dtypes and shapes of what an append or a graph takes. The result must not be changed.
+func (p *Program) Inputs() map[string]tensor.Spec { return p.specs() }
 
 // addWrite notes that the program changes a table or variable.
 func (p *Program) addWrite(en *entry) {
@@ -57,6 +61,14 @@ var errShorter = errors.New("only some records can go")
 // all that came before has been undone. It waits, until ctx ends, only if the first record cannot go yet.
 // An error is about the first record, and means that nothing was committed.
 func (p *Program) Feed(ctx context.Context, n int, apply func(f Feeding, i int) error, finish func(Feeding) []effect.Mark) (_, rows int, _ error) {
+	for ; ; p = p.Latest() {
+		if fed, rows, err := p.feed(ctx, n, apply, finish); !p.of.outdatedBy(err) {
+			return fed, rows, err
+		}
+	}
+}
+
+func (p *Program) feed(ctx context.Context, n int, apply func(f Feeding, i int) error, finish func(Feeding) []effect.Mark) (_, rows int, _ error) {
 	r := p.engine.newRun(ctx, p)
 	defer r.release()
 	if err := cmp.Or(r.parseParams(nil), r.choose([]string{})); err != nil {

@@ -41,6 +41,7 @@ func (c *compiler) declareInputs(specs map[string]tensor.Spec) {
 		c.inputs[name] = c.newValue(spec.DType, spec.Shape)
 	}
 	c.program.input, c.program.bound = g.find, g.check
+	c.program.specs = func() map[string]tensor.Spec { return specs }
 	c.program.required = slices.DeleteFunc(slices.Clone(g.names), func(name string) bool { return name == "_stream" })
 }
 

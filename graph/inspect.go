@@ -18,8 +18,11 @@ func (e *Engine) Inspect(table string, look func(inspect.Table) error) error {
 		return err
 	}
 	var failed error
-	t := en.resource.(*buffer.Table)
-	_, err = e.transact(t, buffer.Read, func(r *run) { failed = look(r.tx.Inspect(t)) })
+	err = en.onLatest(func(en *entry) error {
+		t := en.resource.(*buffer.Table)
+		_, err := e.transact(t, buffer.Read, func(r *run) { failed = look(r.tx.Inspect(t)) })
+		return err
+	})
 	return cmp.Or(err, failed)
 }
 

@@ -36,8 +36,9 @@ type Program struct {
 	held      int             // bytes that a graph keeps; see budget
 
 	input    func(name string) (input, error)
-	required []string           // the inputs of an append or a graph that no run can go without
-	bound    func(r *run) error // checks the inputs as a whole, once they are in their registers; may be nil
+	specs    func() map[string]tensor.Spec // of the inputs of a table's route or a graph
+	required []string                      // the inputs of an append or a graph that no run can go without
+	bound    func(r *run) error            // checks the inputs as a whole, once they are in their registers; may be nil
 	params   buffer.ParamSet
 	ownKept  bool // whether outputs that start with _ are given whatever fields= lists
 	isAppend bool
@@ -137,6 +138,9 @@ type Result struct {
 	run *run
 }
 
+// Program returns the program that ran, which may have replaced the one that was asked.
+func (r *Result) Program() *Program { return r.run.program }
+
 // UsesGPU reports whether Wait may have to wait for a GPU.
 func (r *Result) UsesGPU() bool { return r.run.work.UsesGPU() }
 
@@ -174,8 +178,29 @@ func (p *Program) Run(ctx context.Context, request Request) (*Result, error) {
 // Start is Run up to the commit: later runs see the effects, but the result is of no use until its Wait.
 // Runs that are started together and then waited for share one wait for their GPU.
 func (p *Program) Start(ctx context.Context, request Request) (*Result, error) {
+	var began time.Time
+	if request.Timeout > 0 {
+		began = time.Now()
+	}
+	asked, timeout := p, request.Timeout
+	for {
+		result, err := p.start(ctx, &request, asked)
+		if !p.of.outdatedBy(err) {
+			return result, err
+		}
+		if p = p.Latest(); timeout > 0 {
+			request.Timeout = max(0, timeout-time.Since(began))
+		}
+	}
+}
+
+// start is Start on one program, which is the one that the request asked for or has replaced it.
+func (p *Program) start(ctx context.Context, request *Request, asked *Program) (*Result, error) {
 	r := p.engine.newRun(ctx, p)
-	err := r.accept(&request)
+	err := r.accept(request)
+	if p != asked {
+		r.forgetRestored(asked)
+	}
 	if err == nil {
 		err = r.watchForRewind(request.After)
 	}

@@ -47,11 +47,14 @@ func (e *Engine) endRestoredStreams() error {
 		return nil
 	}
 	for _, en := range e.catalog.all() {
-		if t, isTable := en.resource.(*buffer.Table); isTable && t.HasEpisodes() {
-			_, err := e.transact(t, buffer.Write, func(r *run) { r.tx.CutRestored(t) })
-			if err != nil && !errors.Is(err, fault.NotFound) {
-				return err
+		err := en.onLatest(func(en *entry) (err error) {
+			if t, isTable := en.resource.(*buffer.Table); isTable && t.HasEpisodes() {
+				_, err = e.transact(t, buffer.Write, func(r *run) { r.tx.CutRestored(t) })
 			}
+			return err
+		})
+		if err != nil && !errors.Is(err, fault.NotFound) {
+			return err
 		}
 	}
 	e.rewinds.state.Store(noStreams)

@@ -74,6 +74,15 @@ func (e *Engine) tableRoute(en *entry, t *buffer.Table, op *buffer.Op) *Program 
 		column, err := t.Input(op, name)
 		return input{column, columns[column].DType, t.ReadsOnHost(column), t.Follows(column), t.NormalizesBools(column)}, err
 	}
+	p.specs = func() map[string]tensor.Spec {
+		specs := map[string]tensor.Spec{}
+		for _, column := range columns {
+			if _, err := t.Input(op, column.Name); err == nil {
+				specs[column.Name] = column.Spec
+			}
+		}
+		return specs
+	}
 	if withInputs := op.WithInputs(); withInputs != op { // checkDraws sees to the right that this needs
 		locks := buffer.Locks{}.With(t, withInputs.Access)
 		p.bound = func(r *run) error {

@@ -43,7 +43,7 @@ func (s *source) feed(ctx context.Context, entries []*entry) {
 func (s *source) feedSome(ctx context.Context, entries []*entry) (n int, _ error) {
 	a := &attempt{source: s}
 	appending := a.beforeAppend
-	n, rows, err := s.target.program.Feed(ctx, len(entries), func(f graph.Feeding, i int) error {
+	n, rows, err := s.target.program().Feed(ctx, len(entries), func(f graph.Feeding, i int) error {
 		if i == 0 {
 			a.undo()
 		}

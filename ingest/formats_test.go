@@ -21,7 +21,7 @@ func TestWhatTheFirstReleaseStoredIsRead(t *testing.T) {
 		{Key: "source/actors/0", Value: []byte(`{"next":13,"last":{"offset":12,"sum":952017924},"topic":"rows","epochs":["` + l.source.target.epochs[0] + `"],"original":3,"named":true}`)},
 		{Key: "source/actors/0/3f019ce421e750", Value: []byte("\x08\x00\x00\x00\x00\x00\x00\x00\x0b\x00\x00\x00\x00\x00\x00\x00")},
 	}
-	_, _, err := l.source.target.program.Feed(t.Context(), 1, func(graph.Feeding, int) error { return nil }, func(graph.Feeding) []effect.Mark { return marks })
+	_, _, err := l.source.target.program().Feed(t.Context(), 1, func(graph.Feeding, int) error { return nil }, func(graph.Feeding) []effect.Mark { return marks })
 	Check(err)
 	l.restart()
 	committed := decodeCommittedOffset(13, "replayring/1:DAAAAAAAAAAEpL44AAAAAFDnIeScAT8ACAAAAAAAAAALAAAAAAAAAA==")

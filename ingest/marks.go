@@ -30,7 +30,9 @@ type bookmark struct {
 	Rewinds           int64      `json:"rewinds,omitzero"`
 }
 
-func (s *source) markPrefix() string { return "source/" + s.name + "/" }
+func markPrefix(source string) string { return "source/" + source + "/" }
+
+func (s *source) markPrefix() string { return markPrefix(s.name) }
 
 func (p *partition) markKey() string { return p.source.markPrefix() + strconv.Itoa(int(p.id)) }
 
@@ -65,6 +67,7 @@ func (s *source) newPartition(id int32) *partition {
 // that their rows went into is gone.
 func (s *source) restore() error {
 	marks := s.engine.Marks(s.markPrefix())
+	delete(marks, s.markPrefix()+renamingKey)             // the target has read it
 	for _, key := range slices.Sorted(maps.Keys(marks)) { // a writer comes before its pages
 		err := s.restoreMark(strings.Split(strings.TrimPrefix(key, s.markPrefix()), "/"), marks[key])
 		if errors.Is(err, errStale) {
@@ -147,6 +150,6 @@ func (s *source) startAfresh(stale map[string][]byte) error {
 		deletions = append(deletions, effect.Mark{Key: key})
 	}
 	gap := func(f graph.Feeding, _ int) error { f.CutAll(); return nil }
-	_, _, err := s.target.program.Feed(context.Background(), 1, gap, func(graph.Feeding) []effect.Mark { return deletions })
+	_, _, err := s.target.program().Feed(context.Background(), 1, gap, func(graph.Feeding) []effect.Mark { return deletions })
 	return err
 }

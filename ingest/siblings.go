@@ -2,7 +2,6 @@ package ingest
 
 import (
 	"fmt"
-	"slices"
 	"sync"
 )
 
@@ -28,8 +27,7 @@ func introduceSiblings(all map[string]*source) {
 }
 
 func (s *source) sharesEpisodesWith(other *source) bool {
-	return s.target.episodes && other.target.episodes &&
-		slices.ContainsFunc(s.target.epochs, func(epoch string) bool { return slices.Contains(other.target.epochs, epoch) })
+	return s.target.episodes && other.target.episodes && shareAny(s.target.opened, other.target.opened)
 }
 
 // siblingHasFed reports whether another source may have fed a stream since this one's record with a serial number.

@@ -66,14 +66,14 @@ func openSource(engine *graph.Engine, name string, config Source, options Option
 	if err != nil {
 		return nil, err
 	}
-	target, err := openTarget(engine, config, `source "`+name+`"`)
+	target, err := openTarget(engine, name, config)
 	if err != nil {
 		client.Close()
 		return nil, err
 	}
 	s := &source{
 		name: name, config: config, options: options, engine: engine, target: target, client: client,
-		decoder:  tensor.Decoder{DTypeOf: target.program.Input, Ignore: config.Ignore, Limits: options.Limits, MaxBytes: options.MaxBody},
+		decoder:  tensor.Decoder{DTypeOf: target.dtypeOf, Ignore: config.Ignore, Limits: options.Limits, MaxBytes: options.MaxBody},
 		log:      options.Logger.With("source", name),
 		serverID: target.serverID(name), rewinds: make(chan *rewind), siblings: new(siblings), state: starting,
 	}

@@ -23,7 +23,6 @@ type call struct {
 	places      string
 
 	// These are set once it has committed.
-	program     *graph.Program
 	result      *graph.Result
 	releaseBody func()
 }
@@ -92,7 +91,6 @@ func (s *Session) commit(c *call, body []byte) (refusal, fatal error) {
 		request.Timeout = timeout
 		c.result, err = s.startWhenReady(program, request)
 	}
-	c.program = program
 	return err, nil
 }
 

@@ -80,7 +80,8 @@ type Place struct {
 }
 
 // update makes l the layout of a result. It returns the new layout as JSON, or nil if nothing changed.
-func (l *layout) update(program *graph.Program, result *graph.Result, copiedIDs bool) ([]byte, error) {
+func (l *layout) update(result *graph.Result, copiedIDs bool) ([]byte, error) {
+	program := result.Program()
 	timeline := program.Timeline() // which includes the epoch
 	if l.Tensors != nil && l.Timeline == timeline && l.CopiedIDs == copiedIDs && slices.EqualFunc(l.Tensors, result.Outputs, Place.describes) {
 		return nil, nil

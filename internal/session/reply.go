@@ -43,7 +43,7 @@ func (s *Session) answer(c call) error {
 	}
 	defer s.config.Observe(c.target, c.began, nil)
 	copiedIDs := c.flags&flagCopyIDs != 0 && s.buffers.CopyIDs(c.buffer, c.result)
-	text, err := s.layout.update(c.program, c.result, copiedIDs)
+	text, err := s.layout.update(c.result, copiedIDs)
 	if err != nil {
 		return err
 	}
