@@ -372,6 +372,14 @@ components:
       properties: &spec
         dtype: {type: string, enum: [bool, uint8, int8, uint16, int16, uint32, int32, uint64, int64, float16, bfloat16, float32, float64]}
         shape: {type: array, description: "In a graph, -1 is a length that may vary.", items: {type: integer, minimum: -1}}
+    Field:
+      type: object
+      required: [dtype]
+      properties:
+        <<: *spec
+        default:
+          description: Fills the whole value where an append leaves the field out.
+          oneOf: [*number, {type: boolean}, {type: string, enum: [NaN, Infinity, -Infinity]}]
     Tuning:
       type: object
       properties: &tuning
@@ -383,7 +391,7 @@ components:
       properties: &tableDefinition
         <<: *tuning
         capacity: {type: integer, minimum: 1, maximum: 2147483647}
-        fields: &specs {type: object, additionalProperties: {$ref: "#/components/schemas/Spec"}}
+        fields: {type: object, additionalProperties: {$ref: "#/components/schemas/Field"}}
         sampler: {type: object, properties: {kind: {type: string, enum: [uniform, prioritized, fifo]}, alpha: *number, epsilon: *number}}
         episodes: {type: object, properties: {reward: *text, terminated: *text, truncated: *text, next: {type: array, items: *text}}}
         sequence: {type: object, required: [length], properties: {length: *count, stride: *count, ends: {type: string, enum: [stop, pad, cross]}}}
@@ -416,7 +424,7 @@ components:
     GraphDefinition:
       type: object
       properties: &graphDefinition
-        inputs: *specs
+        inputs: &specs {type: object, additionalProperties: {$ref: "#/components/schemas/Spec"}}
         nodes:
           type: array
           items: {type: object, description: Its other keys depend on its op., required: [op], properties: {id: *text, op: *text}, additionalProperties: true}

@@ -64,14 +64,15 @@ func (h *Handler) decode(r *http.Request, body *body, program *graph.Program) ([
 		return h.decoder(program).Safetensors(body.bytes)
 	}
 	// Two bytes of text, such as "0,", can come to eight.
-	if err := body.reserve(min(4*len(body.bytes), h.config.MaxBody)); err != nil {
+	decoded := 4*len(body.bytes) + program.DefaultBytes(body.bytes, h.config.MaxBody)
+	if err := body.reserve(min(decoded, h.config.MaxBody)); err != nil {
 		return nil, err
 	}
 	return h.decoder(program).JSON(body.bytes)
 }
 
 func (h *Handler) decoder(program *graph.Program) tensor.Decoder {
-	return tensor.Decoder{DTypeOf: program.Input, Limits: h.config.Limits, MaxBytes: h.config.MaxBody}
+	return tensor.Decoder{DTypeOf: program.Input, DefaultOf: program.Default, Limits: h.config.Limits, MaxBytes: h.config.MaxBody}
 }
 
 // epochHeaders holds the values of Replayring-Epoch and Replayring-Timeline, which share one allocation.

@@ -112,6 +112,9 @@ func (t *Table) Rows(in Batch) int {
 	if t.columns.IndexesFrames(in) {
 		counted = t.columns.Frames.Index
 	}
+	for !in.Has(counted) && t.columns.IsField(counted+1) { // it may have a default
+		counted++
+	}
 	n, _ := t.columns.Rows(in, counted)
 	return n
 }

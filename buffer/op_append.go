@@ -28,6 +28,9 @@ var Append = &Op{
 
 func checkAppend(c *Call) error {
 	t := c.table
+	if err := checkSomeField(t.columns, c.In); err != nil {
+		return err
+	}
 	if !c.In.Any() {
 		return c.checkRows()
 	}
@@ -59,6 +62,10 @@ func runAppend(c *Call) error {
 	if err := c.admit(limiter.Request{Side: limiter.Appending, N: n}); err != nil {
 		return err
 	}
+	in, err := c.withDefaults()
+	if err != nil {
+		return err
+	}
 	_, next := c.table.index.Bounds()
 	ids := result[rows.ID](c, column.ID)
 	for i := range ids {
@@ -74,5 +81,5 @@ func runAppend(c *Call) error {
 	if c.tx.BeforeAppend != nil && t.HasEpisodes() {
 		c.tx.BeforeAppend(elem.View[int64](c.In[column.Stream].Host), elem.View[int64](c.In[column.Step].Host))
 	}
-	return c.tx.insertAndFollow(t, c.In, next, n)
+	return c.tx.insertAndFollow(t, in, next, n)
 }

@@ -38,6 +38,7 @@ type Program struct {
 	input    func(name string) (input, error)
 	specs    func() map[string]tensor.Spec // of the inputs of a table's route or a graph
 	required []string                      // the inputs of an append or a graph that no run can go without
+	defaults fieldDefaults                 // of an append
 	bound    func(r *run) error            // checks the inputs as a whole, once they are in their registers; may be nil
 	params   buffer.ParamSet
 	ownKept  bool // whether outputs that start with _ are given whatever fields= lists

@@ -1,7 +1,6 @@
 package graph
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/replayring/replayring/buffer"
@@ -68,7 +67,7 @@ func (e *Engine) tableRoute(en *entry, t *buffer.Table, op *buffer.Op) *Program 
 		}
 	}
 	if p.isAppend {
-		p.required = slices.Sorted(maps.Keys(en.table.Fields))
+		p.declareFields(en.table)
 	}
 	p.input = func(name string) (input, error) {
 		column, err := t.Input(op, name)

@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,6 +14,9 @@ import (
 
 // rejectionCodes are the errors that blame the record. After any other, the record is tried again.
 var rejectionCodes = []fault.Code{fault.Invalid, fault.Malformed, fault.TooLarge, fault.Aborted}
+
+// errBulky ends a run before a bulky record, so that a run holds at most one.
+var errBulky = errors.New("a bulky record starts a run of its own")
 
 // feed commits the entries in order, in as few runs as the engine allows. Only one goroutine may be in it.
 // It stops early only if ctx ends. The entries that are left then have changed nothing.
@@ -47,11 +51,19 @@ func (s *source) feedSome(ctx context.Context, entries []*entry) (n int, _ error
 		if i == 0 {
 			a.undo()
 		}
+		if entries[i].bulky && i > 0 {
+			return errBulky
+		}
 		a.feeding, a.current = f, entries[i]
-		if runs, err := a.admit(); !runs {
+		runs, err := a.admit()
+		inputs := a.current.inputs
+		if runs && a.current.bulky {
+			inputs, err = decodeValue(a.current.Message, a.current.format, s.decoder)
+		}
+		if !runs || err != nil {
 			return err
 		}
-		return f.Run(a.current.inputs, a.current.stream(), appending)
+		return f.Run(inputs, a.current.stream(), appending)
 	}, a.finish)
 	if err != nil {
 		a.undo()

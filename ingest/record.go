@@ -24,6 +24,7 @@ type entry struct {
 	partition *partition
 	turn      int64 // its timestamp, or when it was decoded if that is earlier
 	inputs    []tensor.Tensor
+	bulky     bool // its inputs were dropped, to be decoded again in its turn; see maxGrowth
 	rejection error
 	move      func(*attempt) // set if the message is a jump that the server has decided on
 
@@ -58,10 +59,24 @@ func (p *partition) decode(entries []entry, messages []broker.Message) []entry {
 		}
 		if e.hasRows() {
 			e.inputs, e.rejection = decodeValue(m, e.format, p.source.decoder)
+			if e.bulky = dataBytes(e.inputs) > maxGrowth*m.Size; e.bulky {
+				e.inputs = nil
+			}
 		}
 		entries = append(entries, e)
 	}
 	return entries
+}
+
+// maxGrowth bounds the memory of the records that wait, as a multiple of their size. Only defaults can make
+// a record grow more when it is decoded.
+const maxGrowth = 16
+
+func dataBytes(tensors []tensor.Tensor) (bytes int) {
+	for _, t := range tensors {
+		bytes += len(t.Data)
+	}
+	return bytes
 }
 
 // recordMeta is what a record's key and headers say.

@@ -72,6 +72,8 @@ func (t *target) program() *graph.Program {
 
 func (t *target) dtypeOf(input string) (tensor.DType, error) { return t.program().Input(input) }
 
+func (t *target) defaultOf(input string) []byte { return t.program().Default(input) }
+
 func epochsOf(p *graph.Program) []string { return slices.Sorted(slices.Values(p.Writes().Epochs)) }
 
 func shareAny(some, others []string) bool {

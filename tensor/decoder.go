@@ -52,7 +52,10 @@ func (l Limits) checkCount(tensors int) error {
 type Decoder struct {
 	// DTypeOf gives the dtype for a tensor. An error from it ends the decoding, and is returned unchanged.
 	DTypeOf func(name string) (DType, error)
-	Limits  Limits
+	// DefaultOf, unless nil, gives the one element, in the tensor's dtype, that fills its value in the JSON rows which lack it
+	// while others have it. It returns nil for a tensor that all rows must then have.
+	DefaultOf func(name string) []byte
+	Limits    Limits
 	// MaxBytes bounds the decoded data of one body. Zero is no limit.
 	MaxBytes int
 	// Ignore lists keys to drop, by their flattened names: "info" also drops "info.time". In JSON such a key may hold

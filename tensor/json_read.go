@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"math"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
 )
 
@@ -94,11 +96,36 @@ func (r *rowReader) readRow() error {
 		return err
 	}
 	for _, c := range r.columns {
-		if c.rows == r.row {
+		if c.rows > r.row {
+			continue
+		}
+		if c.fill == nil {
 			return r.invalid("tensor %q is missing, but earlier rows have it", c.Name)
+		}
+		if err := r.addDefaults(c, c.rows, 1); err != nil {
+			return err
 		}
 	}
 	r.row++
+	return nil
+}
+
+// addDefaults puts some rows of its default into a column that has at least one row, before the row at.
+func (r *rowReader) addDefaults(c *column, at, rows int) error {
+	width := len(c.Data) / c.rows
+	size, ok := Spec{DType: Uint8, Shape: []int{rows, width}}.Size()
+	if !ok || size > math.MaxInt-r.decoded {
+		return fault.TooLarge.Errorf("%d rows of tensor %q are too large", rows, c.Name)
+	}
+	r.decoded += size
+	if err := r.checkBytes(r.decoded); err != nil {
+		return err
+	}
+	c.grow(size)
+	room := c.Data[at*width:]
+	copy(room[size:], room)
+	elem.Repeat(room[:size], c.fill)
+	c.rows, c.count = c.rows+rows, len(c.Data)/c.DType.Size()
 	return nil
 }
 
@@ -148,7 +175,10 @@ func (r *rowReader) readMember() error {
 		return r.invalid("tensor %q is given twice", c.Name)
 	}
 	c.rows++
-	return r.readValue(c)
+	if err := r.readValue(c); err != nil || known || r.row == 0 {
+		return err
+	}
+	return r.addDefaults(c, 0, r.row)
 }
 
 func (r *rowReader) addColumn(name string) (*column, error) {
@@ -156,13 +186,16 @@ func (r *rowReader) addColumn(name string) (*column, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.row > 0 {
+	c := newColumn(name, dtype)
+	if r.DefaultOf != nil {
+		c.fill = r.DefaultOf(name)
+	}
+	if r.row > 0 && c.fill == nil {
 		return nil, r.invalid("tensor %q is here, but earlier rows lack it", name)
 	}
 	if err := r.Limits.checkCount(len(r.columns) + 1); err != nil {
 		return nil, err
 	}
-	c := newColumn(name, dtype)
 	r.columns, r.byName[name] = append(r.columns, c), c
 	return c, nil
 }

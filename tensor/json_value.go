@@ -21,18 +21,24 @@ type column struct {
 	rank  int // unknown until the first element or empty array
 	count int // elements so far
 	rows  int // that have given it a value
+
+	fill []byte // the element of rows that give none, or nil
 }
 
 func newColumn(name string, dtype DType) *column {
 	return &column{Tensor: Tensor{Name: name, DType: dtype, Shape: []int{}}, rank: unknown}
 }
 
-func (c *column) push(word uint64) {
-	size := len(c.Data) + c.DType.Size()
-	if size > cap(c.Data) {
-		c.Data = append(elem.Make(max(2*cap(c.Data), 64))[:0], c.Data...)
+// grow adds size bytes to the end of the data.
+func (c *column) grow(size int) {
+	if size += len(c.Data); size > cap(c.Data) {
+		c.Data = append(elem.Make(max(2*cap(c.Data), size, 64))[:0], c.Data...)
 	}
 	c.Data = c.Data[:size]
+}
+
+func (c *column) push(word uint64) {
+	c.grow(c.DType.Size())
 	c.DType.store(c.Data, c.count, word)
 	c.count++
 }

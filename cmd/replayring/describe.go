@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	replay "github.com/replayring/replayring/client"
+	"github.com/replayring/replayring/internal/schema"
 )
 
 type describeCommand struct {
@@ -56,9 +57,15 @@ type partitionStatus struct {
 func describeMember(a *answer, described replay.Description, key string, value jsontext.Value) {
 	switch {
 	case key == "fields":
-		for _, name := range slices.Sorted(maps.Keys(described.Fields)) {
-			field := described.Fields[name]
-			a.add("field "+name, fmt.Sprint(field.DType, " ", field.Shape))
+		var fields map[string]schema.Field
+		_ = json.Unmarshal(value, &fields) // the client has read their dtypes and shapes already
+		for _, name := range slices.Sorted(maps.Keys(fields)) {
+			field := fields[name]
+			text := fmt.Sprint(field.DType, " ", field.Shape)
+			if field.Default != nil {
+				text += ", default " + string(field.Default)
+			}
+			a.add("field "+name, text)
 		}
 	case key == "partitions":
 		var partitions []partitionStatus

@@ -37,3 +37,10 @@ func Make(size int) []byte {
 func Aligned(data []byte, size int) bool {
 	return uintptr(unsafe.Pointer(unsafe.SliceData(data)))%uintptr(size) == 0
 }
+
+// Repeat fills dst with copies of element, which must not be empty.
+func Repeat(dst, element []byte) {
+	for done := copy(dst, element); done < len(dst); {
+		done += copy(dst[done:], dst[:done])
+	}
+}

@@ -212,8 +212,8 @@ func definitionOf(table client.Description) (*schema.Table, error) {
 }
 
 func fieldColumns(definition *schema.Table) (columns []column) {
-	for name, spec := range definition.Fields {
-		columns = append(columns, column{name: name, Spec: spec})
+	for name, field := range definition.Fields {
+		columns = append(columns, column{name: name, Spec: field.Spec})
 	}
 	return columns
 }

@@ -45,7 +45,7 @@ func (m Import) match(file *dataset, table *schema.Table, shared bool) (*plan, e
 		case reserved && !takes[c.name]:
 			continue
 		case reserved:
-			want = tensor.Spec{DType: dtype}
+			want.DType = dtype
 		case !isField:
 			return nil, fault.Invalid.Errorf("table %q has no field %q; it has %q", m.Table, c.name, table.FieldNames())
 		}
@@ -55,7 +55,7 @@ func (m Import) match(file *dataset, table *schema.Table, shared bool) (*plan, e
 		p.columns, p.dtypes[c.name] = append(p.columns, c), want.DType
 	}
 	for _, name := range table.FieldNames() {
-		if p.dtypes[name] == 0 {
+		if p.dtypes[name] == 0 && table.Fields[name].Default == nil {
 			return nil, fault.Invalid.Errorf("the file lacks %q, a field of table %q", name, m.Table)
 		}
 	}

@@ -139,6 +139,9 @@ func (t *Table) completeFrames() error {
 		if e := t.Episodes; e != nil && (name == *e.Reward || name == *e.Terminated || name == *e.Truncated) {
 			return fault.Invalid.Errorf("frames.fields: %q is the episodes' reward or flag", name)
 		}
+		if t.Fields[name].Default != nil {
+			return fault.Invalid.Errorf("frames.fields: %q has a default, but the fields that share frames must be appended together", name)
+		}
 	}
 	if f.Stack != 1 && (len(first.Shape) == 0 || first.Shape[0] != f.Stack) {
 		return fault.Invalid.Errorf("frames.stack is %d, want 1 or the first length of %q, whose shape is %v", f.Stack, f.Fields[0], first.Shape)

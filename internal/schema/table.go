@@ -10,20 +10,19 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/tensor"
 )
 
 // Table is a table's definition. Once parsed, its optional values are all filled in.
 type Table struct {
-	Capacity  int                    `json:"capacity"`
-	Fields    map[string]tensor.Spec `json:"fields"`
-	Sampler   Sampler                `json:"sampler"`
-	MinSize   int                    `json:"min_size"`
-	RateLimit *RateLimit             `json:"rate_limit,omitzero"`
-	Episodes  *Episodes              `json:"episodes,omitzero"`
-	Sequence  *Sequence              `json:"sequence,omitzero"`
-	Frames    *Frames                `json:"frames,omitzero"`
-	Device    string                 `json:"device,omitzero"`
+	Capacity  int              `json:"capacity"`
+	Fields    map[string]Field `json:"fields"`
+	Sampler   Sampler          `json:"sampler"`
+	MinSize   int              `json:"min_size"`
+	RateLimit *RateLimit       `json:"rate_limit,omitzero"`
+	Episodes  *Episodes        `json:"episodes,omitzero"`
+	Sequence  *Sequence        `json:"sequence,omitzero"`
+	Frames    *Frames          `json:"frames,omitzero"`
+	Device    string           `json:"device,omitzero"`
 }
 
 // The kinds of sampler.
@@ -138,9 +137,15 @@ func (t *Table) checkFields(maxFields, maxRank int) error {
 		if err := CheckFieldName("field", name); err != nil {
 			return err
 		}
-		if err := checkStored(t.Fields[name], maxRank); err != nil {
+		field := t.Fields[name]
+		err := checkStored(field.Spec, maxRank)
+		if err == nil {
+			err = field.completeDefault()
+		}
+		if err != nil {
 			return fmt.Errorf("field %q: %w", name, err)
 		}
+		t.Fields[name] = field
 	}
 	return nil
 }

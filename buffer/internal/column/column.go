@@ -73,7 +73,8 @@ func scalar(name string, dtype tensor.DType) Column {
 type Column struct {
 	Name string
 	tensor.Spec
-	Role Role
+	Role    Role
+	Default []byte // the element that fills a field which an append leaves out, or nil
 }
 
 // Role is what a field means to the table's episodes and frames. It is a set of bits.
@@ -96,6 +97,8 @@ type List struct {
 	Fields []Column // those of All from FirstField on that are the table's fields
 	ByName map[string]int
 	Frames FrameColumns
+
+	HasDefaults bool // whether any field has one
 }
 
 // FrameColumns are the columns that an append may give in place of the stacked fields, so as to send a frame once.
@@ -114,12 +117,14 @@ func (l *List) IndexesFrames(in Batch) bool {
 func NewList(definition *schema.Table) *List {
 	l, names := &List{All: slices.Clone(own[:]), ByName: map[string]int{}}, definition.FieldNames()
 	for _, name := range names {
-		l.All = append(l.All, Column{name, definition.Fields[name], roleOf(definition, name)})
+		field := definition.Fields[name]
+		l.All = append(l.All, Column{Name: name, Spec: field.Spec, Role: roleOf(definition, name), Default: field.DefaultElement()})
+		l.HasDefaults = l.HasDefaults || field.Default != nil
 	}
 	l.Fields = l.All[FirstField:]
 	if definition.Episodes != nil {
 		for _, name := range names {
-			l.All = append(l.All, Column{Name: "_future." + name, Spec: definition.Fields[name]})
+			l.All = append(l.All, Column{Name: "_future." + name, Spec: definition.Fields[name].Spec})
 		}
 	}
 	l.addFrameColumns(definition)
@@ -135,7 +140,7 @@ func (l *List) addFrameColumns(definition *schema.Table) {
 		l.Frames = FrameColumns{first, first}
 		return
 	}
-	frame := definition.Fields[f.Fields[0]]
+	frame := definition.Fields[f.Fields[0]].Spec
 	if f.Stack > 1 {
 		frame.Shape = frame.Shape[1:]
 	}

@@ -42,7 +42,7 @@ func (l *List) CommonRows(in Batch) (int, error) {
 	return rows, nil
 }
 
-// CheckFields checks that an append has every field, or else _frames and _frame_index in place of the stacked ones.
+// CheckFields checks that an append has every field that has no default, or else _frames and _frame_index in place of the stacked ones.
 func (l *List) CheckFields(in Batch) error {
 	indexed, hasFrames := l.IndexesFrames(in), l.Frames.Sent < len(in) && in.Has(l.Frames.Sent)
 	if indexed != hasFrames {
@@ -50,7 +50,7 @@ func (l *List) CheckFields(in Batch) error {
 	}
 	for i, field := range l.Fields {
 		switch has, wanted := in.Has(FirstField+i), !indexed || field.Role&Stacked == 0; {
-		case wanted && !has:
+		case wanted && !has && field.Default == nil:
 			return fault.Invalid.Errorf("field %q is missing", field.Name)
 		case has && !wanted:
 			return fault.Invalid.Errorf(`field %q is given twice: whole, and by "_frame_index"`, field.Name)

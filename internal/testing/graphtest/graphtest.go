@@ -130,7 +130,7 @@ func (r *Rig) Prepare(path, body string) (*graph.Program, graph.Request, error) 
 			request.Params[name] = text
 		}
 	}
-	request.Inputs, err = tensor.Decoder{DTypeOf: p.Input}.JSON([]byte(body))
+	request.Inputs, err = tensor.Decoder{DTypeOf: p.Input, DefaultOf: p.Default}.JSON([]byte(body))
 	return p, request, err
 }
 
