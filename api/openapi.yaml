@@ -75,7 +75,7 @@ paths:
     post:
       operationId: sample
       summary: Draw rows
-      description: Optionally takes _id and _priority, which are applied first. Gives the fields, _id, _probability and _weight.
+      description: Optionally takes what update takes, which is applied first. Gives the fields, _id, _probability and _weight.
       parameters:
         - {name: "n", in: query, required: true, description: How many draws., schema: *count}
         - {name: seed, in: query, description: Any 64-bit integer. Random by default., schema: {type: string, pattern: "^-?[0-9]+$"}}

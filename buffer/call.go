@@ -20,6 +20,8 @@ type Call struct {
 	In     Batch
 	// Skip marks the columns that the caller will not use, which are then left out. It may be nil.
 	Skip []bool
+	// Discard leaves out all the results.
+	Discard bool
 	// Lost, unless nil, picks the ids that a rewind has given to other rows. They are not found.
 	Lost func(id int64) bool
 	// Out is absent on entry, and gets the results.
@@ -27,6 +29,8 @@ type Call struct {
 	// Into, if it is on the table's device and has room for all of a sample's results, each at its
 	// NextOffset, is where the fields are gathered. It is never read.
 	Into device.Span
+	// Targets, unless nil, has memory for some results, by column. A result that is made on that device goes there.
+	Targets []device.Span
 	// Placed is set if Into is on a GPU and gets the other results too, by the launch that gathers the fields.
 	// Out has those in host memory as well, unless the GPU has made them.
 	Placed bool
@@ -43,16 +47,12 @@ type Call struct {
 	drawsOnGPU bool
 }
 
-// skipAllButFields is the Skip of a carried op, which takes no fields and whose results nobody gets.
-var skipAllButFields = slices.Repeat([]bool{true}, column.FirstField)
-
 // perform runs the call or, with no transaction, declares its results.
 func (c *Call) perform() (err error) {
 	op := c.Op
 	if op.carries != nil && c.In.Any() {
-		skip := c.Skip
-		c.Op, c.Skip = op.carries, skipAllButFields
-		err, c.Op, c.Skip = c.perform(), op, skip
+		c.Op, c.Discard = op.carries, true
+		err, c.Op, c.Discard = c.perform(), op, false
 	}
 	if err == nil && op.check != nil {
 		err = c.table.wrap(op.check(c))

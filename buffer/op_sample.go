@@ -20,7 +20,7 @@ import (
 	"github.com/replayring/replayring/internal/schema"
 )
 
-// sample draws rows or windows. It may carry an update of the priorities of earlier draws, which saves a request.
+// sample draws rows or windows. It may carry an update of earlier draws, which saves a request.
 var sample = &Op{
 	Name: "sample", Access: Draws, Right: access.Read,
 	Params: ParamSet{
@@ -40,7 +40,7 @@ var sample = &Op{
 			"future":    {Parse: func(p *Params, text string) error { p.future = strings.Split(text, ","); return nil }, IsList: true},
 		},
 	},
-	takes: takesIDs | takesSettable, carries: update,
+	takes: takesIDs | takesFields | takesSettable, carries: update,
 	check: checkSample,
 	gives: giveSample,
 	run:   runSample,

@@ -115,7 +115,11 @@ func (tr *trial) update() {
 		old = append(old, tr.find(id))
 	}
 	tr.compareRows(tr.Do("table/t/get", `{"_id": `+list(ids)+`}`), old, "_found", "_priority", "x", "obs")
-	tr.compareRows(tr.Do("table/t/update", "{"+members+"}"), old, "_found", "_priority", "x")
+	if tr.chance(3) {
+		tr.Do("table/t/sample?n=0", "{"+members+"}")
+	} else {
+		tr.compareRows(tr.Do("table/t/update", "{"+members+"}"), old, "_found", "_priority", "x")
+	}
 	for i, r := range old {
 		if r != nil {
 			r.x, r.priority = xs[i], priorities[i]

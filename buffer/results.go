@@ -14,7 +14,7 @@ import (
 
 // give declares a result with some leading lengths, unless the caller skips it.
 func (c *Call) give(i int, lead []int) {
-	if c.Skip == nil || !c.Skip[i] {
+	if !c.Discard && (c.Skip == nil || !c.Skip[i]) {
 		spec := &c.table.columns.All[i].Spec
 		c.Out[i] = device.Array{DType: spec.DType, Shape: c.work.Shape(lead, spec.Shape...)}
 	}
@@ -73,6 +73,10 @@ func (c *Call) allocate(into device.Span) (err error) {
 		out, place, target := &c.Out[i], gpu, c.Out[i].Span
 		if !onDevice {
 			place = nil
+		}
+		if c.Targets != nil && c.Targets[i].Size > 0 && c.Targets[i].GPU == place {
+			out.Span = c.Targets[i]
+			continue
 		}
 		if *out, err = c.work.Array(place, out.DType, out.Shape); err != nil {
 			return err

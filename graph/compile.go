@@ -216,7 +216,7 @@ func init() {
 	ops = map[string]opCompiler{
 		"size": compileSize, "read": compileRead, "assign": compileAssign, "assign_add": compileAssign,
 		"const": compileConst, "cast": compileCast, "where": compileWhere, "matmul": compileMatMul,
-		"reshape": compileReshape, "concat": compileConcat, "shape": compileShape, "take": compileTake, "filter": compileFilter,
+		"reshape": compileReshape, "concat": compileConcat, "shape": compileShape, "take": compileTake, "filter": compileFilter, "slice": compileSlice,
 		"check": compileCheck, "cond": compileCond, "while": compileWhile,
 	}
 	for _, op := range buffer.Ops {

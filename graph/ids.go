@@ -36,7 +36,7 @@ func (c *compiler) traceNode(n *node, out *value) {
 	}
 	operands, computed := n.operands(oneOrMore), false
 	switch n.op {
-	case "reshape", "take", "filter":
+	case "reshape", "take", "filter", "slice":
 		operands = operands[:1]
 	case "where":
 		operands = operands[1:]

@@ -123,12 +123,9 @@ func concatenation(dtype tensor.DType, axis int) kernel {
 	// Devices have no concat, so this is a scatter. It treats the result as a ring whose rows are the indices
 	// before the axis, and each operand as one column of those rows.
 	return kernel{dtype, shapeOf, func(r *run, stream device.Stream, out device.Array, in []device.Array) error {
-		slots, err := device.Scratch[int32](&r.work, elements(out.Shape[:axis]))
+		slots, err := r.series(0, 1, elements(out.Shape[:axis]))
 		if err != nil {
 			return err
-		}
-		for i := range slots {
-			slots[i] = int32(i)
 		}
 		ring, stride := out.Span, out.Size/len(slots)
 		r.columns = r.columns[:0]
@@ -157,13 +154,14 @@ func (c *compiler) selection(n *node, dtype tensor.DType) (x, selector *value) {
 
 func compileTake(c *compiler, n *node) compiled {
 	x, indices := c.selection(n, 0)
+	axis := c.axis(optionalZero[int](n, "axis"), len(x.shape))
 	if c.err != nil {
 		return compiled{}
 	}
 	if indices.dtype == tensor.Bool || indices.dtype.IsFloat() {
 		c.invalid("the indices are %s, want integers; for a mask there is filter", indices.dtype)
 	}
-	return computed(c.newValue(x.dtype, slices.Concat(indices.shape, x.shape[1:])), func(r *run) (out device.Array, err error) {
+	return computed(c.result(x.dtype, slices.Concat(x.shape[:axis], indices.shape, x.shape[axis+1:])), func(r *run) (out device.Array, err error) {
 		x, indices := r.registers[x.register], r.registers[indices.register]
 		chosen, err := device.ReadAs[int](&r.work, indices, tensor.Int64)
 		if err != nil {
@@ -173,14 +171,14 @@ func compileTake(c *compiler, n *node) compiled {
 		if err != nil {
 			return out, err
 		}
-		rows := x.Shape[0]
+		rows := x.Shape[axis]
 		for i, index := range chosen {
 			if index < -rows || index >= rows || index < 0 && indices.DType == tensor.Uint64 {
-				return out, fault.Invalid.Errorf("index %d is out of range for %d rows", index, rows)
+				return out, fault.Invalid.Errorf("index %d is out of range for %d rows, on axis %d", index, rows, axis)
 			}
 			slots[i] = int32((index + rows) % rows)
 		}
-		return r.gatherRows(x, indices.Shape, slots)
+		return r.gatherAlong(x, axis, indices.Shape, slots)
 	})
 }
 
@@ -209,7 +207,7 @@ func compileFilter(c *compiler, n *node) compiled {
 				slots = append(slots, int32(i))
 			}
 		}
-		return r.gatherRows(x, []int{len(slots)}, slots)
+		return r.gatherAlong(x, 0, []int{len(slots)}, slots)
 	})
 }
 
@@ -220,16 +218,34 @@ func checkMask(mask, x []int) error {
 	return nil
 }
 
-// gatherRows copies the given rows of x, on x's device. In the result, batchShape replaces the first axis.
-func (r *run) gatherRows(x device.Array, batchShape []int, slots []int32) (device.Array, error) {
-	out, err := r.work.Array(x.GPU, x.DType, r.work.Shape(batchShape, x.Shape[1:]...))
-	if err != nil || out.Size == 0 {
+// gatherAlong copies the parts of x at some indices of one axis, on x's device. In the result, picked replaces that axis.
+func (r *run) gatherAlong(x device.Array, axis int, picked []int, picks []int32) (out device.Array, err error) {
+	shape := r.work.Shape(r.work.Shape(x.Shape[:axis], picked...), x.Shape[axis+1:]...)
+	if x.Size == 0 || len(picks) == 0 {
+		return r.work.Array(x.GPU, x.DType, shape)
+	}
+	outer, length, slots := elements(x.Shape[:axis]), x.Shape[axis], picks
+	if outer > 1 {
+		if slots, err = device.Scratch[int32](&r.work, outer*len(picks)); err != nil {
+			return out, err
+		}
+		for i := range slots {
+			slots[i] = int32(i/len(picks)*length) + picks[i%len(picks)]
+		}
+	}
+	width := x.Size / (outer * length)
+	return r.gather(x, shape, device.Column{Ring: x.Span, Stride: width, Width: width, Slots: slots})
+}
+
+// gather returns a new array on x's device, filled from a column whose ring lies in x.
+func (r *run) gather(x device.Array, shape []int, from device.Column) (out device.Array, err error) {
+	if parts := x.Size / from.Stride; parts > math.MaxInt32 {
+		return out, fault.TooLarge.Errorf("the value has %d rows, and the limit is %d", parts, math.MaxInt32)
+	}
+	if out, err = r.work.Array(x.GPU, x.DType, shape); err != nil {
 		return out, err
 	}
-	if x.Shape[0] > math.MaxInt32 {
-		return out, fault.TooLarge.Errorf("the value has %d rows, and the limit is %d", x.Shape[0], math.MaxInt32)
-	}
-	width := x.Size / x.Shape[0]
-	r.columns = append(r.columns[:0], device.Column{Ring: x.Span, Stride: width, Width: width, Slots: slots, Batch: out.Span})
+	from.Batch = out.Span
+	r.columns = append(r.columns[:0], from)
 	return out, r.work.Gather(r.columns)
 }

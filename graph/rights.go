@@ -59,5 +59,5 @@ func (r *run) checkDraws() error {
 	if r.grant.Has(access.Change) || !r.grant.Has(access.Read) || !r.tx.MayChange() {
 		return nil
 	}
-	return r.grant.Lacks(access.Change, "sample with priorities, from a queue or under a rate limit, as this "+r.program.target+" does,")
+	return r.grant.Lacks(access.Change, "sample with an update, from a queue or under a rate limit, as this "+r.program.target+" does,")
 }

@@ -1,6 +1,7 @@
 """Traced values: what a graph's function computes with."""
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ from .._fields import dtype_name, field_like
 from .trace import current
 
 _BOOLEAN_OPS = {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"}
+_WHOLE = slice(None)
 
 
 def _unary(op: str) -> Callable[["Value"], "Value"]:
@@ -88,31 +90,40 @@ class Value:
         return _supported(_FUNCTIONS, function)(*args, **kwargs)
 
     def __getitem__(self, key: Any) -> "Value":
-        """Picks along the first axis, by integers or by a mask. None adds an axis."""
-        keys = key if isinstance(key, tuple) else (key,)
-        if all(k is None or k is ... or (isinstance(k, slice) and k == slice(None)) for k in keys):
+        """NumPy's basic indexing, in which a number may be traced. One axis may take an array instead."""
+        keys = _spell_out(key if isinstance(key, tuple) else (key,), self.ndim)
+        if all(k is None or _is_whole(k) for k in keys):
             return self._with_new_axes(keys)
-        if len(keys) > 1 or isinstance(keys[0], slice):
-            raise TypeError(
-                "a graph indexes the first axis only, by integers or a mask; x[:, None] also works"
-            )
-        index = as_value(keys[0])
-        if index.dtype == "bool":
-            return node("filter", [self, index], self.dtype, self.ndim)
-        return node("take", [self, index], self.dtype, index.ndim + self.ndim - 1)
-
-    def _with_new_axes(self, keys: tuple[Any, ...]) -> "Value":
-        spare = self.ndim - sum(isinstance(key, slice) for key in keys)
-        if spare < 0:
-            raise IndexError(f"too many indices for a value with {self.ndim} axes")
-        old, new = list(self.shape), list[Value | int]()
-        for key in keys:
-            if key is None:
-                new.append(1)
+        keys = [k if k is None or isinstance(k, slice) else _as_index(k) for k in keys]
+        picks = [k for k in keys if isinstance(k, Value)]
+        if len(picks) > 1 and any(pick.ndim for pick in picks):
+            raise TypeError("in a graph, an array index combines only with slices: index one axis at a time")
+        value, layout = self, list[slice | None]()  # of the result's axes so far, with None for a new one
+        for k in keys:
+            axis = sum(kept is not None for kept in layout)
+            if isinstance(k, Value):
+                value = value._pick(k, axis)
+                layout += [_WHOLE] * k.ndim
             else:
-                count = spare if key is ... else 1
-                new, old = new + old[:count], old[count:]
-        return self.reshape(*new, *old)
+                value = value if k is None or _is_whole(k) else value._slice(k, axis)
+                layout.append(k and _WHOLE)
+        return value._with_new_axes(layout) if None in layout else value
+
+    def _pick(self, index: "Value", axis: int) -> "Value":
+        if index.dtype != "bool":
+            return node("take", [self, index], self.dtype, index.ndim + self.ndim - 1, axis=axis)
+        if axis or index.ndim != 1:
+            raise TypeError("in a graph, a mask has one flag for each row of the first axis")
+        return node("filter", [self, index], self.dtype, self.ndim)
+
+    def _slice(self, key: slice, axis: int) -> "Value":
+        given = {"start": key.start, "stop": key.stop, "step": key.step}
+        bounds = {name: _as_bound(bound) for name, bound in given.items() if bound is not None}
+        return node("slice", [self], self.dtype, self.ndim, axis=axis, **bounds)
+
+    def _with_new_axes(self, keys: Sequence[slice | None]) -> "Value":
+        lengths = iter(self.shape)
+        return self.reshape([1 if key is None else next(lengths) for key in keys])
 
     def astype(self, dtype: Any) -> "Value":
         return node("cast", [self], dtype_name(dtype), self.ndim, dtype=dtype_name(dtype))
@@ -165,6 +176,32 @@ class Value:
         for one in sorted(axes, reverse=True):
             result = node(op, [result], dtype, result.ndim - (not keepdims), axis=one, keepdims=keepdims)
         return result
+
+
+def _spell_out(keys: tuple[Any, ...], ndim: int) -> list[Any]:
+    """Returns a key for each axis, with the Nones among them."""
+    ellipses = [place for place, key in enumerate(keys) if key is ...]
+    spare = ndim - sum(key is not None and key is not ... for key in keys)
+    if len(ellipses) > 1:
+        raise IndexError("an index can have only one ellipsis")
+    if spare < 0:
+        raise IndexError(f"too many indices for a value with {ndim} axes")
+    place = ellipses[0] if ellipses else len(keys)
+    return [*keys[:place], *[_WHOLE] * spare, *keys[place + 1 :]]
+
+
+def _is_whole(key: Any) -> bool:
+    return isinstance(key, slice) and key.start is None and key.stop is None and key.step is None
+
+
+def _as_index(key: Any) -> Value:
+    return as_value(key, "int64" if isinstance(key, list) and not key else None)
+
+
+def _as_bound(bound: Any) -> Any:
+    if isinstance(bound, Value):
+        return operand(bound)
+    return max(-sys.maxsize, min(operator.index(bound), sys.maxsize))
 
 
 def operand(value: Any) -> Any:
@@ -236,9 +273,10 @@ def _stack(arrays: Sequence[Any], axis: int = 0) -> Value:
 
 
 def _take(a: Any, indices: Any, axis: int | None = None) -> Value:
-    if axis not in (None, 0):
-        raise TypeError(f"in a graph, np.take picks along the first axis only, not axis {axis}")
-    return (as_value(a).reshape(-1) if axis is None else as_value(a))[indices]
+    value = as_value(a).reshape(-1) if axis is None else as_value(a)
+    if not -value.ndim <= (axis := axis or 0) < value.ndim:
+        raise ValueError(f"axis {axis} is out of range for a value with {value.ndim} axes")
+    return value[(*[_WHOLE] * (axis % value.ndim), indices)]
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Value:
