@@ -83,8 +83,10 @@ paths:
         - {name: normalize, in: query, description: What the weights are relative to., schema: {type: string, enum: [batch, table, none], default: batch}}
         - {name: replace, in: query, description: "false gives distinct rows.", schema: {type: boolean, default: true}}
         - {name: newest, in: query, description: Draw among this many of the newest rows., schema: {type: integer, minimum: 1}}
-        - {name: n_step, in: query, description: The steps of each transition. Adds _discount., schema: {type: integer, minimum: 1}}
-        - {name: gamma, in: query, description: "The discount, with n_step. 0.99 if absent.", schema: {type: number, minimum: 0, maximum: 1}}
+        - &n_step {name: n_step, in: query, description: The steps of each transition. Adds _discount., schema: {type: integer, minimum: 1}}
+        - &gamma {name: gamma, in: query, description: "The discount, with n_step. 0.99 if absent.", schema: {type: number, minimum: 0, maximum: 1}}
+        - &steps {name: steps, in: query, explode: false, description: "Fields to give from the rows around each one, as FIELD:A:B for the offsets from A to B-1, or FIELD:A for one. Adds _mask.FIELD.", schema: {type: array, items: *text}}
+        - &pad {name: pad, in: query, description: "What steps gives where there is no row. zeros if absent.", schema: {type: string, enum: [zeros, edge]}}
         - {name: future, in: query, explode: false, description: Fields to give from a later row of the episode., schema: {type: array, items: *text}}
         - {name: totals, in: query, description: "Adds _ready, _mass and _least.", schema: {type: boolean, default: false}}
       requestBody: *takes
@@ -103,6 +105,7 @@ paths:
       operationId: getRows
       summary: Read rows by id
       description: Takes _id. Gives the fields, _priority where it is kept, and _found.
+      parameters: [*n_step, *gamma, *steps, *pad]
       requestBody: *takes
       responses: *gives
   /v1/tables/{name}/scan:
@@ -112,7 +115,8 @@ paths:
       summary: Read rows in the order of their ids
       parameters:
         - {name: from, in: query, description: The first id. The oldest by default., schema: *count}
-        - {name: "n", in: query, description: The most rows to give., schema: {<<: *count, default: 1000}}
+        - {name: "n", in: query, description: "The most rows to give. If absent, 1000 or the whole episode.", schema: *count}
+        - {name: episode, in: query, description: Give only the episode of the row with this id., schema: {type: integer}}
         - {name: gaps, in: query, description: "Adds _gap and _position, on a table with episodes.", schema: {type: boolean, default: false}}
         - {name: newest, in: query, description: Leave out all but this many of the newest rows., schema: {type: integer, minimum: 1}}
       responses: *gives

@@ -10,11 +10,17 @@ import (
 // get gives the rows with some ids, and zeros for those that the table does not hold.
 var get = &Op{
 	Name: "get", Access: Read, Right: access.Read,
-	takes: takesIDs,
-	check: checkIDs,
+	Params: withReadParams(ParamSet{}),
+	takes:  takesIDs,
+	check: func(c *Call) error {
+		if err := checkIDs(c); err != nil {
+			return err
+		}
+		return c.checkRead()
+	},
 	gives: func(c *Call) {
 		c.give(column.Found, c.batchShape)
-		c.giveFields()
+		c.giveRead()
 		for i, part := range c.table.values {
 			if _, settable := part.(rows.Settable); settable {
 				c.give(i, c.batchShape[:1])
@@ -22,14 +28,17 @@ var get = &Op{
 		}
 	},
 	run: func(c *Call) error {
-		_, _, err := c.readByID()
-		return err
+		slots, firsts, err := c.findByID()
+		if err != nil {
+			return err
+		}
+		return c.read(slots, firsts)
 	},
 }
 
-// readByID fills in a call's results from the rows that its ids name. It returns their slots, and also those
-// of the rows that parts are asked about, which for whole windows are the first of each.
-func (c *Call) readByID() (slots, firsts []rows.Slot, err error) {
+// findByID fills in _found and the results that parts keep. It returns the slots of the rows that the call's ids name,
+// and also those of the rows that parts are asked about, which for whole windows are the first of each.
+func (c *Call) findByID() (slots, firsts []rows.Slot, err error) {
 	if slots, err = c.lookUp(); err != nil {
 		return nil, nil, err
 	}
@@ -42,5 +51,5 @@ func (c *Call) readByID() (slots, firsts []rows.Slot, err error) {
 		}
 	}
 	c.fillKept(firsts)
-	return slots, firsts, c.gatherRows(slots)
+	return slots, firsts, nil
 }

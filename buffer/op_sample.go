@@ -23,15 +23,12 @@ import (
 // sample draws rows or windows. It may carry an update of earlier draws, which saves a request.
 var sample = &Op{
 	Name: "sample", Access: Draws, Right: access.Read,
-	Params: ParamSet{
+	Params: withReadParams(ParamSet{
 		Required: "n",
-		Needs:    []Need{{"gamma", "n_step", "n_step=1 gives _discount for single steps"}},
-		Defaults: Params{sampler: sampler.Params{Beta: 0.4}, gamma: 0.99},
+		Defaults: Params{sampler: sampler.Params{Beta: 0.4}},
 		ByName: map[string]Param{
 			"n":         intParam(func(p *Params) *int { return &p.n }, 0, math.MaxInt32, -1),
 			"newest":    intParam(func(p *Params) *int { return &p.sampler.Newest }, 1, math.MaxInt64, math.MaxInt64),
-			"n_step":    intParam(func(p *Params) *int { return &p.steps }, 1, math.MaxInt64, 1),
-			"gamma":     floatParam(func(p *Params) *float64 { return &p.gamma }, 1),
 			"beta":      floatParam(func(p *Params) *float64 { return &p.sampler.Beta }, math.MaxFloat32),
 			"seed":      {Parse: parseSeed, Operand: IntegerOperand},
 			"normalize": {Parse: parseNormalize},
@@ -39,7 +36,7 @@ var sample = &Op{
 			"totals":    {Parse: func(p *Params, text string) error { return parseBool(&p.totals, text) }},
 			"future":    {Parse: func(p *Params, text string) error { p.future = strings.Split(text, ","); return nil }, IsList: true},
 		},
-	},
+	}),
 	takes: takesIDs | takesFields | takesSettable, carries: update,
 	check: checkSample,
 	gives: giveSample,
@@ -88,10 +85,8 @@ func checkSample(c *Call) error {
 		return fault.Invalid.Errorf("%d distinct rows cannot come from the newest %d", p.n, newest)
 	case sequence != nil && sequence.Ends != schema.Pad && newest > 0 && newest < sequence.Length:
 		return fault.Invalid.Errorf("the newest %d rows cannot hold a window of %d", newest, sequence.Length)
-	case p.steps > 0 || len(p.future) > 0:
-		return checkLookAhead(t.definition, p)
 	}
-	return nil
+	return c.checkRead()
 }
 
 func giveSample(c *Call) {
@@ -99,15 +94,9 @@ func giveSample(c *Call) {
 	c.give(column.ID, c.batchShape)
 	c.give(column.Probability, draws)
 	c.give(column.Weight, draws)
-	c.giveFields()
+	c.giveRead()
 	if len(c.batchShape) == 2 {
 		c.give(column.Mask, c.batchShape)
-	}
-	if p.steps > 0 {
-		c.give(column.Discount, draws)
-	}
-	for _, name := range p.future {
-		c.give(c.table.columns.Future(c.table.columns.ByName[name]), draws)
 	}
 	if p.totals {
 		c.give(column.Ready, nil)
@@ -203,13 +192,7 @@ func (c *Call) gatherDraws(starts []rows.Slot) (err error) {
 	}
 	c.table.index.IDs(slots, result[rows.ID](c, column.ID))
 	c.fillHeld(column.Mask, slots)
-	switch {
-	case c.Params.steps > 0:
-		return c.gatherSteps(slots)
-	case len(c.Params.future) > 0:
-		return c.gatherFutures(slots)
-	}
-	return c.gatherRows(slots)
+	return c.read(slots, starts)
 }
 
 // countDraws tells the rate limit of the draws, and notes them for the commit, with the age of one.

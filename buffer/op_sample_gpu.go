@@ -21,7 +21,7 @@ func mayDrawOnGPU(definition *schema.Table) bool {
 
 // mirrorLinks gives the table's GPU, if it has one, the links that its n-step draws will follow.
 func (t *Table) mirrorLinks() {
-	if mayDrawOnGPU(t.definition) && checkLookAhead(t.definition, &Params{steps: 1}) == nil {
+	if mayDrawOnGPU(t.definition) && checkLookAhead(t.definition, &Params{nStep: 1}) == nil {
 		t.gpuLinks = t.links.Mirror()
 	}
 }
@@ -29,11 +29,11 @@ func (t *Table) mirrorLinks() {
 // canDrawOnGPU reports whether the table's state and the call's parameters allow it too.
 func (c *Call) canDrawOnGPU() bool {
 	t, p := c.table, c.Params
-	if t.storage.GPU() == nil || !mayDrawOnGPU(t.definition) || t.index.Holes() > 0 || p.n == 0 || p.sampler.Distinct || len(p.future) > 0 {
+	if t.storage.GPU() == nil || !mayDrawOnGPU(t.definition) || t.index.Holes() > 0 || p.n == 0 || p.sampler.Distinct || len(p.future)+len(p.steps) > 0 {
 		return false
 	}
 	_, hasLinks := t.gpuLinks.Span()
-	return p.steps == 0 || hasLinks && p.steps <= device.MaxSteps
+	return p.nStep == 0 || hasLinks && p.nStep <= device.MaxSteps
 }
 
 // isMadeOnGPU reports whether a result that is no field comes from the GPU's draw. One that is wanted in host memory
@@ -71,9 +71,9 @@ func (c *Call) drawOnGPU(among sampler.Among) error {
 	}
 	c.repeat(column.Probability, weighed[:1])
 	c.repeat(column.Weight, weighed[1:])
-	if p.steps > 0 {
+	if p.nStep > 0 {
 		links, _ := t.gpuLinks.Span()
-		draw.Transitions = device.Transitions{Steps: p.steps, Gamma: p.gamma, Links: links, Discounts: c.Out[column.Discount].Span}
+		draw.Transitions = device.Transitions{Steps: p.nStep, Gamma: p.gamma, Links: links, Discounts: c.Out[column.Discount].Span}
 	}
 	c.addFields(&draw)
 	if err := c.tx.Draw(t.state, draw); err != nil {
@@ -93,18 +93,17 @@ func (c *Call) repeat(i int, value []float32) {
 
 // addFields adds each field that is given to the part of the draw that it comes from.
 func (c *Call) addFields(draw *device.Draw) {
-	for i := column.FirstField; i < len(c.Out); i++ {
+	for i := column.FirstField; c.table.columns.IsField(i); i++ {
 		if !c.Out.Has(i) {
 			continue
 		}
-		field := &c.table.columns.All[i]
-		switch read := c.table.storage.Packed(i).With(nil, c.Out[i].Span); {
-		case draw.Steps == 0 || stepOf(field) == firstStep:
-			c.tx.Read(read)
-		case stepOf(field) == lastStep:
+		switch read := c.table.storage.Packed(i).With(nil, c.Out[i].Span); c.sourceOf(i) {
+		case lastStep:
 			draw.Lasts = append(draw.Lasts, read)
+		case everyStep:
+			draw.Rewards, draw.RewardDType = read, c.Out[i].DType
 		default:
-			draw.Rewards, draw.RewardDType = read, field.DType
+			c.tx.Read(read)
 		}
 	}
 }

@@ -29,8 +29,11 @@ var update = &Op{
 
 func runUpdate(c *Call) error {
 	t := c.table
-	slots, firsts, err := c.readByID()
-	if err != nil || !slices.ContainsFunc(slots, func(slot rows.Slot) bool { return slot != rows.None }) {
+	slots, firsts, err := c.findByID()
+	if err != nil {
+		return err
+	}
+	if err := c.gatherRows(slots); err != nil || !slices.ContainsFunc(slots, func(slot rows.Slot) bool { return slot != rows.None }) {
 		return err
 	}
 	for i, part := range t.values {

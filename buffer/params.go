@@ -13,17 +13,24 @@ import (
 // Params are the parameters of a call, from a query or from a graph's node. Each op uses some of them.
 type Params struct {
 	n       int
-	from    int
-	newest  int // of a scan
 	since   int // of an append; -1 for none
 	sampler sampler.Params
 	seed    uint64
 	seeded  bool
-	steps   int // of an n-step return; 0 for none
-	gamma   float64
-	future  []string // fields
 	totals  bool
-	gaps    bool // of a scan
+
+	// These say which rows a read takes its fields from.
+	nStep        int // 0 for none
+	gamma        float64
+	future       []string // fields
+	steps        stepList
+	padsWithEdge bool
+
+	// These are a scan's.
+	from, newest int
+	episode      int // the id of one of its rows, if inEpisode
+	inEpisode    bool
+	gaps         bool
 
 	// Version is for the routes of variables.
 	Version int
@@ -35,6 +42,9 @@ type ParamSet struct {
 	Defaults Params
 	Required string // the one that has no default, if any
 	Needs    []Need
+	// A call that gives the parameter named by Switch has SwitchedDefaults in place of Defaults.
+	Switch           string
+	SwitchedDefaults Params
 }
 
 // Need says that a parameter would do nothing without another, and what to do about that.
@@ -50,6 +60,8 @@ type Param struct {
 	Placeholder func(*Params)
 	// IsList says that its text is separated by commas, and that a query may repeat it.
 	IsList bool
+	// IsID says that it is the id of a row, which a rewind may have lost.
+	IsID bool
 }
 
 // Operand is a kind of scalar.
@@ -61,6 +73,14 @@ const (
 	IntegerOperand
 	RealOperand
 )
+
+// DefaultsFor returns the parameters of a call before those that it gives are set.
+func (s *ParamSet) DefaultsFor(given func(name string) bool) Params {
+	if s.Switch != "" && given(s.Switch) {
+		return s.SwitchedDefaults
+	}
+	return s.Defaults
+}
 
 // Set sets a known parameter from text.
 func (s *ParamSet) Set(p *Params, name, text string) error {

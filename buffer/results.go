@@ -66,8 +66,11 @@ func (c *Call) allocate(into device.Span) (err error) {
 	c.Placed = direct && gpu != nil
 	restToo := gpu == nil && !c.IDsOnHost
 	for i := range c.Out {
-		onDevice := i >= column.FirstField || c.isMadeOnGPU(i)
-		if !c.Out.Has(i) || direct && (onDevice || restToo) {
+		if !c.Out.Has(i) {
+			continue
+		}
+		onDevice := c.table.columns.IsGathered(i) || c.isMadeOnGPU(i)
+		if direct && (onDevice || restToo) {
 			continue
 		}
 		out, place, target := &c.Out[i], gpu, c.Out[i].Span
@@ -123,24 +126,4 @@ func (c *Call) fillKept(slots []rows.Slot) {
 			part.Get(slots, c.Out[i].Host)
 		}
 	}
-}
-
-// gather fills every field that is given, in one launch. Reads differ only in the slots that they choose
-// for each column.
-func (c *Call) gather(slotsOf func(column int) []rows.Slot) error {
-	t := c.table
-	for i := column.FirstField; i < len(c.Out); i++ {
-		if !c.Out.Has(i) {
-			continue
-		}
-		if err := t.storage.Read(&c.tx.Tx, t.columns.Source(i), slotsOf(i), c.Out[i].Span); err != nil {
-			return err
-		}
-	}
-	return c.tx.Gather(t.state)
-}
-
-// gatherRows is gather with the same slots for every column.
-func (c *Call) gatherRows(slots []rows.Slot) error {
-	return c.gather(func(int) []rows.Slot { return slots })
 }

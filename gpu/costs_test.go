@@ -124,6 +124,7 @@ func TestABatchIsOneWaitAndUploadsOnlyWhatTheHostChose(t *testing.T) {
 		"holes":               {holes: true, want: plain, perDraw: slot + id + weights},
 		"windows":             {keys: episodes + `, "sequence": {"length": 5, "ends": "pad"}`, want: plain, perDraw: 5*(slot+id+1) + weights},
 		"future":              {keys: episodes, query: "&future=action", want: plain, perDraw: 2*slot + id + weights},
+		"steps":               {keys: episodes, query: "&steps=action:0:8&pad=edge", want: plain, perDraw: slot + 8*(slot+1) + id + weights},
 		"frames":              {keys: frames, want: plain, perDraw: slot + id + weights},
 		"prioritized, n-step": {keys: prioritized + episodes, query: "&n_step=3", want: summed, perDraw: (2+3)*slot + id + weights + discount + end},
 	} {

@@ -132,6 +132,7 @@ func TestHostAndGPUGiveIdenticalBatches(t *testing.T) {
 		"future":            {episodes, "future", "next_obs", "reward"},
 		"sequences":         {episodes + `, "sequence": {"length": 5, "ends": "pad"}`, "replace", "true", "reward"},
 		"frames":            {frames, "newest", "100", "reward"},
+		"steps":             {episodes + frames, "steps", "obs:-2:1,action:0:8,reward:-70", "reward"},
 		"frames and n-step": {prioritized + episodes + frames, "n_step", "4", "_priority"},
 	} {
 		t.Run(name, func(t *testing.T) {

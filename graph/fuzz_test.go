@@ -198,7 +198,7 @@ var grammar = map[string][]string{
 	"LITERAL": {`0`, `true`, `-1`, `2.5`, `[]`, `[[]]`, `[1]`, `[[1], [0]]`, `[[0, 1], [2, -1]]`, `"NaN"`, `false`, `-9223372036854775808`},
 	"LENGTH":  {`2`, `1`, `0`, `-1`, `3`, `VALUE`, `100000`, `2147483647`, `4294967296`, `576460752303423488`, `9223372036854775807`},
 	"DRAW": {`"seed": LENGTH`, `"beta": X`, `"n_step": LENGTH`, `"n_step": 2, "gamma": X`, `"newest": LENGTH`, `"replace": false`,
-		`"future": ["x"]`, `"normalize": "table"`, `"totals": true`},
+		`"future": ["x"]`, `"normalize": "table"`, `"totals": true`, `"steps": ["x:-2:3"], "pad": "edge"`, `"steps": "x:-100"`, `"steps": "x:0:2000000000"`},
 	"UNARY":    quoted("neg abs sqrt exp log not shape"),
 	"BINARY":   quoted("add sub mul div pow min max eq ne lt le gt ge and or"),
 	"REDUCE":   quoted("reduce_sum reduce_mean reduce_min reduce_max"),

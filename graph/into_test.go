@@ -33,13 +33,14 @@ func checkPlacing(t *testing.T, dev device.Device, sampler, update string) {
 	r.Do("table/t/append", `{"next_x": [[1, 2, 3], [4, 5, 6]], "reward": [1, 2], "terminated": [0, 1], "truncated": [0, 0], "_stream": [0, 0]}`)
 	for _, owner := range []device.Device{cpu, dev} {
 		for path, body := range map[string]string{
-			"sample?n=9&seed=1":                        "",
-			"sample?n=9&seed=1&totals=true":            "",
-			"sample?n=0&totals=true":                   "",
-			"sample?n=9&seed=1&n_step=2":               "",
-			"sample?n=9&seed=1&future=next_x":          "",
-			"sample?n=9&seed=1&fields=reward":          update,
-			"sample?n=9&seed=1&writer=w&seq=0&fields=": update,
+			"sample?n=9&seed=1":                                     "",
+			"sample?n=9&seed=1&totals=true":                         "",
+			"sample?n=0&totals=true":                                "",
+			"sample?n=9&seed=1&n_step=2":                            "",
+			"sample?n=9&seed=1&future=next_x":                       "",
+			"sample?n=9&seed=1&steps=next_x:-1:2,reward:1&n_step=2": "",
+			"sample?n=9&seed=1&fields=reward":                       update,
+			"sample?n=9&seed=1&writer=w&seq=0&fields=":              update,
 			"get": `{"_id": [1, 7]}`,
 		} {
 			path = "table/t/" + path

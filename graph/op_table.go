@@ -77,7 +77,7 @@ func compileTableOp(c *compiler, n *node, op *buffer.Op) compiled {
 		for _, v := range t.out {
 			t.skip = append(t.skip, v == nil || v.register == noRegister)
 		}
-		if ids := t.in[buffer.IDColumn]; ids != nil {
+		if ids := t.givenIDs(); ids != nil {
 			t.ids = c.traceIDs(en.name, ids)
 		}
 	})
@@ -86,6 +86,16 @@ func compileTableOp(c *compiler, n *node, op *buffer.Op) compiled {
 		c.lineages[ids] = lineage{table: en.name}
 	}
 	return compiled{symbol{results: results}, t.run}
+}
+
+// givenIDs returns the value by which the node names rows, or nil if it has none.
+func (t *tableNode) givenIDs() *value {
+	for _, operand := range t.operands {
+		if t.op.Params.ByName[operand.name].IsID {
+			return operand.value
+		}
+	}
+	return t.in[buffer.IDColumn]
 }
 
 func (t *tableNode) bindInputs(c *compiler, operands map[string]jsontext.Value) {
@@ -105,12 +115,12 @@ func (t *tableNode) bindInputs(c *compiler, operands map[string]jsontext.Value) 
 
 // bindParams parses the node's literal parameters, and binds those that name a value.
 func (t *tableNode) bindParams(c *compiler, n *node) {
-	set := &t.op.Params
-	t.params = set.Defaults
+	set, isGiven := &t.op.Params, func(name string) bool { return n.raw(name) != nil }
+	t.params = set.DefaultsFor(isGiven)
 	if set.Required != "" {
 		n.requiredRaw(set.Required)
 	}
-	c.check(set.CheckNeeds(func(name string) bool { return n.raw(name) != nil }))
+	c.check(set.CheckNeeds(isGiven))
 	for _, name := range slices.Sorted(maps.Keys(set.ByName)) {
 		switch given := n.raw(name); {
 		case given == nil:

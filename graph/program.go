@@ -247,7 +247,8 @@ func (r *run) accept(request *Request) error {
 
 func (r *run) parseParams(query map[string]string) error {
 	set, verb := &r.program.params, r.program.verb
-	r.params = set.Defaults
+	given := func(name string) bool { _, ok := query[name]; return ok }
+	r.params = set.DefaultsFor(given)
 	for name, text := range query {
 		if used, isEpoch := strings.CutPrefix(name, epochPrefix); isEpoch && r.program.of.kind == Graph {
 			if err := r.acceptNamedEpoch(used, text); err != nil {
@@ -262,7 +263,6 @@ func (r *run) parseParams(query map[string]string) error {
 			return err
 		}
 	}
-	given := func(name string) bool { _, ok := query[name]; return ok }
 	if set.Required != "" && !given(set.Required) {
 		return fault.Invalid.Errorf("%s needs the parameter %q", verb, set.Required)
 	}

@@ -26,7 +26,7 @@ func (b Batch) Any() bool {
 }
 
 // The columns of every table, in the order of a reply. The table's fields follow in the order of their names,
-// then, if it has episodes, a _future column for each, and last, if it has frames, those of [FrameColumns].
+// then, if it has episodes, a _future column for each and a _mask column for each, and last, if it has frames, those of [FrameColumns].
 const (
 	ID = iota
 	Priority
@@ -126,6 +126,9 @@ func NewList(definition *schema.Table) *List {
 		for _, name := range names {
 			l.All = append(l.All, Column{Name: "_future." + name, Spec: definition.Fields[name].Spec})
 		}
+		for _, name := range names {
+			l.All = append(l.All, scalar("_mask."+name, tensor.Bool))
+		}
 	}
 	l.addFrameColumns(definition)
 	for i, c := range l.All {
@@ -171,12 +174,12 @@ func (l *List) IsField(column int) bool {
 // Future returns the _future column of a field's column.
 func (l *List) Future(column int) int { return column + len(l.Fields) }
 
-// Source returns the column of the field that a field's column or a _future column is read from.
-func (l *List) Source(column int) int {
-	if l.IsField(column) {
-		return column
-	}
-	return column - len(l.Fields)
+// StepMask returns the _mask column of a field's column, which says at which of its steps there is a row.
+func (l *List) StepMask(column int) int { return column + 2*len(l.Fields) }
+
+// IsGathered reports whether a result is read from the table's storage, as the fields and the _future columns are.
+func (l *List) IsGathered(column int) bool {
+	return column >= FirstField && column < l.StepMask(FirstField)
 }
 
 // WithRole returns the column of the first field that has a role, or -1.

@@ -1,5 +1,5 @@
 // Package episode links each row to its neighbours in its stream, and follows those links for windows,
-// n-step returns and futures.
+// n-step returns, futures, the steps around a row and whole episodes.
 //
 // Links never leave a segment: the rows of one stream between two gaps or, unless windows cross them,
 // two ends of episodes. Only each row's stream, step and flags are stored, and the _step of each open segment's

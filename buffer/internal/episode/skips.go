@@ -68,14 +68,26 @@ func (s *skips) leaping(level int, earlier, later []rows.Slot) (_, _ []rows.Slot
 const shortWalk = 4
 
 // Walk returns the row that lies some steps ahead of another, or its segment's last row if that is nearer,
-// and how many steps that is. The table must have episodes and no windows.
+// and how many steps that is. None stays None. The table must have episodes and no windows.
 func (l *Links) Walk(slot rows.Slot, most int) (_ rows.Slot, steps int) {
-	for next := l.next.Values(); steps < most && next[slot] != rows.None; {
+	for next := l.next.Values(); steps < most && slot != rows.None && next[slot] != rows.None; {
 		to, length := next[slot], 1
 		if most-steps > shortWalk {
 			if ahead, leap := l.skips.ahead.At(slot), leap(l.step.At(slot)); ahead != rows.None && leap <= most-steps {
 				to, length = ahead, leap
 			}
+		}
+		slot, steps = to, steps+length
+	}
+	return slot, steps
+}
+
+// walkBack is Walk towards the segment's first row that is still held.
+func (l *Links) walkBack(slot rows.Slot, most int) (_ rows.Slot, steps int) {
+	for steps < most && slot != rows.None && l.before(slot) != rows.None {
+		to, length := l.before(slot), 1
+		if behind, leap := l.skips.behind(slot), leap(l.step.At(slot)); behind != rows.None && leap <= most-steps {
+			to, length = behind, leap
 		}
 		slot, steps = to, steps+length
 	}

@@ -19,6 +19,7 @@ type Transitions struct {
 
 // Transitions returns those that begin at firsts and have at most some steps. The table must have episodes and no windows.
 // Unless discounts is empty, it gets gamma to the power of each one's steps, or 0 for one that terminates its episode.
+// One that begins at None has that as its only step, and a discount of 0.
 func (l *Links) Transitions(work *device.Work, firsts []rows.Slot, steps int, gamma float64, discounts []float32) (t Transitions, err error) {
 	lasts, err := device.Scratch[rows.Slot](work, len(firsts))
 	if err != nil {
@@ -73,8 +74,8 @@ func (l *Links) walkTogether(firsts []rows.Slot, most int, lasts []rows.Slot, st
 	clear(steps)
 	for range most {
 		for i, slot := range lasts {
-			to := next[slot]
-			ended := to >> 31 // all ones for None, and otherwise 0
+			to := next[max(slot, 0)] | slot>>31 // None leads to None
+			ended := to >> 31                   // all ones for None, and otherwise 0
 			lasts[i], steps[i] = to&(slot|^ended), steps[i]+1+int(ended)
 		}
 	}
@@ -88,14 +89,11 @@ func (l *Links) discount(lasts []rows.Slot, ahead []int, gamma float64, into []f
 			steps, discount = ahead[i]+1, device.DiscountOf(gamma, ahead[i]+1)
 		}
 		// The link is often in the cache, and the flags seldom are.
-		if into[i] = discount; next[last] == rows.None && flags[last]&Terminated != 0 {
+		if into[i] = discount; last == rows.None || next[last] == rows.None && flags[last]&Terminated != 0 {
 			into[i] = 0
 		}
 	}
 }
-
-// stepsPerClockRead is how many links are followed between checks of the deadline. Each may miss the cache.
-const stepsPerClockRead = 1 << 16
 
 // Steps returns the slots of all the transitions' steps, end to end, and where each transition's part of that list ends.
 func (t *Transitions) Steps(work *device.Work) (slots []rows.Slot, ends []int, err error) {
@@ -104,7 +102,7 @@ func (t *Transitions) Steps(work *device.Work) (slots []rows.Slot, ends []int, e
 	}
 	at, timed, next := 0, 0, t.links.next.Values()
 	for i, slot := range t.firsts {
-		if at-timed >= stepsPerClockRead {
+		if at-timed >= linksPerClockRead {
 			if timed, err = at, work.CheckTime(); err != nil {
 				return nil, nil, err
 			}

@@ -10,7 +10,7 @@ import (
 	"github.com/replayring/replayring/internal/schema"
 )
 
-// checkLookAhead checks a sample that looks at later rows of an episode: one with n_step or future.
+// checkLookAhead checks a read that looks at later rows of an episode: one with n_step or future.
 func checkLookAhead(definition *schema.Table, p *Params) error {
 	e := definition.Episodes
 	switch {
@@ -18,7 +18,7 @@ func checkLookAhead(definition *schema.Table, p *Params) error {
 		return fault.Invalid.Errorf(`n_step and future need a table with "episodes"`)
 	case definition.Sequence != nil:
 		return fault.Invalid.Errorf("a sequence table takes no n_step or future: its draws are whole windows")
-	case p.steps == 0:
+	case p.nStep == 0:
 	case len(p.future) > 0:
 		return fault.Invalid.Errorf("future does not combine with n_step")
 	case *e.Reward == "":
@@ -36,45 +36,47 @@ func checkLookAhead(definition *schema.Table, p *Params) error {
 	return nil
 }
 
-// gatherFutures takes the _future columns from a row drawn evenly between each of slots and its segment's last.
-func (c *Call) gatherFutures(slots []rows.Slot) error {
+// chooseFutures takes the _future columns from a row drawn evenly between each of slots and its segment's last.
+func (c *Call) chooseFutures(slots []rows.Slot) error {
+	if len(c.Params.future) == 0 {
+		return nil
+	}
+	t := c.table
 	futures, err := device.Scratch[rows.Slot](c.work, len(slots))
 	if err != nil {
 		return err
 	}
 	key := c.random.Skip(2 * len(slots)) // past the numbers that chose the rows
 	for i, slot := range slots {
-		_, ahead := c.table.links.Walk(slot, math.MaxInt64)
-		futures[i], _ = c.table.links.Walk(slot, int(key.Below(i, ahead+1)))
+		_, ahead := t.links.Walk(slot, math.MaxInt64)
+		futures[i], _ = t.links.Walk(slot, int(key.Below(i, ahead+1)))
 	}
-	return c.gather(func(i int) []rows.Slot {
-		if c.table.columns.IsField(i) {
-			return slots
-		}
-		return futures
-	})
-}
-
-// gatherSteps gives the n-step transitions that begin at firsts. The flags and the next fields come from each
-// one's last step, and the reward is the discounted sum over its steps, which the table's device adds up.
-func (c *Call) gatherSteps(firsts []rows.Slot) error {
-	t, gamma := c.table, c.Params.gamma
-	transitions, err := t.links.Transitions(c.work, firsts, c.Params.steps, gamma, result[float32](c, column.Discount))
-	if err != nil {
-		return err
-	}
-	// The fields of one step are read one after another, so that a device moves them together.
-	for from, slots := range [...][]rows.Slot{firstStep: firsts, lastStep: transitions.Lasts} {
-		for i := column.FirstField; i < len(c.Out); i++ {
-			if c.Out.Has(i) && stepOf(&t.columns.All[i]) == from {
-				if err := t.storage.Read(&c.tx.Tx, i, slots, c.Out[i].Span); err != nil {
-					return err
-				}
+	for field := column.FirstField; t.columns.IsField(field); field++ {
+		if i := t.columns.Future(field); c.Out.Has(i) {
+			if err := t.storage.Read(&c.tx.Tx, field, futures, c.Out[i].Span); err != nil {
+				return err
 			}
 		}
 	}
+	return nil
+}
+
+// gatherTransitions is gatherRows for the n-step transitions that begin at firsts. The flags and the next fields come from
+// each one's last step, and the reward is the discounted sum over its steps, which the table's device adds up.
+func (c *Call) gatherTransitions(firsts []rows.Slot) error {
+	t, gamma := c.table, c.Params.gamma
+	transitions, err := t.links.Transitions(c.work, firsts, c.Params.nStep, gamma, result[float32](c, column.Discount))
+	if err != nil {
+		return err
+	}
+	if err := c.choose(ownRow, firsts); err != nil {
+		return err
+	}
+	if err := c.choose(lastStep, transitions.Lasts); err != nil {
+		return err
+	}
 	reward := t.columns.WithRole(column.Reward)
-	if !c.Out.Has(reward) {
+	if !c.Out.Has(reward) || c.sourceOf(reward) != everyStep {
 		return c.tx.Gather(t.state)
 	}
 	// The launch that gathers the other fields also lays the rewards of all steps end to end.
@@ -96,21 +98,4 @@ func (c *Call) gatherSteps(firsts []rows.Slot) error {
 	returns := c.Out[reward]
 	returns.Shape = c.work.Shape(nil, len(firsts), rewards.Shape[1])
 	return stream.Discount(returns, rewards, ends, gamma)
-}
-
-// The steps that a transition may take a field from.
-const (
-	firstStep = iota
-	lastStep
-	everyStep
-)
-
-func stepOf(field *column.Column) int {
-	switch {
-	case field.Role&column.Reward != 0:
-		return everyStep
-	case field.Role&(column.Next|column.EndFlag) != 0:
-		return lastStep
-	}
-	return firstStep
 }
