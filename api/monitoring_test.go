@@ -129,7 +129,7 @@ func TestMetricsHaveTheServersOwnValues(t *testing.T) {
 		`table_rows{table="t"}`: 8, `table_ready_rows{table="t"}`: 8, `table_capacity_rows{table="t"}`: 8,
 		`table_appended_rows_total{table="t"}`: 10, `table_sampled_rows_total{table="t"}`: 5,
 		`table_priority_mass{table="t"}`: 16, `table_rate_limit_balance{table="t"}`: 9*2 - 5,
-		`table_waiters{table="t"}`: 0, `table_waiters{table="fed"}`: 1,
+		`table_evicted_early_rows_total{table="t"}`: 0, `table_waiters{table="t"}`: 0, `table_waiters{table="fed"}`: 1,
 
 		`source_rows_total{source="actors"}`: 8, `source_lag_records{partition="0",source="actors"}`: 3,
 		`source_records_total{outcome="accepted",source="actors"}`: 8, `source_records_total{outcome="rejected",source="actors"}`: 1,

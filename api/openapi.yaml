@@ -64,8 +64,9 @@ paths:
       summary: Append rows
       description: >-
         Takes every field, and optionally _priority, _stream, _step, _gap and _position. Gives _id.
-        In a table with frames, _frames and _frame_index may stand for all the stacked fields: a list of frames,
+        In a table with frames, _frames and _frame_index may stand for the first group's stacked fields: a list of frames,
         and for each row the int32 places of its frames in that list, field by field in the order of their names.
+        A later group takes _frames.FIELD and _frame_index.FIELD, where FIELD is the first of its fields by name.
       parameters:
         - {name: since, in: query, description: Continue only rows from this id on that were appended since start-up., schema: *count}
       requestBody: *takes
@@ -399,11 +400,18 @@ components:
         sampler: {type: object, properties: {kind: {type: string, enum: [uniform, prioritized, fifo]}, alpha: *number, epsilon: *number}}
         episodes: {type: object, properties: {reward: *text, terminated: *text, truncated: *text, next: {type: array, items: *text}}}
         sequence: {type: object, required: [length], properties: {length: *count, stride: *count, ends: {type: string, enum: [stop, pad, cross]}}}
-        frames: {type: object, required: [fields, stack], properties: {fields: {type: array, items: *text}, stack: *count, capacity: *count}}
+        frames:
+          description: One group of stacked fields, or a list of groups. Each has a ring of its own.
+          oneOf:
+            - &frameGroup
+              type: object
+              required: [fields, stack]
+              properties: {fields: {type: array, items: *text}, stack: *count, axis: {type: integer, enum: [0, -1]}, capacity: *count}
+            - {type: array, items: *frameGroup}
         device: {type: string, example: cpu}
     Table:
       type: object
-      required: [name, epoch, timeline, capacity, fields, sampler, min_size, device, bytes, size, ready, appended, sampled, waiting]
+      required: [name, epoch, timeline, capacity, fields, sampler, min_size, device, bytes, size, ready, appended, sampled, waiting, evicted_early]
       properties:
         <<: *tableDefinition
         name: *text
@@ -412,6 +420,7 @@ components:
         bytes: *count
         size: *count
         holes: *count
+        evicted_early: *count
         ready: *count
         appended: *count
         sampled: *count

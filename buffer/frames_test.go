@@ -2,7 +2,6 @@ package buffer_test
 
 import (
 	"fmt"
-	"slices"
 	"testing"
 
 	"github.com/replayring/replayring/graph"
@@ -10,33 +9,6 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/testing/graphtest"
 )
-
-// indexFrames puts _frames and _frame_index in place of a batch's stacks.
-// Some frames are sent twice, some are not used, and their order is random.
-func (tr *trial) indexFrames(columns map[string][]any, rows []row) {
-	frames := []float64{-1}
-	for _, r := range rows {
-		for _, frame := range slices.Concat(r.nextObs, r.obs) {
-			if !slices.Contains(frames, frame) || tr.chance(20) {
-				frames = slices.Insert(frames, tr.random.IntN(len(frames)+1), frame)
-			}
-		}
-	}
-	for _, r := range rows {
-		var numbers []int
-		for _, frame := range slices.Concat(r.nextObs, r.obs) {
-			from := tr.random.IntN(len(frames))
-			numbers = append(numbers, (from+slices.Index(slices.Concat(frames[from:], frames), frame))%len(frames))
-		}
-		columns["_frame_index"] = append(columns["_frame_index"], numbers)
-	}
-	for _, frame := range frames {
-		columns["_frames"] = append(columns["_frames"], frame)
-	}
-	delete(columns, "obs")
-	delete(columns, "next_obs")
-	tr.seen["indexed frames"]++
-}
 
 func TestFramesThatTwoBatchesBringAreStoredOnce(t *testing.T) {
 	r := frameTable(t, 2000)

@@ -21,6 +21,8 @@ type Figures struct {
 	Waiting  int      `json:"waiting"`
 	Mass     *float64 `json:"mass,omitzero"`
 	Balance  *float64 `json:"balance,omitzero"`
+
+	EvictedEarly int64 `json:"evicted_early"`
 }
 
 // Figures returns a table's counts.
@@ -28,7 +30,7 @@ func (tx *Tx) Figures(t *Table) Figures {
 	_, next := t.index.Bounds()
 	f := Figures{
 		Size: t.index.Len(), Ready: t.drawable.Len(), Appended: int64(next), Sampled: min(t.sampled.Load(), largestCount),
-		Holes: t.index.Holes(), Waiting: t.waiting.count(), Balance: t.rate.Balance(),
+		Holes: t.index.Holes(), Waiting: t.waiting.count(), Balance: t.rate.Balance(), EvictedEarly: t.storage.EvictedEarly(),
 	}
 	if t.values[column.Priority] != nil {
 		f.Mass = new(t.sampler.Mass(t.among(0)))

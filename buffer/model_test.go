@@ -17,11 +17,12 @@ type model struct {
 	evict          string         // empty for a ring
 	extra          map[string]int // the fields that features add, and how many numbers each has
 
-	rows        []*row
-	next        int
-	maxPriority float64
-	sampled     int
-	restored    int // the first id since start-up
+	rows         []*row
+	next         int
+	maxPriority  float64
+	sampled      int
+	evictedEarly int
+	restored     int // the first id since start-up
 }
 
 type row struct {

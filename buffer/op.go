@@ -96,7 +96,7 @@ func (t *Table) Input(op *Op, name string) (int, error) {
 // should download them before it locks. With frames, the flags share the wait for the frames' matches instead.
 func (t *Table) ReadsOnHost(c int) bool {
 	if t.storage.Frames != nil {
-		return c < column.FirstField || c == t.columns.Frames.Index
+		return c < column.FirstField || t.columns.IsFrameIndex(c)
 	}
 	return c < column.FirstField || t.columns.All[c].Role&column.EndFlag != 0
 }
@@ -109,8 +109,10 @@ func (t *Table) NormalizesBools(c int) bool {
 // Rows returns how many rows the fields of an append hold, or 0 if their shapes are wrong.
 func (t *Table) Rows(in Batch) int {
 	counted := column.FirstField
-	if t.columns.IndexesFrames(in) {
-		counted = t.columns.Frames.Index
+	for index := t.columns.Frames.Index; t.columns.IsFrameIndex(index); index++ {
+		if in.Has(index) {
+			counted = index
+		}
 	}
 	for !in.Has(counted) && t.columns.IsField(counted+1) { // it may have a default
 		counted++

@@ -5,7 +5,9 @@
 package buffer
 
 import (
+	"cmp"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -44,6 +46,11 @@ type Resource interface {
 type Home struct {
 	Name, Epoch  string
 	Host, Device device.Device
+	Logger       *slog.Logger // may be nil
+}
+
+func (h Home) log() *slog.Logger {
+	return cmp.Or(h.Logger, slog.New(slog.DiscardHandler)).With("table", h.Name)
 }
 
 // resource is what tables and variables have in common: state, a lock and waiters.

@@ -60,7 +60,7 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 
 	ring := rows.NewRing(s, definition.Capacity)
 	t.index, t.slots, t.drawable, t.keepers = ring, ring.Domain, ring, []rows.Keeper{ring}
-	if t.storage = storage.New(s, ring, definition, t.columns); t.storage.Frames != nil {
+	if t.storage = storage.New(s, ring, definition, t.columns, home.log()); t.storage.Frames != nil {
 		t.keepers = append(t.keepers, t.storage.Frames)
 	}
 	if definition.Episodes != nil || definition.Frames != nil {
@@ -84,7 +84,7 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 
 	t.minimum = limiter.NewMinimum(s, definition, t.drawable, func() bool { return t.sampler.Mass(t.among(0)) > 0 })
 	t.rate = limiter.NewRate(s, definition.RateLimit, t.minimum)
-	if t.gates = []limiter.Gate{t.minimum, t.rate}; t.consumes {
+	if t.gates = []limiter.Gate{t.minimumGate(), t.rate}; t.consumes {
 		t.gates = append(t.gates, limiter.Queue{Index: t.index, Capacity: definition.Capacity})
 	}
 	return t, t.reserve()

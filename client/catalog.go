@@ -37,6 +37,9 @@ type Description struct {
 	Appended int64                  `json:"appended"`
 	Sampled  int64                  `json:"sampled"`
 
+	// EvictedEarly counts the rows that went before the table was full, because a ring of frames was.
+	EvictedEarly int64 `json:"evicted_early"`
+
 	// JSON is the server's whole description, which has more than the fields above.
 	JSON json.RawMessage `json:"-"`
 	// Created is set by Define if the thing is new. It may be false if an attempt made the thing and its reply was lost.

@@ -127,7 +127,7 @@ func (e *Engine) create(d *draft) ([]effect.Change, error) {
 
 // reserve takes the memory of a table or variable, and makes its routes. A device's fault stops the engine.
 func (e *Engine) reserve(d *draft, place device.Device) (err error) {
-	home := buffer.Home{Name: d.name, Epoch: d.epoch, Host: e.config.Host, Device: place}
+	home := buffer.Home{Name: d.name, Epoch: d.epoch, Host: e.config.Host, Device: place, Logger: e.config.Logger}
 	if d.device = place.Name(); d.kind == Table {
 		d.resource, err = buffer.NewTable(home, d.table)
 	} else {

@@ -136,7 +136,11 @@ func (e *Engine) checkStored(d *draft, old *entry) error {
 
 // differenceFrom compares definitions, leaving out what may change over a thing's life.
 func (en *entry) differenceFrom(d *draft) string {
-	return schema.Difference(en.definition, d.definition, "min_size", "rate_limit", "device")
+	wanted := d.definition
+	if d.kind == Table {
+		wanted = schema.Encode(d.table.WithRingsOf(en.table))
+	}
+	return schema.Difference(en.definition, wanted, "min_size", "rate_limit", "device")
 }
 
 // restore reserves a stored table or variable. Stored data must open on any build,

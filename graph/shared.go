@@ -71,6 +71,11 @@ func (r *run) copyShared() (conversions []device.Conversion, mayMisfit bool, err
 	for _, shared := range r.shared {
 		in, register := r.sharedRegister(shared)
 		source := shared.Array
+		if source.DType == tensor.Bool {
+			if err := tensor.CheckBools(shared.Name, in.dtype); err != nil {
+				return nil, false, err
+			}
+		}
 		// A bool's byte may be neither 0 nor 1.
 		converts := source.DType != in.dtype || in.dtype == tensor.Bool && (!onlyMoves || !in.normalized)
 		aligned := source.Address%uint64(source.DType.Size()) == 0

@@ -150,7 +150,7 @@ func (d DType) Holds(from DType) bool {
 // does not fit. The data of t need not be aligned. If it is aligned and already has that dtype, the result shares it.
 func Convert(t Tensor, dtype DType) (Tensor, error) {
 	if t.DType == Bool {
-		if err := checkBool(t.Name, dtype); err != nil {
+		if err := CheckBools(t.Name, dtype); err != nil {
 			return Tensor{}, err
 		}
 		if bytes.Count(t.Data, []byte{0})+bytes.Count(t.Data, []byte{1}) < len(t.Data) { // far quicker than the search

@@ -48,7 +48,8 @@ func (l Limits) checkCount(tensors int) error {
 // Decoder reads bodies of named tensors, and converts each to the dtype that its reader wants.
 //
 // A value converts only if the new dtype can represent it. Numbers round once to the nearest float, 1.0 is an integer,
-// 0 and 1 are booleans, and booleans are numbers except in _id. Overflow and fractions as integers are refused.
+// 0 and 1 are booleans, and booleans are numbers except in _id and _frame_index.
+// Overflow and fractions as integers are refused.
 type Decoder struct {
 	// DTypeOf gives the dtype for a tensor. An error from it ends the decoding, and is returned unchanged.
 	DTypeOf func(name string) (DType, error)
@@ -71,10 +72,15 @@ func (d Decoder) checkBytes(size int) error {
 	return nil
 }
 
-// checkBool refuses booleans as row ids. They are surely a mask, which as numbers would name the rows 0 and 1.
-func checkBool(name string, wanted DType) error {
-	if name == "_id" && wanted != Bool {
+// CheckBools returns an error if a tensor of booleans may not be converted to a dtype, whatever its values.
+// As row ids or as the places of frames they are surely a mask, which as numbers would name only 0 and 1.
+func CheckBools(name string, wanted DType) error {
+	switch {
+	case wanted == Bool:
+	case name == "_id":
 		return fault.Invalid.Errorf(`"_id" holds booleans, want ids; to use a mask, apply it to the rows' ids`)
+	case name == "_frame_index" || strings.HasPrefix(name, "_frame_index."):
+		return fault.Invalid.Errorf("%.300q holds booleans, want the places of frames", name)
 	}
 	return nil
 }

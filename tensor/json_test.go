@@ -245,6 +245,12 @@ func TestAMaskIsNotReadAsIDs(t *testing.T) {
 	wantRefusal(t, err, fault.Invalid, "holds booleans")
 	_, err = tensor.Convert(tensor.Tensor{Name: "_id", DType: tensor.Bool, Shape: []int{2}, Data: []byte{0, 1}}, tensor.Int64)
 	wantRefusal(t, err, fault.Invalid, "holds booleans")
+	for _, name := range []string{"_frame_index", "_frame_index.wrist"} {
+		_, err = ids.JSON([]byte(`{"` + name + `": [[false, true]]}`))
+		wantRefusal(t, err, fault.Invalid, "holds booleans")
+		_, err = tensor.Convert(tensor.Tensor{Name: name, DType: tensor.Bool, Shape: []int{2}, Data: []byte{0, 1}}, tensor.Int32)
+		wantRefusal(t, err, fault.Invalid, "holds booleans")
+	}
 	if got, err := ids.JSON([]byte(`{"x": [false, true]}`)); err != nil || show(t, got...) != `{"x":[0,1]}` {
 		t.Errorf("got %v and %v, want a field's booleans as 0 and 1", got, err)
 	}

@@ -121,7 +121,7 @@ func (p *parser) readElement(c *column, kind jsontext.Kind) error {
 	case '0':
 		word, fits = c.DType.fromNumber(text)
 	case 'f', 't':
-		if err := checkBool(c.Name, c.DType); err != nil {
+		if err := CheckBools(c.Name, c.DType); err != nil {
 			return err
 		}
 		if fits = true; kind == 't' {

@@ -56,6 +56,8 @@ type Stream interface {
 	Draw(draw Draw) error
 	// Match finds an equal frame for each of a batch's frames, and blocks until it has. See Frames.
 	Match(frames Frames, matches []int16) error
+	// Transpose copies in, of shape [outer, a, b, inner], to out as [outer, b, a, inner]. The two must not overlap.
+	Transpose(out Span, in Array) error
 
 	// Convert sets each Out to its In as [tensor.Convert] does, in one launch, except that any byte but 0 is a true bool.
 	// misfit is empty, or one byte that is set to 1 if tensor.Convert would refuse any value, and otherwise to 0.

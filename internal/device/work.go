@@ -283,6 +283,15 @@ func (w *Work) Pack(src Span, width int, rows []int32) (Span, error) {
 	return dst, w.Gather([]Column{{Ring: src, Stride: width, Width: width, Slots: rows, Batch: dst}})
 }
 
+// Transpose queues a [Stream.Transpose] on the device that has both out and in.
+func (w *Work) Transpose(out Span, in Array) error {
+	stream, err := w.Stream(in.GPU)
+	if err != nil {
+		return err
+	}
+	return stream.Transpose(out, in)
+}
+
 // Wait blocks until every stream has done its work.
 func (w *Work) Wait() error {
 	var failed error

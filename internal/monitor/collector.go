@@ -104,6 +104,7 @@ func (o output) table(e *graph.Engine, name string) error {
 	o.add("table_bytes", "Memory reserved, on all devices.", t.Bytes)
 	o.add("table_appended_rows_total", "Rows appended.", float64(t.Appended))
 	o.add("table_sampled_rows_total", "Draws made; a window is one.", float64(t.Sampled))
+	o.add("table_evicted_early_rows_total", "Rows that went because a ring of frames was full.", float64(t.EvictedEarly))
 	o.add("table_waiters", "Requests that wait on the table.", float64(t.Waiting))
 	if t.Mass != nil {
 		o.add("table_priority_mass", "Sum over the rows of (priority + epsilon)^alpha.", *t.Mass)

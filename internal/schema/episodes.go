@@ -2,7 +2,6 @@ package schema
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"strings"
 
@@ -31,16 +30,6 @@ type Sequence struct {
 	Stride *int   `json:"stride"`
 	Ends   string `json:"ends"`
 }
-
-// Frames names fields that are stacks of frames, such as the last four screens. A repeated frame is stored once.
-type Frames struct {
-	Fields   []string `json:"fields"`
-	Stack    int      `json:"stack"`
-	Capacity *int     `json:"capacity"`
-}
-
-// maxRowFrames bounds the work of an append, which compares each frame of a row with the others.
-const maxRowFrames = 256
 
 // completeEpisodes fills in the defaults of t.Episodes and checks it. The other complete methods do so for their parts.
 func (t *Table) completeEpisodes() error {
@@ -117,55 +106,6 @@ func (t *Table) completeSequence() error {
 		return fault.Invalid.Errorf("sequence.ends is %q, want stop, pad or cross", s.Ends)
 	}
 	return nil
-}
-
-func (t *Table) completeFrames() error {
-	f := t.Frames
-	if f == nil {
-		return nil
-	}
-	if len(f.Fields) == 0 {
-		return fault.Invalid.Errorf("frames.fields is missing or empty")
-	}
-	if err := t.checkListed("frames.fields", f.Fields); err != nil {
-		return err
-	}
-	first := t.Fields[f.Fields[0]]
-	for _, name := range f.Fields {
-		if spec := t.Fields[name]; spec.DType != first.DType || !slices.Equal(spec.Shape, first.Shape) {
-			return fault.Invalid.Errorf("frames.fields: %q is %s %v and %q is %s %v, want one dtype and shape",
-				f.Fields[0], first.DType, first.Shape, name, spec.DType, spec.Shape)
-		}
-		if e := t.Episodes; e != nil && (name == *e.Reward || name == *e.Terminated || name == *e.Truncated) {
-			return fault.Invalid.Errorf("frames.fields: %q is the episodes' reward or flag", name)
-		}
-		if t.Fields[name].Default != nil {
-			return fault.Invalid.Errorf("frames.fields: %q has a default, but the fields that share frames must be appended together", name)
-		}
-	}
-	if f.Stack != 1 && (len(first.Shape) == 0 || first.Shape[0] != f.Stack) {
-		return fault.Invalid.Errorf("frames.stack is %d, want 1 or the first length of %q, whose shape is %v", f.Stack, f.Fields[0], first.Shape)
-	}
-	if f.Stack*len(f.Fields) > maxRowFrames {
-		return fault.Invalid.Errorf("frames: a row has %d frames, and the most is %d", f.Stack*len(f.Fields), maxRowFrames)
-	}
-	least := f.leastCapacity()
-	fill(&f.Capacity, max(least, t.Capacity+t.Capacity/10))
-	if *f.Capacity < least || *f.Capacity > maxSlots {
-		return fault.Invalid.Errorf("frames.capacity is %d, want %d (the frames of two rows) to %d", *f.Capacity, least, maxSlots)
-	}
-	return nil
-}
-
-func (f *Frames) leastCapacity() int { return 2 * f.Stack * len(f.Fields) }
-
-// Resize changes the capacity of a parsed table, and its room for frames in proportion.
-func (t *Table) Resize(capacity int) {
-	if f := t.Frames; f != nil {
-		scaled := math.Ceil(float64(*f.Capacity) * float64(capacity) / float64(t.Capacity))
-		f.Capacity = new(max(f.leastCapacity(), int(min(scaled, maxSlots))))
-	}
-	t.Capacity = capacity
 }
 
 // MaxPosition is the largest _position that a row may be given. It keeps a segment's count far from overflow.

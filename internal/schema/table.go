@@ -21,7 +21,7 @@ type Table struct {
 	RateLimit *RateLimit       `json:"rate_limit,omitzero"`
 	Episodes  *Episodes        `json:"episodes,omitzero"`
 	Sequence  *Sequence        `json:"sequence,omitzero"`
-	Frames    *Frames          `json:"frames,omitzero"`
+	Frames    Frames           `json:"frames,omitzero"`
 	Device    string           `json:"device,omitzero"`
 }
 

@@ -99,18 +99,8 @@ type List struct {
 	Frames FrameColumns
 
 	HasDefaults bool // whether any field has one
-}
 
-// FrameColumns are the columns that an append may give in place of the stacked fields, so as to send a frame once.
-// In a table without frames they are both len(All).
-type FrameColumns struct {
-	Index int // _frame_index: for each row, the numbers of its frames
-	Sent  int // _frames, which are numbered from 0
-}
-
-// IndexesFrames reports whether a batch has _frame_index.
-func (l *List) IndexesFrames(in Batch) bool {
-	return l.Frames.Index < len(in) && in.Has(l.Frames.Index)
+	groupOf map[string]int // each stacked field's group
 }
 
 // NewList returns the columns of a table.
@@ -137,21 +127,6 @@ func NewList(definition *schema.Table) *List {
 	return l
 }
 
-func (l *List) addFrameColumns(definition *schema.Table) {
-	first, f := len(l.All), definition.Frames
-	if f == nil {
-		l.Frames = FrameColumns{first, first}
-		return
-	}
-	frame := definition.Fields[f.Fields[0]].Spec
-	if f.Stack > 1 {
-		frame.Shape = frame.Shape[1:]
-	}
-	index := tensor.Spec{DType: tensor.Int32, Shape: []int{f.Stack * len(f.Fields)}}
-	l.All = append(l.All, Column{Name: "_frame_index", Spec: index}, Column{Name: "_frames", Spec: frame})
-	l.Frames = FrameColumns{first, first + 1}
-}
-
 func roleOf(definition *schema.Table, name string) (role Role) {
 	if e := definition.Episodes; e != nil {
 		for bit, has := range []bool{name == *e.Reward, name == *e.Terminated, name == *e.Truncated, slices.Contains(e.Next, name)} {
@@ -160,7 +135,7 @@ func roleOf(definition *schema.Table, name string) (role Role) {
 			}
 		}
 	}
-	if definition.Frames != nil && slices.Contains(definition.Frames.Fields, name) {
+	if slices.ContainsFunc(definition.Frames, func(g schema.FrameGroup) bool { return slices.Contains(g.Fields, name) }) {
 		role |= Stacked
 	}
 	return role

@@ -42,25 +42,20 @@ func (l *List) CommonRows(in Batch) (int, error) {
 	return rows, nil
 }
 
-// CheckFields checks that an append has every field that has no default, or else _frames and _frame_index in place of the stacked ones.
+// CheckFields checks that an append has every field that has no default, or else _frames and _frame_index in place of a group's stacked ones.
 func (l *List) CheckFields(in Batch) error {
-	indexed, hasFrames := l.IndexesFrames(in), l.Frames.Sent < len(in) && in.Has(l.Frames.Sent)
-	if indexed != hasFrames {
-		return fault.Invalid.Errorf(`"_frames" and "_frame_index" go together, and one is missing`)
+	if err := l.checkFrames(in); err != nil {
+		return err
 	}
-	for i, field := range l.Fields {
-		switch has, wanted := in.Has(FirstField+i), !indexed || field.Role&Stacked == 0; {
-		case wanted && !has && field.Default == nil:
-			return fault.Invalid.Errorf("field %q is missing", field.Name)
-		case has && !wanted:
-			return fault.Invalid.Errorf(`field %q is given twice: whole, and by "_frame_index"`, field.Name)
+	for i := range l.Fields {
+		switch field := FirstField + i; {
+		case !l.IsIndexed(in, field) && !in.Has(field) && l.All[field].Default == nil:
+			return fault.Invalid.Errorf("field %q is missing", l.All[field].Name)
+		case l.IsIndexed(in, field) && in.Has(field):
+			return fault.Invalid.Errorf("field %q is given twice: whole, and by %q", l.All[field].Name, l.All[l.indexOf(field)].Name)
 		}
 	}
-	if !indexed {
-		return nil
-	}
-	_, err := l.Rows(in, l.Frames.Sent)
-	return err
+	return nil
 }
 
 // CheckWindows checks a batch whose _id has the shape [n, L]. Its fields have a value for each row,

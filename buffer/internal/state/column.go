@@ -10,12 +10,23 @@ type Tx struct {
 	Work      *device.Work
 	Journaled bool // whether changes are logged
 
-	reads []device.Column // of the next Gather
-	lent  map[uint64]bool // the start of each span that Lend has given
+	reads      []device.Column // of the next Gather
+	afterReads []transposition
+	lent       map[uint64]bool // the start of each span that Lend has given
 }
 
 // Read adds a copy to the next Gather.
 func (tx *Tx) Read(column device.Column) { tx.reads = append(tx.reads, column) }
+
+// TransposeAfterGather makes the next Gather end with a transposition of what it has read. See [device.Work.Transpose].
+func (tx *Tx) TransposeAfterGather(out device.Span, in device.Array) {
+	tx.afterReads = append(tx.afterReads, transposition{out, in})
+}
+
+type transposition struct {
+	out device.Span
+	in  device.Array
+}
 
 // Gather makes all the copies that Read has added, in one launch. They see the transaction's own writes to s.
 func (tx *Tx) Gather(s *Set) error {
@@ -26,7 +37,12 @@ func (tx *Tx) Gather(s *Set) error {
 	if err := s.writes.flush(tx.Work); err != nil {
 		return err
 	}
-	return tx.Work.Gather(reads)
+	err := tx.Work.Gather(reads)
+	for i := 0; i < len(tx.afterReads) && err == nil; i++ {
+		err = tx.Work.Transpose(tx.afterReads[i].out, tx.afterReads[i].in)
+	}
+	tx.afterReads = nil
+	return err
 }
 
 // Draw is Gather for a draw that the GPU of s makes. A copy with nil slots takes the rows that are drawn.
@@ -60,7 +76,7 @@ func (tx *Tx) Detach(span device.Span) (device.Span, error) {
 func (tx *Tx) Reset() {
 	clear(tx.lent)
 	clear(tx.reads[:cap(tx.reads)])
-	tx.reads = tx.reads[:0]
+	tx.reads, tx.afterReads = tx.reads[:0], nil
 }
 
 // Column has a value of a fixed width for each slot of a domain, on the set's device. It is stored.

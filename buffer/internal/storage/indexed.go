@@ -15,16 +15,16 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// ReadIndex moves a batch's _frame_index to the host, and checks that it names only frames of _frames.
-func (f *Frames) ReadIndex(work *device.Work, in column.Batch) (err error) {
-	index, count := &in[f.columns.Frames.Index], in[f.columns.Frames.Sent].Size/f.width
+// readIndex is Frames.ReadIndex for one group.
+func (g *group) readIndex(work *device.Work, in column.Batch) (err error) {
+	index, count := &in[g.indexed.Index], in[g.indexed.Sent].Size/g.width
 	if index.Span, err = work.Move(index.Span, nil); err != nil {
 		return err
 	}
 	for at, number := range elem.View[int32](index.Host) {
 		if number < 0 || int(number) >= count {
-			return fault.Invalid.Errorf(`"_frame_index"[%d][%d] is %d, want at least 0 and below %d, the length of "_frames"`,
-				at/f.perRow, at%f.perRow, number, count)
+			return fault.Invalid.Errorf("%q[%d][%d] is %d, want at least 0 and below %d, the length of %q",
+				g.columns.All[g.indexed.Index].Name, at/g.perRow, at%g.perRow, number, count, g.columns.All[g.indexed.Sent].Name)
 		}
 	}
 	return nil
@@ -46,8 +46,8 @@ type indexed struct {
 const unstored = math.MinInt64
 
 func newIndexed(work *device.Work, b batch, n int) (_ Sharer, err error) {
-	s := &indexed{batch: b, sent: b.in[b.columns.Frames.Sent].Span}
-	if s.index, err = renumber(work, s.sent, s.width, elem.View[int32](b.in[b.columns.Frames.Index].Host)); err != nil {
+	s := &indexed{batch: b, sent: b.in[b.indexed.Sent].Span}
+	if s.index, err = renumber(work, s.sent, s.width, elem.View[int32](b.in[b.indexed.Index].Host)); err != nil {
 		return nil, err
 	}
 	if s.newest, err = device.Scratch[int64](work, s.sent.Size/s.width); err != nil {
@@ -116,7 +116,7 @@ func (s *indexed) matchFirstRows(work *device.Work, n int) error {
 	for at, equal := range matches {
 		if inPrevious := int(equal) - s.perRow; inPrevious >= 0 {
 			slot := frames.Stored[at-at%s.perRow+inPrevious]
-			s.newest[numbers[at]] = s.stored.Get() - 1 - s.age(slot)
+			s.newest[numbers[at]] = s.next - 1 - s.age(slot)
 		}
 	}
 	return nil
@@ -142,7 +142,7 @@ func (s *indexed) firstRows(n int) (frames device.Frames, numbers []int32) {
 
 func (s *indexed) Place(row int, slot rows.Slot) (displaced rows.ID) {
 	own, id := s.edit(slot)
-	stored := s.stored.Get()
+	stored := s.next
 	oldest := stored - int64(s.reach) // that may be shared
 	for i, number := range s.numbers(row) {
 		if s.newest[number] < oldest {
@@ -152,7 +152,7 @@ func (s *indexed) Place(row int, slot rows.Slot) (displaced rows.ID) {
 		own[i] = int32(s.newest[number] % int64(s.capacity))
 		s.until.Set(own[i], id+1)
 	}
-	s.stored.Set(stored)
+	s.next = stored
 	return displaced
 }
 

@@ -8,35 +8,26 @@ import (
 	"github.com/replayring/replayring/internal/elem"
 )
 
-// Sharer stores the frames of one appended batch: Place for each row in turn, then Write.
-type Sharer interface {
-	// Place chooses the frames of the table's next row, which is to lie in an empty slot.
-	// It returns the id below which rows have lost a frame. The table must evict those.
-	Place(row int, slot rows.Slot) (displaced rows.ID)
-	// Write queues the new frames, less any that their own batch has overwritten.
-	Write(tx *state.Tx) error
-}
-
-// Match finds out which frames of a batch of n rows are equal, and may wait for the table's device to do so. It must
-// follow the transaction's earlier writes. last gives the row that a stream's next row will continue, or None.
-func (f *Frames) Match(work *device.Work, in column.Batch, n int, last func(stream int64) rows.Slot) (Sharer, error) {
-	fresh, err := device.Scratch[int](work, n*f.perRow)
+// match is Frames.Match for one group.
+func (g *group) match(work *device.Work, in column.Batch, n int, last func(stream int64) rows.Slot) (Sharer, error) {
+	fresh, err := device.Scratch[int](work, n*g.perRow)
 	if err != nil {
 		return nil, err
 	}
-	b := batch{Frames: f, in: in, last: last, fresh: fresh[:0]}
-	if f.columns.IndexesFrames(in) {
+	b := batch{group: g, in: in, last: last, fresh: fresh[:0], next: g.stored.Get()}
+	if in.Has(g.indexed.Index) {
 		return newIndexed(work, b, n)
 	}
 	return newStacks(work, b, n)
 }
 
-// batch is what both kinds of Sharer have.
+// batch is what both kinds of a group's Sharer have.
 type batch struct {
-	*Frames
+	*group
 	in    column.Batch
 	last  func(stream int64) rows.Slot
 	fresh []int // the frames to store, each as its row × perRow + its number in the row
+	next  int64 // frames ever stored, with those of the rows that have been placed
 }
 
 func (b *batch) streamOf(row int) int64 {
@@ -54,11 +45,12 @@ func (b *batch) edit(slot rows.Slot) (own []int32, id rows.ID) {
 
 // age returns how many frames have been stored since the one in a slot.
 func (b *batch) age(frame int32) int64 {
-	return (b.stored.Get() - 1 - int64(frame)) % int64(b.capacity)
+	return (b.next - 1 - int64(frame)) % int64(b.capacity)
 }
 
 // write is Sharer.Write. locate says in which of the sources a fresh frame lies, and where.
 func (b *batch) write(tx *state.Tx, sources []device.Span, locate func(fresh int) (source, frame int)) error {
+	b.stored.Set(b.next)
 	fresh := b.fresh[max(0, len(b.fresh)-b.capacity):]
 	both, err := device.Scratch[int32](tx.Work, 2*len(fresh))
 	if err != nil {
@@ -69,7 +61,7 @@ func (b *batch) write(tx *state.Tx, sources []device.Span, locate func(fresh int
 		n := 0
 		for i, at := range fresh {
 			if source, frame := locate(at); source == which {
-				frames[n], slots[n] = int32(frame), int32((b.stored.Get()-int64(len(fresh)-i))%int64(b.capacity))
+				frames[n], slots[n] = int32(frame), int32((b.next-int64(len(fresh)-i))%int64(b.capacity))
 				n++
 			}
 		}

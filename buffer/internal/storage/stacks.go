@@ -12,17 +12,23 @@ import (
 // The table's device compares the bytes, so what comes back is exactly what was sent.
 type stacks struct {
 	batch
-	matches []int16 // see device.Frames
+	sources []device.Span // each field's stacks, one frame after another
+	matches []int16       // see device.Frames
 }
 
 func newStacks(work *device.Work, b batch, n int) (_ Sharer, err error) {
 	s, frames := &stacks{batch: b}, device.Frames{Width: b.width, Depth: b.stack, Ring: b.frames.Span()}
+	s.sources = make([]device.Span, 0, len(s.fields))
 	for _, field := range s.fields {
-		moved, err := work.Move(s.in[field].Span, frames.Ring.GPU)
+		source, err := s.layout.split(work, n, s.in[field].Span)
 		if err != nil {
 			return nil, err
 		}
-		frames.Stacks = append(frames.Stacks, moved)
+		moved, err := work.Move(source, frames.Ring.GPU)
+		if err != nil {
+			return nil, err
+		}
+		s.sources, frames.Stacks = append(s.sources, source), append(frames.Stacks, moved)
 	}
 	if frames.Previous, err = device.Scratch[int32](work, n); err != nil {
 		return nil, err
@@ -71,7 +77,7 @@ func (s *stacks) Place(row int, slot rows.Slot) (displaced rows.ID) {
 		previous = s.of(last)
 	}
 	own, id := s.edit(slot)
-	stored := s.stored.Get()
+	stored := s.next
 	for i := range own {
 		switch match := int(s.matches[row*s.perRow+i]); {
 		case match != device.NoMatch && match < s.perRow:
@@ -84,16 +90,12 @@ func (s *stacks) Place(row int, slot rows.Slot) (displaced rows.ID) {
 		}
 		s.until.Set(own[i], id+1)
 	}
-	s.stored.Set(stored)
+	s.next = stored
 	return displaced
 }
 
 func (s *stacks) Write(tx *state.Tx) error {
-	sources := make([]device.Span, len(s.fields))
-	for i, field := range s.fields {
-		sources[i] = s.in[field].Span
-	}
-	return s.write(tx, sources, func(at int) (source, frame int) {
+	return s.write(tx, s.sources, func(at int) (source, frame int) {
 		return at % s.perRow / s.stack, at/s.perRow*s.stack + at%s.stack
 	})
 }

@@ -3,6 +3,7 @@ package storage
 
 import (
 	"cmp"
+	"log/slog"
 	"slices"
 
 	"github.com/replayring/replayring/buffer/internal/column"
@@ -16,13 +17,15 @@ import (
 // Storage has each field packed into its row, or else kept as frames.
 type Storage struct {
 	// Frames is nil unless some fields are kept as frames.
-	Frames *Frames
-	packed []*state.Column // by column; nil where it is no packed field
-	any    *state.Column
+	Frames    *Frames
+	packed    []*state.Column // by column; nil where it is no packed field
+	groups    []*group        // by column; nil where it is no stacked field
+	any       *state.Column
+	overflows []*overflow // one for each side ring
 }
 
-// New declares the storage of a table's rows.
-func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *column.List) *Storage {
+// New declares the storage of a table's rows. It warns on log when a ring first evicts a row early.
+func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *column.List, log *slog.Logger) *Storage {
 	st := &Storage{packed: make([]*state.Column, len(columns.All))}
 	if places, stride := pack(columns.Fields); len(places) > 0 {
 		for i, c := range state.NewColumns(ring.Domain, stride, places...) {
@@ -30,8 +33,14 @@ func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *colum
 		}
 	}
 	if definition.Frames != nil {
-		st.Frames = newFrames(s, ring, definition.Frames, columns)
-		st.any = st.Frames.frames
+		st.Frames, st.groups = &Frames{}, make([]*group, len(columns.All))
+	}
+	for number := range definition.Frames {
+		g := newGroup(s, ring, definition.Frames, number, columns, log)
+		st.Frames.groups, st.overflows, st.any = append(st.Frames.groups, g), append(st.overflows, g.overflow), g.frames
+		for _, field := range g.fields {
+			st.groups[field] = g
+		}
 	}
 	return st
 }
@@ -71,7 +80,7 @@ func (st *Storage) Packed(field int) *state.Column { return st.packed[field] }
 // Read adds a field of some rows to the transaction's next Gather. A slot of None gives zeros.
 func (st *Storage) Read(tx *state.Tx, field int, slots []rows.Slot, into device.Span) error {
 	if st.packed[field] == nil {
-		return st.Frames.read(tx, field, slots, into)
+		return st.groups[field].read(tx, field, slots, into)
 	}
 	tx.Read(st.packed[field].With(slots, into))
 	return nil

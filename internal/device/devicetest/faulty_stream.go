@@ -114,6 +114,13 @@ func (s *faultyStream) Match(frames device.Frames, matches []int16) error {
 	return s.inner.Match(frames, matches)
 }
 
+func (s *faultyStream) Transpose(out device.Span, in device.Array) error {
+	if err := s.dev.trip(); err != nil {
+		return err
+	}
+	return s.inner.Transpose(s.dev.unwrap(out), s.array(in))
+}
+
 func (s *faultyStream) Convert(conversions []device.Conversion, misfit device.Span) error {
 	if err := s.dev.trip(); err != nil {
 		return err

@@ -2,9 +2,11 @@ package devicetest
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/tensor"
 )
 
 // matchFindsFirstEqualFrames draws frames from a few that differ in one byte, the first and the last among them.
@@ -49,6 +51,28 @@ func matchFindsFirstEqualFrames(r *rig) {
 			want := slices.IndexFunc(candidates, func(other []byte) bool { return bytes.Equal(other, rows[stored+row][frame]) })
 			if int(match) != want {
 				r.Fatalf("%+v: frame %d of row %d matches %d, want %d", c, frame, row, match, want)
+			}
+		}
+		r.reopen()
+	}
+}
+
+// transposeSwapsTheMiddleAxes joins stacks of frames on their last axis and splits them, and must write nothing beyond its output.
+func transposeSwapsTheMiddleAxes(r *rig) {
+	const margin = 16
+	for _, dtype := range []tensor.DType{tensor.Uint8, tensor.Float16, tensor.Float32, tensor.Int64} {
+		for _, c := range [][4]int{{3, 4, 100, 1}, {2, 4, 16, 1}, {1, 4, 15, 1}, {2, 3, 37, 3}, {2, 4, 1, 3}, {1, 2, 9, 5}, {2, 5, 3, 20}, {1, 1, 1, 1}, {0, 4, 5, 1}} {
+			for _, shape := range [][]int{c[:], {c[0], c[2], c[1], c[3]}} {
+				a, b, unit := shape[1], shape[2], shape[3]*dtype.Size()
+				data := r.noise(shape[0] * a * b * unit)
+				want := r.noise(len(data) + margin)
+				out := r.upload(want)
+				for at := range len(data) / unit {
+					outer, i, j := at/(a*b), at/b%a, at%b
+					copy(want[((outer*b+j)*a+i)*unit:], data[at*unit:][:unit])
+				}
+				r.must(r.stream.Transpose(out.Slice(0, len(data)), device.Array{DType: dtype, Shape: shape, Span: r.upload(data)}))
+				r.same(fmt.Sprint(dtype, shape), r.read(out), want)
 			}
 		}
 		r.reopen()

@@ -44,6 +44,7 @@ func Run(t *testing.T, dev device.Device) {
 		{"DrawReachesEverySlot", drawReachesEverySlot},
 		{"DrawFollowsLinks", drawFollowsLinks},
 		{"MatchFindsFirstEqualFrames", matchFindsFirstEqualFrames},
+		{"TransposeSwapsTheMiddleAxes", transposeSwapsTheMiddleAxes},
 		{"ConvertRefusesWhatDoesNotSurvive", convertRefusesWhatDoesNotSurvive},
 		{"ConvertTakesManyArraysAndAnyBool", convertTakesManyArraysAndAnyBool},
 		{"DiscountMatchesModel", discountMatchesModel},

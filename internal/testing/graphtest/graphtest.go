@@ -37,11 +37,16 @@ func New(t testing.TB) *Rig { return On(t, devicetest.Device(t), graph.Limits{})
 
 // On returns a rig on a device. It is closed on cleanup.
 func On(t testing.TB, dev device.Device, limits graph.Limits) *Rig {
+	return Logging(t, dev, limits, slog.DiscardHandler)
+}
+
+// Logging is On for a test that reads the engine's log.
+func Logging(t testing.TB, dev device.Device, limits graph.Limits, log slog.Handler) *Rig {
 	cpu := dev
 	if dev.Name() != "cpu" {
 		cpu = host.New(0)
 	}
-	e := graph.New(graph.Config{Host: cpu, Limits: limits, Logger: slog.New(slog.DiscardHandler), Device: func(name string) (device.Device, error) {
+	e := graph.New(graph.Config{Host: cpu, Limits: limits, Logger: slog.New(log), Device: func(name string) (device.Device, error) {
 		if name == "cpu" {
 			return cpu, nil
 		}

@@ -1,0 +1,138 @@
+package storage
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/buffer/internal/state"
+	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/effect"
+	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
+)
+
+// group keeps some stacked fields in a ring of their own, where the rows of a stream share their equal frames.
+// A row has only the slots of its frames. Overwriting a frame displaces every row up to the last that uses it.
+type group struct {
+	ring            *rows.Ring
+	columns         *column.List
+	fields          []int // their columns, in the order in which a row lists their frames
+	indexed         column.FrameColumns
+	capacity, width int // of the ring, in frames; of a frame, in bytes
+	stack, perRow   int // the frames of one field, and of one row
+	reach           int // see reachOf
+	layout          layout
+
+	frames   *state.Column
+	stored   counter               // frames ever stored; the next one's slot is this modulo the capacity
+	used     *state.Array[int32]   // by row: the slots of its frames
+	until    *state.Array[rows.ID] // by frame: the id after that of the last row that uses it
+	overflow *overflow
+}
+
+// counter is a stored count. The first group's is one of the table's counters, and the others' are cells.
+type counter interface {
+	Get() int64
+	Set(int64)
+}
+
+func newGroup(s *state.Set, ring *rows.Ring, all schema.Frames, number int, columns *column.List, log *slog.Logger) *group {
+	d, suffix := &all[number], all.Suffix(number)
+	g := &group{ring: ring, columns: columns, indexed: columns.Frames.Of(number), capacity: *d.Capacity, stack: d.Stack, perRow: d.PerRow()}
+	for _, name := range d.Fields {
+		g.fields = append(g.fields, columns.ByName[name])
+	}
+	g.width, _ = columns.All[g.indexed.Sent].Size()
+	g.reach, g.layout = g.reachOf(g.capacity), newLayout(d, columns.All[g.fields[0]].Spec)
+
+	if number == 0 {
+		g.stored = state.NewCount[int64](s, effect.NextFrame)
+	} else {
+		g.stored = state.NewCell[int64](s, "_frame_count"+suffix)
+	}
+	g.used = state.NewWideArray[int32](ring.Domain, "_frames"+suffix, g.perRow)
+	slots := state.NewDomain(s, g.capacity, func() (first, count int) { return 0, g.inUse() })
+	g.frames, g.until = state.NewColumn(slots, "_frame"+suffix, g.width), state.NewArray[rows.ID](slots, "")
+	g.overflow = newOverflow(s, ring, sideRing{
+		name: "frames (" + strings.Join(d.Fields, ", ") + ")", suffix: suffix, capacity: g.capacity,
+		usable: func(capacity int) int { return capacity - g.reachOf(capacity) },
+	}, log)
+	return g
+}
+
+// reachOf returns the age, in frames stored since, at which a ring of some capacity no longer shares a frame.
+// Without that, a still image would tie the newest rows to the frame that is next to be overwritten.
+//
+// It is a sixteenth of the ring, but in a small one enough for a few hundred streams to take turns.
+// A row's own new frames must never overwrite the ones that it shares.
+func (g *group) reachOf(capacity int) int {
+	return min(capacity-g.perRow, max(capacity/16, min(capacity/4, 256*g.perRow), g.perRow))
+}
+
+// inUse returns how many of the ring's slots have ever had a frame.
+func (g *group) inUse() int { return int(min(g.stored.Get(), int64(g.capacity))) }
+
+func (g *group) of(row rows.Slot) []int32 { return g.used.Values()[int(row)*g.perRow:][:g.perRow] }
+
+func (g *group) read(tx *state.Tx, field int, of []rows.Slot, into device.Span) error {
+	slots, err := device.Scratch[int32](tx.Work, len(of)*g.stack)
+	if err != nil {
+		return err
+	}
+	first := slices.Index(g.fields, field) * g.stack
+	for i, row := range of {
+		if stack := slots[i*g.stack:][:g.stack]; row != rows.None {
+			copy(stack, g.of(row)[first:])
+		} else {
+			rows.Fill(stack, -1)
+		}
+	}
+	if into, err = g.layout.joinAfterGather(tx, len(of), into); err == nil {
+		tx.Read(g.frames.With(slots, into))
+	}
+	return err
+}
+
+// eachUse visits every frame of every row that is held, oldest row first, until visit fails.
+func (g *group) eachUse(visit func(id rows.ID, frame int32) error) error {
+	for id, next := g.ring.Bounds(); id < next; id++ {
+		slot := g.ring.Slot(id)
+		if !g.ring.Has(slot) {
+			continue
+		}
+		for _, frame := range g.of(slot) {
+			if frame < 0 || int(frame) >= g.inUse() {
+				return fault.Malformed.Errorf("row %d uses frame %d of %d", id, frame, g.inUse())
+			}
+			if err := visit(id, frame); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Rebuild implements rows.Keeper.
+func (g *group) Rebuild() error {
+	if stored := g.stored.Get(); stored < 0 || stored > mostCounted {
+		return fault.Malformed.Errorf("the ring of %s has stored %d frames", g.overflow.name, stored)
+	}
+	return g.eachUse(func(id rows.ID, frame int32) error {
+		g.until.Set(frame, id+1)
+		return nil
+	})
+}
+
+// Check implements rows.Keeper.
+func (g *group) Check() error {
+	return g.eachUse(func(id rows.ID, frame int32) error {
+		if g.until.At(frame) <= id {
+			return fmt.Errorf("frame %d could be overwritten while row %d uses it", frame, id)
+		}
+		return nil
+	})
+}
