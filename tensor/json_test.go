@@ -255,3 +255,20 @@ func TestAMaskIsNotReadAsIDs(t *testing.T) {
 		t.Errorf("got %v and %v, want a field's booleans as 0 and 1", got, err)
 	}
 }
+
+func TestDefaultsCountTowardsMaxBytes(t *testing.T) {
+	decoder := tensor.Decoder{
+		DTypeOf:   func(string) (tensor.DType, error) { return tensor.Uint8, nil },
+		DefaultOf: func(string) []byte { return []byte{7} },
+		MaxBytes:  8,
+	}
+	got, err := decoder.JSON([]byte(`[{}, {"v": [1, 2]}, {}, {"v": [3, 4]}]`))
+	if err != nil || string(got[0].Data) != "\x07\x07\x01\x02\x07\x07\x03\x04" {
+		t.Errorf("got %v, %v", got, err)
+	}
+	for _, body := range []string{`[{}, {}, {}, {}, {"v": [1, 2]}]`, `[{"v": [1, 2]}, {}, {}, {}, {}]`} {
+		if _, err := decoder.JSON([]byte(body)); fault.CodeOf(err) != fault.TooLarge {
+			t.Errorf("%s: got %v, want too_large", body, err)
+		}
+	}
+}

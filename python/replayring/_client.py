@@ -7,9 +7,18 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Any, Literal, overload
 
-from ._data.arrays import as_array
+from ._data.arrays import as_array, flatten
 from ._errors import InvalidError, NotFoundError
-from ._fields import Field, dtype_name, field_like, fields_json, fields_like, parse_fields, parse_shape
+from ._fields import (
+    Field,
+    dtype_name,
+    field_like,
+    fields_json,
+    fields_like,
+    parse_defaults,
+    parse_fields,
+    parse_shape,
+)
 from ._graph.graph import Graph, build_graph
 from ._shards.members import list_names
 from ._shards.target import ShardedTable
@@ -88,6 +97,7 @@ class Client:
         capacity: int,
         fields: Mapping[str, Any] | None = None,
         like: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
         sampler: str | Mapping[str, Any] | None = None,
         min_size: int | None = None,
         rate_limit: Mapping[str, float] | None = None,
@@ -99,12 +109,14 @@ class Client:
         """Creates a table, or opens it if it exists with this definition.
 
         Give either `fields`, where each is a dtype or (dtype, shape), or `like`, an example of one row.
+        `defaults` gives a number for each field that an append may leave out.
         """
         if (fields is None) == (like is None):
             raise InvalidError("create_table needs either fields= or like=, and not both")
+        parsed = parse_fields(fields or {}) if like is None else fields_like(like)
         definition = {
             "capacity": capacity,
-            "fields": fields_json(parse_fields(fields or {}) if like is None else fields_like(like)),
+            "fields": fields_json(parsed, parse_defaults(fields or {}) | flatten(defaults or {})),
             "sampler": {"kind": sampler} if isinstance(sampler, str) else sampler,
             "min_size": min_size,
             "rate_limit": rate_limit,

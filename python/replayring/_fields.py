@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from ._data.arrays import Array, Columns, add_once, as_array, flatten, is_bfloat
 from ._errors import InvalidError
 
 _BFLOAT16_OVERFLOW = float.fromhex("0x1.ffp127")
+_SPEC_KEYS = {"dtype", "shape", "default"}
+_NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _NATIVE = {np.dtype(code).name: np.dtype(np.dtype(code).name) for code in "?bBhHiIqQefd"}
 
 
@@ -51,17 +53,26 @@ def parse_shape(shape: Any) -> tuple[int, ...]:
     return tuple(-1 if axis is None else operator.index(axis) for axis in axes)
 
 
-def parse_fields(specs: Mapping[str, Any], prefix: str = "") -> dict[str, Field]:
+def parse_fields(specs: Mapping[str, Any]) -> dict[str, Field]:
     """Reads nested descriptions, each a dtype, (dtype, shape) or {"dtype": ..., "shape": ...}."""
     fields: dict[str, Field] = {}
-    for key, spec in specs.items():
-        name = f"{prefix}{key}"
-        if isinstance(spec, Mapping) and not ("dtype" in spec and spec.keys() <= {"dtype", "shape"}):
-            for inner, field in parse_fields(spec, f"{name}.").items():
-                add_once(fields, inner, field)
-        else:
-            add_once(fields, name, _parse_field(name, spec))
+    for name, spec in _flat_specs(specs):
+        add_once(fields, name, _parse_field(name, spec))
     return fields
+
+
+def parse_defaults(specs: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the "default" of each description that has one, by flat name."""
+    described = ((name, spec) for name, spec in _flat_specs(specs) if isinstance(spec, Mapping))
+    return {name: spec["default"] for name, spec in described if spec.get("default") is not None}
+
+
+def _flat_specs(specs: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, spec in specs.items():
+        if isinstance(spec, Mapping) and not ("dtype" in spec and spec.keys() <= _SPEC_KEYS):
+            yield from _flat_specs(spec, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", spec
 
 
 def _parse_field(name: str, spec: Any) -> Field:
@@ -92,8 +103,33 @@ def fields_like(row: Mapping[str, Any]) -> dict[str, Field]:
     return {name: field_like(name, value) for name, value in leaves if name not in WRITER_EXTRAS}
 
 
-def fields_json(fields: Mapping[str, Field]) -> dict[str, Any]:
-    return {name: field._asdict() for name, field in fields.items()}
+def fields_json(fields: Mapping[str, Field], defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Returns fields as a definition has them. `defaults` gives numbers for some, by flat name."""
+    described = {name: field._asdict() for name, field in fields.items()}
+    for name, value in (defaults or {}).items():
+        if name not in fields:
+            raise InvalidError(f"there is a default for {name!r}, but the fields are {', '.join(fields)}")
+        described[name]["default"] = _default_json(name, value)
+    return described
+
+
+def _default_json(name: str, value: Any) -> Any:
+    if isinstance(value, str):  # as a description writes NaN and the infinities
+        return value
+    if (array := as_array(name, value)).ndim:
+        raise InvalidError(f"the default of {name!r} has the shape {list(array.shape)}, want one number")
+    return _NON_FINITE.get(repr(array.item()), array.item())
+
+
+def fields_for(
+    given: Mapping[str, Any], fields: Mapping[str, Field], optional: Collection[str]
+) -> Mapping[str, Field]:
+    """Returns the fields that an append must be checked against: all but the optional ones that it lacks."""
+    if not optional:
+        return fields
+    if wanted := {name: field for name, field in fields.items() if name in given or name not in optional}:
+        return wanted
+    raise InvalidError(f"every field is left out, want at least one of {', '.join(fields)}")
 
 
 def convert(name: str, array: Array, dtype: str) -> Array:

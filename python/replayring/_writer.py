@@ -20,7 +20,7 @@ from ._data.packing import Chunk, Packer
 from ._data.spec import TableSpec
 from ._data.steps import StepCounter
 from ._errors import Error, InvalidError, UnavailableError, logger
-from ._fields import WRITER_EXTRAS, add_extra, conform_rows, leading_axes
+from ._fields import WRITER_EXTRAS, add_extra, conform_rows, fields_for, leading_axes
 from ._transport import exits, fork, threads
 from ._transport.outbox import Outbox, TableOutbox
 from ._transport.retry import deadline_after
@@ -189,6 +189,7 @@ class Writer:
             add_extra(rows, "_stream", streams, lead)
             add_extra(rows, "_priority", priorities, lead)
             add_extra(rows, "_step", steps, ())
+            fields = fields_for(rows, fields, self._packer.defaults)
             chunks = self._packer.pack_rows(conform_rows(rows, fields, WRITER_EXTRAS), self._chunk_rows)
             self._enqueue(chunks)
         except BaseException as error:

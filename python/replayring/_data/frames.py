@@ -1,6 +1,6 @@
 """Sends each frame of a batch once: as `_frames` and `_frame_index`, in place of the stacked fields."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -103,7 +103,7 @@ def take_rows(rows: Columns, places: Array | slice) -> Columns:
     return taken
 
 
-def conform_append(columns: Columns, fields: dict[str, Field], stacking: Stacking | None) -> Columns:
+def conform_append(columns: Columns, fields: Mapping[str, Field], stacking: Stacking | None) -> Columns:
     """Checks an append in either form, as `conform_rows` does. `_frames` comes last in the result."""
     if stacking is None or FRAMES not in columns:
         return conform_rows(columns, fields, APPEND_EXTRAS)

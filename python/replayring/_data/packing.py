@@ -11,13 +11,14 @@ import numpy as np
 
 from .._cuda.fallback import FallbackWarning
 from .._errors import InvalidError
-from .._fields import WRITER_EXTRAS, Field, check_names, conform, numpy_dtype, row_bytes
+from .._fields import WRITER_EXTRAS, Field, check_names, conform, fields_for, numpy_dtype, row_bytes
 from .arrays import Array, Columns, add_once, as_array, as_columns, flatten
 from .frames import FrameFinder, Stacking, index_frames
 from .spec import TableSpec
 
 # A count of rows, the names of their extras, and then their bytes for each field and for each extra.
 # Where frames are shared, one tuple of them stands for the bytes of all the stacked fields, and comes first.
+# A field that is left out, since it has a default, has no bytes.
 # It is one flat tuple because the garbage collector stops tracking those, and thousands may be queued.
 Chunk = tuple[Any, ...]
 
@@ -25,6 +26,7 @@ _Pack = Callable[[Any], bytes]
 
 _ONLY_STREAM = ("_stream",)
 _EXTRAS = {name: (name, numpy_dtype(f.dtype), f.shape) for name, f in WRITER_EXTRAS.items()}
+_LEFT_OUT = np.empty(0)  # the value of a field that is to take its default
 _NDARRAY = np.ndarray
 _FEW_NUMBERS = 128  # up to here, struct converts faster than NumPy can convert and check
 _ONE_BLOCK_BYTES = 1 << 17  # where glibc begins to map memory, and to give it back
@@ -47,6 +49,8 @@ class Packer:
     ) -> None:
         """With no `table`, nothing is known of it but the fields. With `stacking`, it shares frames."""
         self._table, self.fields = table, fields
+        self.defaults = table.defaults if table else {}
+        self._left_out = dict.fromkeys(self.defaults, _LEFT_OUT)
         self._fallback = None
         if table and table.is_on_gpu:
             self._fallback = FallbackWarning(f"CUDA arrays for a writer of table {table.name!r}")
@@ -82,9 +86,9 @@ class Packer:
         packed = self._pack_fields(row) if type(row) is dict and len(row) == len(self.fields) else None
         if packed is None:
             row = flatten(row)
-            check_names(row, self.fields, complete=True, extras=WRITER_EXTRAS)
+            check_names(row, fields_for(row, self.fields, self.defaults), complete=True, extras=WRITER_EXTRAS)
             stream, priority = _either(row, "_stream", stream), _either(row, "_priority", priority)
-            step, packed = _either(row, "_step", step), self._pack_fields(row)
+            step, packed = _either(row, "_step", step), self._pack_fields(self._left_out | row)
             assert packed is not None
         if stream is not None:
             packed_stream = self._pack_stream(stream)
@@ -138,7 +142,7 @@ class Packer:
         if "_priority" in rows:
             self._allow_priority()
         extras = tuple(name for name in WRITER_EXTRAS if name in rows)
-        columns = [rows[name] for name, _, _ in self._layout] + [rows[name] for name in extras]
+        columns = [rows.get(name, _LEFT_OUT) for name, _, _ in self._layout] + [rows[name] for name in extras]
         count, chunks = len(rows["_stream"]), []
         for start in range(0, count, most):
             part = slice(start, start + most)
@@ -155,10 +159,23 @@ class Packer:
         columns = [pieces[column::length] for column in range(2, length)]
         frames = index_frames(columns.pop(0), self._finder.stacking) if self._finder else {}
         layout = self._layout + [_EXTRAS[name] for name in extras]
+        if self.defaults:
+            columns = [self._filled(*each, chunks) for each in zip(layout, columns, strict=True)]
         return {
             name: np.ndarray((count, *shape), dtype, column[0] if len(column) == 1 else b"".join(column))
             for (name, dtype, shape), column in zip(layout, columns, strict=True)
+            if column
         } | frames
+
+    def _filled(self, place: tuple[str, Any, Any], column: list[Any], chunks: list[Chunk]) -> list[Any]:
+        """Gives the default to the chunks that leave a field out. If all do, it leaves that to the server."""
+        name, dtype, shape = place
+        if name not in self.defaults or all(column):
+            return column
+        if not any(column):
+            return []
+        value = np.full(shape, self.defaults[name], dtype).tobytes()
+        return [piece or value * chunk[0] for piece, chunk in zip(column, chunks, strict=True)]
 
     def _allow_priority(self) -> None:
         if self._table and not self._table.has_priorities:
@@ -218,6 +235,8 @@ def _packer(name: str, field: Field, notice: Callable[[Any], None]) -> _Pack:
                 return pack_numbers(value)
             except (OverflowError, struct.error):  # suppress would cost more than the packing
                 pass
+        if value is _LEFT_OUT:
+            return b""
         notice(value)
         return _pack_slowly(name, field, value)
 

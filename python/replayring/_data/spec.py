@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._fields import Field, parse_fields
+from .._fields import Field, parse_defaults, parse_fields
 from .._transport.call import resource_path
 from .._transport.verbs import DEQUEUE, SAMPLE
 from .frames import Stacking
@@ -17,6 +17,10 @@ class TableSpec:
         self.epoch: str = description["epoch"]
         self.path = resource_path("tables", self.name)
         self.fields = parse_fields(description["fields"])
+        self.defaults = {  # NaN and the infinities are described as text
+            name: float(value) if isinstance(value, str) else value
+            for name, value in parse_defaults(description["fields"]).items()
+        }
         self.capacity: int = description["capacity"]
         self.device: str = description["device"]
         self.episode_roles: Mapping[str, str] = description.get("episodes") or {}
@@ -28,7 +32,7 @@ class TableSpec:
         self.has_windows = bool(description.get("sequence"))
         self.has_episodes = description.get("episodes") is not None
         self.has_streams = self.has_episodes or bool(description.get("frames"))
-        self.is_on_gpu = self.device != "cpu"
+        self.is_on_gpu = self.device.startswith("cuda")
         self.stacking: Stacking | None = None
         if frames := description.get("frames"):
             names, depth = tuple(sorted(frames["fields"])), frames["stack"]

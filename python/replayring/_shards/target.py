@@ -22,7 +22,7 @@ from .._errors import (
     StrandedError,
     UnavailableError,
 )
-from .._fields import ROW_EXTRAS, check_names, conform, convert
+from .._fields import ROW_EXTRAS, check_names, conform, convert, fields_for
 from .._transport import threads
 from .._transport.call import Call, Reply, bare_epoch
 from .._transport.pipeline import Pipeline, SerialPipeline, Series, ThreadPipeline
@@ -85,7 +85,8 @@ class ShardedTable:
     def call(self, call: Call, options: Options = NO_WAIT) -> Reply:
         match call.verb.spread:
             case "by stream":
-                rows = conform_append(call.columns(), self._spec.fields, self._spec.stacking)
+                columns, spec = call.columns(), self._spec
+                rows = conform_append(columns, fields_for(columns, spec.fields, spec.defaults), spec.stacking)
                 return self._router.append(call, rows, options)
             case "by mass":
                 return self._by_mass(call, options)
