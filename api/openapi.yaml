@@ -83,7 +83,7 @@ paths:
         - {name: beta, in: query, description: The exponent of the weights., schema: {type: number, minimum: 0, default: 0.4}}
         - {name: normalize, in: query, description: What the weights are relative to., schema: {type: string, enum: [batch, table, none], default: batch}}
         - {name: replace, in: query, description: "false gives distinct rows.", schema: {type: boolean, default: true}}
-        - {name: newest, in: query, description: Draw among this many of the newest rows., schema: {type: integer, minimum: 1}}
+        - {name: newest, in: query, description: Draw among this many of the newest rows. The table must evict the oldest., schema: {type: integer, minimum: 1}}
         - &n_step {name: n_step, in: query, description: The steps of each transition. Adds _discount., schema: {type: integer, minimum: 1}}
         - &gamma {name: gamma, in: query, description: "The discount, with n_step. 0.99 if absent.", schema: {type: number, minimum: 0, maximum: 1}}
         - &steps {name: steps, in: query, explode: false, description: "Fields to give from the rows around each one, as FIELD:A:B for the offsets from A to B-1, or FIELD:A for one. Adds _mask.FIELD.", schema: {type: array, items: *text}}
@@ -398,6 +398,7 @@ components:
         capacity: {type: integer, minimum: 1, maximum: 2147483647}
         fields: {type: object, additionalProperties: {$ref: "#/components/schemas/Field"}}
         sampler: {type: object, properties: {kind: {type: string, enum: [uniform, prioritized, fifo]}, alpha: *number, epsilon: *number}}
+        evict: {description: Which row makes way in a full table. A description leaves the default out., type: string, enum: [oldest, random, reservoir, lowest], default: oldest}
         episodes: {type: object, properties: {reward: *text, terminated: *text, truncated: *text, next: {type: array, items: *text}}}
         sequence: {type: object, required: [length], properties: {length: *count, stride: *count, ends: {type: string, enum: [stop, pad, cross]}}}
         frames:

@@ -20,7 +20,7 @@ func TestAGPUDrawsTheBatchesThatTheHostWould(t *testing.T) {
 	for seed := uint64(0); tables < 16; seed++ {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			tr := newTrial(t, gpu, rand.New(rand.NewPCG(seed, 1)))
-			if tr.kind != "uniform" || tr.frames > 0 || tr.length > 0 {
+			if tr.kind != "uniform" || tr.frames > 0 || tr.length > 0 || tr.isPool() {
 				return
 			}
 			tables++

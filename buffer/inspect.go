@@ -32,7 +32,7 @@ func (tx *Tx) Figures(t *Table) Figures {
 		Size: t.index.Len(), Ready: t.drawable.Len(), Appended: int64(next), Sampled: min(t.sampled.Load(), largestCount),
 		Holes: t.index.Holes(), Waiting: t.waiting.count(), Balance: t.rate.Balance(), EvictedEarly: t.storage.EvictedEarly(),
 	}
-	if t.values[column.Priority] != nil {
+	if t.definition.Sampler.HasPriorities() {
 		f.Mass = new(t.sampler.Mass(t.among(0)))
 	}
 	return f
@@ -44,10 +44,10 @@ func (tx *Tx) Size(t *Table) int { return t.index.Len() }
 // recentAges holds the age of one draw from each of the latest samples. Samples share the table's lock, so it is atomic.
 type recentAges struct {
 	count atomic.Uint64
-	ring  [2048]atomic.Uint32 // an age plus 1, or 0 if unused
+	ring  [2048]atomic.Int64 // an age plus 1, or 0 if unused
 }
 
-func (a *recentAges) add(age uint32) { a.ring[a.count.Add(1)%uint64(len(a.ring))].Store(age + 1) }
+func (a *recentAges) add(age int64) { a.ring[a.count.Add(1)%uint64(len(a.ring))].Store(age + 1) }
 
 // Inspect returns a view of a table for monitoring, which is valid until End.
 func (tx *Tx) Inspect(t *Table) inspect.Table { return inspector{t} }

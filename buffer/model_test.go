@@ -107,10 +107,10 @@ func (m *model) newest(stream int) *row {
 	return nil
 }
 
-// room returns how many rows fit before the oldest must go. Removed rows that are newer than it keep theirs.
+// room returns how many rows fit before one must go. In a ring, removed rows that are newer than the oldest keep theirs.
 func (m *model) room() int {
-	if len(m.rows) == 0 {
-		return m.capacity
+	if len(m.rows) == 0 || m.isPool() {
+		return m.capacity - len(m.rows)
 	}
 	return m.capacity - (m.next - m.rows[0].id)
 }
@@ -156,8 +156,9 @@ func (m *model) cutBelow(id, stream int) {
 func (m *model) isOpen(last *row) bool { return !last.beforeGap && (!last.ends() || m.ends == "cross") }
 
 // add appends a row. A negative priority stands for none. Its step is its _position.
+// A pool grows beyond its capacity, until settleEvictions.
 func (m *model) add(r row) {
-	if m.room() == 0 {
+	if m.room() == 0 && !m.isPool() {
 		m.rows = m.rows[1:]
 	}
 	r.id, r.run, m.next = m.next, m.next, m.next+1

@@ -83,7 +83,7 @@ func (t *Table) Input(op *Op, name string) (int, error) {
 	case takes(takesFields) && takes(takesIDs) && role&column.EndFlag != 0:
 		err = fault.Invalid.Errorf("%q cannot be updated: it marks the ends of episodes", name)
 	case takes(takesSettable) && c == column.Priority && !settable:
-		err = fault.Invalid.Errorf(`"_priority" needs a prioritized table, and this one is %s`, t.definition.Sampler.Kind)
+		err = fault.Invalid.Errorf(`"_priority" needs a prioritized table or evict "lowest", and this one is %s`, t.definition.Sampler.Kind)
 	case takes(takesIDs) && known && c == column.ID, takes(takesFields) && t.columns.IsField(c),
 		takes(takesSettable) && settable, takes(takesStream) && column.PlacesRow(c), takes(takesFrames) && c >= t.columns.Frames.Index:
 	default:

@@ -205,5 +205,5 @@ func (c *Call) countDraws(one rows.ID) {
 		return
 	}
 	_, next := t.index.Bounds()
-	tx.draws = append(tx.draws, drawCount{t, n, uint32(next - 1 - one)})
+	tx.draws = append(tx.draws, drawCount{t, n, int64(next - 1 - one)})
 }

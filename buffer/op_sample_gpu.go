@@ -14,9 +14,9 @@ import (
 // A GPU makes a sample's draws itself if each row follows from a random number by arithmetic alone. It gives the rows
 // that the uniform sampler would, and the host's work is then the same for any number of them.
 
-// mayDrawOnGPU reports whether a table's definition allows that. Windows and frames need lists that only the host has.
+// mayDrawOnGPU reports whether a table's definition allows that. Windows, frames and pools need lists that only the host has.
 func mayDrawOnGPU(definition *schema.Table) bool {
-	return definition.Sampler.Kind == schema.Uniform && definition.Sequence == nil && definition.Frames == nil
+	return definition.Sampler.Kind == schema.Uniform && definition.Sequence == nil && definition.Frames == nil && !definition.IsPool()
 }
 
 // mirrorLinks gives the table's GPU, if it has one, the links that its n-step draws will follow.

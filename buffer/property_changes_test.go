@@ -98,7 +98,11 @@ func (tr *trial) appendRows() {
 
 func (tr *trial) newUpdate() (ids []int, xs, priorities []float64, members string) {
 	for range 1 + tr.random.IntN(6) {
-		ids = append(ids, tr.next-tr.random.IntN(len(tr.rows)+3))
+		id := tr.next - tr.random.IntN(len(tr.rows)+3)
+		if tr.isPool() && len(tr.rows) > 0 && tr.chance(2) { // most of its rows are older than that
+			id = pick(tr.random, tr.rows...).id
+		}
+		ids = append(ids, id)
 		xs, priorities = append(xs, float64(tr.random.IntN(999))), append(priorities, float64(tr.random.IntN(9)))
 	}
 	members = `"_id": ` + list(ids) + `, "x": ` + list(xs)

@@ -13,7 +13,7 @@ func (tr *trial) sample() {
 	n, newest, distinct := 1+tr.random.IntN(30), tr.capacity, tr.kind == "fifo" || tr.kind == "uniform" && tr.chance(3)
 	normalize, steps, future := pick(tr.random, "batch", "table", "none"), 0, false
 	query := fmt.Sprintf("seed=%d&beta=0.5&normalize=%s", tr.random.Int(), normalize)
-	if tr.kind == "uniform" && tr.chance(3) {
+	if tr.kind == "uniform" && !tr.isPool() && tr.chance(3) {
 		newest = max(tr.length, 1) + tr.random.IntN(tr.capacity)
 		query += fmt.Sprint("&newest=", newest)
 		tr.seen["newest"]++

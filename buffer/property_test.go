@@ -77,7 +77,7 @@ func stateOf[T any](tr *trial) *T {
 
 func TestTablesAgreeWithASlowModel(t *testing.T) {
 	dev, seen := devicetest.Device(t), map[string]int{}
-	for seed := range uint64(200) {
+	for seed := range uint64(240) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			tr := newTrial(t, dev, rand.New(rand.NewPCG(seed, 0)))
 			for range 50 {
@@ -134,7 +134,7 @@ func (tr *trial) choose() {
 		alpha: pick(tr.random, 1, 0.5), episodes: !tr.chance(5), maxPriority: 1, extra: map[string]int{},
 	}
 	tr.streams = pick(tr.random, 1, 3, 3, 9)
-	if tr.kind != "fifo" && tr.episodes && tr.chance(2) {
+	if tr.chooseEviction(); tr.kind != "fifo" && tr.episodes && tr.chance(2) {
 		tr.length, tr.stride, tr.ends = 1+tr.random.IntN(min(4, tr.capacity)), 1+tr.random.IntN(3), pick(tr.random, "stop", "pad", "cross")
 	}
 	for _, f := range features {

@@ -28,12 +28,16 @@ type Table struct {
 	consumes   bool // whether a draw takes its row out
 
 	index    rows.Index
+	ring     *rows.Ring // the index is one of these two, and the other is nil
+	pool     *rows.Pool
+	eviction rows.Eviction // nil for a ring
 	slots    *state.Domain
 	storage  *storage.Storage
 	parts    []rows.Part
 	keepers  []rows.Keeper                  // all that keeps state about rows, each after what it depends on
 	values   [column.FirstField]rows.Values // the part that keeps a column, if any does
 	links    *episode.Links                 // one of the parts; nil without episodes and frames
+	priority *sampler.Priorities            // one of the parts; nil unless rows have a _priority
 	gpuLinks *state.Mirror                  // nil unless a GPU may follow the links itself
 	drawable rows.Set                       // the rows that a draw can start at
 	sampler  sampler.Sampler
@@ -58,13 +62,19 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 	s.Counter(effect.Draws, func() uint64 { return uint64(min(t.sampled.Load(), largestCount)) },
 		func(count uint64) { t.sampled.Store(max(t.sampled.Load(), int64(count))) })
 
-	ring := rows.NewRing(s, definition.Capacity)
-	t.index, t.slots, t.drawable, t.keepers = ring, ring.Domain, ring, []rows.Keeper{ring}
-	if t.storage = storage.New(s, ring, definition, t.columns, home.log()); t.storage.Frames != nil {
+	if definition.IsPool() {
+		t.pool = rows.NewPool(s, definition.Capacity)
+		t.index, t.slots = t.pool, t.pool.Domain
+	} else {
+		t.ring = rows.NewRing(s, definition.Capacity)
+		t.index, t.slots = t.ring, t.ring.Domain
+	}
+	t.drawable, t.keepers = t.index, []rows.Keeper{t.index}
+	if t.storage = storage.New(s, t.slots, t.ring, definition, t.columns, home.log()); t.storage.Frames != nil {
 		t.keepers = append(t.keepers, t.storage.Frames)
 	}
 	if definition.Episodes != nil || definition.Frames != nil {
-		t.links = episode.New(s, ring, definition, t.columns)
+		t.links = episode.New(s, t.ring, definition, t.columns)
 		t.parts, t.values[column.Stream], t.drawable = append(t.parts, t.links), t.links, t.links.Drawable()
 		t.follow()
 		t.mirrorLinks()
@@ -72,15 +82,17 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 	if definition.Episodes != nil {
 		t.values[column.Position], t.values[column.Gap] = t.links.Positions(), t.links.Gaps()
 	}
-	var priorities *sampler.Priorities
-	if definition.Sampler.HasPriorities() {
-		priorities = sampler.NewPriorities(s, t.slots, t.index)
-		t.parts, t.values[column.Priority] = append(t.parts, priorities), priorities
+	if definition.HasPriorities() {
+		t.priority = sampler.NewPriorities(s, t.slots, t.index)
+		t.parts, t.values[column.Priority] = append(t.parts, t.priority), t.priority
+	}
+	if t.pool != nil {
+		t.eviction = rows.NewEviction(definition.Evict, rows.EvictionConfig{State: s, Pool: t.pool, Priorities: t.priority})
 	}
 	for _, part := range t.parts {
 		t.keepers = append(t.keepers, part)
 	}
-	t.sampler = sampler.New(sampler.Config{Definition: definition, State: s, Drawable: t.drawable, Priorities: priorities})
+	t.sampler = sampler.New(sampler.Config{Definition: definition, State: s, Drawable: t.drawable, Priorities: t.priority})
 
 	t.minimum = limiter.NewMinimum(s, definition, t.drawable, func() bool { return t.sampler.Mass(t.among(0)) > 0 })
 	t.rate = limiter.NewRate(s, definition.RateLimit, t.minimum)
@@ -111,7 +123,9 @@ func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
 	if err != nil {
 		return err
 	}
-	t.index.Place(slots)
+	if t.index.Place(slots); t.pool != nil {
+		return t.insertInPool(tx, in, slots)
+	}
 	sharer, err := t.readAhead(tx, in, n)
 	if err != nil {
 		return err
@@ -130,7 +144,7 @@ func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
 			earning += count
 		}
 		chunk := slots[from : from+count]
-		t.drop(t.index.Taken(chunk), rows.Overwritten)
+		t.drop(t.ring.Taken(chunk), rows.Overwritten)
 		if sharer != nil {
 			t.evictBelow(sharer.Place(from, chunk[0]))
 		}
@@ -171,7 +185,7 @@ func (t *Table) readAhead(tx *state.Tx, in Batch, n int) (sharer storage.Sharer,
 }
 
 func (t *Table) evictBelow(id rows.ID) {
-	for slots := t.index.Older(id); len(slots) > 0; slots = t.index.Older(id) {
+	for slots := t.ring.Older(id); len(slots) > 0; slots = t.ring.Older(id) {
 		t.drop(slots, rows.Evicted)
 	}
 }
@@ -217,9 +231,12 @@ func (t *Table) rebuild() error {
 
 // Replay implements Resource. The table is of no use until Resume.
 func (t *Table) Replay(work *device.Work, change effect.Change) error {
-	c, capacity := change.Counters, uint64(t.definition.Capacity)
-	if len(c) != effect.TableCounters || overcounted(c) || c[effect.NextID]-c[effect.OldestID] > capacity {
-		return t.wrap(fault.Malformed.Errorf("counters %v do not fit a capacity of %d", c, capacity))
+	c, span := change.Counters, uint64(t.definition.Capacity)
+	if t.pool != nil { // its ids may lie any distance apart
+		span = largestCount
+	}
+	if len(c) != effect.TableCounters || overcounted(c) || c[effect.NextID]-c[effect.OldestID] > span {
+		return t.wrap(fault.Malformed.Errorf("counters %v do not fit a capacity of %d", c, t.definition.Capacity))
 	}
 	balance, priority := math.Float64frombits(c[effect.Balance]), float32(math.Float64frombits(c[effect.LargestPriority]))
 	if math.IsNaN(balance) || math.IsInf(balance, 0) || !sampler.ValidPriority(priority) {
@@ -244,6 +261,9 @@ func (t *Table) Resume(latest *schema.Table) error {
 // Check implements Resource.
 func (t *Table) Check() error {
 	err := errors.Join(t.state.Check(), t.sampler.Check())
+	if t.eviction != nil {
+		err = errors.Join(err, t.eviction.Check())
+	}
 	for _, keeper := range t.keepers {
 		err = errors.Join(err, keeper.Check())
 	}

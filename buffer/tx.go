@@ -82,7 +82,7 @@ func (h heldLock) isChanged() bool { return h.exclusive && h.state.Changed() }
 type drawCount struct {
 	table *Table
 	n     int
-	age   uint32 // of one of them
+	age   int64 // of one of them
 }
 
 // Begin takes the locks. End must follow even if it fails, which it does if a resource is closed.

@@ -30,6 +30,7 @@ type Description struct {
 	Device   string                 `json:"device"`
 	Bytes    int64                  `json:"bytes"`
 	Capacity int64                  `json:"capacity"`
+	Evict    string                 `json:"evict"` // "random", "reservoir" or "lowest"; empty if the oldest row makes way
 	Fields   map[string]tensor.Spec `json:"fields"`
 	Size     int64                  `json:"size"`
 	Holes    int64                  `json:"holes"`

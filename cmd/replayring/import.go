@@ -13,7 +13,7 @@ type importCommand struct {
 	Table     string        `arg:"" help:"The table's name."`
 	File      string        `arg:"" help:"A safetensors or .npz file with an array for each field, a D4RL-style HDF5 file, or a Minari dataset's folder or id."`
 	Capacity  count         `env:"-" help:"Of a table that is made. Default: the exported table's, or else the file's rows."`
-	Overwrite bool          `env:"-" help:"Let the oldest rows go if the file does not fit."`
+	Overwrite bool          `env:"-" help:"Let the table evict rows if the file does not fit."`
 	OneStream bool          `env:"-" help:"For a table with episodes and a file without _stream: the rows follow each other in time."`
 	Timeout   time.Duration `env:"-" help:"How long each append may wait for the table's rate limit."`
 

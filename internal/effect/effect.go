@@ -27,7 +27,7 @@ type Change struct {
 
 // The counters of a table. One that the table has no use for is 0.
 const (
-	OldestID = iota
+	OldestID = iota // for a pool, the first id since the last clear
 	NextID
 	Draws
 	NextFrame
@@ -36,7 +36,7 @@ const (
 	TableCounters   // how many there are
 )
 
-// Write stores values in slots of a ring. A row's slot is its id modulo the table's capacity.
+// Write stores values in slots. A row's slot is its id modulo the table's capacity, unless the table is a pool.
 type Write struct {
 	Slots   []int32 // -1 skips a value
 	Columns []Column

@@ -19,7 +19,7 @@ type Table interface {
 	Episodes() *Episodes
 }
 
-// Counts are a table's counters. It holds the ids from Oldest up to Appended, less any that were removed.
+// Counts are a table's counters. It holds the ids from Oldest up to Appended, less any that were removed or evicted.
 type Counts struct{ Oldest, Appended, Sampled int64 }
 
 // Episodes are those that have ended since the table was made or the server started.

@@ -140,6 +140,7 @@ func (e Export) download(ctx context.Context, file *os.File, table client.Descri
 		return 0, e.overtaken(0)
 	}
 	planned := newLayout(first, most, definition)
+	var from int64
 	for batch := first; done < most; {
 		rows, _ := slices.BinarySearch(ids, table.Appended) // later ones have come since the start
 		if rows == 0 {
@@ -158,14 +159,19 @@ func (e Export) download(ctx context.Context, file *os.File, table client.Descri
 		if e.Progress("exporting", done, most); done == most {
 			break
 		}
-		from := ids[rows-1] + 1
+		from = ids[rows-1] + 1
 		if batch, ids, err = s.scan(ctx, from, most-done); err != nil {
 			return 0, err
 		}
-		if from < table.Appended && (len(ids) == 0 || ids[0] != from) {
+		if !definition.IsPool() && from < table.Appended && (len(ids) == 0 || ids[0] != from) {
 			if err := e.checkRemoved(ctx, &s, from, done); err != nil {
 				return 0, err
 			}
+		}
+	}
+	if definition.IsPool() && int64(done) < table.Size {
+		if err := e.checkNoneEvicted(ctx, &s, from, done); err != nil {
+			return 0, err
 		}
 	}
 	return done, planned.finish(file, first, done, definition)
@@ -196,9 +202,21 @@ func (e Export) checkRemoved(ctx context.Context, s *scanner, from int64, done i
 	return err
 }
 
+// checkNoneEvicted tells why a pool gave fewer rows than it had. Its ids do not show that, since any row may make way.
+func (e Export) checkNoneEvicted(ctx context.Context, s *scanner, from int64, done int) error {
+	now, err := e.Server.Describe(ctx, client.Table, e.Table)
+	if err != nil {
+		return err
+	}
+	if s.table.Size+now.Appended-s.table.Appended > s.table.Capacity {
+		return e.overtaken(done)
+	}
+	return e.checkRemoved(ctx, s, from, done) // or else it was cleared
+}
+
 func (e Export) overtaken(done int) error {
 	return fault.Conflict.Errorf("after %d rows of the export, table %q dropped rows that were still to be read; "+
-		"no file was written: pause what appends to it, clears it or drains it, and try again", done, e.Table)
+		"no file was written: pause what appends to it, clears it or drains it, or export a copy of it", done, e.Table)
 }
 
 // definitionOf returns a table's definition without its device, which is for the importing server to choose.

@@ -23,7 +23,7 @@ type Import struct {
 	Server      *client.Client
 	Table, Path string
 	Capacity    int           // of a table that it makes; 0 is the file's
-	Overwrite   bool          // lets the ring drop rows to make room
+	Overwrite   bool          // lets the table evict rows to make room
 	OneStream   bool          // the rows of a file without _stream follow each other in time
 	Timeout     time.Duration // how long an append may wait for a rate limit
 	Progress    Progress
@@ -139,6 +139,9 @@ func (m Import) checkRoom(definition *schema.Table, table client.Description, ro
 	switch {
 	case rows > room && definition.Sampler.Consumes():
 		return fault.Conflict.Errorf("the file has %d rows, and the queue %q has room for %d", rows, m.Table, room)
+	case rows > room && !m.Overwrite && definition.IsPool():
+		return fault.Conflict.Errorf("the file has %d rows, and table %q has room for %d; allow overwrite to let evict %q choose among them",
+			rows, m.Table, room, definition.Evict)
 	case rows > room && !m.Overwrite:
 		return fault.Conflict.Errorf("the file has %d rows, and table %q has room for %d; allow overwrite to drop the oldest", rows, m.Table, room)
 	case definition.Frames != nil && size > 0 && !m.Overwrite:

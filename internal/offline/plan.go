@@ -31,7 +31,7 @@ type plan struct {
 func (m Import) match(file *dataset, table *schema.Table, shared bool) (*plan, error) {
 	p, episodes := &plan{dtypes: map[string]tensor.DType{}, ignored: []string{}}, table.Episodes != nil
 	takes := map[string]bool{
-		"_priority": table.Sampler.HasPriorities(), "_stream": episodes || table.Frames != nil,
+		"_priority": table.HasPriorities(), "_stream": episodes || table.Frames != nil,
 		"_step": episodes, "_position": episodes, "_gap": episodes, "_id": episodes,
 	}
 	for _, c := range file.columns {

@@ -21,6 +21,12 @@ func (k Key) Below(i, n int) int32 {
 	return int32(high)
 }
 
+// Below64 is Below for any n.
+func (k Key) Below64(i int, n uint64) uint64 {
+	high, _ := bits.Mul64(k.Number(i), n)
+	return high
+}
+
 // Fraction makes number i even over [0, 1).
 func (k Key) Fraction(i int) float64 { return float64(int64(k.Number(i)>>11)) * 0x1p-53 }
 

@@ -17,6 +17,7 @@ type Table struct {
 	Capacity  int              `json:"capacity"`
 	Fields    map[string]Field `json:"fields"`
 	Sampler   Sampler          `json:"sampler"`
+	Evict     string           `json:"evict,omitzero"` // empty for Oldest
 	MinSize   int              `json:"min_size"`
 	RateLimit *RateLimit       `json:"rate_limit,omitzero"`
 	Episodes  *Episodes        `json:"episodes,omitzero"`
@@ -61,7 +62,7 @@ func (s Sampler) kind() samplerKind {
 	return samplerKind{}
 }
 
-// HasPriorities reports whether the table keeps a _priority for each row.
+// HasPriorities reports whether rows are drawn by their _priority.
 func (s Sampler) HasPriorities() bool { return s.kind().priorities }
 
 // Consumes reports whether the table is a queue: whether a draw takes its row out.
@@ -95,7 +96,7 @@ func ParseTable(text []byte, maxFields, maxRank int) (*Table, error) {
 	if err := t.checkFields(maxFields, maxRank); err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{t.Sampler.complete, t.completeEpisodes, t.completeSequence, t.completeFrames, t.checkGates} {
+	for _, step := range []func() error{t.Sampler.complete, t.completeEviction, t.completeEpisodes, t.completeSequence, t.completeFrames, t.checkGates} {
 		if err := step(); err != nil {
 			return nil, err
 		}

@@ -104,6 +104,7 @@ class Client:
         episodes: Mapping[str, Any] | None = None,
         sequence: Mapping[str, Any] | None = None,
         frames: Mapping[str, Any] | None = None,
+        evict: str | None = None,
         device: str | None = None,
     ) -> Table:
         """Creates a table, or opens it if it exists with this definition.
@@ -118,6 +119,7 @@ class Client:
             "capacity": capacity,
             "fields": fields_json(parsed, parse_defaults(fields or {}) | flatten(defaults or {})),
             "sampler": {"kind": sampler} if isinstance(sampler, str) else sampler,
+            "evict": evict,
             "min_size": min_size,
             "rate_limit": rate_limit,
             "episodes": episodes,

@@ -43,6 +43,16 @@ func (b *bitmap) has(slot Slot) bool {
 	return int(slot>>6) < len(words) && words[slot>>6]>>(slot&63)&1 != 0
 }
 
+// nextOne returns the first slot from one on whose bit is set. There must be one.
+func (b *bitmap) nextOne(from Slot) Slot {
+	at, words := from>>6, b.words.Values()
+	word := words[at] >> (from & 63) << (from & 63)
+	for ; word == 0; word = words[at] {
+		at++
+	}
+	return at<<6 + Slot(bits.TrailingZeros64(word))
+}
+
 // put sets the bits of some slots, and reports whether that changed any. Neighbours in one word change together.
 func (b *bitmap) put(one bool, slots ...Slot) (changed bool) {
 	for i := 0; i < len(slots); {

@@ -138,10 +138,11 @@ func (r *Ring) IDs(slots []Slot, into []ID) {
 	}
 }
 
-// Place implements Index.
+// Place implements Index. A slot repeats only after the capacity.
 func (r *Ring) Place(into []Slot) { r.Domain.Range(int(r.Slot(r.next.Get())), into) }
 
-// Taken implements Index.
+// Taken is given the first of the placed slots, at most the capacity, and returns those that still hold a row.
+// The result is valid until the next call of Taken or Older.
 func (r *Ring) Taken(placed []Slot) []Slot {
 	taken := placed[min(r.Free(), len(placed)):]
 	if r.hasHoles() {
@@ -151,7 +152,8 @@ func (r *Ring) Taken(placed []Slot) []Slot {
 	return taken
 }
 
-// Older implements Index. It comes between changes, when ranks are out of date, and so does without them.
+// Older returns the first few rows that have a lower id, in the memory that Taken uses.
+// It comes between changes, when ranks are out of date, and so does without them.
 func (r *Ring) Older(end ID) []Slot {
 	r.found = r.found[:0]
 	for id, next := r.Bounds(); id < min(end, next) && len(r.found) < 256; id++ {

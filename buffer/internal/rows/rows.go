@@ -30,6 +30,7 @@ type Set interface {
 }
 
 // Index is the set of all the rows that a table holds. It alone knows where an id lies, and which rows make way.
+// It is a [Ring] or a [Pool].
 type Index interface {
 	Set
 	// Committed returns what Len was before the transaction.
@@ -47,12 +48,8 @@ type Index interface {
 	Slots(ids []ID, into []Slot)
 	IDs(slots []Slot, into []ID)
 
-	// Place chooses the slots of the next rows, and changes nothing. A slot repeats only after the capacity.
+	// Place chooses the slots of the next rows, and changes nothing.
 	Place(into []Slot)
-	// Taken is given the first of those, at most the capacity, and returns the ones that still hold a row.
-	// Older returns the first few rows that have a lower id. Both results are valid until either is called again.
-	Taken(placed []Slot) []Slot
-	Older(ID) []Slot
 	// Insert gives the next ids to placed slots, none of which may be taken.
 	Insert(placed []Slot)
 	// Delete drops rows that are held, and given oldest first.
@@ -67,7 +64,7 @@ type Reason uint8
 
 // The reasons.
 const (
-	Overwritten Reason = iota // they are the oldest, and new rows take their slots at once
+	Overwritten Reason = iota // they make way, and new rows take their slots at once
 	Evicted                   // they are the oldest, and a queue has given them out or their frames are needed
 	Removed                   // a client has named them, and they may lie anywhere
 )

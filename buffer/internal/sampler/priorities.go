@@ -14,16 +14,28 @@ import (
 
 // Priorities is the part that keeps each row's _priority. It is rows.Settable.
 type Priorities struct {
-	index   rows.Index
-	values  *state.Array[float32]
-	largest *state.Value[float32] // ever set, which a row gets if it comes with none
-	watcher *state.Derived        // is told of updates
+	index    rows.Index
+	values   *state.Array[float32]
+	largest  *state.Value[float32] // ever set, which a row gets if it comes with none
+	watchers []*state.Derived      // are told of updates
 }
 
 // NewPriorities declares the priorities of a table's rows.
 func NewPriorities(s *state.Set, slots *state.Domain, index rows.Index) *Priorities {
 	return &Priorities{index: index, values: state.NewArray[float32](slots, "_priority"), largest: state.NewFloat[float32](s, effect.LargestPriority, 1)}
 }
+
+// BySlot implements rows.Priorities.
+func (p *Priorities) BySlot() []float32 { return p.values.Values() }
+
+// Watch implements rows.Priorities.
+func (p *Priorities) Watch(d *state.Derived) { p.watchers = append(p.watchers, d) }
+
+// Largest returns the largest priority ever set.
+func (p *Priorities) Largest() float32 { return p.largest.Get() }
+
+// Raise counts a priority as set.
+func (p *Priorities) Raise(priority float32) { p.largest.Set(max(p.largest.Get(), priority)) }
 
 // ValidPriority reports whether a priority is finite and not negative.
 func ValidPriority(p float32) bool { return p >= 0 && p <= math.MaxFloat32 }
@@ -53,7 +65,9 @@ func (p *Priorities) Put(slots []rows.Slot, values []byte) {
 			held = held[:end]
 		}
 		p.values.Put(held, given[from:][:len(held)])
-		p.watcher.Invalidate(held...)
+		for _, d := range p.watchers {
+			d.Invalidate(held...)
+		}
 		from += max(1, len(held))
 	}
 	for i, slot := range slots { // afterwards: where a slot repeats, only its last value counts

@@ -28,8 +28,9 @@ type prioritized struct {
 func newPrioritized(c Config) Sampler {
 	s, capacity := &prioritized{base: base{c}, alpha: *c.Definition.Sampler.Alpha, epsilon: *c.Definition.Sampler.Epsilon}, c.Definition.Capacity
 	state.HostMemory(c.State, sumtree.Floats(capacity), func(memory []float64) { s.tree = sumtree.New(capacity, memory) })
-	c.Priorities.watcher = state.NewDerived(c.State, s.update, s.rebuild)
-	c.Drawable.Watch(c.Priorities.watcher)
+	tree := state.NewDerived(c.State, s.update, s.rebuild)
+	c.Priorities.Watch(tree)
+	c.Drawable.Watch(tree)
 	return s
 }
 

@@ -66,7 +66,7 @@ type Config struct {
 	Definition *schema.Table
 	State      *state.Set
 	Drawable   rows.Set
-	Priorities *Priorities // nil unless the schema says that the kind has them
+	Priorities *Priorities // nil unless the schema says that the table keeps them
 }
 
 // kinds has a constructor for each kind of sampler that the schema accepts.

@@ -3,6 +3,7 @@ package sampler
 import (
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/parallel"
 	"github.com/replayring/replayring/internal/random"
 	"github.com/replayring/replayring/internal/schema"
@@ -13,7 +14,12 @@ func init() { kinds[schema.Uniform] = func(c Config) Sampler { return &uniform{b
 // uniform draws ranks evenly. Ranks follow ids, so a seed's rows do not depend on where they lie.
 type uniform struct{ base }
 
-func (*uniform) Validate(*Params) error { return nil }
+func (u *uniform) Validate(p *Params) error {
+	if p.Newest > 0 && u.Definition.IsPool() {
+		return fault.Invalid.Errorf("newest needs a table that evicts the oldest, and this one has evict %q: it may lack some of the newest rows", u.Definition.Evict)
+	}
+	return nil
+}
 
 func (u *uniform) Draw(work *device.Work, p *Params, among Among, key random.Key, into Drawn) error {
 	if p.Distinct {

@@ -33,13 +33,18 @@ func (d *Derived) Invalidate(slots ...int32) {
 // Refresh brings all derived state up to date. It must come between a change and the next read.
 func (s *Set) Refresh() {
 	for _, d := range s.derived {
-		if d.broken {
-			d.rebuild()
-		} else if d.fresh < len(d.stale) {
-			d.update(d.stale[d.fresh:])
-		}
-		d.fresh, d.broken = len(d.stale), false
+		d.Refresh()
 	}
+}
+
+// Refresh brings this state alone up to date.
+func (d *Derived) Refresh() {
+	if d.broken {
+		d.rebuild()
+	} else if d.fresh < len(d.stale) {
+		d.update(d.stale[d.fresh:])
+	}
+	d.fresh, d.broken = len(d.stale), false
 }
 
 // Rebuild recomputes all derived state from nothing.

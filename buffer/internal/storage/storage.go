@@ -24,11 +24,12 @@ type Storage struct {
 	overflows []*overflow // one for each side ring
 }
 
-// New declares the storage of a table's rows. It warns on log when a ring first evicts a row early.
-func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *column.List, log *slog.Logger) *Storage {
+// New declares the storage of a table's rows. The ring is nil for a pool, which has no frames.
+// It warns on log when a ring of frames first evicts a row early.
+func New(s *state.Set, slots *state.Domain, ring *rows.Ring, definition *schema.Table, columns *column.List, log *slog.Logger) *Storage {
 	st := &Storage{packed: make([]*state.Column, len(columns.All))}
 	if places, stride := pack(columns.Fields); len(places) > 0 {
-		for i, c := range state.NewColumns(ring.Domain, stride, places...) {
+		for i, c := range state.NewColumns(slots, stride, places...) {
 			st.packed[columns.ByName[places[i].Name]], st.any = c, c
 		}
 	}
@@ -91,6 +92,18 @@ func (st *Storage) Write(tx *state.Tx, in column.Batch, slots []rows.Slot) error
 	for field, c := range st.packed {
 		if c != nil && in.Has(field) {
 			if err := c.Write(tx, slots, in[field].Span); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// WritePicked is Write for some of a batch's rows: slots[i] takes row picks[i].
+func (st *Storage) WritePicked(tx *state.Tx, in column.Batch, slots []rows.Slot, picks []int32) error {
+	for field, c := range st.packed {
+		if c != nil && in.Has(field) {
+			if err := c.WritePicked(tx, slots, picks, in[field].Span); err != nil {
 				return err
 			}
 		}

@@ -54,9 +54,10 @@ class Card {
   }
 }
 
-function badges({ sampler, episodes, sequence, frames, ready, min_size: minSize, waiting }) {
+function badges({ sampler, evict, episodes, sequence, frames, ready, min_size: minSize, waiting }) {
   const kinds = [
     { uniform: "uniform", prioritized: `prioritized, α ${sampler.alpha}`, fifo: "queue" }[sampler.kind],
+    { random: "evicts at random", reservoir: "reservoir", lowest: "evicts lowest priority" }[evict],
     episodes && "episodes",
     sequence && `sequences of ${sequence.length}`,
     frames && "shared frames",
@@ -85,11 +86,11 @@ function figures(table, rates) {
 }
 
 /** The definition decides which charts there are. Each is blank while its statistics are absent. */
-function charts({ sampler, episodes }, statistics) {
+function charts({ sampler, evict, episodes }, statistics) {
   return [
     ratesChart(statistics.rates),
     ageChart(statistics.age),
-    sampler.kind === "prioritized" && priorityChart(statistics.priority),
+    (sampler.kind === "prioritized" || evict === "lowest") && priorityChart(statistics.priority),
     (episodes?.terminated || episodes?.truncated) && episodesChart(statistics, episodes.reward !== ""),
   ];
 }

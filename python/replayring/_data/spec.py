@@ -25,7 +25,8 @@ class TableSpec:
         self.device: str = description["device"]
         self.episode_roles: Mapping[str, str] = description.get("episodes") or {}
         self.sampler_name: str = description["sampler"]["kind"]  # for messages
-        self.has_priorities = self.sampler_name == "prioritized"
+        self.draws_by_priority = self.sampler_name == "prioritized"
+        self.has_priorities = self.draws_by_priority or description.get("evict") == "lowest"
         self.draws_remove_rows = self.sampler_name == "fifo"
         self.draw_verb = DEQUEUE if self.draws_remove_rows else SAMPLE
         self.blocks_writers = self.draws_remove_rows or bool(description.get("rate_limit"))

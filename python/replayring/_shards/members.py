@@ -32,7 +32,7 @@ _T = TypeVar("_T")
 
 _PROBE_SECONDS = 0.5
 _POLL_SECONDS = 0.2
-_MUST_AGREE = ("fields", "sampler", "episodes", "sequence")
+_MUST_AGREE = ("fields", "sampler", "evict", "episodes", "sequence")
 _TUNABLE = ("min_size", "rate_limit")
 _ABSENT = (UnavailableError, NotFoundError)
 

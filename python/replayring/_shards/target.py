@@ -65,7 +65,7 @@ class ShardedTable:
             series.gpu.fallback.warn(SHARDED)
         if not can_guess(self._shards, series.call) or not series.call.params["n"]:
             return ThreadPipeline(SerialPipeline(self, series.timeout))
-        blocks = BlockPipeline(self._shards, series, self._owe, self._spec.has_priorities)
+        blocks = BlockPipeline(self._shards, series, self._owe, self._spec.draws_by_priority)
         return blocks if series.is_small else ThreadPipeline(blocks)
 
     def divide(self, rows: Columns) -> list[Columns]:
@@ -112,7 +112,7 @@ class ShardedTable:
     def _by_mass(self, call: Call, options: Options) -> Reply:
         """Each shard gets its part of the sample's update before it is next asked anything."""
         sample = call.replace(verb=self._spec.draw_verb, inputs=None, epoch=None, stamp=None)
-        is_weighted = self._spec.has_priorities
+        is_weighted = self._spec.draws_by_priority
         if call.inputs and not call.stamp:  # so that a bad parameter changes nothing
             n = min(0, operator.index(call.params["n"]))
             draw(self._shards, sample.replace(params={**call.params, "n": n}), options, is_weighted)

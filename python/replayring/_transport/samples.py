@@ -97,7 +97,10 @@ class SampleStream(Prefetcher):
     def add_update(self, update: AnyUpdate) -> None:
         if not self._spec.has_priorities:
             name, sampler = self._spec.name, self._spec.sampler_name
-            raise InvalidError(f"table {name!r} is {sampler}, and only a prioritized one has priorities")
+            raise InvalidError(
+                f"table {name!r} is {sampler}, and only a prioritized one has priorities, "
+                "or one with evict='lowest'"
+            )
         self._pending.append(update)
         if self._closed:
             self.close(NO_WAIT)
