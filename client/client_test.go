@@ -69,6 +69,17 @@ func refused(t *testing.T, err error, code client.Code, words string) {
 
 func second[T any](_ T, err error) error { return err }
 
+func TestStepsAndEpisodesReachTheTable(t *testing.T) {
+	ctx, c := t.Context(), connect(t, newHandler(""))
+	must(c.Define(ctx, client.Table, "t", `{"capacity": 8, "episodes": {"terminated": "", "truncated": ""}, "fields": {"x": {"dtype": "int64"}, "y": {"dtype": "int64"}}}`))
+	must(c.Append(ctx, "t", append(column(5, 6, 7), client.Tensor("y", []int64{1, 2, 3}, 3), client.Tensor("_stream", []int64{0, 1, 0}, 3))))
+	batch := must(c.Get(ctx, "t", []int64{2}, client.Steps("x", -1, 2), client.Step("y", -1), client.Param("pad", "edge")))
+	holds[int64](t, batch, "x", 5, 7, 7)
+	holds(t, batch, "_mask.x", true, true, false)
+	holds[int64](t, batch, "y", 1)
+	holds[int64](t, must(c.Episode(ctx, "t", 2)), "_id", 0, 2)
+}
+
 func TestEveryTableVerbReachesTheTable(t *testing.T) {
 	ctx, c := t.Context(), connect(t, newHandler(""))
 	if !must(c.Define(ctx, client.Table, "t", ring)).Created || must(c.Define(ctx, client.Table, "t", []byte(ring))).Created {

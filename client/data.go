@@ -28,6 +28,18 @@ func Param(name string, value any) Option {
 	return Option{name, fmt.Sprint(value)}
 }
 
+// Steps makes Sample and Get give a field from the rows at the offsets from one up to, but not including, another
+// in each row's stream, and add _mask.FIELD. Give one for each field. Param("pad", "edge") repeats the nearest row
+// where there is none.
+func Steps(field string, from, to int) Option {
+	return Option{"steps", fmt.Sprintf("%s:%d:%d", field, from, to)}
+}
+
+// Step is Steps for one offset, and adds no axis to the field.
+func Step(field string, offset int) Option {
+	return Option{"steps", fmt.Sprintf("%s:%d", field, offset)}
+}
+
 // addTo adds the option to the query of a call. Of the epochs in a graph's batch, it takes those that the call has use for.
 func (o Option) addTo(query url.Values, kind Kind, name string) {
 	table, isNamed := strings.CutPrefix(o.name, "epoch.")
@@ -75,7 +87,7 @@ func (c *Client) Update(ctx context.Context, table string, rows []tensor.Tensor,
 	return c.call(ctx, Table, table, "/update", rows, options)
 }
 
-// Get gives the rows with these ids, and _found.
+// Get gives the rows with these ids, and _found. Its parameters are n_step, gamma, steps and pad.
 func (c *Client) Get(ctx context.Context, table string, ids []int64, options ...Option) (Batch, error) {
 	return c.call(ctx, Table, table, "/get", []tensor.Tensor{Tensor("_id", ids, len(ids))}, options)
 }
@@ -83,6 +95,12 @@ func (c *Client) Get(ctx context.Context, table string, ids []int64, options ...
 // Scan gives rows in id order. Its parameters are from, newest and n.
 func (c *Client) Scan(ctx context.Context, table string, options ...Option) (Batch, error) {
 	return c.call(ctx, Table, table, "/scan", nil, options)
+}
+
+// Episode gives the stored rows of the episode that a row is in, in order and as far as the gaps on either side.
+// There are none if that row is gone.
+func (c *Client) Episode(ctx context.Context, table string, id int64, options ...Option) (Batch, error) {
+	return c.Scan(ctx, table, append([]Option{Param("episode", id)}, options...)...)
 }
 
 // Remove takes out the rows with these ids, and gives _found, as it was before the call.

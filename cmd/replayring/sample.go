@@ -23,6 +23,8 @@ type sampleCommand struct {
 	N       count             `name:"rows" short:"n" default:"5" env:"-" help:"Rows, or windows, to draw."`
 	Fields  []string          `env:"-" mayBeEmpty:"" help:"Only these fields."`
 	Seed    string            `env:"-" placeholder:"INT" help:"The same seed draws the same rows."`
+	Steps   []string          `env:"-" placeholder:"FIELD:A[:B]" help:"Take a field from the offsets A to B-1 around each row, or from A alone."`
+	Pad     string            `env:"-" placeholder:"zeros|edge" help:"What --steps gives where there is no row: zeros, or the nearest row."`
 	Param   map[string]string `env:"-" placeholder:"KEY=VALUE" help:"Another parameter of sampling, such as n_step=3. May repeat."`
 	Timeout time.Duration     `env:"-" help:"How long to wait for the table to be ready."`
 	Consume bool              `env:"-" help:"Allow sampling a queue, which removes the rows."`
@@ -85,6 +87,12 @@ func (c *sampleCommand) options() []replay.Option {
 	}
 	if c.Seed != "" {
 		options = append(options, replay.Param("seed", c.Seed))
+	}
+	if c.Steps != nil {
+		options = append(options, replay.Param("steps", c.Steps))
+	}
+	if c.Pad != "" {
+		options = append(options, replay.Param("pad", c.Pad))
 	}
 	for key, value := range c.Param {
 		options = append(options, replay.Param(key, value))

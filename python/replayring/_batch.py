@@ -119,6 +119,12 @@ class Batch(Mapping[str, Any]):
         """The rows without the names that start with "_", as `append` takes them."""
         return {name: value for name, value in self._tensors.items() if not name.startswith("_")}
 
+    @property
+    def masks(self) -> "Batch":
+        """Where the fields that `steps` named have rows: `masks["obs"]` is `batch["_mask.obs"]`."""
+        named = self._tensors.items()
+        return Batch({name.removeprefix("_mask."): mask for name, mask in named if name.startswith("_mask.")})
+
     ids = _Result("_id")
     weights = _Result("_weight")
     probabilities = _Result("_probability")

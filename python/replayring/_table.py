@@ -10,20 +10,33 @@ from ._batches import Batches
 from ._cuda.inputs import GpuInputs
 from ._data import safetensors
 from ._data.arrays import Array, Columns, as_array, as_columns
+from ._data.offsets import Pad, Steps, spell_steps
 from ._data.spec import TableSpec
 from ._errors import AlreadyAppliedError, Error, InvalidError, StrandedError
-from ._fields import Field, add_extra, leading_axes
+from ._fields import Field, add_extra, convert, leading_axes
 from ._graph import ops
 from ._graph.trace import refuse_in_graph, tracing
 from ._transport.call import Call, Reply
 from ._transport.queue import QueueReader
 from ._transport.retry import Options
 from ._transport.server import Target
-from ._transport.verbs import APPEND, CLEAR, DELETE, DESCRIBE, GET, REMOVE, SCAN, TUNE, UPDATE, Verb
+from ._transport.verbs import APPEND, CLEAR, DELETE, DESCRIBE, EPISODE, GET, REMOVE, SCAN, TUNE, UPDATE, Verb
 from ._writer import Writer, table_destination
 
 _Named = Mapping[str, Any]
-_DRAW_PARAMS = ("n", "beta", "normalize", "replace", "newest", "n_step", "gamma", "future", "fields")
+_DRAW_PARAMS = (
+    "n",
+    "beta",
+    "normalize",
+    "replace",
+    "newest",
+    "n_step",
+    "gamma",
+    "future",
+    "fields",
+    "steps",
+    "pad",
+)
 
 
 class Table:
@@ -92,11 +105,20 @@ class Table:
         gamma: float | None = None,
         future: str | Sequence[str] | None = None,
         fields: str | Sequence[str] | None = None,
+        steps: "Steps | None" = None,
+        pad: Pad | None = None,
         update: tuple[Any, Any] | None = None,
         timeout: float | None = None,
     ) -> Batch:
-        """Draws n rows or windows. `update` is (ids, priorities), which the same run applies first."""
-        params = self._draw_params(n, beta, normalize, replace, newest, n_step, gamma, future, fields)
+        """Draws n rows or windows. `update` is (ids, priorities), which the same run applies first.
+
+        `steps` takes some fields from the rows around each one: {"action": range(8)} gives 8 actions from
+        the row on, and {"state": -40} the state of 40 steps before. Where there is no such row, `masks` is
+        false, and `pad` gives zeros or repeats the nearest row.
+        """
+        params = self._draw_params(
+            n, beta, normalize, replace, newest, n_step, gamma, future, fields, steps, pad
+        )
         path, verb = self._spec.path, self._spec.draw_verb
         if tracing():
             if update is not None:
@@ -128,6 +150,8 @@ class Table:
         gamma: float | None = None,
         future: str | Sequence[str] | None = None,
         fields: str | Sequence[str] | None = None,
+        steps: "Steps | None" = None,
+        pad: Pad | None = None,
         timeout: float | None = None,
     ) -> Batches:
         """Returns an endless iterator of samples. With a `device` they hold torch tensors.
@@ -138,16 +162,31 @@ class Table:
         queue. Each draw's seed comes from `seed`, `rank` and the step. `timeout` is for each batch.
         """
         refuse_in_graph("batches")
-        params = self._draw_params(n, beta, normalize, replace, newest, n_step, gamma, future, fields)
+        params = self._draw_params(
+            n, beta, normalize, replace, newest, n_step, gamma, future, fields, steps, pad
+        )
         return Batches(self._target, self._spec, self._queue, params, prefetch, seed, rank, device, timeout)
 
     def update(self, ids: Any, values: Mapping[str, Any] | None = None, *, priority: Any = None) -> Batch:
         """Rewrites fields or priorities of the rows still stored, and returns the old values and `found`."""
         return self._by_id(UPDATE, ids, {}, {} if values is None else values, priority)
 
-    def get(self, ids: Any, *, fields: str | Sequence[str] | None = None) -> Batch:
-        """Returns the rows with these ids. Where `found` is false, a row is gone and holds zeros."""
-        return self._by_id(GET, ids, {"fields": self._expand(fields)}, {})
+    def get(
+        self,
+        ids: Any,
+        *,
+        fields: str | Sequence[str] | None = None,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        steps: "Steps | None" = None,
+        pad: Pad | None = None,
+    ) -> Batch:
+        """Returns the rows with these ids. Where `found` is false, a row is gone and holds zeros.
+
+        The keywords are as for `sample`.
+        """
+        params = {"fields": self._expand(fields), "n_step": n_step, "gamma": gamma, "pad": pad}
+        return self._by_id(GET, ids, {**params, "steps": spell_steps(steps, self._leaves)}, {})
 
     def remove(self, ids: Any) -> Batch:
         """Takes out the rows with these ids. `found` says which of them the table held before the call."""
@@ -169,6 +208,20 @@ class Table:
         if tracing():
             return self._node(SCAN, {}, {}, params)
         return self._call(Call(self._spec.path, SCAN, params))
+
+    def episode(self, id: Any, n: int | None = None, *, fields: str | Sequence[str] | None = None) -> Batch:
+        """Returns the stored rows of the episode that a row is in, in order: all of them, or the first n.
+
+        They reach as far as the gaps on either side of that row. There are none if it is gone.
+        """
+        params = {"episode": id, "n": n, "fields": self._expand(fields)}
+        if tracing():
+            return self._node(EPISODE, {}, {}, params)
+        inputs, epoch = self._with_ids(id, {}, None)
+        if inputs["_id"].ndim:
+            raise InvalidError(f"the id has shape {list(inputs['_id'].shape)}, want a single one")
+        params["episode"] = int(convert("_id", inputs["_id"], "int64"))
+        return self._call(Call(self._spec.path, EPISODE, params, None, epoch))
 
     def size(self) -> int:
         """Returns the number of rows stored."""
@@ -259,17 +312,20 @@ class Table:
         params = dict(zip(_DRAW_PARAMS, values))  # noqa: B905 (the keyword doubles the cost)
         params["future"] = self._expand(params["future"]) or None
         params["fields"] = self._expand(params["fields"])
+        params["steps"] = spell_steps(params["steps"], self._leaves)
         return params
 
     def _expand(self, names: str | Sequence[str] | None) -> str | None:
         """Lists fields as the server wants them: a nested field stands for all that it holds."""
         if names is None:
             return None
-        fields, flat = self._spec.fields, list[str]()
-        for name in [names] if isinstance(names, str) else names:
-            inner = [] if name in fields else [f for f in fields if f.startswith(f"{name}.")]
-            flat += inner or [name]
-        return ",".join(flat)
+        listed = [names] if isinstance(names, str) else names
+        return ",".join([leaf for name in listed for leaf in self._leaves(name)])
+
+    def _leaves(self, name: str) -> list[str]:
+        """Returns the fields that a nested one holds, and any other name alone."""
+        fields = self._spec.fields
+        return [name] if name in fields else [f for f in fields if f.startswith(f"{name}.")] or [name]
 
 
 class _LostReply(Mapping[str, Array]):

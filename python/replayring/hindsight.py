@@ -47,7 +47,6 @@ def sample(
     futures = {leaf: batch.pop(f"_future.{achieved}{leaf}") for leaf in leaves}
     rng = np.random.default_rng(None if seed is None else seed % 2**64)
     chosen = rng.random(drawn.ids.shape) < probability
-    chosen &= drawn.get("_mask", True)  # not a window's padding
 
     def column(name: str) -> NDArray[Any]:
         if name not in batch:

@@ -82,6 +82,15 @@ def test_sample_gives_the_clients_batch(table):
     assert "n_stpe" in result("sample", "replay", "--param", "n_stpe=3", status=1)["detail"]
 
 
+def test_sample_takes_steps(table, client):
+    walk = client.create_table(
+        "walk", capacity=4, like={"x": 1, "y": 1}, episodes={"terminated": "", "truncated": ""}
+    )
+    walk.append({"x": [4, 5], "y": [6, 7]}, stream=0)
+    got = result("sample", "walk", "-n1", "--param", "newest=1", "--steps", "x:-1:2,y:-1", "--pad", "edge")
+    assert (got["x"], got["_mask.x"], got["y"]) == ([[4, 5, 5]], [[True, True, False]], [6])
+
+
 def test_sample_spares_a_queue(table, client):
     queue = client.create_table("queue", capacity=10, like={"x": 1}, sampler="fifo")
     queue.append({"x": [4, 5, 6]})

@@ -123,6 +123,19 @@ def test_rows_cross_neither_the_bus_nor_the_socket(counted_server, settings, tor
         assert np.array_equal(on_host(batch["obs"]), values["obs"][on_host(batch.ids) % n])
 
 
+def test_steps_and_their_masks_are_gathered_into_the_slot(client, torch):
+    values = stacked_rows(20)
+    like = {name: column[0] for name, column in values.items()}
+    table = client.create_table("t", capacity=20, like=like, episodes={})
+    table.append(values, stream=0)
+    with gpu_batches(table, 16, steps={"obs": range(-1, 3)}, pad="edge") as batches:
+        for batch in islice(batches, 3):
+            wanted = on_host(batch.ids)[:, None] + np.arange(-1, 3)
+            assert batch["obs"].is_view_of_a_slot()
+            assert np.array_equal(on_host(batch["obs"]), values["obs"][wanted.clip(0, 19)])
+            assert np.array_equal(on_host(batch.masks["obs"]), wanted == wanted.clip(0, 19))
+
+
 @pytest.mark.parametrize("sampler", ["uniform", "prioritized"])
 @pytest.mark.parametrize("prefetch", [0, 3])
 def test_a_batch_costs_one_upload_one_launch_and_at_most_one_wait(counted_server, sampler, prefetch, torch):

@@ -63,6 +63,19 @@ def test_a_dataset_passes_options_on_and_refuses_wrong_ones(table):
         Dataset(table, 4, seed=1)
 
 
+def test_a_dataset_takes_offsets_as_field_steps(client):
+    from replayring.torch import Dataset
+
+    table = client.create_table(
+        "t", capacity=8, fields={"x": "int64"}, episodes={"terminated": "", "truncated": ""}
+    )
+    table.append({"x": [5]}, stream=0)
+    (batch,) = Dataset(table, 1, steps=1, field_steps={"x": range(2)})
+    assert (batch["x"].tolist(), batch["_mask"]["x"].tolist()) == ([[5, 0]], [[True, False]])
+    with pytest.raises(replayring.InvalidError, match="field_steps"):
+        Dataset(table, 1, steps={"x": range(2)})
+
+
 def test_workers_take_no_rows_from_a_queue(client):
     from torch.utils.data import DataLoader
 

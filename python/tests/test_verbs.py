@@ -64,6 +64,13 @@ def uses(kind):
         calls["update"].append(lambda t: t.update([[1, 2, 3]], {"reward": [[0.0, 1.0, 2.0]]}))
     if kind == "episodes":
         calls["sample"] += [lambda t: t.sample(4, n_step=2), lambda t: t.sample(4, future=["obs", "nested"])]
+    if kind == "episodes" or "windows" in kind:
+        steps = {"obs": range(-1, 2), "nested": -1}
+        calls["sample"].append(lambda t: t.sample(4, steps=steps, pad="edge"))
+        calls["get"].append(lambda t: t.get([[1, 2, 3]] if "windows" in kind else [1, 99], steps=steps))
+        calls["scan"].append(lambda t: t.episode(-1))
+    if kind == "episodes":
+        calls["get"].append(lambda t: t.get([1, 99], n_step=2, gamma=0.5))
     return calls
 
 

@@ -9,7 +9,7 @@ from .._data.spec import TableSpec
 from .._errors import InvalidError
 from .._fields import Field
 from .._transport.server import Server, Target
-from .._transport.verbs import FIELDS, FUTURES, OLD_VALUES, Verb
+from .._transport.verbs import FIELDS, FUTURES, OLD_VALUES, STEP_MASKS, Verb
 from .trace import Trace, current
 from .value import Value, operand
 
@@ -49,8 +49,7 @@ def table_op(
     given = {key: value for key, value in params.items() if value is not None}
     wanted = given.pop("fields", None)
     keys = {key: value if isinstance(value, str) else operand(value) for key, value in given.items()}
-    if "future" in keys:
-        keys["future"] = keys["future"].split(",")
+    keys |= {key: given[key].split(",") for key in ("future", "steps") if key in given}
     if inputs:
         keys["in"] = {name: operand(value) for name, value in inputs.items()}
     node_id = trace.add(verb.name, {"table": table.name, **keys})
@@ -72,11 +71,15 @@ def _result_types(table: TableSpec, verb: Verb, inputs: _Named, keys: _Named) ->
         ids = inputs["_id"]
         axes = max(1, (ids if isinstance(ids, Value) else operand(ids)).ndim)
     fields: _Types = {name: (field.dtype, axes + len(field.shape)) for name, field in table.fields.items()}
+    # FIELD:A:B gives [n, steps], and FIELD:A gives [n].
+    stepped = {item.partition(":")[0]: item.count(":") for item in keys.get("steps", ())}
+    read = {name: (dtype, ndim - axes + stepped.get(name, axes)) for name, (dtype, ndim) in fields.items()}
     priority: _Types = {"_priority": ("float32", 1)}
     possible: dict[str, _Types] = {
-        FIELDS: fields,
+        FIELDS: read,
         OLD_VALUES: {name: kind for name, kind in (fields | priority).items() if name in inputs},
         FUTURES: {f"_future.{name}": fields[name] for name in keys.get("future", ()) if name in fields},
+        STEP_MASKS: {f"_mask.{name}": ("bool", ndim) for name, ndim in stepped.items()},
         "_id": {"_id": ("int64", axes)},
         "_found": {"_found": ("bool", axes)},
         "_probability": {"_probability": ("float32", 1)},

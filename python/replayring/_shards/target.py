@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -103,6 +103,8 @@ class ShardedTable:
                 return self._by_id(call)
             case "in order":
                 return self._in_order(call)
+            case "by episode":
+                return self._by_episode(call)
             case "all":
                 return Reply(self._on_all(call, options), None)
             case "summed":
@@ -179,15 +181,11 @@ class ShardedTable:
         calls = {index: part for index, part in self._split(call, inputs).items() if index in live}
 
         def ask(index: int) -> Reply | None:
-            try:
-                if not call.verb.changes:
-                    return self._shards.try_call(index, calls[index][0])
-                return self._shards.try_change(index, calls[index][0], Options(cancel=cancel))
-            except NoSessionError:
-                raise
-            except ConflictError as error:  # the shard has lost its rows since it gave out these ids
-                warn(self.servers[index], error)
-                return None
+            if not call.verb.changes:
+                return self._unless_replaced(index, self._shards.try_call, calls[index][0])
+            return self._unless_replaced(
+                index, self._shards.try_change, calls[index][0], Options(cancel=cancel)
+            )
 
         outcomes = threads.run_each(ask, calls, cancel)
         _raise_worst(list(outcomes.values()), call.verb.changes)
@@ -196,6 +194,25 @@ class ShardedTable:
             absent = {**inputs, "_id": np.full_like(inputs["_id"], -1)}
             return self._first_answer(call.replace(inputs=absent, epoch=None))
         return Reply(join_rows(list(parts.values()), [calls[i][1] for i in parts], len(inputs["_id"])), None)
+
+    def _by_episode(self, call: Call) -> Reply:
+        """Asks the shard that the episode's id names. One that is down, or has lost its rows, gives none."""
+        live, member = self._shards.live(), np.array([call.params["episode"]], np.int64)
+        for index, (part, _) in self._split(call, {"_id": member}).items():
+            scan = part.replace(params={**call.params, "episode": int(part.inputs["_id"][0])}, inputs=None)
+            if index in live and (reply := self._unless_replaced(index, self._shards.try_call, scan)):
+                return Reply(reply.result, self._shards.epoch_with({index: reply.epoch}))
+        return self._first_answer(call.replace(params={**call.params, "episode": -1}, epoch=None))
+
+    def _unless_replaced(self, index: int, ask: Callable[..., Reply | None], *arguments: Any) -> Reply | None:
+        """Asks a shard about ids. Warns and returns None if it has lost its rows since it gave them."""
+        try:
+            return ask(index, *arguments)
+        except NoSessionError:
+            raise
+        except ConflictError as error:
+            warn(self.servers[index], error)
+            return None
 
     def _first_answer(self, call: Call) -> Reply:
         while not (reply := self._shards.try_call(self._shards.live()[0], call)):

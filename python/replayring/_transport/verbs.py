@@ -3,12 +3,13 @@
 from typing import Literal, NamedTuple
 
 # How a call spreads over a table's shards. `ShardedTable` has a method for each.
-Spread = Literal["by stream", "by mass", "any one", "by id", "in order", "all", "summed"]
+Spread = Literal["by stream", "by mass", "any one", "by id", "in order", "by episode", "all", "summed"]
 
 # These stand among a verb's results for names that depend on the table or on the call.
 FIELDS = "<every field>"
 OLD_VALUES = "<each input but _id>"
 FUTURES = "<_future.NAME for each name in future=>"
+STEP_MASKS = "<_mask.NAME for each name in steps=>"
 
 
 class Verb(NamedTuple):
@@ -25,15 +26,16 @@ class Verb(NamedTuple):
     once: bool = False  # a repeat would apply it again, so it is not retried while it is in doubt
 
 
-_DRAWN = (FIELDS, "_id", "_probability", "_weight", "_mask", "_discount", FUTURES)
+_DRAWN = (FIELDS, "_id", "_probability", "_weight", "_mask", "_discount", FUTURES, STEP_MASKS)
 
 # Rows. A test holds these to the server's routes.
 APPEND = Verb("append", "by stream", waits=True, changes=True, results=("_id",))
 SAMPLE = Verb("sample", "by mass", waits=True, results=_DRAWN, repeats=True)
 DEQUEUE = SAMPLE._replace(spread="any one", changes=True)  # a sample that takes its rows out
 UPDATE = Verb("update", "by id", changes=True, results=(OLD_VALUES, "_found"))
-GET = Verb("get", "by id", results=(FIELDS, "_priority", "_found"))
+GET = Verb("get", "by id", results=(FIELDS, "_priority", "_found", "_discount", STEP_MASKS))
 SCAN = Verb("scan", "in order", results=(FIELDS, "_priority", "_stream", "_id"))
+EPISODE = SCAN._replace(spread="by episode")  # a scan of one episode, which lies on one shard
 REMOVE = Verb("remove", "by id", changes=True, results=("_found",))
 CLEAR = Verb("clear", "all", changes=True)
 
