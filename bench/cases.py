@@ -12,6 +12,7 @@ from .races import Case, against_cpprb, against_libraries, against_reverb, again
 from .results import Result
 from .shards import shards
 from .sides.ours import REMOTE
+from .steps import steps
 
 REMOTELY = Entrant("replayring, TCP", "ours", settings={"transport": REMOTE})
 PLAIN_HTTP = Entrant("replayring, HTTP", "ours", settings={"transport": "http"})
@@ -53,6 +54,8 @@ CASES: dict[str, Case | Callable[[Arena], Result]] = {
     "data-dir/pixels": lambda a: data_dir(a, "pixels", 32),
     "batches/atari": against_cpprb("atari", "frames", "batches", 32, 1.2),
     "writer/atari": against_cpprb("atari", "frames", "add", 1, 1, REMOTELY),
+    "steps/control": lambda a: steps(a, "control", 256),
+    "steps/pixels": lambda a: steps(a, "pixels", 32),
     "memory/snapshot": snapshot_memory,
     "memory/atari": atari,
     "mixed": mixed,
