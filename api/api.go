@@ -112,6 +112,7 @@ func New(config Config) *Handler {
 	})
 	h.upgrades.closing, h.upgrades.close = context.WithCancel(context.Background())
 	h.addRoutes()
+	h.addWeightsRoutes()
 	h.addMonitoring()
 	return h
 }

@@ -156,11 +156,11 @@ paths:
     put:
       operationId: defineVariable
       summary: Make a variable (201), or leave an equal one as it is (200)
-      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/VariableDefinition"}}}}
+      requestBody: {required: true, content: {application/json: {schema: {oneOf: [{$ref: "#/components/schemas/VariableDefinition"}, {$ref: "#/components/schemas/WeightsDefinition"}]}}}}
       responses: {"200": *variable, "201": *variable, default: *problem}
     get:
       operationId: readVariable
-      summary: Read value and _version
+      summary: Read value and _version, or only _version of weights
       parameters: [*epoch, *fields, *timeout, {name: after, in: query, description: Wait for a later version., schema: {type: integer, minimum: -1}}]
       responses: *gives
     delete: {operationId: removeVariable, summary: Remove a variable that nothing uses, parameters: [*epoch], responses: *removed}
@@ -173,6 +173,35 @@ paths:
       parameters: [{name: if_version, in: query, description: Abort unless this is the version., schema: *count}]
       requestBody: *takes
       responses: *gives
+  /v1/variables/{name}/layout:
+    parameters: [*name, *epoch]
+    get:
+      operationId: layout
+      summary: List the tensors of weights
+      responses:
+        "200": {description: Their definition., headers: *epochHeader, content: {application/json: {schema: {$ref: "#/components/schemas/WeightsDefinition"}}}}
+        default: *problem
+  /v1/variables/{name}/publish:
+    parameters: [*name, *epoch, *writer, *seq, *after, *keep]
+    post:
+      operationId: publish
+      summary: Give weights their next version
+      description: Gives _version. The body may be larger than --max-body.
+      parameters: [{name: if_version, in: query, description: "Abort unless this is the version, which is -1 before the first.", schema: {type: integer, minimum: -1}}]
+      requestBody: {required: true, description: All the tensors., content: &file {application/x-safetensors: {schema: {type: string, format: binary}}}}
+      responses: *gives
+  /v1/variables/{name}/fetch:
+    parameters: [*name, *epoch, *timeout]
+    get:
+      operationId: fetch
+      summary: Read one version of weights
+      parameters: [{name: after, in: query, description: Wait for a later version., schema: {type: integer, minimum: -1}}]
+      responses:
+        "200":
+          description: All the tensors. If it ends before its Content-Length, ask again.
+          headers: {Replayring-Version: {schema: *count}, Replayring-Epoch: {schema: *text}, Replayring-Timeline: {schema: *text}}
+          content: *file
+        default: *problem
 
   /v1/graphs:
     get:
@@ -430,10 +459,27 @@ components:
         balance: *number
     Tables: {type: object, required: [tables], properties: {tables: {type: array, items: {$ref: "#/components/schemas/Table"}}}}
     VariableDefinition: {type: object, required: [dtype], properties: {<<: *spec, device: *text, value: {$ref: "#/components/schemas/Tensor"}}}
+    WeightsDefinition:
+      type: object
+      required: [tensors]
+      properties:
+        tensors: {type: array, items: {type: object, required: [name, dtype], properties: {<<: *spec, name: *text}}}
+        metadata: {type: object, description: Goes with every version as its __metadata__., additionalProperties: *text}
     Variable:
       type: object
       required: [name, epoch, timeline, dtype, shape, device]
-      properties: {<<: *spec, name: *text, epoch: *text, timeline: *text, device: *text, bytes: *count}
+      properties:
+        <<: *spec
+        name: *text
+        epoch: *text
+        timeline: *text
+        device: *text
+        bytes: *count
+        weights:
+          type: object
+          description: Only for weights, whose dtype and shape are those of one version's bytes.
+          required: [tensors, version]
+          properties: {tensors: *count, version: {type: integer, format: int64, minimum: -1}}
     Variables: {type: object, required: [variables], properties: {variables: {type: array, items: {$ref: "#/components/schemas/Variable"}}}}
     GraphDefinition:
       type: object

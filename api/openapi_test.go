@@ -81,7 +81,9 @@ func (c *contract) operations() (all []operation) {
 func (c *contract) mismatch(line, body string, got reply) error {
 	method, target, _ := strings.Cut(line, " ")
 	request := httptest.NewRequest(method, target, strings.NewReader(body))
-	if body != "" {
+	if strings.HasSuffix(request.URL.Path, "/publish") {
+		request.Header.Set("Content-Type", binary)
+	} else if body != "" {
 		request.Header.Set("Content-Type", "application/json")
 	}
 	pattern := c.handler.Routes().Find(chi.NewRouteContext(), method, request.URL.Path)
@@ -205,6 +207,10 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	c.do(201, "PUT /v1/variables/scalar", `{"dtype": "bool"}`)
 	c.do(200, "POST /v1/variables/v/assign"+shared(variable)+"&if_version=0", `{"value": [3, 4]}`)
 	c.do(200, "GET /v1/variables/v?"+variable+"fields=&timeout=1s&after=-1", "")
+	weights := define("/v1/variables/w", `{"tensors": [{"name": "x", "dtype": "uint8", "shape": [3]}], "metadata": {"any": "text"}}`)
+	c.do(200, "POST /v1/variables/w/publish"+strings.Replace(shared(weights), "fields=&timeout=1s", "if_version=-1", 1), fileOf(3, 1))
+	c.do(200, "GET /v1/variables/w/fetch?"+weights+"timeout=1s&after=-1", "")
+	c.do(200, "GET /v1/variables/w/layout?"+weights, "")
 	graph := define("/v1/graphs/g", `{"inputs": {"x": {"dtype": "int64", "shape": [-1]}}, "nodes": [{"id": "y", "op": "add", "in": ["x", 1]}], "outputs": {"y": "y", "one": 1}}`)
 	c.do(201, "PUT /v1/graphs/empty", `{}`)
 	c.do(200, "POST /v1/graphs/g/run"+shared(""), `{"x": [1]}`)
@@ -222,7 +228,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 		c.do(200, "POST /v1/sources/actors/rewind", "{"+to+"}")
 	}
 
-	c.checkListedParameters(strings.NewReplacer("tables/{name}", "tables/t", "variables/{name}", "variables/v",
+	c.checkListedParameters(strings.NewReplacer("tables/{name}", "tables/t", "variables/{name}/fetch", "variables/w/fetch", "variables/{name}", "variables/v",
 		"graphs/{name}", "graphs/g", "sources/{name}", "sources/actors", "writers/{name}", "writers/w"))
 
 	c.do(200, "PATCH /v1/tables/t?"+table, `{"min_size": 2, "rate_limit": null}`)

@@ -115,8 +115,9 @@ func (c *Client) Clear(ctx context.Context, table string, options ...Option) err
 }
 
 // Read gives a variable's value and _version. With the parameters after and timeout, it waits for a later version.
+// With epoch too, that wait ends at once if the variable has been restored or made again. Of weights it gives only _version.
 func (c *Client) Read(ctx context.Context, variable string, options ...Option) (Batch, error) {
-	return c.call(ctx, Variable, variable, "", nil, options)
+	return c.batchOf(c.awaitVersion(ctx, variable, "", options))
 }
 
 // Assign sets a variable to a tensor of any name, and gives old, new and _version.
@@ -134,27 +135,35 @@ func (c *Client) Run(ctx context.Context, graph string, inputs []tensor.Tensor, 
 // replies decodes with no limits: the server has applied its own, which the user can raise.
 var replies = tensor.Decoder{Limits: tensor.Limits{Rank: math.MaxInt32, Tensors: math.MaxInt32, HeaderBytes: math.MaxInt32}}
 
-// call sends a request to any data route. It gives a change a writer and a seq, so that a retry applies once.
-// Even a sample needs them, since sampling a queue removes rows.
+// call sends a request to any data route, and decodes the reply.
 func (c *Client) call(ctx context.Context, kind Kind, name, verb string, inputs []tensor.Tensor, options []Option) (Batch, error) {
+	return c.batchOf(c.exchange(ctx, kind, name, verb, inputs, options))
+}
+
+// exchange sends a request to any data route. It gives a change a writer and a seq, so that a retry applies once.
+// Even a sample needs them, since sampling a queue removes rows.
+func (c *Client) exchange(ctx context.Context, kind Kind, name, verb string, inputs []tensor.Tensor, options []Option) (reply, error) {
 	path, err := kind.path(name)
 	if err != nil {
-		return Batch{}, err
+		return reply{}, err
 	}
 	r := request{method: http.MethodPost, mediaType: safetensorsType}
-	if verb == "" {
+	if verb == "" || verb == "/fetch" {
 		r.method = http.MethodGet
 	}
 	if r.body, err = encode(inputs); err != nil {
-		return Batch{}, err
+		return reply{}, err
 	}
 	query := url.Values{}
 	for _, option := range options {
 		option.addTo(query, kind, name)
 	}
 	r.wait, _ = time.ParseDuration(query.Get("timeout")) // the server refuses a bad one
-	r.needsReady = slices.Contains([]string{"", "/append", "/sample", "/run"}, verb)
-	r.changes = !slices.Contains([]string{"", "/get", "/scan"}, verb)
+	if verb == "/publish" {
+		r.wait = time.Duration(len(r.body)/slowestLog) * time.Second
+	}
+	r.needsReady = slices.Contains([]string{"", "/fetch", "/append", "/sample", "/run"}, verb)
+	r.changes = !slices.Contains([]string{"", "/fetch", "/get", "/scan"}, verb)
 	var answer reply
 	var w writer
 	if r.changes && !query.Has("writer") {
@@ -176,6 +185,11 @@ func (c *Client) call(ctx context.Context, kind Kind, name, verb string, inputs 
 	if answer.outcome == refusedSoFar && w.name != "" {
 		answer, err = c.withdraw(ctx, w, r, err)
 	}
+	return answer, err
+}
+
+// batchOf decodes the reply of a data route, unless that has failed.
+func (c *Client) batchOf(answer reply, err error) (Batch, error) {
 	if err != nil {
 		return Batch{}, err
 	}

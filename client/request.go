@@ -40,6 +40,7 @@ type request struct {
 type reply struct {
 	status          int // 0 if there was no whole answer
 	epoch, timeline string
+	version         string // of fetched weights
 	body            []byte
 	refused         bool    // whether the body is an error of the server's own, and not a proxy's
 	applied         *bool   // whether the seq has been applied, if a refusal says
@@ -162,7 +163,7 @@ func (c *Client) attempt(ctx context.Context, r request) (reply, error) {
 		return reply{}, Unavailable.errorf("the answer from %s broke off: %w", c.address, err)
 	}
 	answer := reply{status: in.StatusCode, epoch: in.Header.Get("Replayring-Epoch"), timeline: in.Header.Get("Replayring-Timeline"), body: body.Bytes()}
-	if answer.status >= http.StatusMultipleChoices {
+	if answer.version = in.Header.Get("Replayring-Version"); answer.status >= http.StatusMultipleChoices {
 		err := c.refusal(&answer)
 		return answer, err
 	}

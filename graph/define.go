@@ -19,6 +19,7 @@ type draft struct {
 	*entry
 	variable *schema.Variable
 	initial  []byte
+	weights  *schema.Weights // in place of variable
 }
 
 // Define makes a thing from its definition in JSON, unless it exists. It fails with fault.Conflict if the
@@ -91,7 +92,10 @@ func (e *Engine) parse(en *entry, text []byte, limits Limits) (_ *draft, err err
 			d.definition, d.device = schema.Encode(d.table), d.table.Device
 		}
 	case Variable:
-		if d.variable, d.initial, err = schema.ParseVariable(text, limits.Rank, cmp.Or(limits.ReplyBytes, math.MaxInt)); err == nil {
+		if schema.IsWeights(text) {
+			d.weights, err = schema.ParseWeights(text, limits.Rank)
+			d.definition, d.device = schema.Encode(d.weights), e.config.Host.Name()
+		} else if d.variable, d.initial, err = schema.ParseVariable(text, limits.Rank, cmp.Or(limits.ReplyBytes, math.MaxInt)); err == nil {
 			d.definition, d.device = schema.Encode(d.variable), d.variable.Device
 		}
 	case Graph:
@@ -130,6 +134,9 @@ func (e *Engine) reserve(d *draft, place device.Device) (err error) {
 	home := buffer.Home{Name: d.name, Epoch: d.epoch, Host: e.config.Host, Device: place, Logger: e.config.Logger}
 	if d.device = place.Name(); d.kind == Table {
 		d.resource, err = buffer.NewTable(home, d.table)
+	} else if d.weights != nil {
+		d.device = e.config.Host.Name()
+		d.resource, err = buffer.NewWeights(home, d.weights)
 	} else {
 		d.resource, err = buffer.NewVariable(home, d.variable.Spec())
 	}

@@ -2,6 +2,7 @@ package graph
 
 import (
 	"github.com/replayring/replayring/buffer"
+	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/tensor"
 )
@@ -45,6 +46,8 @@ func (e *Engine) describe(en *entry) (_ Description, err error) {
 			heading
 			schema.Variable
 		}{heading{en.name, en.epoch, r.Timeline(), r.Bytes()}, schema.Variable{DType: r.Spec().DType, Shape: r.Spec().Shape, Device: en.device}}
+	case *buffer.Weights:
+		described, err = e.describeWeights(en, r)
 	default:
 		described, err = describeGraph(en)
 	}
@@ -63,6 +66,33 @@ func (e *Engine) describeTable(en *entry, t *buffer.Table) (any, error) {
 		schema.Table
 		buffer.Figures
 	}{heading{en.name, en.epoch, t.Timeline(), t.Bytes()}, definition, figures}, err
+}
+
+// describeWeights leaves out the tensors, which may be thousands. It shows them as their bytes, since every variable has a dtype and a shape.
+func (e *Engine) describeWeights(en *entry, w *buffer.Weights) (any, error) {
+	type figures struct {
+		Tensors int   `json:"tensors"`
+		Version int64 `json:"version"`
+	}
+	now := figures{Tensors: len(w.Definition().Tensors)}
+	_, err := e.transact(w, buffer.Read, func(r *run) { now.Version = r.tx.WeightsVersion(w) })
+	return struct {
+		heading
+		schema.Variable
+		Weights figures `json:"weights"`
+	}{heading{en.name, en.epoch, w.Timeline(), w.Bytes()}, schema.Variable{DType: tensor.Uint8, Shape: []int{w.Size()}, Device: en.device}, now}, err
+}
+
+// Layout returns the definition of a variable that holds weights.
+func (e *Engine) Layout(name string) ([]byte, error) {
+	en, err := e.find(Variable, name)
+	if err != nil {
+		return nil, err
+	}
+	if _, isWeights := en.resource.(*buffer.Weights); !isWeights {
+		return nil, fault.Invalid.Errorf("%s holds one tensor, not weights", en.label())
+	}
+	return en.definition, nil
 }
 
 func describeGraph(en *entry) (any, error) {

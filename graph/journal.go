@@ -136,6 +136,14 @@ func (e *Engine) checkStored(d *draft, old *entry) error {
 
 // differenceFrom compares definitions, leaving out what may change over a thing's life.
 func (en *entry) differenceFrom(d *draft) string {
+	switch w, isWeights := en.resource.(*buffer.Weights); {
+	case isWeights && d.weights != nil:
+		return w.Definition().Difference(d.weights.Tensors)
+	case isWeights:
+		return "value is weights, not one tensor"
+	case d.weights != nil:
+		return "value is one tensor, not weights"
+	}
 	wanted := d.definition
 	if d.kind == Table {
 		wanted = schema.Encode(d.table.WithRingsOf(en.table))
@@ -171,7 +179,7 @@ func (e *Engine) Resume(journal Journal) error {
 		}
 	}
 	for _, en := range e.catalog.byName[Variable] {
-		if err := en.resource.(*buffer.Variable).Resume(); err != nil {
+		if err := en.resource.(interface{ Resume() error }).Resume(); err != nil {
 			return err
 		}
 	}

@@ -13,18 +13,29 @@ func compileRead(c *compiler, n *node) compiled {
 	if en == nil {
 		return compiled{}
 	}
+	if w, isWeights := en.resource.(*buffer.Weights); isWeights {
+		return compileReadWeights(w)
+	}
 	v := en.resource.(*buffer.Variable)
 	out, version := c.newValue(v.Spec().DType, v.Spec().Shape), &value{tensor.Int64, nil, noRegister}
 	return compiled{symbol{out, map[string]*value{"_version": version}}, func(r *run) error {
 		r.registers[out.register] = r.tx.Value(v)
-		return r.giveVersion(v, version)
+		return r.giveVersion(r.tx.Version(v), version)
+	}}
+}
+
+// compileReadWeights gives only the version, since weights may be larger than any run's working memory.
+func compileReadWeights(w *buffer.Weights) compiled {
+	version := &value{tensor.Int64, nil, noRegister}
+	return compiled{symbol{results: map[string]*value{"_version": version}}, func(r *run) error {
+		return r.giveVersion(r.tx.WeightsVersion(w), version)
 	}}
 }
 
 // giveVersion sets a node's _version, if anything uses it.
-func (r *run) giveVersion(v *buffer.Variable, version *value) (err error) {
-	if version.register != noRegister {
-		r.registers[version.register], err = r.integers(nil, r.tx.Version(v))
+func (r *run) giveVersion(version int64, to *value) (err error) {
+	if to.register != noRegister {
+		r.registers[to.register], err = r.integers(nil, version)
 	}
 	return err
 }
@@ -34,9 +45,13 @@ func compileAssign(c *compiler, n *node) compiled {
 	if en == nil {
 		return compiled{}
 	}
+	v, isOneTensor := en.resource.(*buffer.Variable)
+	if !isOneTensor {
+		c.invalid("%s holds weights, which only publish can change", en.label())
+		return compiled{}
+	}
 	c.program.addWrite(en)
-	v, adds := en.resource.(*buffer.Variable), n.op == "assign_add"
-	spec := v.Spec()
+	spec, adds := v.Spec(), n.op == "assign_add"
 	x := c.operand(n.operands(1)[0], spec.DType)
 	if adds {
 		c.check(numbers.check(n.op, spec.DType))
@@ -60,7 +75,7 @@ func compileAssign(c *compiler, n *node) compiled {
 			return err
 		}
 		r.registers[old.register], r.registers[next.register] = was, now
-		return r.giveVersion(v, version)
+		return r.giveVersion(r.tx.Version(v), version)
 	}}
 }
 

@@ -39,11 +39,13 @@ func (e *Engine) route(en *entry, verb string, lock buffer.Access, right access.
 
 // routes returns the programs of a table or variable, by verb.
 func (e *Engine) routes(en *entry) map[string]*Program {
-	t, isTable := en.resource.(*buffer.Table)
-	if !isTable {
-		return e.variableRoutes(en, en.resource.(*buffer.Variable))
+	switch v := en.resource.(type) {
+	case *buffer.Variable:
+		return e.variableRoutes(en, v)
+	case *buffer.Weights:
+		return e.weightsRoutes(en, v)
 	}
-	programs := map[string]*Program{}
+	t, programs := en.resource.(*buffer.Table), map[string]*Program{}
 	for _, op := range buffer.Ops {
 		programs[op.Name] = e.tableRoute(en, t, op)
 	}
@@ -92,58 +94,6 @@ func (e *Engine) tableRoute(en *entry, t *buffer.Table, op *buffer.Op) *Program 
 		}
 	}
 	return p
-}
-
-// The registers of a variable's routes.
-const (
-	valueRegister = iota
-	oldRegister
-	versionRegister
-)
-
-func (e *Engine) variableRoutes(en *entry, v *buffer.Variable) map[string]*Program {
-	get := e.route(en, "get", buffer.Read, access.Read, func(r *run) (err error) {
-		if version := r.tx.Version(v); version <= int64(r.params.Version) && int64(r.params.Version) < r.lostFrom(v) {
-			return fault.NotReady.Errorf("%s is at version %d, not after %d", en.label(), version, r.params.Version)
-		}
-		r.registers[valueRegister] = r.tx.Value(v)
-		r.registers[versionRegister], err = r.integers(nil, r.tx.Version(v))
-		return err
-	})
-	get.params, get.registers = buffer.VersionParams("after", -1), make([]device.Array, 3)
-	get.outputs = []output{{name: "value", register: valueRegister}, {name: "_version", register: versionRegister}}
-
-	assign := e.route(en, "assign", buffer.Write, access.Change, func(r *run) (err error) {
-		if version, want := r.tx.Version(v), int64(r.params.Version); want >= 0 && version != want {
-			return fault.Aborted.Errorf("%s is at version %d, not %d", en.label(), version, want)
-		} else if want >= r.lostFrom(v) {
-			return fault.Aborted.Errorf("%s has lost the version %d that was read, as by a restored backup; read it again", en.label(), want)
-		}
-		r.registers[oldRegister] = r.tx.Value(v)
-		if err := r.tx.Assign(v, r.registers[valueRegister].Span); err != nil {
-			return err
-		}
-		r.registers[versionRegister], err = r.integers(nil, r.tx.Version(v))
-		return err
-	})
-	assign.params, assign.registers = buffer.VersionParams("if_version", 0), get.registers
-	assign.outputs = []output{{name: "old", register: oldRegister}, {name: "new", register: valueRegister}, get.outputs[1]}
-	assign.input = func(name string) (input, error) {
-		if name != "value" {
-			return input{}, fault.Invalid.Errorf(`%s: assign takes the tensor "value", not %.300q`, en.label(), name)
-		}
-		return input{register: valueRegister, dtype: v.Spec().DType}, nil
-	}
-	assign.bound = func(r *run) error {
-		switch value := r.registers[valueRegister]; {
-		case value.DType == 0:
-			return fault.Invalid.Errorf(`%s: "value" is missing`, en.label())
-		case !slices.Equal(value.Shape, v.Spec().Shape):
-			return fault.Invalid.Errorf(`%s: "value" has shape %v, want %v`, en.label(), value.Shape, v.Spec().Shape)
-		}
-		return nil
-	}
-	return map[string]*Program{"get": get, "assign": assign}
 }
 
 // integers returns an int64 array on the host, filled with one value.

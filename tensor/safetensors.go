@@ -21,42 +21,49 @@ var safetensorsCodes = [...]string{
 // EncodeSafetensors returns the parts of a safetensors body: the header, then views of the tensors' data.
 // Wide dtypes come first, so every tensor is aligned within the body.
 func EncodeSafetensors(tensors []Tensor) [][]byte {
-	parts := make([][]byte, 1, 1+len(tensors))
-	header := encodeHeader(tensors, nil, func(t *Tensor, _ int) int {
-		parts = append(parts, t.Data)
-		return len(t.Data)
+	parts, header, offset := make([][]byte, 1, 1+len(tensors)), beginHeader(len(tensors)), 0
+	widestFirst(tensors, func(t *Tensor) {
+		header, parts = appendEntry(header, t, offset, offset+len(t.Data)), append(parts, t.Data)
+		offset += len(t.Data)
 	})
-	parts[0] = header
+	parts[0] = endHeader(header)
 	return parts
 }
 
 // EncodeSafetensorsHeader returns the start of a safetensors file whose data is to be written later, and the offset
 // of each tensor's data from the end of that header. It ignores the tensors' Data.
+// The header lists them in the order given, and their data has the wide dtypes first.
 func EncodeSafetensorsHeader(tensors []Tensor, metadata map[string]string) (header []byte, offsets map[string]int) {
-	offsets = map[string]int{}
-	return encodeHeader(tensors, metadata, func(t *Tensor, offset int) int {
-		offsets[t.Name] = offset
+	sizeOf := func(t *Tensor) int {
 		size, _ := Spec{t.DType, t.Shape}.Size()
 		return size
-	}), offsets
-}
-
-// encodeHeader lays the tensors out, widest dtype first. It calls place with each one's offset, to learn its size in bytes.
-func encodeHeader(tensors []Tensor, metadata map[string]string, place func(t *Tensor, offset int) (size int)) []byte {
-	header := append(make([]byte, lengthBytes, 32+96*len(tensors)), '{')
-	if len(metadata) > 0 {
+	}
+	offsets, end := map[string]int{}, 0
+	widestFirst(tensors, func(t *Tensor) { offsets[t.Name], end = end, end+sizeOf(t) })
+	if header = beginHeader(len(tensors)); len(metadata) > 0 {
 		text, _ := json.Marshal(metadata, json.Deterministic(true), jsontext.AllowInvalidUTF8(true)) // strings always marshal
 		header = append(append(header, `"__metadata__":`...), text...)
 	}
-	offset := 0
+	for i := range tensors {
+		t := &tensors[i]
+		header = appendEntry(header, t, offsets[t.Name], offsets[t.Name]+sizeOf(t))
+	}
+	return endHeader(header), offsets
+}
+
+func widestFirst(tensors []Tensor, visit func(*Tensor)) {
 	for width := 8; width > 0; width /= 2 {
 		for i := range tensors {
-			if t := &tensors[i]; t.DType.Size() == width {
-				end := offset + place(t, offset)
-				header, offset = appendEntry(header, t, offset, end), end
+			if tensors[i].DType.Size() == width {
+				visit(&tensors[i])
 			}
 		}
 	}
+}
+
+func beginHeader(tensors int) []byte { return append(make([]byte, lengthBytes, 32+96*tensors), '{') }
+
+func endHeader(header []byte) []byte {
 	header = append(header, '}')
 	header = append(header, "       "[:-len(header)&7]...) // the data starts at a multiple of 8
 	binary.LittleEndian.PutUint64(header, uint64(len(header)-lengthBytes))

@@ -50,22 +50,30 @@ func ParseVariable(text []byte, maxRank, maxBytes int) (*Variable, []byte, error
 // LiteralBytes returns how much of a variable's definition is the numbers of its initial value, which take far less memory
 // to decode than other JSON does. It takes no memory itself. A mistake in the text is left for ParseVariable to report.
 func LiteralBytes(text []byte) int {
+	if value := member(text, "value"); !bytes.Contains(value, []byte("{")) {
+		return len(value)
+	}
+	return 0
+}
+
+// member returns a part of text: the value of an object's key. It returns nil if there is none before any mistake.
+func member(text []byte, key string) []byte {
 	tokens := jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true))
 	if first, err := tokens.ReadToken(); err != nil || first.Kind() != '{' {
-		return 0
+		return nil
 	}
 	for {
-		key, err := tokens.ReadValue()
+		name, err := tokens.ReadValue()
 		if err != nil {
-			return 0
+			return nil
 		}
-		isValue := string(key) == `"value"`
-		member, err := tokens.ReadValue()
+		isWanted := string(name) == `"`+key+`"`
+		value, err := tokens.ReadValue()
 		if err != nil {
-			return 0
+			return nil
 		}
-		if isValue && !bytes.Contains(member, []byte("{")) {
-			return len(member)
+		if isWanted {
+			return value
 		}
 	}
 }

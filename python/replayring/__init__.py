@@ -30,6 +30,7 @@ from ._graph.value import Value, constant
 from ._serve import PrivateClient, serve
 from ._table import Table, encode
 from ._variable import Assignment, Reading, Variable
+from ._weights import Fetched, Weights
 from ._writer import Writer
 
 __version__ = "0.1.0"
@@ -45,6 +46,7 @@ __all__ = [
     "ConflictError",
     "DrawnBatch",
     "Error",
+    "Fetched",
     "Field",
     "ForbiddenError",
     "Graph",
@@ -64,6 +66,7 @@ __all__ = [
     "UnavailableError",
     "Value",
     "Variable",
+    "Weights",
     "Writer",
     "check",
     "cond",

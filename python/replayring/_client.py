@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any, Literal, overload
 
 from ._data.arrays import as_array, flatten
-from ._errors import InvalidError, NotFoundError
+from ._data.trees import Framework
+from ._errors import InvalidError
 from ._fields import (
     Field,
     dtype_name,
@@ -27,7 +28,8 @@ from ._transport.call import Call, open_call, resource_path
 from ._transport.dialer import Transport
 from ._transport.server import Server
 from ._transport.verbs import DESCRIBE, REWIND
-from ._variable import Variable
+from ._variable import Variable, describe_variable
+from ._weights import Weights
 
 
 def connect(
@@ -144,11 +146,7 @@ class Client:
         if value is None and dtype is None:
             if shape is not None or device is not None:
                 raise InvalidError(f"variable {name!r} needs a value or a dtype")
-            # Use the listing: a variable's own route gives its value, in which bfloat16 looks like float32.
-            for found in server.call(Call("/v1/variables", DESCRIBE)).result["variables"]:
-                if found["name"] == name:
-                    return Variable(server, found)
-            raise NotFoundError(f"there is no variable {name!r}")
+            return Variable(server, describe_variable(server, name))
         example = Field("float32") if value is None else field_like("value", value)
         definition: dict[str, Any] = {
             "dtype": example.dtype if dtype is None else dtype_name(dtype),
@@ -159,6 +157,15 @@ class Client:
         if device is not None:
             definition["device"] = device
         return Variable(server, server.call(open_call(path, definition)).result)
+
+    def weights(self, name: str, state: Any = None, *, framework: Framework | None = None) -> Weights:
+        """Opens weights. Given a `state`, such as a `state_dict`, creates them first if they are absent.
+
+        That state becomes version 0 if they have no value yet, and never overwrites one. `fetch` gives arrays
+        of `framework`, which defaults to that of `state`, or else to that of their creator.
+        Of several servers, the first holds them.
+        """
+        return Weights(self._servers[0], name, state, framework)
 
     @overload
     def graph(self, name: str) -> Graph: ...

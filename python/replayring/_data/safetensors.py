@@ -13,6 +13,7 @@ from .arrays import Array, Columns
 from .layout import Layout
 
 CONTENT_TYPE = "application/x-safetensors"
+METADATA = "__metadata__"  # the one key of a header that is no tensor
 
 _DTYPES = {
     "BOOL": "bool",
@@ -25,6 +26,7 @@ _LENGTH_BYTES = 8
 _COPY_BELOW_BYTES = 1 << 15  # below this, a copy is quicker to make than a view
 
 _Entry = tuple[str, np.dtype[Any], tuple[int, ...]]
+Bits = Mapping[str, tuple[str, Array]]  # each tensor's dtype, and an array that holds its bits
 
 
 def encode(tensors: Mapping[str, Array]) -> list[bytes | memoryview]:
@@ -50,9 +52,34 @@ def write_header(entries: tuple[_Entry, ...]) -> tuple[bytes, list[tuple[str, np
         header[name] = {"dtype": DTYPE_CODES[dtype.name], "shape": shape, "data_offsets": (offset, end)}
         layout.append((name, dtype.newbyteorder("<"), offset))
         offset = end
+    return _framed(header), layout
+
+
+def _framed(header: Mapping[str, Any]) -> bytes:
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(_LENGTH_BYTES, "little") + text, layout
+    return len(text).to_bytes(_LENGTH_BYTES, "little") + text
+
+
+def encode_bits(tensors: Bits) -> list[bytes | memoryview]:
+    """As `encode`, for compact arrays. They keep their order, so they may be unaligned."""
+    header, offset = {}, 0
+    for name, (dtype, array) in tensors.items():
+        span = offset, offset + array.nbytes
+        header[name] = {"dtype": DTYPE_CODES[dtype], "shape": array.shape, "data_offsets": span}
+        offset = span[1]
+    return [_framed(header), *(array.reshape(-1).view(np.uint8).data for _, array in tensors.values())]
+
+
+def decode_bits(file: Array) -> tuple[Bits, Mapping[str, str]]:
+    """Returns views of a file's bytes, in the order of its header, and its metadata."""
+    start = _LENGTH_BYTES + int.from_bytes(file.data[:_LENGTH_BYTES], "little")
+    try:
+        layout = _read_header(text := file.data[_LENGTH_BYTES:start].tobytes())
+        views = zip(layout.places, layout.views(file[start:]), strict=True)
+        return {place["name"]: (place["dtype"], view) for place, view in views}, _read_metadata(text)
+    except (ValueError, KeyError, TypeError) as error:
+        raise _malformed(file, error) from error
 
 
 def decode(file: Array) -> Columns:
@@ -62,7 +89,16 @@ def decode(file: Array) -> Columns:
         layout = _read_header(file.data[_LENGTH_BYTES:start].tobytes())
         return layout.name(layout.views(file[start:]))
     except (ValueError, KeyError, TypeError) as error:
-        raise MalformedError(f"a reply of {file.size} bytes is not safetensors: {error}") from error
+        raise _malformed(file, error) from error
+
+
+def _malformed(file: Array, cause: Exception) -> MalformedError:
+    return MalformedError(f"a reply of {file.size} bytes is not safetensors: {cause}")
+
+
+@lru_cache(maxsize=16)
+def _read_metadata(text: bytes) -> Mapping[str, str]:
+    return dict(json.loads(text).get(METADATA, {}))
 
 
 @lru_cache(maxsize=256)
@@ -70,6 +106,6 @@ def _read_header(text: bytes) -> Layout:
     places = [
         {"name": name, "dtype": _DTYPES[t["dtype"]], "shape": t["shape"], "offset": t["data_offsets"][0]}
         for name, t in dict(json.loads(text)).items()
-        if name != "__metadata__"
+        if name != METADATA
     ]
     return Layout(places)

@@ -33,6 +33,13 @@ class Address(NamedTuple):
     prefix: str = ""
 
 
+class File(NamedTuple):
+    """The result of a verb that streams."""
+
+    body: Array
+    version: int  # of fetched weights
+
+
 def with_scheme(url: str) -> str:
     return url if "://" in url or url.startswith("unix:") else f"http://{url}"
 
@@ -66,11 +73,11 @@ class Connection(Channel):
         self._http.sock = self._adapter = _AsSocket(self.wire)
         self._http.auto_open = False
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._prefix, self._is_json = address.prefix, False
+        self._prefix, self._is_json, self._streams = address.prefix, False, False
 
     def send(self, call: Call, begin_attempt: Callable[[], str] | None = None) -> None:
         target, body, _ = self._encode(call, begin_attempt)
-        self._is_json = call.verb.is_json
+        self._is_json, self._streams = call.verb.is_json, call.verb.streams
         self._request(call.verb.method, target, _JSON_HEADERS if self._is_json else _TENSOR_HEADERS, body)
 
     def receive(self) -> Reply | Refusal:
@@ -80,6 +87,8 @@ class Connection(Channel):
         epoch = response.getheader("Replayring-Timeline")
         if self._is_json:
             return Reply(json.loads(body.tobytes()) if body.size else None, epoch)
+        if self._streams:
+            return Reply(File(body, int(response.getheader("Replayring-Version", -1))), epoch)
         return Reply(decode(body) if body.size else {}, epoch)
 
     def upgrade(self, path: str, protocol: str) -> Refusal | None:

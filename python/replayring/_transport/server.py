@@ -112,7 +112,7 @@ class Server:
     def attempt(self, call: Call, wait: float, options: Options, sequencer: Sequencer | None) -> Reply:
         """Sends a call once, over a session if it can, and raises a refusal."""
         verb, dialer, cancel, silence = call.verb, self.dialer, options.cancel, options.silence
-        has_tensors = verb.method == "POST" and not verb.is_json
+        has_tensors = verb.method == "POST" and not (verb.is_json or verb.streams)
         channel = dialer.for_tensors(silence) if has_tensors else dialer.connection(silence)
         try:
             if cancel:

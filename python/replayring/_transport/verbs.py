@@ -23,6 +23,7 @@ class Verb(NamedTuple):
     repeats: bool = False  # a training loop repeats it, so its replies are worth slots of shared memory
     method: str = "POST"
     is_json: bool = False  # it takes and gives a JSON document, and not tensors
+    streams: bool = False  # its body or its reply is a file of any size, which only HTTP carries
     once: bool = False  # a repeat would apply it again, so it is not retried while it is in doubt
 
 
@@ -42,10 +43,13 @@ CLEAR = Verb("clear", "all", changes=True)
 # Variables and graphs.
 READ = Verb("", waits=True, method="GET")
 ASSIGN = Verb("assign", changes=True)
+PUBLISH = Verb("publish", changes=True, streams=True)
+FETCH = Verb("fetch", waits=True, method="GET", streams=True)
 RUN = Verb("run", waits=True, changes=True)
 
 # Definitions. The server takes no seq for these, so a DELETE names the epoch that it means.
 DESCRIBE = Verb("", "summed", method="GET", is_json=True)
+LAYOUT = Verb("layout", method="GET", is_json=True)  # of weights
 CREATE = Verb("", changes=True, method="PUT", is_json=True)
 TUNE = Verb("", "all", changes=True, method="PATCH", is_json=True)
 DELETE = Verb("", "all", changes=True, method="DELETE", is_json=True)

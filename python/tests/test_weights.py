@@ -1,0 +1,180 @@
+"""Weights: a model's whole state, published and fetched."""
+
+import pickle
+from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import replayring
+from replayring._data import trees
+
+Layer = namedtuple("Layer", "kernel bias")
+
+
+def filled(value, size=8):
+    return {"a": np.full(size, value, np.float32), "b": np.full(3, value, np.int64)}
+
+
+def assert_same(got, want):
+    assert type(got) is type(want)
+    if isinstance(want, dict):
+        assert list(got) == list(want)
+        got, want = list(got.values()), list(want.values())
+    if isinstance(want, list | tuple):
+        for got_item, want_item in zip(got, want, strict=True):
+            assert_same(got_item, want_item)
+    elif want is not None:
+        assert (got.dtype, got.shape, got.tolist()) == (want.dtype, want.shape, want.tolist())
+
+
+def test_an_actor_fetches_what_a_learner_publishes(any_client):
+    policy = any_client.weights("policy", filled(7))
+    actor = pickle.loads(pickle.dumps(any_client.weights("policy")))
+    version, first = actor.fetch()
+    assert version == policy.version() == 0
+    with pytest.raises(replayring.NotReadyError, match="at version 0"):
+        actor.fetch(after=0, timeout=0.01)
+    with ThreadPoolExecutor(1) as pool:
+        waiter = pool.submit(actor.fetch, after=0)
+        assert policy.publish(filled(8)) == 1
+        assert_same(list(waiter.result())[1], filled(8))
+    assert_same(first, filled(7))
+    with pytest.raises(replayring.AbortedError, match="at version 1, not 0"):
+        policy.publish(filled(9), if_version=0)
+    policy.delete()
+    with pytest.raises(replayring.NotFoundError):
+        any_client.weights("policy")
+
+
+def test_any_names_dtypes_and_strides_come_back_in_order(client):
+    tied = np.arange(12, dtype=np.float16).reshape(3, 4)
+    state = {
+        "z.0.weight": tied,
+        'é 層 😀 "/\\\n<b>': np.array([True, False, True]),
+        "": np.array(2**62 + 1),
+        "__metadata__": np.arange(3, dtype=np.uint8),
+        "_version": np.zeros((0, 5), np.float32),
+        "tied": tied,
+        "transposed": tied.T,
+        "reversed": np.arange(9.0)[::-2],
+        "broadcast": np.broadcast_to(np.int16(3), (2, 2)),
+    }
+    client.weights("w", state)
+    assert_same(client.weights("w").fetch().state, state)
+
+
+def test_nested_state_keeps_its_structure(client):
+    layers = [Layer(np.ones((2, 2), np.float32), None), Layer(np.ones(1), np.zeros(1))]
+    state = {"params": {"mlp/~/linear": layers, "none": {}}, 3: (np.arange(2), [])}
+    policy = client.weights("w", state)
+    assert_same(policy.fetch().state, state)
+    state["params"]["mlp/~/linear"] = [tuple(layer) for layer in layers]
+    assert_same(client.weights("w").fetch().state, state)
+    assert_same(client.weights("vector", np.arange(3)).fetch().state, np.arange(3))
+    assert client.weights("numbers", {"step": 5, "betas": [0.5, 1.0]}).fetch().state["betas"] == [0.5, 1.0]
+
+
+def test_weights_are_not_bounded_by_the_limits_on_a_request(start_server):
+    client = replayring.connect(start_server("--max-body", "256KiB", "--max-fields", "4").url)
+    state = {f"encoder.layers.{i}.attention.weight": np.full(1000, i, np.float32) for i in range(1000)}
+    policy = client.weights("policy", state)
+    policy.publish({name: array + 1 for name, array in reversed(state.items())})
+    version, fetched = client.weights("policy").fetch()
+    assert (version, list(fetched)) == (1, list(state))
+    assert all((array == i + 1).all() for i, array in enumerate(fetched.values()))
+
+
+def test_opening_again_overwrites_nothing(client):
+    client.weights("policy", filled(1))
+    assert_same(client.weights("policy", filled(2)).fetch().state, filled(1))
+    client.weights("policy").publish(filled(3))
+    version, state = client.weights("policy", dict(reversed(filled(4).items()))).fetch()
+    assert (version, list(state), state["a"][0]) == (1, ["b", "a"], 3)
+
+
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [
+        (filled(0, 5_000_000), r'"a" is float32 \[8\], not float32 \[5000000\]'),
+        ({**filled(0), "b": np.zeros(3)}, r'"b" is int64 \[3\], not float64 \[3\]'),
+        ({"a": filled(0)["a"]}, r'"b", of int64 \[3\], is not among those given'),
+        ({**filled(0), "c": 1}, 'do not include "c"'),
+    ],
+)
+def test_another_layout_is_refused_with_the_tensor_that_differs(client, state, words):
+    policy = client.weights("policy", filled(1))
+    with pytest.raises(replayring.ConflictError, match=words):
+        client.weights("policy", state)
+    with pytest.raises(replayring.InvalidError, match=words):
+        policy.publish(state)
+    assert policy.fetch().version == 0
+
+
+def test_mistakes_are_named(client):
+    for state, words in [
+        ({"x": np.zeros(2, np.complex64)}, "'x' has the dtype complex64"),
+        ({"x": "text"}, "'x' has the dtype"),
+        ({"x": object()}, "'x' holds"),
+        ({("x",): 1}, "neither a string nor an int"),
+        ({"a": {"b": 1}, "a.b": 2}, "'a.b' is given twice"),
+    ]:
+        with pytest.raises(replayring.InvalidError, match=words):
+            client.weights("w", state)
+    with pytest.raises(replayring.InvalidError, match="framework is 'tf'"):
+        client.weights("w", filled(0), framework="tf")
+    assert client.variables() == []
+    client.variable("plain", 1)
+    client.weights("w", filled(0))
+    with pytest.raises(replayring.InvalidError, match="holds one tensor, not weights"):
+        client.weights("plain")
+    with pytest.raises(replayring.ConflictError, match="one tensor, not weights"):
+        client.weights("plain", filled(0))
+    for use in (client.variable("w").read, lambda: client.variable("w").assign(1)):
+        with pytest.raises(replayring.InvalidError, match="holds weights"):
+            use()
+
+
+def test_a_torch_state_dict_goes_straight_into_another_model(client, monkeypatch):
+    import torch
+
+    def model():
+        net = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 2), torch.nn.BatchNorm2d(3), torch.nn.Linear(3, 3))
+        net.append(torch.nn.Linear(3, 3, dtype=torch.bfloat16)).append(torch.nn.Linear(3, 3))
+        net[4].weight = net[2].weight
+        net.register_buffer("mask", torch.rand(4) > 0.5)
+        return net.to(memory_format=torch.channels_last)
+
+    learner, actor = model(), model()
+    policy = client.weights("policy", actor.state_dict())
+    learner[1](torch.rand(2, 3, 2, 2))
+    policy.publish(learner.state_dict(keep_vars=True))
+    actor.load_state_dict(state := client.weights("policy").fetch().state)
+    assert_same(state, dict(learner.state_dict()))
+    assert_same(dict(actor.state_dict()), state)
+
+    widened = learner[3].weight.detach().float().numpy()
+    assert_same(client.weights("policy", framework="numpy").fetch().state["3.weight"], widened)
+    monkeypatch.setattr(trees, "find_spec", lambda _: None)  # an actor without torch
+    assert_same(client.weights("policy").fetch().state["3.weight"], widened)
+
+
+def test_jax_parameters_come_back_as_they_were(client):
+    import jax.numpy as jnp
+
+    half = jnp.arange(6, dtype=jnp.bfloat16).reshape(2, 3) / 7
+    state = {"params": {"dense": {"kernel": half, "bias": jnp.ones(3)}}, "step": np.array(2**40)}
+    client.weights("policy", state)
+    assert_same(client.weights("policy").fetch().state, state)
+    on_host = {"kernel": np.asarray(half).T}
+    assert_same(client.weights("numpy", on_host).fetch().state, on_host)
+
+
+def test_a_graph_reads_the_version(client):
+    policy = client.weights("policy", filled(0))
+    lag = client.graph("lag", lambda used: policy.version() - used, inputs={"used": "int64"})
+    policy.publish(filled(1))
+    assert lag(0) == 1
+    with pytest.raises(TypeError, match="cannot be part of a graph"):
+        client.graph("fetch", policy.fetch)
