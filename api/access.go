@@ -101,7 +101,7 @@ func (h *Handler) checkHost(r *http.Request) error {
 // program returns a data route that a token may run. A refusal does not say whether a table or variable exists.
 func (h *Handler) program(grant *access.Grant, kind graph.Kind, name, verb string) (*graph.Program, error) {
 	if kind != graph.Graph {
-		if err := grant.Check(access.Describe, string(kind), name); err != nil {
+		if err := h.config.Engine.Permit(grant, access.Describe, kind, name); err != nil {
 			return nil, err
 		}
 	}

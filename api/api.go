@@ -155,6 +155,8 @@ func (h *Handler) addRoutes() {
 			}
 		}
 	}
+	h.patterns[[2]string{string(graph.Table), graph.Mix}] = "/v1/tables/{name}/mix"
+	h.mux.Post("/v1/tables/{name}/mix", h.granted(h.run(graph.Table, graph.Mix)))
 	h.mux.Get("/v1/tables/{name}", h.granted(h.describe(graph.Table)))
 	h.mux.Patch("/v1/tables/{name}", h.granted(h.tune))
 	h.mux.Get("/v1/graphs/{name}", h.granted(h.describe(graph.Graph)))

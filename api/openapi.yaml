@@ -92,6 +92,27 @@ paths:
         - {name: totals, in: query, description: "Adds _ready, _mass and _least.", schema: {type: boolean, default: false}}
       requestBody: *takes
       responses: *gives
+  /v1/tables/{name}/mix:
+    parameters:
+      - {name: name, in: path, required: true, description: "Up to 64 tables, separated by commas.", schema: *text}
+      - {name: epoch, in: query, description: "The Replayring-Timeline that came with the ids, or some of its items.", schema: *text}
+      - *fields
+      - *timeout
+      - *writer
+      - *seq
+      - *keep
+      - *after
+    post:
+      operationId: mix
+      summary: Draw one batch from several tables
+      description: >-
+        Takes the parameters of sample but totals: NAME for every table, or NAME.PLACE for one, as in n.0=128, and epoch.NAME as a graph does.
+        Gives what sample does, for the fields that the tables share, and _table, each row's place.
+        Optionally takes _id, _table, and any of those fields or _priority, which are applied first.
+      parameters:
+        - {name: "n", in: query, description: How many draws from each table that has no n.PLACE., schema: *count}
+      requestBody: *takes
+      responses: *gives
   /v1/tables/{name}/update:
     parameters: *data
     post:

@@ -129,7 +129,7 @@ func (c *contract) do(status int, line, body string, headers ...string) reply {
 // checkListedParameters finds parameters that the document lacks, from the list in each route's refusal of an unknown one.
 func (c *contract) checkListedParameters(existing *strings.Replacer) {
 	for _, o := range c.operations() {
-		if !strings.HasPrefix(o.pattern, "/v1/") {
+		if !strings.HasPrefix(o.pattern, "/v1/") || strings.HasSuffix(o.pattern, "/mix") { // a mix refers to sample for its list
 			continue
 		}
 		var problem struct{ Detail string }
@@ -193,6 +193,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	c.do(200, "POST /v1/tables/t/sample?n=2&future=obs,reward&steps=obs:-1:2,reward:1&pad=edge", `{"_id": [0], "_priority": [2]}`)
 	c.do(200, "POST /v1/tables/plain/sample?n=2&replace=false&newest=2", "")
 	c.do(200, "POST /v1/tables/plain/sample?n=2", "", "Accept", binary)
+	c.do(200, "POST /v1/tables/t,plain/mix"+shared(strings.Replace(table, "=", "=t=", 1))+"&n=2&n.1=1", `{"_id": [0], "_table": [0], "_priority": [2]}`)
 	c.do(200, "POST /v1/tables/t/update"+shared(table), `{"_id": [0], "_priority": [3]}`)
 	c.do(200, "POST /v1/tables/t/get"+shared(table)+"&n_step=2&gamma=0.5&steps=obs:0:2&pad=zeros", `{"_id": [0, 9]}`)
 	c.do(200, "POST /v1/tables/t/scan"+shared(table)+"&from=1&n=1&newest=2&gaps=true&episode=1", "")

@@ -30,7 +30,7 @@ type Call struct {
 	// NextOffset, is where the fields are gathered. It is never read.
 	Into device.Span
 	// Targets, unless nil, has memory for some results, by column. A result that is made on that device goes there.
-	Targets []device.Span
+	Targets Batch
 	// Placed is set if Into is on a GPU and gets the other results too, by the launch that gathers the fields.
 	// Out has those in host memory as well, unless the GPU has made them.
 	Placed bool

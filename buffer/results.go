@@ -78,7 +78,7 @@ func (c *Call) allocate(into device.Span) (err error) {
 			place = nil
 		}
 		if c.Targets != nil && c.Targets[i].Size > 0 && c.Targets[i].GPU == place {
-			out.Span = c.Targets[i]
+			out.Span = c.Targets[i].Span
 			continue
 		}
 		if *out, err = c.work.Array(place, out.DType, out.Shape); err != nil {

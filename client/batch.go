@@ -12,7 +12,7 @@ type Batch struct {
 	Tensors []tensor.Tensor
 	// Epoch says which life of a table or variable the ids or the version belong to. Pass it as the parameter epoch
 	// with those. If the thing has been made again, the call is refused with Conflict. If the server has lost them,
-	// as by restoring a backup, they match nothing. It is EPOCH.TIMELINE or, from a graph, NAME=EPOCH.TIMELINE
+	// as by restoring a backup, they match nothing. It is EPOCH.TIMELINE or, from a graph or a mix, NAME=EPOCH.TIMELINE
 	// for each table.
 	Epoch string
 }

@@ -40,8 +40,8 @@ func Step(field string, offset int) Option {
 	return Option{"steps", fmt.Sprintf("%s:%d", field, offset)}
 }
 
-// addTo adds the option to the query of a call. Of the epochs in a graph's batch, it takes those that the call has use for.
-func (o Option) addTo(query url.Values, kind Kind, name string) {
+// addTo adds the option to the query of a call. Of the epochs in the batch of a graph or a mix, it takes those that the call has use for.
+func (o Option) addTo(query url.Values, namesTables bool, name string) {
 	table, isNamed := strings.CutPrefix(o.name, "epoch.")
 	if o.name != "epoch" && !isNamed || !strings.Contains(o.value, "=") {
 		query.Add(o.name, o.value)
@@ -53,7 +53,7 @@ func (o Option) addTo(query url.Values, kind Kind, name string) {
 	found := false
 	for item := range strings.SplitSeq(o.value, ",") {
 		switch of, epoch, _ := strings.Cut(item, "="); {
-		case kind == Graph && !isNamed:
+		case namesTables && !isNamed:
 			query.Add("epoch."+of, epoch)
 		case of == table:
 			query.Add(o.name, epoch)
@@ -77,7 +77,7 @@ func (c *Client) Sample(ctx context.Context, table string, n int, options ...Opt
 	return c.UpdateAndSample(ctx, table, nil, n, options...)
 }
 
-// UpdateAndSample applies the tensors _id and _priority and then samples, atomically and in one round trip.
+// UpdateAndSample applies what Update takes and then samples, atomically and in one round trip.
 func (c *Client) UpdateAndSample(ctx context.Context, table string, priorities []tensor.Tensor, n int, options ...Option) (Batch, error) {
 	return c.call(ctx, Table, table, "/sample", priorities, append([]Option{Param("n", n)}, options...))
 }
@@ -156,19 +156,19 @@ func (c *Client) exchange(ctx context.Context, kind Kind, name, verb string, inp
 	}
 	query := url.Values{}
 	for _, option := range options {
-		option.addTo(query, kind, name)
+		option.addTo(query, kind == Graph || verb == "/mix", name)
 	}
 	r.wait, _ = time.ParseDuration(query.Get("timeout")) // the server refuses a bad one
 	if verb == "/publish" {
 		r.wait = time.Duration(len(r.body)/slowestLog) * time.Second
 	}
-	r.needsReady = slices.Contains([]string{"", "/fetch", "/append", "/sample", "/run"}, verb)
+	r.needsReady = slices.Contains([]string{"", "/fetch", "/append", "/sample", "/mix", "/run"}, verb)
 	r.changes = !slices.Contains([]string{"", "/fetch", "/get", "/scan"}, verb)
 	var answer reply
 	var w writer
 	if r.changes && !query.Has("writer") {
 		pool := &c.writers
-		if verb == "/sample" {
+		if verb == "/sample" || verb == "/mix" {
 			pool = &c.samplers
 		}
 		var after string

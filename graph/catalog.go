@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"weak"
 
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/access"
@@ -52,7 +53,8 @@ type entry struct {
 	uses        []*entry            // the tables and variables of a graph
 	author      *access.Grant       // of a graph
 	users       users
-	successor   atomic.Pointer[entry] // once an alter or a restore has replaced it
+	successor   atomic.Pointer[entry]             // once an alter or a restore has replaced it
+	lastMix     atomic.Pointer[weak.Pointer[mix]] // that began with this table
 }
 
 func (en *entry) label() string { return string(en.kind) + ` "` + en.name + `"` }
@@ -162,8 +164,11 @@ func (e *Engine) Bytes() (total int64) {
 	return total
 }
 
-// Program returns an operation on a named thing. See Verbs.
+// Program returns an operation on a named thing. See Verbs and Mix.
 func (e *Engine) Program(kind Kind, name, verb string) (*Program, error) {
+	if kind == Table && verb == Mix {
+		return e.findMix(name)
+	}
 	en, err := e.find(kind, name)
 	if err != nil {
 		return nil, err

@@ -197,9 +197,8 @@ func (t *tableNode) run(r *run) error {
 			return err
 		}
 	}
-	r.operands = slices.Grow(r.operands[:0], 2*len(t.in))[:2*len(t.in)]
-	clear(r.operands)
-	in, out := r.operands[:len(t.in)], r.operands[len(t.in):]
+	both := r.blankOperands(2 * len(t.in))
+	in, out := both[:len(t.in)], both[len(t.in):]
 	for column, v := range t.in {
 		if v != nil {
 			in[column] = r.registers[v.register]

@@ -24,6 +24,7 @@ type Program struct {
 	label, verb string
 	target      string // the two together, as a writer's last request names it
 	of          *entry // the table, variable or graph
+	mix         *mix   // nil unless it is one
 	movesRows   bool   // it is a table's route that takes or gives tensors
 
 	locks     buffer.Locks
@@ -186,7 +187,7 @@ func (p *Program) Start(ctx context.Context, request Request) (*Result, error) {
 	asked, timeout := p, request.Timeout
 	for {
 		result, err := p.start(ctx, &request, asked)
-		if !p.of.outdatedBy(err) {
+		if !p.of.outdatedBy(err) && (p.mix == nil || !p.mix.outdatedBy(err)) {
 			return result, err
 		}
 		if p = p.Latest(); timeout > 0 {
@@ -223,7 +224,7 @@ func (r *run) accept(request *Request) error {
 	if err := p.Permit(request.Grant); err != nil {
 		return err
 	}
-	if request.Epoch != "" {
+	if request.Epoch != "" && p.mix == nil {
 		if p.of.kind == Graph {
 			return fault.Invalid.Errorf("a run of %s takes no epoch of its own; give epoch.NAME for a table or variable that it uses", p.label)
 		}
@@ -239,7 +240,11 @@ func (r *run) accept(request *Request) error {
 	}
 	r.grant, r.asJSON, r.into, r.shared = request.Grant, request.AsJSON, request.Into, request.Shared
 	r.seat, r.idsOnHost = request.Seat, request.IDsOnHost
-	if err := cmp.Or(r.parseParams(request.Params), r.choose(request.Fields)); err != nil {
+	if p.mix != nil {
+		if err := p.mix.accept(r, request); err != nil {
+			return err
+		}
+	} else if err := cmp.Or(r.parseParams(request.Params), r.choose(request.Fields)); err != nil {
 		return err
 	}
 	return r.bind(request.Inputs)

@@ -158,4 +158,9 @@ func (en *entry) onLatest(do func(*entry) error) error {
 
 // Latest returns the program that has taken this one's place through any alters and restores, or this one.
 // A run moves on to it by itself. Whoever holds a program for long should too, so that the old ones can be freed.
-func (p *Program) Latest() *Program { return p.of.latest().programs[p.verb] }
+func (p *Program) Latest() *Program {
+	if p.mix != nil {
+		return p.mix.latest()
+	}
+	return p.of.latest().programs[p.verb]
+}

@@ -1,6 +1,8 @@
 package graph
 
 import (
+	"strings"
+
 	"github.com/replayring/replayring/internal/access"
 )
 
@@ -39,10 +41,15 @@ func (p *Program) Permit(grant *access.Grant) error {
 }
 
 // Permit returns fault.Forbidden unless a token has a right to a thing, which need not exist.
-// A graph is within the reach of the tokens that may run it.
+// A graph is within the reach of the tokens that may run it, and a mix within that of those which reach all its tables.
 func (e *Engine) Permit(grant *access.Grant, right access.Right, kind Kind, name string) error {
 	if kind != Graph {
-		return grant.Check(right, string(kind), name)
+		for one := range strings.SplitSeq(name, ",") {
+			if err := grant.Check(right, string(kind), one); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 	if !grant.Has(right) {
 		return grant.Lacks(right, "manage a graph")

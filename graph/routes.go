@@ -2,6 +2,7 @@ package graph
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/access"
@@ -24,6 +25,7 @@ func Verbs(kind Kind) (verbs []string) {
 
 // IsList reports whether any operation has a parameter of this name that is a list.
 func IsList(param string) bool {
+	param, _, _ = strings.Cut(param, ".") // a mix's may end with a place
 	return slices.ContainsFunc(buffer.Ops, func(op *buffer.Op) bool { return op.Params.ByName[param].IsList })
 }
 

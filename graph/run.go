@@ -25,7 +25,8 @@ type run struct {
 	asJSON bool
 	locks  buffer.Locks
 	params buffer.Params
-	omit   []bool // by output
+	draws  []mixDraw // of a mix, by place
+	omit   []bool    // by output
 	writer string
 	seq    int64
 	stream *int64 // stands in for a missing _stream
@@ -72,7 +73,7 @@ func (r *run) release() {
 	r.result.Outputs, r.call, r.into = wiped(r.result.Outputs), buffer.Call{}, device.Span{}
 	r.ctx, r.program, r.locks, r.writer, r.stream, r.effects = nil, nil, nil, "", nil, effect.Set{}
 	r.shared, r.seat, r.grant, r.asJSON = nil, nil, nil, false
-	r.origins, r.sequenced = wiped(r.origins), false
+	r.origins, r.draws, r.sequenced = wiped(r.origins), wiped(r.draws), false
 	r.keepsReply = false
 	r.engine.runs.Put(r)
 }
