@@ -114,6 +114,7 @@ linters:
             - *inspect
             - &graph github.com/replayring/replayring/graph
             - *textfile
+            - *access
             - github.com/replayring/replayring/ingest/internal/broker
         local:
           list-mode: lax
@@ -142,6 +143,7 @@ linters:
             - github.com/replayring/replayring/internal/local
             - github.com/replayring/replayring/internal/monitor
             - github.com/replayring/replayring/internal/statuspage
+            - github.com/replayring/replayring/internal/store
         client:
           list-mode: lax
           files: ["**/client/*.go", "!$test"]

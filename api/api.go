@@ -77,7 +77,8 @@ type Handler struct {
 	monitor  *monitor.Monitor
 	metrics  *monitor.Metrics
 	started  atomic.Pointer[services]
-	defining sync.Mutex // makes a change of a definition one step with its epoch check and its reply
+	streams  atomic.Int32 // checkpoints and restores in progress
+	defining sync.Mutex   // makes a change of a definition one step with its epoch check and its reply
 }
 
 type services struct {
@@ -167,6 +168,8 @@ func (h *Handler) addRoutes() {
 	h.mux.Get("/v1/sources/{name}", h.granted(noParams(h.describeSource)))
 	h.mux.Post("/v1/sources/{name}/rewind", h.granted(h.rewindSource))
 	h.mux.Post("/v1/snapshot", h.granted(noParams(h.snapshot)))
+	h.mux.Post("/v1/checkpoint", h.granted(h.checkpoint))
+	h.mux.Post("/v1/restore", answeringEarly(h.granted(h.restore)))
 	h.mux.Get("/v1/local", h.granted(noParams(h.localUsage)))
 	h.mux.Post("/v1/local", h.granted(noParams(h.invite)))
 	h.mux.Post("/v1/session", h.granted(noParams(h.upgrade)))
@@ -177,7 +180,11 @@ func (h *Handler) observed(next route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		began, err := time.Now(), error(fault.Internal) // the metrics see this if next panics
 		defer func() { h.metrics.Observe(r.Method, r.Pattern, began, err) }()
-		if err = next(w, r); errors.Is(err, context.Canceled) {
+		err = next(w, r)
+		if _, broken := errors.AsType[brokenReply](err); broken {
+			panic(http.ErrAbortHandler)
+		}
+		if errors.Is(err, context.Canceled) {
 			err = fault.Unavailable.Errorf("the client closed its connection, so the request was dropped")
 		}
 		if errors.Is(err, errNoConnectionToSpare) {

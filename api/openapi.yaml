@@ -306,6 +306,27 @@ paths:
       responses:
         "200": {description: It is on disk., content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}}
         default: *problem
+  /v1/checkpoint:
+    post:
+      operationId: checkpoint
+      summary: Save tables and variables at one commit, with the graphs that use only them
+      requestBody: {description: With no lists it saves everything., content: {application/json: {schema: {$ref: "#/components/schemas/Selection"}}}}
+      responses:
+        "200":
+          description: The checkpoint. If it fails on the way, the connection is broken.
+          content: &checkpoint {application/octet-stream: {schema: {type: string, format: binary}}}
+        default: *problem
+  /v1/restore:
+    post:
+      operationId: restore
+      summary: Make the things of a checkpoint anew, all or none
+      parameters:
+        - {name: replace, in: query, description: Replace things that exist., schema: {type: boolean, default: false}}
+        - {name: check, in: query, description: "Give the same answer, but change nothing.", schema: {type: boolean, default: false}}
+      requestBody: {required: true, content: *checkpoint}
+      responses:
+        "200": {description: What the checkpoint holds., content: {application/json: {schema: {$ref: "#/components/schemas/Restored"}}}}
+        default: *problem
   /v1/local:
     post:
       operationId: openSharedMemory
@@ -604,6 +625,13 @@ components:
           type: array
           description: The last 500 whole episodes, oldest first.
           items: {type: object, required: [last_id, length, return], properties: {last_id: *count, length: *count, return: {type: number, nullable: true}}}
+    Selection:
+      type: object
+      properties: {tables: &thingNames {type: array, items: *text}, variables: *thingNames}
+    Restored:
+      type: object
+      required: [tables, variables, graphs]
+      properties: {tables: *thingNames, variables: *thingNames, graphs: *thingNames}
     Snapshot: {type: object, required: [bytes, seconds], properties: {bytes: *count, seconds: *number}}
     Invitation: {type: object, required: [socket, ticket], properties: {socket: *text, ticket: *text}}
     SharedMemory: {type: object, required: [sessions, slots, bytes, max_bytes], properties: {sessions: *count, slots: *count, bytes: *count, max_bytes: *count}}

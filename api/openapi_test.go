@@ -83,6 +83,8 @@ func (c *contract) mismatch(line, body string, got reply) error {
 	request := httptest.NewRequest(method, target, strings.NewReader(body))
 	if strings.HasSuffix(request.URL.Path, "/publish") {
 		request.Header.Set("Content-Type", binary)
+	} else if strings.HasPrefix(body, "RRINGCKP") {
+		request.Header.Set("Content-Type", "application/octet-stream")
 	} else if body != "" {
 		request.Header.Set("Content-Type", "application/json")
 	}
@@ -217,6 +219,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	c.do(200, "POST /v1/graphs/g/run"+shared(""), `{"x": [1]}`)
 	c.do(200, "POST /v1/writers/w/withdraw?seq=0", "")
 	c.do(200, "POST /v1/snapshot", "")
+	c.do(200, "POST /v1/restore?replace=true&check=true", c.do(200, "POST /v1/checkpoint", `{"tables": ["t"], "variables": []}`).body)
 	for _, path := range strings.Fields(`/v1/tables /v1/variables /v1/graphs /v1/graphs/g /v1/sources /v1/sources/actors /v1/server /v1/waiters
 		/v1/local /healthz /readyz /metrics /openapi.json / /static/main.js /static/icon.svg`) {
 		c.do(200, "GET "+path, "")

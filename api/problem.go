@@ -94,6 +94,9 @@ func (h *Handler) recoverPanic(w http.ResponseWriter, r *http.Request) {
 	if cause == nil {
 		return
 	}
+	if cause == any(http.ErrAbortHandler) {
+		panic(cause)
+	}
 	h.config.Logger.Error("panic", "method", r.Method, "path", clip(r.URL.Path), "cause", cause, "stack", string(debug.Stack()))
 	if w.Header().Get("Content-Type") != "" { // the reply has begun, so only a broken connection can say that it failed
 		panic(http.ErrAbortHandler)

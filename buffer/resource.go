@@ -28,6 +28,8 @@ type Resource interface {
 	Label() string
 	// Bytes returns the memory reserved for it, on all devices.
 	Bytes() int
+	// LargestSlot returns the bytes that a dump has for one row, frame or value, which no part can be smaller than.
+	LargestSlot() int
 	// Close waits for its lock, and frees its memory. Later and waiting transactions fail with fault.NotFound.
 	Close()
 	// Dump emits its state in parts of bounded size, holding its lock only while it copies one.
@@ -60,13 +62,15 @@ type resource struct {
 	serial uint64 // the order of locking
 	bytes  int
 
-	lock      sync.RWMutex // guards closed, state, timelines, commits and demand
+	lock      sync.RWMutex // guards closed, state, timelines, commits, demand and copies
 	closed    bool
 	state     *state.Set
 	timelines timelines
 	commits   uint64 // that have changed it
 	demand    demand
 	waiting   waiting
+	copies    []*copying
+	frozen    atomic.Pointer[chan struct{}] // set while a Copier keeps writers out; closed when it lets them in
 }
 
 var serials atomic.Uint64
@@ -94,13 +98,46 @@ func (r *resource) Label() string { return r.label }
 // Bytes implements Resource.
 func (r *resource) Bytes() int { return r.bytes }
 
+// LargestSlot implements Resource.
+func (r *resource) LargestSlot() int { return r.state.LargestSlot() }
+
 // Close implements Resource.
 func (r *resource) Close() {
 	r.lock.Lock()
-	defer r.lock.Unlock()
-	r.state.Free()
+	r.markClosed()
+	r.lock.Unlock()
+	r.state.Free() // with no lock, since this may take long and nothing uses a closed resource
+}
+
+func (r *resource) markClosed() {
 	r.closed = true
 	r.waiting.wake()
+}
+
+// CloseAfter calls last with the exclusive locks of some resources, even frozen ones. Unless that fails, it closes
+// them all before any other transaction gets one.
+func CloseAfter(resources []Resource, last func() error) error {
+	var locks Locks
+	for _, r := range resources {
+		locks = locks.With(r, Write)
+	}
+	for _, c := range locks {
+		c.base().lock.Lock()
+	}
+	err := last()
+	for _, c := range locks {
+		r := c.base()
+		if err == nil {
+			r.markClosed()
+		}
+		r.lock.Unlock()
+	}
+	if err == nil {
+		for _, c := range locks {
+			c.Close()
+		}
+	}
+	return err
 }
 
 func (r *resource) checkOpen() error {
@@ -110,16 +147,19 @@ func (r *resource) checkOpen() error {
 	return nil
 }
 
+// shared calls read under the shared lock, unless the resource is closed.
+func (r *resource) shared(read func() error) error {
+	r.lock.RLock()
+	defer r.lock.RUnlock()
+	if err := r.checkOpen(); err != nil {
+		return err
+	}
+	return read()
+}
+
 // Dump implements Resource.
 func (r *resource) Dump(work *device.Work, emit func(effect.Change) error) error {
-	return r.state.Dump(work, func(copyPart func() error) error {
-		r.lock.RLock()
-		defer r.lock.RUnlock()
-		if err := r.checkOpen(); err != nil {
-			return err
-		}
-		return copyPart()
-	}, func(change effect.Change) error {
+	return r.state.Dump(work, r.shared, func(change effect.Change) error {
 		change.Epoch = r.Epoch()
 		return emit(change)
 	})

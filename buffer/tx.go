@@ -68,6 +68,7 @@ type Tx struct {
 	starved  *resource // the table that refused its draws, if any
 	news     news
 	holdup   Holdup
+	debts    []<-chan struct{} // see AwaitCopiers
 }
 
 type heldLock struct {
@@ -88,6 +89,7 @@ type drawCount struct {
 // Begin takes the locks. End must follow even if it fails, which it does if a resource is closed.
 func (tx *Tx) Begin(locks Locks) error {
 	tx.appended, tx.dequeued, tx.blocked, tx.starved, tx.Deferrable = 0, false, blockage{}, nil, false
+	tx.debts = nil
 	for _, c := range locks {
 		r, exclusive := c.base(), c.access == Write
 		if !exclusive {
@@ -97,7 +99,9 @@ func (tx *Tx) Begin(locks Locks) error {
 			}
 		}
 		if exclusive {
-			r.lock.Lock()
+			if r.lock.Lock(); r.frozen.Load() != nil {
+				r.awaitThaw()
+			}
 		}
 		tx.held = append(tx.held, heldLock{r, exclusive})
 		if err := r.checkOpen(); err != nil {
@@ -173,6 +177,7 @@ func (tx *Tx) Commit() {
 			h.commits, h.demand = h.commits+1, demand{}
 			h.timelines.publish()
 			h.waiting.wake()
+			tx.chargeCopiers(h.resource)
 		}
 	}
 }

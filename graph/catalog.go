@@ -63,6 +63,10 @@ func (en *entry) effect() effect.Definition {
 	return effect.Definition{Kind: string(en.kind), Name: en.name, Epoch: en.epoch, JSON: en.definition}
 }
 
+func (en *entry) removal() effect.Definition {
+	return effect.Definition{Kind: string(en.kind), Name: en.name, Epoch: en.epoch}
+}
+
 func (c *catalog) find(kind Kind, name string) (*entry, error) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -203,9 +207,7 @@ func (e *Engine) Remove(kind Kind, name string) error {
 		if len(en.users) > 0 {
 			return notRecorded, fault.Conflict.Errorf("%s is used by %s", en.label(), listKeys(en.users))
 		}
-		removal := en.effect()
-		removal.JSON = nil
-		position, err := e.record(&effect.Set{Definitions: []effect.Definition{removal}})
+		position, err := e.record(&effect.Set{Definitions: []effect.Definition{en.removal()}})
 		if err == nil {
 			e.catalog.drop(en)
 		}

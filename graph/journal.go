@@ -25,6 +25,18 @@ type Journal interface {
 	AwaitDurable(position int64) error
 	// Sync makes all that is recorded durable. An error stops the engine.
 	Sync() error
+	// Stage begins a transaction that is too large for one set. It may wait for a snapshot.
+	Stage() (Stage, error)
+}
+
+// Stage collects the changes of such a transaction. They have no effect unless it is published.
+type Stage interface {
+	// Add must not keep the changes' memory. After an error only Discard is left.
+	Add([]effect.Change) error
+	// Publish is the journal's Record for a set with no changes of its own. It gets all those that were added.
+	Publish(*effect.Set) (position int64, err error)
+	// Discard gives the changes up, unless they have been published.
+	Discard()
 }
 
 const notRecorded = -1
@@ -173,13 +185,8 @@ func (e *Engine) restore(d *draft) error {
 
 // Resume ends the replay, and hands every later change to the journal. Nothing else may be using the engine.
 func (e *Engine) Resume(journal Journal) error {
-	for _, en := range e.catalog.byName[Table] {
-		if err := en.resource.(*buffer.Table).Resume(en.table); err != nil {
-			return err
-		}
-	}
-	for _, en := range e.catalog.byName[Variable] {
-		if err := en.resource.(interface{ Resume() error }).Resume(); err != nil {
+	for _, en := range e.catalog.all() {
+		if err := en.resume(); err != nil {
 			return err
 		}
 	}
@@ -187,6 +194,16 @@ func (e *Engine) Resume(journal Journal) error {
 		e.rewinds.state.Store(streamsGoOn)
 	}
 	e.journal = journal
+	return nil
+}
+
+func (en *entry) resume() error {
+	switch resource := en.resource.(type) {
+	case *buffer.Table:
+		return resource.Resume(en.table)
+	case interface{ Resume() error }:
+		return resource.Resume()
+	}
 	return nil
 }
 
@@ -199,10 +216,8 @@ func (e *Engine) Dump(ctx context.Context, cut func() error, emit func(*effect.S
 	if err != nil {
 		return err
 	}
-	for definition := range slices.Chunk(definitions, 1) {
-		if err := emit(&effect.Set{Definitions: definition}); err != nil {
-			return err
-		}
+	if err := emitDefinitions(definitions, emit); err != nil {
+		return err
 	}
 	for _, en := range entries {
 		if err := e.dumpEntry(ctx, en, emit); err != nil {

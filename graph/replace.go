@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
 )
@@ -106,31 +107,50 @@ func (rp *replacement) askSources() error {
 // entries returns all that swap puts in the catalog, in the order of Kinds and then of their names.
 func (rp *replacement) entries() []*entry { return inOrder(rp.fresh) }
 
-// swap follows the journal's record of the entries and the marks. It closes what they replace, so that the runs which
-// hold or wait for that move on.
-func (rp *replacement) swap() {
-	rp.engine.marks.apply(rp.marks)
-	for _, old := range rp.engine.catalog.replace(rp.entries()) {
-		old.close()
+// replaced returns the entries whose places those take.
+func (rp *replacement) replaced() (old []*entry) {
+	for _, en := range rp.entries() {
+		if found := rp.engine.catalog.byName[en.kind][en.name]; found != nil {
+			old = append(old, found)
+		}
 	}
+	return old
 }
 
-// replace adds entries, each in the place of any with its name, whose users it takes over. It returns those.
-func (c *catalog) replace(fresh []*entry) (replaced []*entry) {
+// swap calls record, which journals the entries and the marks, and unless that fails puts them in the catalog.
+// No run has any of the old things meanwhile. They are closed, so the runs which hold or wait for them move on.
+func (rp *replacement) swap(record func() error) error {
+	var old []buffer.Resource
+	for _, en := range rp.replaced() {
+		if en.resource != nil {
+			old = append(old, en.resource)
+		}
+	}
+	return buffer.CloseAfter(old, func() error {
+		err := record()
+		if err == nil {
+			rp.engine.marks.apply(rp.marks)
+			rp.engine.catalog.replace(rp.entries())
+		}
+		return err
+	})
+}
+
+// replace adds entries, each in the place of any with its name, whose users it takes over.
+func (c *catalog) replace(fresh []*entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, en := range fresh {
 		en.users = users{}
 		if old := c.byName[en.kind][en.name]; old != nil {
 			c.unlist(old)
-			en.users, replaced = old.users, append(replaced, old)
+			en.users = old.users
 			old.successor.Store(en)
 		}
 	}
 	for _, en := range fresh {
 		c.list(en)
 	}
-	return replaced
 }
 
 // latest returns the entry that has taken this one's place through any replacements, or this one.

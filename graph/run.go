@@ -101,8 +101,9 @@ func (r *run) execute(timeout time.Duration, body func() error) error {
 }
 
 // complete waits, holding no lock, until the devices have done a committed run's work and the journal has made it
-// durable. An error stops the engine.
+// durable. It also waits for a copy that the run has outrun. An error stops the engine.
 func (r *run) complete() error {
+	r.tx.AwaitCopiers()
 	if err := r.work.Wait(); err != nil {
 		return r.engine.stopOn(err)
 	}

@@ -63,6 +63,8 @@ func (j *journal) Record(set *effect.Set) (int64, error) {
 
 func (j *journal) AwaitDurable(int64) error { return nil }
 
+func (j *journal) Stage() (graph.Stage, error) { return new(graphtest.Journal).Stage() }
+
 func (j *journal) Sync() error {
 	j.syncs.RLock()
 	defer j.syncs.RUnlock()

@@ -2,6 +2,8 @@
 // Effects hold results, never operations: applying one twice is the same as applying it once.
 package effect
 
+import "slices"
+
 // Set is everything that one run changed. It is applied whole or not at all, in the order of its fields.
 type Set struct {
 	Definitions []Definition
@@ -23,6 +25,18 @@ type Change struct {
 	// Counters are all its counters as they stand after the change. A variable has only its version.
 	Counters []uint64
 	Writes   []Write // applied in order
+}
+
+// Clone returns the change in memory of its own.
+func (c Change) Clone() Change {
+	c.Counters, c.Writes = slices.Clone(c.Counters), slices.Clone(c.Writes)
+	for i, w := range c.Writes {
+		c.Writes[i] = Write{Slots: slices.Clone(w.Slots), Columns: slices.Clone(w.Columns)}
+		for k, column := range w.Columns {
+			c.Writes[i].Columns[k].Data = slices.Clone(column.Data)
+		}
+	}
+	return c
 }
 
 // The counters of a table. One that the table has no use for is 0.

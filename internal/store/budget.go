@@ -64,6 +64,15 @@ func (b *budget) await(position int64) {
 	}
 }
 
+// awaitRoom blocks while a log that ends at end() is past its limit, with the same exceptions as await.
+func (b *budget) awaitRoom(end func() int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for end() > b.limit && b.failure == nil && !b.released {
+		b.changed.Wait()
+	}
+}
+
 // admit returns an error if snapshots are failing and the log, which ends at end(), is past its limit.
 func (b *budget) admit(end func() int64) error {
 	b.mu.Lock()

@@ -200,14 +200,14 @@ func TestAnUnknownVersionStopsStartUp(t *testing.T) {
 	h := finished(t)
 	for name := range h.disk.contents() {
 		files := h.disk.contents()
-		files[name][8] = 2
+		files[name][8] = 3
 		binary.LittleEndian.PutUint32(files[name][60:], checksum(files[name][:60]))
 		if name != markerName {
 			delete(files, markerName) // even this must not make it a torn tail
 		}
 		d := diskWith(files).killed()
 		_, err := h.tryStart(t.Context(), d)
-		want := fmt.Sprintf("data/%s, offset 0: the format version is 2, and this release reads version 1; start", name)
+		want := fmt.Sprintf("data/%s, offset 0: the format version is 3, and this release reads up to version 2; start", name)
 		if err == nil || !strings.Contains(err.Error(), want) || !maps.EqualFunc(d.contents(), files, bytes.Equal) {
 			t.Errorf("got %v, want %q and no change", err, want)
 		}

@@ -11,14 +11,18 @@ import (
 
 // decoder reads a payload. After the first error it sets bad, and every later read gives a zero value.
 type decoder struct {
-	payload []byte
-	offset  int
-	bad     bool
+	payload       []byte
+	offset        int
+	bad           bool
+	items, ranged int // how many more items of lists, and slots of ranges, there may be
 }
 
 // decode returns the set in payload, which must be aligned to 8 bytes. The set shares its memory.
-func decode(payload []byte) (*effect.Set, bool) {
-	d := &decoder{payload: payload}
+func decode(payload []byte) (*effect.Set, bool) { return decodeWithin(payload, math.MaxInt) }
+
+// decodeWithin is decode for a set whose lists have at most so many items in all.
+func decodeWithin(payload []byte, items int) (*effect.Set, bool) {
+	d := &decoder{payload: payload, items: items, ranged: len(payload)}
 	set := &effect.Set{
 		Definitions: list(d, d.definition),
 		Changes:     list(d, d.change),
@@ -29,7 +33,8 @@ func decode(payload []byte) (*effect.Set, bool) {
 
 func list[T any](d *decoder, item func() T) []T {
 	var items []T
-	for n := d.length(); n > 0 && !d.bad; n-- {
+	n := d.number(min(len(d.payload), d.items))
+	for d.items -= n; n > 0 && !d.bad; n-- {
 		items = append(items, item())
 	}
 	return items
@@ -60,7 +65,8 @@ func (d *decoder) slots() (slots []int32) {
 	}
 	for range ranges {
 		first := d.number(math.MaxInt32)
-		count := d.number(min(len(d.payload)-d.offset, math.MaxInt32-first+1))
+		count := d.number(min(len(d.payload)-d.offset, math.MaxInt32-first+1, d.ranged))
+		d.ranged -= count
 		slots = slices.Grow(slots, count)
 		for i := range count {
 			slots = append(slots, int32(first+i))

@@ -28,6 +28,14 @@ func segmentNumber(name string) (int64, bool) {
 	return number, err == nil && number > 0 && name == segmentName(number)
 }
 
+// stagedName starts as a segment's name does, so that a backup which copies log-*.rr gets both.
+func stagedName(number int64) string { return fmt.Sprintf("log-staged-%016x.rr", number) }
+
+func stagedNumber(name string) (int64, bool) {
+	number, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimPrefix(name, "log-staged-"), ".rr"), 16, 64)
+	return number, err == nil && number > 0 && name == stagedName(number)
+}
+
 func isTemp(name string) bool {
 	final, found := strings.CutSuffix(name, tempSuffix)
 	_, isSegment := segmentNumber(final)
@@ -95,8 +103,11 @@ func removeWhere(dir directory, match func(name string) bool) error {
 		return err
 	}
 	for _, name := range names {
-		if match(name) {
-			err = errors.Join(err, dir.Remove(name))
+		if !match(name) {
+			continue
+		}
+		if failed := dir.Remove(name); !errors.Is(failed, os.ErrNotExist) { // a staged file may be discarded meanwhile
+			err = errors.Join(err, failed)
 		}
 	}
 	return err

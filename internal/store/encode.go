@@ -34,11 +34,13 @@ var records = sync.Pool{New: func() any { return new(record) }}
 
 // encode returns set's record, which the caller must release. The payload's checksum is computed here, before the
 // log is locked. Only the position and the header's checksum are left for at.
-func encode(set *effect.Set) *record {
+func encode(set *effect.Set) *record { return newRecord(func(r *record) { r.set(set) }) }
+
+func newRecord(addPayload func(*record)) *record {
 	r := records.Get().(*record)
 	r.copied = append(r.copied[:0], make([]byte, recordHeaderSize)...)
 	r.size = 0
-	r.set(set)
+	addPayload(r)
 	r.size += int64(len(r.copied))
 
 	from := 0

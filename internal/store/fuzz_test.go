@@ -151,6 +151,7 @@ type follower struct{ *graph.Engine }
 
 func (f follower) Record(set *effect.Set) (int64, error) { return 0, f.Replay(set) }
 func (follower) AwaitDurable(int64) error                { return nil }
+func (follower) Stage() (graph.Stage, error)             { return nil, errors.ErrUnsupported }
 func (follower) Sync() error                             { return nil }
 
 func TestNoCountIsJournaledThatWouldNotReplay(t *testing.T) {

@@ -11,13 +11,15 @@ import (
 )
 
 const (
-	formatVersion    = 1
+	formatVersion    = 2 // which only adds to version 1
 	headerSize       = 64
 	recordHeaderSize = 24
 
-	segmentMagic  = "RRINGLOG"
-	snapshotMagic = "RRINGSNP"
-	markerMagic   = "RRINGSYN"
+	segmentMagic    = "RRINGLOG"
+	snapshotMagic   = "RRINGSNP"
+	markerMagic     = "RRINGSYN"
+	stagedMagic     = "RRINGSTG"
+	checkpointMagic = "RRINGCKP"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -27,7 +29,7 @@ func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 // header starts every file. A position counts the bytes of all records ever logged in the directory.
 type header struct {
 	dirID   int64 // random; tells one directory's files from another's
-	segment int64 // segment: its own number; snapshot: the first to replay; marker: the newest
+	segment int64 // segment or staged file: its own number; snapshot: the first to replay; marker: the newest
 	synced  int64 // the position up to which the marker knows the log is on disk, or the snapshot needs it
 	start   int64 // snapshot: the position at which its first segment starts
 	size    int64 // snapshot: the bytes in its file
@@ -66,14 +68,18 @@ func readHeader(f file, offset int64, magic string) (header, error) {
 	} else if n < headerSize {
 		return h, err
 	}
+	return parseHeader(data, magic)
+}
+
+func parseHeader(data []byte, magic string) (h header, err error) {
 	version := binary.LittleEndian.Uint32(data[8:])
 	switch {
 	case string(data[:8]) != magic:
 		return h, corruptf("the header starts with %q, want %q", data[:8], magic)
 	case binary.LittleEndian.Uint32(data[60:]) != checksum(data[:60]):
 		return h, corruptf("the header, of format version %d, fails its checksum", version)
-	case version != formatVersion:
-		return h, fault.Conflict.Errorf("the format version is %d, and this release reads version %d; "+
+	case version < 1 || version > formatVersion:
+		return h, fault.Conflict.Errorf("the format version is %d, and this release reads up to version %d; "+
 			"start the release that wrote the directory, or a later one", version, formatVersion)
 	}
 	for i, field := range h.fields() {

@@ -12,7 +12,7 @@ func (s *Store) Record(set *effect.Set) (int64, error) {
 			return 0, err
 		}
 	}
-	from, to, err := s.log.append(set)
+	from, to, err := s.log.append(set, nil)
 	if from/s.tuning.syncBytes != to/s.tuning.syncBytes {
 		notify(s.backlog)
 	}

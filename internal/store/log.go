@@ -32,7 +32,7 @@ type changeLog struct {
 	mu      sync.Mutex
 	open    bool
 	current segment
-	retired []file // earlier segments that await their last sync
+	retired []file // earlier segments and staged files that await their last sync
 	end     int64  // the position after the last record
 
 	syncs     syncState
@@ -58,7 +58,8 @@ func (l *changeLog) begin(dirID int64, current segment, end int64) {
 }
 
 // append writes set, and returns the positions before and after it. A failure leaves no record.
-func (l *changeLog) append(set *effect.Set) (from, to int64, err error) {
+// On success it takes over the staged file, unless that is nil, to sync it with the record and then close it.
+func (l *changeLog) append(set *effect.Set, staged file) (from, to int64, err error) {
 	r := encode(set)
 	defer r.release()
 	l.mu.Lock()
@@ -77,8 +78,21 @@ func (l *changeLog) append(set *effect.Set) (from, to int64, err error) {
 	}
 	l.current.size += r.size
 	l.current.defines = l.current.defines || len(set.Definitions) > 0
+	if staged != nil {
+		l.retired = append(l.retired, staged)
+	}
 	l.end += r.size
 	return l.end - r.size, l.end, nil
+}
+
+// usable returns why the log would refuse any record, if it would.
+func (l *changeLog) usable() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.open {
+		return errClosed
+	}
+	return l.err()
 }
 
 // tail returns the current segment and the position after the last record.

@@ -75,7 +75,21 @@ func (r *reader) readHead(position int64) (int64, uint32, error) {
 	return int64(length), binary.LittleEndian.Uint32(head[16:]), nil
 }
 
+const errNoSet = corruption("a record does not hold a set of effects")
+
 func (r *reader) readPayload(length int64, sum uint32) (*effect.Set, error) {
+	payload, err := r.readChecked(length, sum)
+	if err != nil {
+		return nil, err
+	}
+	set, ok := decode(payload)
+	if !ok {
+		return nil, errNoSet
+	}
+	return set, nil
+}
+
+func (r *reader) readChecked(length int64, sum uint32) ([]byte, error) {
 	if words := int(length+7) / 8; words > len(r.payload) {
 		r.payload = make([]uint64, words)
 	}
@@ -86,11 +100,7 @@ func (r *reader) readPayload(length int64, sum uint32) (*effect.Set, error) {
 	if sum != checksum(payload) {
 		return nil, corruption("a record fails its checksum")
 	}
-	set, ok := decode(payload)
-	if !ok {
-		return nil, corruption("a record does not hold a set of effects")
-	}
-	return set, nil
+	return payload, nil
 }
 
 func (r *reader) skip(length int64) (err error) {

@@ -42,6 +42,9 @@ func (r *restorer) findRemovals(ctx context.Context) {
 				if err != nil {
 					return err
 				}
+				if err := r.checkStaged(ctx, takeReference(&effect.Set{Definitions: definitions}), position); err != nil {
+					return err
+				}
 				for _, d := range definitions {
 					if len(d.JSON) == 0 {
 						r.removals[[2]string{d.Kind, d.Name}] = position

@@ -26,7 +26,15 @@ func (r *restorer) reopen(log *changeLog, logger *slog.Logger) error {
 		return err
 	}
 	for _, e := range r.valid {
-		if err := r.truncateAndSync(e); err != nil {
+		if err := r.truncateAndSync(segmentName(e.number), e.size, e.unsynced); err != nil {
+			return err
+		}
+	}
+	for name, f := range r.staged {
+		if f.position < r.synced() {
+			continue
+		}
+		if err := r.truncateAndSync(name, f.size, 0); err != nil {
 			return err
 		}
 	}
@@ -65,13 +73,14 @@ func (r *restorer) warn(logger *slog.Logger) {
 		"file", r.dir.Path(r.logErr.name), "offset", r.logErr.offset, "bytes", cut, "reason", r.logErr.err)
 }
 
-// removeLeftovers deletes temporary files and the segments that the snapshot replaced. If there is no marker,
-// it also deletes the segments that follow the valid part of the log.
+// removeLeftovers deletes temporary files, the segments that the snapshot replaced, and the staged files that were
+// not replayed. If there is no marker, it also deletes the segments that follow the valid part of the log.
 func (r *restorer) removeLeftovers() error {
 	next := r.snapshot.segment + int64(len(r.valid))
+	staged := stagedFiles{files: r.staged}
 	err := removeWhere(r.dir, func(name string) bool {
 		number, isSegment := segmentNumber(name)
-		return isTemp(name) || isSegment && (number < r.snapshot.segment || number >= next && r.marker == nil)
+		return isTemp(name) || staged.isLeftover(name) || isSegment && (number < r.snapshot.segment || number >= next && r.marker == nil)
 	})
 	if err != nil || r.marker == nil {
 		return err
@@ -84,19 +93,18 @@ func (r *restorer) removeLeftovers() error {
 	return nil
 }
 
-// truncateAndSync cuts a segment to its valid part, and puts that on disk. It first rewrites what was not known to
+// truncateAndSync cuts a file to its valid part, and puts that on disk. It first rewrites what was not known to
 // be there. After a failed sync, Linux may keep those pages in memory as if saved, and a new sync would skip them.
-func (r *restorer) truncateAndSync(e validSegment) error {
-	name := segmentName(e.number)
+func (r *restorer) truncateAndSync(name string, size, unsynced int64) error {
 	return withFile(r.dir, name, os.O_RDWR, func(f file) error {
-		if r.sizes[name] > e.size {
-			if err := f.Truncate(e.size); err != nil {
+		if r.sizes[name] > size {
+			if err := f.Truncate(size); err != nil {
 				return err
 			}
 		}
-		buffer := make([]byte, min(e.size-e.unsynced, 1<<20))
-		for offset := e.unsynced; offset < e.size; offset += int64(len(buffer)) {
-			buffer = buffer[:min(int64(len(buffer)), e.size-offset)]
+		buffer := make([]byte, min(size-unsynced, 1<<20))
+		for offset := unsynced; offset < size; offset += int64(len(buffer)) {
+			buffer = buffer[:min(int64(len(buffer)), size-offset)]
 			if _, err := f.ReadAt(buffer, offset); err != nil {
 				return err
 			}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
 )
 
@@ -18,7 +19,7 @@ type restorer struct {
 	reader   *reader
 	progress progress
 
-	sizes  map[string]int64 // of the snapshot and the segments
+	sizes  map[string]int64 // of the snapshot, the segments and the staged files
 	newest int64            // the highest segment number, or 0
 	dirID  int64            // 0 until a file has given it
 
@@ -28,6 +29,7 @@ type restorer struct {
 	snapshotTableBytes int64
 
 	removals removals
+	staged   map[string]stagedFile // those that were replayed
 
 	end    int64          // the position after the last record replayed
 	valid  []validSegment // the part of the log that was replayed
@@ -52,7 +54,7 @@ type fileError struct {
 // includes every change that had reached the disk.
 func restore(ctx context.Context, dir directory, engine *graph.Engine, logger *slog.Logger) (*restorer, error) {
 	r := &restorer{dir: dir, engine: engine, reader: newReader(), snapshot: header{segment: 1}, removals: removals{}}
-	r.progress = progress{logger: logger, last: time.Now()}
+	r.progress, r.staged = progress{logger: logger, last: time.Now()}, map[string]stagedFile{}
 	if err := r.findFiles(); err != nil {
 		return nil, err
 	}
@@ -71,7 +73,7 @@ func restore(ctx context.Context, dir directory, engine *graph.Engine, logger *s
 	return r, r.checkLogEnd()
 }
 
-// findFiles gets the sizes of the snapshot and the segments, and reads the marker.
+// findFiles gets the sizes of the snapshot and the log's files, and reads the marker.
 func (r *restorer) findFiles() error {
 	names, err := r.dir.List()
 	if err != nil {
@@ -80,6 +82,7 @@ func (r *restorer) findFiles() error {
 	r.sizes = map[string]int64{}
 	for _, name := range names {
 		number, isSegment := segmentNumber(name)
+		_, isStaged := stagedNumber(name)
 		switch {
 		case name == markerName:
 			err = withFile(r.dir, name, os.O_RDONLY, func(f file) (err error) {
@@ -87,7 +90,7 @@ func (r *restorer) findFiles() error {
 				*r.marker, r.markerCopy, err = readMarker(f)
 				return err
 			})
-		case isSegment || name == snapshotName:
+		case isSegment || isStaged || name == snapshotName:
 			err = withFile(r.dir, name, os.O_RDONLY, func(f file) (err error) {
 				r.sizes[name], err = f.Size()
 				r.progress.total += r.sizes[name]
@@ -183,23 +186,46 @@ func (r *restorer) replayRecords(ctx context.Context, f file, at *fileError, pos
 	size := r.sizes[at.name]
 	r.reader.open(f, size)
 	for at.offset = headerSize; at.offset < size; {
-		if err := ctx.Err(); err != nil {
-			return fault.Unavailable.Errorf("restoring was interrupted: %w", err)
+		if err := interrupted(ctx); err != nil {
+			return err
 		}
 		set, length, err := r.reader.next(position + at.offset - headerSize)
 		if err != nil {
 			return err
 		}
 		if at.name != snapshotName {
-			r.removals.leaveOut(set, position+at.offset-headerSize)
-		} else if r.removals.leaveOut(set, inSnapshot) {
-			r.snapshotTableBytes = math.MaxInt64 // more than is left, so that a new snapshot gives the disk space back
+			err = r.replayLogged(ctx, set, position+at.offset-headerSize)
+		} else {
+			if r.removals.leaveOut(set, inSnapshot) {
+				r.snapshotTableBytes = math.MaxInt64 // more than is left, so that a new snapshot gives the disk space back
+			}
+			err = r.engine.Replay(set)
 		}
-		if err := r.engine.Replay(set); err != nil {
+		if err != nil {
 			return err
 		}
 		at.offset += length
 		r.progress.add(length)
+	}
+	return nil
+}
+
+// replayLogged applies the log's record at a position, and then its staged file if it has one.
+func (r *restorer) replayLogged(ctx context.Context, set *effect.Set, position int64) error {
+	reference := takeReference(set)
+	if err := r.checkStaged(ctx, reference, position); err != nil {
+		return err
+	}
+	r.removals.leaveOut(set, position)
+	if err := r.engine.Replay(set); err != nil || reference == nil {
+		return err
+	}
+	return r.replayStaged(ctx, reference, position)
+}
+
+func interrupted(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return fault.Unavailable.Errorf("restoring was interrupted: %w", err)
 	}
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/replayring/replayring/api"
+	"github.com/replayring/replayring/graph"
 )
 
 // testdata/v1-served is the work of a released server, and is never written again. history.txt has the requests that
@@ -92,11 +92,15 @@ func fixtureLines(name string) (lines []string) {
 	return lines
 }
 
-func serve(s *server) *api.Handler {
-	handler := api.New(api.Config{Engine: s.Engine, NoSharedMemory: true})
-	handler.Start(nil, s.store)
-	return handler
+// Handler is that of package api, which imports this one. So an external test file sets NewHandler.
+type Handler interface {
+	http.Handler
+	Close()
 }
+
+var NewHandler func(*graph.Engine, *Store) Handler
+
+func serve(s *server) Handler { return NewHandler(s.Engine, s.store) }
 
 // send takes a request as "METHOD PATH [BODY]", with the path under /v1/, and returns "STATUS BODY".
 func send(handler http.Handler, request string) string {

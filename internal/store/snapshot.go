@@ -71,7 +71,7 @@ func (s *Store) takeRequests(first chan<- snapshotResult) []chan<- snapshotResul
 func (s *Store) snapshotDue() bool {
 	tableBytes := s.engine.Bytes()
 	trigger := s.budget.setLimits(s.snapshot.start, tableBytes)
-	end := s.end()
+	end := s.end() + s.staged.bytes()
 	if tableBytes < s.snapshotTableBytes {
 		end += max(0, s.snapshot.size-tableBytes) // the last snapshot holds deleted tables, which count as log
 	}
@@ -133,9 +133,10 @@ func (s *Store) takeSnapshot(ctx context.Context) error {
 	if err := s.log.syncDirectory(); err != nil {
 		return err
 	}
+	s.staged.forget(func(_ string, f stagedFile) bool { return f.position < taken.start })
 	err = removeWhere(s.dir, func(name string) bool {
 		number, isSegment := segmentNumber(name)
-		return isSegment && number < taken.segment
+		return isSegment && number < taken.segment || s.staged.isLeftover(name)
 	})
 	if err == nil {
 		tableBytes = max(tableBytes, s.engine.Bytes())

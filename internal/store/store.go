@@ -3,6 +3,9 @@
 // Each committed run appends one record to the log, and a goroutine syncs the log twice a second or on demand.
 // Another takes snapshots, which let it delete the log's older segments. A third file, the marker, says how much
 // of the log has reached the disk, so that start-up can tell a crash's torn tail from damage.
+// A restore, a copy or an alter writes a staged file, which one record then makes part of the log.
+//
+// The package also reads and writes checkpoints, which are made of the same records.
 //
 // docs/operate/durability.md gives the guarantees, and docs/reference/formats.md the bytes.
 package store
@@ -55,6 +58,7 @@ type Store struct {
 	tuning tuning
 	log    *changeLog
 	budget *budget
+	staged stagedFiles
 
 	syncAlways bool
 	backlog    chan struct{}              // notified after each syncBytes of records, to have them synced early
@@ -116,7 +120,7 @@ func (s *Store) load(ctx context.Context) error {
 	if err := r.reopen(s.log, s.logger); err != nil {
 		return err
 	}
-	s.snapshot, s.snapshotTableBytes = r.snapshot, r.snapshotTableBytes
+	s.snapshot, s.snapshotTableBytes, s.staged.files = r.snapshot, r.snapshotTableBytes, r.staged
 	s.budget.setLimits(s.snapshot.start, s.engine.Bytes())
 	if r.marker == nil { // nothing says how much of the log there was
 		s.engine.Rewound()
@@ -195,7 +199,7 @@ func (s *Store) Inspect() inspect.Store {
 	s.mu.Lock()
 	stats, snapshot := s.stats, s.snapshot
 	s.mu.Unlock()
-	stats.SnapshotBytes, stats.LogBytes, stats.Unsynced = snapshot.size, s.end()-snapshot.start, s.log.lag()
+	stats.SnapshotBytes, stats.LogBytes, stats.Unsynced = snapshot.size, s.end()-snapshot.start+s.staged.bytes(), s.log.lag()
 	return stats
 }
 

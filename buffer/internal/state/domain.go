@@ -69,6 +69,23 @@ func (d *Domain) Range(first int, slots []int32) {
 // partBytes bounds a part of a dump, and so the time for which it holds the lock.
 const partBytes = 1 << 20
 
+// slotBytes is what one slot adds to a part.
+func (d *Domain) slotBytes() int {
+	bytes := 4
+	for _, c := range d.stored {
+		bytes += c.width
+	}
+	return bytes
+}
+
+// LargestSlot returns the most that one slot adds to a part.
+func (s *Set) LargestSlot() (bytes int) {
+	for _, d := range s.domains {
+		bytes = max(bytes, d.slotBytes())
+	}
+	return bytes
+}
+
 // Dump emits the stored state in parts, each of which is copied within a call of locked.
 //
 // It copies the slots that are in use when it starts. The parts are not consistent with each other:
@@ -96,11 +113,7 @@ func (s *Set) Dump(work *device.Work, locked func(func() error) error, emit func
 		return nil
 	})
 	for i, d := range s.domains {
-		slotBytes := 4
-		for _, c := range d.stored {
-			slotBytes += c.width
-		}
-		step := max(1, partBytes/slotBytes)
+		step := max(1, partBytes/d.slotBytes())
 		for done := 0; done < counts[i] && err == nil; done += step {
 			err = part(func(change *effect.Change) error {
 				return d.dump(work, (firsts[i]+done)%d.slots, min(step, counts[i]-done), change)

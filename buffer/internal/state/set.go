@@ -26,6 +26,7 @@ type Set struct {
 	domains  []*Domain
 	derived  []*Derived
 	mirrors  []*Mirror
+	backlogs []*Backlog
 
 	changed   bool
 	dirty     []member // those that the transaction has changed
@@ -111,6 +112,9 @@ func (s *Set) Prepare(tx *Tx) (effect.Change, error) {
 
 // Commit makes the transaction final. It follows [Land].
 func (s *Set) Commit(tx *Tx) {
+	if len(s.backlogs) > 0 {
+		s.touchDirty()
+	}
 	s.writes.commit(tx.Work)
 	s.end()
 }

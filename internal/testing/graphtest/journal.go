@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/effect"
 )
 
@@ -25,14 +26,7 @@ func (j *Journal) Record(set *effect.Set) (int64, error) {
 	}
 	kept := &effect.Set{Definitions: slices.Clone(set.Definitions)}
 	for _, change := range set.Changes {
-		change.Writes = slices.Clone(change.Writes)
-		for i, w := range change.Writes {
-			change.Writes[i] = effect.Write{Slots: slices.Clone(w.Slots), Columns: slices.Clone(w.Columns)}
-			for k, column := range w.Columns {
-				change.Writes[i].Columns[k].Data = slices.Clone(column.Data)
-			}
-		}
-		kept.Changes = append(kept.Changes, change)
+		kept.Changes = append(kept.Changes, change.Clone())
 	}
 	for _, mark := range set.Marks {
 		kept.Marks = append(kept.Marks, effect.Mark{Key: mark.Key, Value: slices.Clone(mark.Value)})
@@ -46,6 +40,27 @@ func (j *Journal) AwaitDurable(int64) error { return j.SyncFailure }
 
 // Sync implements graph.Journal.
 func (j *Journal) Sync() error { return j.SyncFailure }
+
+// Stage implements graph.Journal. What is published becomes one set.
+func (j *Journal) Stage() (graph.Stage, error) { return &stage{journal: j}, nil }
+
+type stage struct {
+	journal *Journal
+	changes []effect.Change
+}
+
+func (s *stage) Add(changes []effect.Change) error {
+	for _, change := range changes {
+		s.changes = append(s.changes, change.Clone())
+	}
+	return nil
+}
+
+func (s *stage) Publish(set *effect.Set) (int64, error) {
+	return s.journal.Record(&effect.Set{Definitions: set.Definitions, Changes: s.changes, Marks: set.Marks})
+}
+
+func (s *stage) Discard() {}
 
 // Restore replays sets into an empty engine, and returns the journal that it goes on with.
 func (r *Rig) Restore(sets ...*effect.Set) *Journal {
