@@ -39,10 +39,8 @@ type Detail bool
 
 // The kinds of detail.
 const (
-	Everything Detail = true
-	// ChangedSlots is for a reader that gets the values from the resources itself. There is no first pass,
-	// and the columns have no data.
-	ChangedSlots Detail = false
+	WithValues Detail = true
+	SlotsOnly  Detail = false // for a reader that gets the values from the resource itself
 )
 
 const (

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/effect"
 )
@@ -35,7 +36,7 @@ func (e *Engine) Checkpoint(ctx context.Context, grant *access.Grant, only *Sele
 	emitChange := func(change effect.Change) error { return emit(&effect.Set{Changes: []effect.Change{change}}) }
 	var rest []effect.Change
 	var later []effect.Definition
-	err = e.follow(ctx, things, nil, emitChange, func(last []effect.Change) error {
+	err = e.follow(ctx, things, buffer.WithValues, emitChange, func(last []effect.Change) error {
 		for _, change := range last { // for after the thaw, since emit may stall
 			rest = append(rest, change.Clone())
 		}

@@ -11,28 +11,19 @@ import (
 )
 
 // follow emits some tables and variables in parts while traffic goes on, holding no lock meanwhile. See [buffer.Copier].
-// A caller that reads the values itself gives a firstPass. The parts then only name what has changed since that began.
 //
 // It ends by calling last with the parts that bring them to one commit. During that call they stay at that commit,
 // with their writers waiting, and catalog.changing is held. So last must be brief, and must not wait for the journal.
-func (e *Engine) follow(ctx context.Context, things []*entry, firstPass func() error,
+func (e *Engine) follow(ctx context.Context, things []*entry, detail buffer.Detail,
 	emit func(effect.Change) error, last func(rest []effect.Change) error,
 ) error {
 	var resources []buffer.Resource
 	for _, en := range things {
 		resources = append(resources, en.resource)
 	}
-	work, detail := e.unlimitedWork(), buffer.Everything
-	if firstPass != nil {
-		detail = buffer.ChangedSlots
-	}
+	work := e.unlimitedWork()
 	copier := buffer.NewCopier(work, resources, detail)
 	defer copier.Close()
-	if firstPass != nil {
-		if err := firstPass(); err != nil {
-			return cmp.Or(e.available(), asConflict(err))
-		}
-	}
 	for done := false; !done; {
 		err := copier.CatchUp(func(part effect.Change) error {
 			if err := e.mayGoOn(ctx); err != nil {

@@ -54,18 +54,15 @@ func (d *Domain) inUse() window {
 	return window{first, count}
 }
 
-// NewBacklog starts to note the set's changes. Without values it starts empty, and the parts only name
-// slots and columns. It needs the exclusive lock, as does Close.
+// NewBacklog starts to note the set's changes. Without values, the parts only name slots and columns.
+// It needs the exclusive lock, as does Close.
 func (s *Set) NewBacklog(values bool) *Backlog {
 	b := &Backlog{set: s, values: values, columns: map[string]*columnBacklog{}}
 	for _, domain := range s.domains {
 		if len(domain.stored) == 0 {
 			continue
 		}
-		d := &domainBacklog{Domain: domain}
-		if values {
-			d.unread = domain.inUse()
-		}
+		d := &domainBacklog{Domain: domain, unread: domain.inUse()}
 		for _, stored := range domain.stored {
 			c := &columnBacklog{storedColumn: stored, domain: d}
 			d.columns, b.columns[c.name] = append(d.columns, c), c
