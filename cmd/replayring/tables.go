@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"slices"
 
 	replay "github.com/replayring/replayring/client"
 )
@@ -17,10 +18,17 @@ func (c *tablesCommand) Run() error {
 			return a, err
 		}
 		described := make([]json.RawMessage, len(tables))
-		a.add("NAME", "SIZE", "CAPACITY", "APPENDED", "SAMPLED", "MEMORY", "DEVICE")
+		heads := []string{"NAME", "SIZE", "CAPACITY", "APPENDED", "SAMPLED", "MEMORY", "DEVICE", "EVICTED EARLY"}
+		if !slices.ContainsFunc(tables, func(t replay.Description) bool { return t.EvictedEarly > 0 }) {
+			heads = heads[:len(heads)-1]
+		}
+		a.add(heads...)
 		for i, t := range tables {
 			described[i] = t.JSON
-			a.add(t.Name, whole(t.Size), whole(t.Capacity), whole(t.Appended), whole(t.Sampled), byteSize(t.Bytes).String(), t.Device)
+			cells := []string{
+				t.Name, whole(t.Size), whole(t.Capacity), whole(t.Appended), whole(t.Sampled), byteSize(t.Bytes).String(), t.Device, whole(t.EvictedEarly),
+			}
+			a.add(cells[:len(heads)]...)
 		}
 		a.data = map[string]any{"tables": described}
 		return a, nil

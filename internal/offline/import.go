@@ -201,7 +201,7 @@ func (m Import) fill(ctx context.Context, rows *plan, definition *schema.Table, 
 	}
 	table, err := m.Server.Describe(ctx, client.Table, m.Table)
 	if err == nil && int(table.Size) < total {
-		return fault.Conflict.Errorf("the frames of table %q hold only the last %d of the file's %d rows; raise frames.capacity, or allow overwrite",
+		return fault.Conflict.Errorf("the frames of table %q hold only the last %d of the file's %d rows; raise the capacity of their ring, or allow overwrite",
 			m.Table, table.Size, total)
 	}
 	return err

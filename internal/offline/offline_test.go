@@ -186,3 +186,30 @@ func TestAnImportLosesNoRowToAFullRingOfFrames(t *testing.T) {
 		}
 	}
 }
+
+func TestGroupsOfFramesKeepTheirRingsThroughAFile(t *testing.T) {
+	ctx, c, path := t.Context(), serve(t, 1), filepath.Join(t.TempDir(), "a.safetensors")
+	must(c.Define(ctx, client.Table, "cameras", `{"capacity": 10,
+		"fields": {"front": {"dtype": "uint8", "shape": [6]}, "wrist": {"dtype": "uint8", "shape": [2, 3]}},
+		"frames": [{"fields": ["wrist"], "stack": 3, "axis": -1, "capacity": 30}, {"fields": ["front"], "stack": 2, "capacity": 16}]}`))
+	pixels := make([]uint8, 60)
+	for i := range pixels {
+		pixels[i] = uint8(i)
+	}
+	must(c.Append(ctx, "cameras", []tensor.Tensor{client.Tensor("front", pixels, 10, 6), client.Tensor("wrist", pixels, 10, 2, 3)}))
+	if table := must(c.Describe(ctx, client.Table, "cameras")); table.EvictedEarly != 2 {
+		t.Errorf("%d rows were evicted early, want 2", table.EvictedEarly)
+	}
+	must(Export{Server: c, Table: "cameras", Path: path, Progress: quiet}.Run(ctx))
+	must(Import{Server: c, Table: "copy", Path: path, Capacity: 20, Progress: quiet}.Run(ctx))
+
+	const want = `"frames":[{"fields":["wrist"],"stack":3,"axis":-1,"capacity":60},{"fields":["front"],"stack":2,"capacity":32}]`
+	if table := must(c.Describe(ctx, client.Table, "copy")); !strings.Contains(string(table.JSON), want) {
+		t.Errorf("the copy is %s, want %s", table.JSON, want)
+	}
+	for _, name := range []string{"front", "wrist"} {
+		if got := must(client.Values[uint8](must(c.Scan(ctx, "copy")), name)); !slices.Equal(got, pixels[12:]) {
+			t.Errorf("%s is %v, want %v", name, got, pixels[12:])
+		}
+	}
+}

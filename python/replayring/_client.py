@@ -105,7 +105,7 @@ class Client:
         rate_limit: Mapping[str, float] | None = None,
         episodes: Mapping[str, Any] | None = None,
         sequence: Mapping[str, Any] | None = None,
-        frames: Mapping[str, Any] | None = None,
+        frames: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         evict: str | None = None,
         device: str | None = None,
     ) -> Table:

@@ -136,6 +136,8 @@ def convert(name: str, array: Array, dtype: str) -> Array:
     """Converts as the server does: floats round, and any other change of value is refused."""
     if name == "_id" and array.dtype == bool:
         raise InvalidError('"_id" holds booleans, want ids; to use a mask, apply it to the rows\' ids')
+    if array.dtype == bool and name.startswith("_frame_index"):
+        raise InvalidError(f'"{name}" holds booleans, want the places of frames')
     target = numpy_dtype(dtype)
     if np.can_cast(array.dtype, target) and dtype != "bfloat16":
         converted = array.astype(target, copy=False)

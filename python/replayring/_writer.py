@@ -55,8 +55,8 @@ def table_destination(target: Target, spec: TableSpec, timeout: float | None) ->
         counters = _counters.setdefault(target.servers[0], {})
         counter = counters.setdefault((spec.name, spec.epoch), StepCounter())
     return Destination(
-        Packer(spec.fields, spec, spec.stacking),
-        partial(TableOutbox, target, spec.path, timeout),
+        Packer(spec.fields, spec, spec.stackings),
+        partial(TableOutbox, target, spec, timeout),
         counter,
         spec.blocks_writers,
         spec.capacity if spec.draws_remove_rows else math.inf,

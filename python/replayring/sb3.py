@@ -50,7 +50,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     The keywords after the star go in `replay_buffer_kwargs`. With no `url` it starts a private server. With
     no `table` it creates a temporary one. One request draws a batch and up to `prefetch` more. Set
-    `frame_stack` to the length of the observations' first axis to store each frame only once.
+    `frame_stack` to the number of frames on the observations' first axis to store each of them only once.
 
     `model.save` writes those keywords to its file, so the token comes from REPLAYRING_TOKEN instead.
     """

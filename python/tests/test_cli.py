@@ -65,6 +65,10 @@ def test_every_command_and_flag_is_in_the_manual():
 def test_tables_and_describe(table, client):
     assert words(run("tables"))[1][:5] == ["replay", "3", "1,500", "3", "0"]
     assert result("tables") == {"tables": [table.info()]}
+    assert "EVICTED EARLY" not in run("tables").stdout
+    frames = {"fields": ["x"], "stack": 1, "capacity": 2}
+    client.create_table("small", capacity=9, fields={"x": "int8"}, frames=frames).append({"x": range(7)})
+    assert [line[-1] for line in words(run("tables"))] == ["EARLY", "0", "5"]
     assert result("describe", "replay") == table.info()
     assert ["field", "obs", "uint8", "[2", "5]"] in words(run("describe", "replay"))
     client.variable("epsilon", 0.5)

@@ -224,7 +224,7 @@ def test_ctrl_c_in_an_add_harms_no_other_rows_frames(client):
 
 def test_a_stream_is_remembered_for_a_batch_and_forgotten_after_two():
     def is_shared_after(others):
-        finder = FrameFinder(Stacking(("obs",), 2, replayring.Field("uint8", (2,))))
+        finder = FrameFinder(Stacking(("obs",), 2, replayring.Field("uint8", (2, 2))))
         finder.window = 10
         first = finder.split(b"a", [b"aabb"])
         for _ in range(others):

@@ -10,6 +10,8 @@ from contextlib import closing
 import gymnasium
 import numpy as np
 import pytest
+from test_frame_groups import create_cameras, film
+from test_frames import assert_holds
 from topics import MockCluster, header, read_topic, rows_of
 
 import replayring
@@ -84,6 +86,15 @@ def test_atari_rows_are_cut_into_records_that_a_broker_takes(cluster, topic):
     records = read_topic(cluster.brokers, topic)
     assert [len(rows_of(record)["x"]) for record in records] == [17, 17, 6]
     assert np.array_equal(np.concatenate([rows_of(record)["obs"] for record in records]), frames)
+
+
+def test_records_fill_a_table_with_groups_of_frames(cluster, topic, client):
+    table, rows = create_cameras(client, capacity=100), film(20)
+    with kafka.writer(cluster.brokers, topic, table) as writer:
+        writer.extend(rows)
+    for record in read_topic(cluster.brokers, topic):
+        table.append(rows_of(record))
+    assert_holds(table, rows)
 
 
 def test_records_for_a_queue_leave_room_for_its_readers_batches(cluster, topic, client):

@@ -86,15 +86,27 @@ def test_images_are_drawn_pixel_for_pixel(page, client, server):
         "unit": (colour.astype(np.float32) / 255, [colour]),
         "two": (np.stack([colour, 255 - colour]), [colour, 255 - colour]),
         "stack": (planes, greys),
+        "front": (np.concatenate([planes, 255 - planes]), [colour, 255 - colour]),
+        "wrist": (np.dstack([colour, 255 - colour]), [colour, 255 - colour]),
+        "depth": (colour, greys),
         "thin": (colour[:2], []),
     }
     row = {name: sent for name, (sent, _) in fields.items()}
-    client.create_table("pixels", capacity=2, like=row, frames={"fields": ["stack"], "stack": 3}).append(row)
+    groups = [("stack", 3, 0), ("front", 2, 0), ("wrist", 2, -1), ("depth", 3, -1)]
+    frames = [{"fields": [name], "stack": stack, "axis": axis} for name, stack, axis in groups]
+    client.create_table("pixels", capacity=2, like=row, frames=frames).append(row)
     page.goto(server.url)
-    expect(page.locator("canvas")).to_have_count(9)
+    expect(page.locator("canvas")).to_have_count(16)
     for name, (_, pictures) in fields.items():
         drawn = page.locator(f"td[data-label^={name}] canvas").evaluate_all(f"all => all.map({PIXELS})")
         assert [np.reshape(d, (8, 12, 4))[..., :3].tolist() for d in drawn] == [p.tolist() for p in pictures]
+
+
+def test_rows_that_were_evicted_early_get_a_badge(page, client, server):
+    frames = {"fields": ["x"], "stack": 1, "capacity": 4}
+    client.create_table("t", capacity=10, fields={"x": "int32"}, frames=frames).append({"x": np.arange(7)})
+    page.goto(server.url)
+    expect(page.locator("#table-t .badge.warn")).to_have_text("3 rows evicted early")
 
 
 def test_an_image_of_little_contrast_is_stretched_and_says_so(page, client, server):

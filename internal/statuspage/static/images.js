@@ -6,22 +6,22 @@ const leastContrast = 1 / 4;
 
 /**
  * Says how a row of a field is drawn, or gives null if it is no image. Each frame lists where its channels start,
- * and step is the distance between pixels. If stacked, the first axis is known to count frames.
+ * and step is the distance between pixels. A field of a group of frames has that group's stack and axis.
  */
-export function layoutOf(shape, coloured, stacked) {
-  if (shape.length === 2) return layoutOf([...shape, 1], coloured, false);
-  if (shape.length === 4 || (stacked && shape.length === 3)) {
-    const one = shape[0] > 0 && layoutOf(shape.slice(1), coloured, false);
+export function layoutOf(shape, coloured, { stack = 1, axis = 0 } = {}) {
+  if (shape.length === 2) return layoutOf([...shape, 1], coloured);
+  if (shape.length === 4) {
+    const one = shape[0] > 0 && layoutOf(shape.slice(1), coloured);
     if (!one || shape[0] * one.frames.length > mostFrames) return null;
     const size = shape[1] * shape[2] * (shape[3] ?? 1);
     const frames = Array.from({ length: shape[0] }, (_, k) => one.frames.map((starts) => starts.map((start) => start + k * size)));
     return { ...one, frames: frames.flat() };
   }
   if (shape.length !== 3) return null;
-  const first = shape[0] < shape[2];
+  const first = stack > 1 ? axis === 0 : shape[0] < shape[2];
   const [channels, height, width] = first ? shape : [shape[2], shape[0], shape[1]];
-  if (channels < 1 || channels > mostFrames || Math.min(height, width) < leastSide) return null;
-  const [depth, plane] = [coloured && channels % 3 === 0 ? 3 : 1, first ? height * width : 1];
+  const [depth, plane] = [coloured && (channels / stack) % 3 === 0 ? 3 : 1, first ? height * width : 1];
+  if (channels < 1 || channels / (stack > 1 ? depth : 1) > mostFrames || Math.min(height, width) < leastSide) return null;
   const frames = Array.from({ length: channels / depth }, (_, k) => [0, 1, 2].map((c) => (k * depth + (c % depth)) * plane));
   return { height, width, step: first ? 1 : channels, frames };
 }

@@ -19,8 +19,8 @@ export function valuesText(values, { dtype, shape }) {
 }
 
 function layoutIn(table, name, field) {
-  const stacked = table.frames?.stack > 1 && table.frames.fields.includes(name);
-  return layoutOf(field.shape ?? [], field.dtype !== "bool", stacked);
+  const group = [table.frames ?? []].flat().find(({ fields }) => fields.includes(name));
+  return layoutOf(field.shape ?? [], field.dtype !== "bool", group);
 }
 
 export const hasImages = (table) => Object.entries(table.fields).some(([name, field]) => layoutIn(table, name, field));

@@ -54,7 +54,7 @@ class Card {
   }
 }
 
-function badges({ sampler, evict, episodes, sequence, frames, ready, min_size: minSize, waiting }) {
+function badges({ sampler, evict, episodes, sequence, frames, ready, min_size: minSize, waiting, evicted_early: early }) {
   const kinds = [
     { uniform: "uniform", prioritized: `prioritized, α ${sampler.alpha}`, fifo: "queue" }[sampler.kind],
     { random: "evicts at random", reservoir: "reservoir", lowest: "evicts lowest priority" }[evict],
@@ -65,6 +65,7 @@ function badges({ sampler, evict, episodes, sequence, frames, ready, min_size: m
   return [
     ...kinds.map((text) => text && el("span.badge", text)),
     minSize > 1 && ready < minSize && el("span.badge.warn", `filling: ${whole(ready)} of ${whole(minSize)} ready`),
+    early > 0 && el("span.badge.warn", `${counted(early, "row")} evicted early`),
     waiting > 0 && notice("warn", "waiters", `${whole(waiting)} waiting`),
   ];
 }

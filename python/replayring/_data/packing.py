@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from itertools import accumulate, chain
 from typing import Any
@@ -17,7 +17,7 @@ from .frames import FrameFinder, Stacking, index_frames
 from .spec import TableSpec
 
 # A count of rows, the names of their extras, and then their bytes for each field and for each extra.
-# Where frames are shared, one tuple of them stands for the bytes of all the stacked fields, and comes first.
+# Where frames are shared, a tuple of them stands for the bytes of each group's fields, and those come first.
 # A field that is left out, since it has a default, has no bytes.
 # It is one flat tuple because the garbage collector stops tracking those, and thousands may be queued.
 Chunk = tuple[Any, ...]
@@ -45,20 +45,24 @@ class Packer:
     """Turns rows into bytes in the table's dtypes, and chunks of those bytes back into a batch."""
 
     def __init__(
-        self, fields: Mapping[str, Field], table: TableSpec | None, stacking: Stacking | None = None
+        self, fields: Mapping[str, Field], table: TableSpec | None, stackings: Iterable[Stacking] = ()
     ) -> None:
-        """With no `table`, nothing is known of it but the fields. With `stacking`, it shares frames."""
+        """With no `table`, nothing is known of it but the fields. With `stackings`, it shares frames."""
         self._table, self.fields = table, fields
         self.defaults = table.defaults if table else {}
         self._left_out = dict.fromkeys(self.defaults, _LEFT_OUT)
         self._fallback = None
         if table and table.is_on_gpu:
             self._fallback = FallbackWarning(f"CUDA arrays for a writer of table {table.name!r}")
-        self._finder, stacked, saved = None, {}, 0
-        if stacking and stacking.per_row > 1 and stacking.frame_bytes >= _LEAST_SHARED_BYTES:
-            self._finder, stacked = FrameFinder(stacking), {name: fields[name] for name in stacking.names}
-            saved = row_bytes(stacked) - row_bytes(stacked) // min(stacking.per_row, _MOST_SAVING)
-        self._stacks = slice(2, 2 + len(stacked))  # in a row's chunk, until they are split
+        # Each finder has the place of its stacks in a row's chunk, once the groups before it have been split.
+        self._finders: list[tuple[FrameFinder, slice]] = []
+        stacked, saved = {}, 0
+        for stacking in stackings:
+            if stacking.per_row > 1 and stacking.frame_bytes >= _LEAST_SHARED_BYTES:
+                first, size = 2 + len(self._finders), stacking.per_row * stacking.frame_bytes
+                self._finders.append((FrameFinder(stacking), slice(first, first + len(stacking.names))))
+                stacked |= dict.fromkeys(stacking.names, stacking.field)
+                saved += size - size // min(stacking.per_row, _MOST_SAVING)
         arrays = stacked | {name: field for name, field in self.fields.items() if field.shape}
         scalars = {name: field for name, field in self.fields.items() if not field.shape}
         self._layout = [
@@ -77,8 +81,8 @@ class Packer:
 
     def expect_batches(self, rows: int) -> None:
         """Says how many rows a batch may have. Frames are shared only within one."""
-        if self._finder:
-            self._finder.window = rows
+        for finder, _ in self._finders:
+            finder.window = rows
 
     def pack_row(
         self, row: Mapping[str, Any], stream: Any, step: Any, priority: Any, own_stream: int
@@ -104,8 +108,9 @@ class Packer:
             self._allow_priority()
             packed.append(_pack_priority(priority))
             packed[1] += ("_priority",)
-        if self._finder:
-            packed[self._stacks] = [self._finder.split(packed_stream, packed[self._stacks])]
+        if self._finders:
+            for finder, stacks in self._finders:
+                packed[stacks] = [finder.split(packed_stream, packed[stacks])]
         return tuple(packed)
 
     def _pack_fields(self, row: Mapping[str, Any]) -> list[Any] | None:
@@ -147,9 +152,9 @@ class Packer:
         for start in range(0, count, most):
             part = slice(start, start + most)
             packed = _copy([column[part] for column in columns])
-            if self._finder:
-                stacks = [rows[name][part] for name in self._finder.stacking.names]
-                packed.insert(0, self._finder.split_rows(rows["_stream"][part], stacks))
+            for group, (finder, _) in enumerate(self._finders):
+                stacks = [rows[name][part] for name in finder.stacking.names]
+                packed.insert(group, finder.split_rows(rows["_stream"][part], stacks))
             chunks.append((min(most, count - start), extras, *packed))
         return chunks
 
@@ -157,7 +162,9 @@ class Packer:
         """Joins chunks that have the same extras, and `count` rows in all."""
         extras, length, pieces = chunks[0][1], len(chunks[0]), list(chain.from_iterable(chunks))
         columns = [pieces[column::length] for column in range(2, length)]
-        frames = index_frames(columns.pop(0), self._finder.stacking) if self._finder else {}
+        frames: Columns = {}
+        for finder, _ in self._finders:
+            frames |= index_frames(columns.pop(0), finder.stacking)
         layout = self._layout + [_EXTRAS[name] for name in extras]
         if self.defaults:
             columns = [self._filled(*each, chunks) for each in zip(layout, columns, strict=True)]

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._fields import Field, parse_defaults, parse_fields
+from .._fields import parse_defaults, parse_fields
 from .._transport.call import resource_path
 from .._transport.verbs import DEQUEUE, SAMPLE
-from .frames import Stacking
+from .frames import parse_stackings
 
 
 class TableSpec:
@@ -34,8 +34,4 @@ class TableSpec:
         self.has_episodes = description.get("episodes") is not None
         self.has_streams = self.has_episodes or bool(description.get("frames"))
         self.is_on_gpu = self.device.startswith("cuda")
-        self.stacking: Stacking | None = None
-        if frames := description.get("frames"):
-            names, depth = tuple(sorted(frames["fields"])), frames["stack"]
-            dtype, shape = self.fields[names[0]]
-            self.stacking = Stacking(names, depth, Field(dtype, shape[1:] if depth > 1 else shape))
+        self.stackings = parse_stackings(description.get("frames"), self.fields)

@@ -36,7 +36,7 @@ from .members import Shards, warn
 from .pipeline import BlockPipeline
 from .streams import StreamRouter
 
-_TOTALLED = ("capacity", "size", "holes", "ready", "appended", "sampled", "bytes", "mass")
+_TOTALLED = ("capacity", "size", "holes", "ready", "appended", "sampled", "bytes", "mass", "evicted_early")
 _DEFAULT_SCAN = 1000
 
 
@@ -86,7 +86,9 @@ class ShardedTable:
         match call.verb.spread:
             case "by stream":
                 columns, spec = call.columns(), self._spec
-                rows = conform_append(columns, fields_for(columns, spec.fields, spec.defaults), spec.stacking)
+                rows = conform_append(
+                    columns, fields_for(columns, spec.fields, spec.defaults), spec.stackings
+                )
                 return self._router.append(call, rows, options)
             case "by mass":
                 return self._by_mass(call, options)

@@ -6,8 +6,16 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from .._data.arrays import Columns
-from .._data.frames import take_rows
-from .._errors import AlreadyAppliedError, ConflictError, NoSessionError, StrandedError, TooLargeError
+from .._data.frames import FRAMES, take_rows, whole_stacks
+from .._data.spec import TableSpec
+from .._errors import (
+    AlreadyAppliedError,
+    ConflictError,
+    InvalidError,
+    NoSessionError,
+    StrandedError,
+    TooLargeError,
+)
 from .call import Call
 from .retry import Cancel, Options
 from .sequence import Sequencer
@@ -70,8 +78,8 @@ class TableOutbox:
     until it is back, so that the other rows can go on.
     """
 
-    def __init__(self, target: Target, path: str, timeout: float | None) -> None:
-        self._target, self._path, self._timeout = target, path, timeout
+    def __init__(self, target: Target, spec: TableSpec, timeout: float | None) -> None:
+        self._target, self._spec, self._timeout = target, spec, timeout
         self._cancel = Cancel()
         self._next = _Parts()
         self._stranded: list[_Parts] = []  # each is in doubt on a shard that was down
@@ -139,7 +147,7 @@ class TableOutbox:
         try:
             with suppress(AlreadyAppliedError):
                 self._target.call(
-                    Call(self._path, APPEND, params, rows), options._replace(sequencer=parts.sequencer)
+                    Call(self._spec.path, APPEND, params, rows), options._replace(sequencer=parts.sequencer)
                 )
         except (ConflictError, TooLargeError) as error:
             # The batch is above --max-body, or a queue cannot hold it beside the rows that its reader waits
@@ -148,6 +156,11 @@ class TableOutbox:
                 raise
             parts.rows.extendleft(reversed(halves(parts.rows.popleft())))
             count = 0
+        except InvalidError:
+            # The table's frames may have been altered since the writer was made. Whole stacks fit any.
+            if not any(name.startswith(FRAMES) for name in rows):
+                raise
+            parts.rows[0], count = whole_stacks(rows, self._spec.stackings), 0
         else:
             parts.rows.popleft()
         parts.sequencer.next_change()
