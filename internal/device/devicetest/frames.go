@@ -61,7 +61,8 @@ func matchFindsFirstEqualFrames(r *rig) {
 func transposeSwapsTheMiddleAxes(r *rig) {
 	const margin = 16
 	for _, dtype := range []tensor.DType{tensor.Uint8, tensor.Float16, tensor.Float32, tensor.Int64} {
-		for _, c := range [][4]int{{3, 4, 100, 1}, {2, 4, 16, 1}, {1, 4, 15, 1}, {2, 3, 37, 3}, {2, 4, 1, 3}, {1, 2, 9, 5}, {2, 5, 3, 20}, {1, 1, 1, 1}, {0, 4, 5, 1}} {
+		for _, c := range [][4]int{{3, 4, 600, 1}, {2, 4, 32, 1}, {1, 4, 15, 1}, {2, 3, 37, 3}, {1, 4, 50, 3}, {1, 2, 70, 7}, {1, 5, 40, 1},
+			{2, 4, 1, 3}, {1, 2, 9, 5}, {2, 5, 3, 20}, {1, 1, 1, 1}, {0, 4, 5, 1}} {
 			for _, shape := range [][]int{c[:], {c[0], c[2], c[1], c[3]}} {
 				a, b, unit := shape[1], shape[2], shape[3]*dtype.Size()
 				data := r.noise(shape[0] * a * b * unit)

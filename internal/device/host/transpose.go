@@ -7,47 +7,50 @@ import (
 	"github.com/replayring/replayring/internal/parallel"
 )
 
-// transposition is a series of matrices, each of rows × columns units of some bytes, to be copied with those axes swapped.
-// In a stack of frames one of the two is the frames, which are few, and the other is their pixels.
+// transposition is a series of matrices to be copied with their axes swapped. It calls the shorter axis frames and
+// the longer one pixels, as in a stack of frames, but suits any shape.
 type transposition struct {
 	out, in             []byte
-	rows, columns, unit int
+	frames, pixels      int
+	unit                int  // bytes of one pixel of one frame
+	joins               bool // whether the frames are apart in the input, and interleaved in the output
+	outStride, inStride int  // bytes from one pixel of a frame to the next
+
+	blocks   int // of each matrix, that shuffles do
+	shuffles [mostShuffles]shuffle
 }
 
 var transposeAll = parallel.NewLoop((*transposition).matrices)
 
 func (s *stream) Transpose(out device.Span, in device.Array) error {
-	if size := in.Len() * in.DType.Size(); size > 0 {
-		t := transposition{out.Host[:size], in.Host[:size], in.Shape[1], in.Shape[2], in.Shape[3] * in.DType.Size()}
-		transposeAll.Run(t, in.Shape[0], 1+shareBytes/(size/in.Shape[0]))
+	size := in.Len() * in.DType.Size()
+	if size == 0 {
+		return nil
 	}
+	a, b, unit := in.Shape[1], in.Shape[2], in.Shape[3]*in.DType.Size()
+	t := transposition{out: out.Host[:size], in: in.Host[:size], frames: min(a, b), pixels: max(a, b), unit: unit, joins: a <= b}
+	if t.outStride, t.inStride = unit, t.frames*unit; t.joins {
+		t.outStride, t.inStride = t.inStride, t.outStride
+	}
+	if blocks := t.pixels/vectorBytes - 1; blocks > 0 && t.planShuffles() {
+		t.blocks = blocks
+	}
+	transposeAll.Run(t, in.Shape[0], 1+shareBytes/(a*b*unit))
 	return nil
 }
 
 func (t *transposition) matrices(from, to int) {
-	size := t.rows * t.columns * t.unit
+	size, done := t.frames*t.pixels*t.unit, t.blocks*vectorBytes
+	outFrame, inFrame := t.pixels*t.unit, t.unit // bytes from one frame of a pixel to the next
+	if t.joins {
+		outFrame, inFrame = inFrame, outFrame
+	}
 	for at := from * size; at < to*size; at += size {
-		if out, in := t.out[at:][:size], t.in[at:][:size]; t.rows <= t.columns {
-			t.join(out, in)
-		} else {
-			t.split(out, in)
+		out, in := t.out[at:][:size], t.in[at:][:size]
+		t.shuffle(out, in, t.blocks)
+		for frame := range t.frames {
+			copyStrided(out[frame*outFrame+done*t.outStride:], in[frame*inFrame+done*t.inStride:], t.outStride, t.inStride, t.unit, t.pixels-done)
 		}
-	}
-}
-
-// join interleaves a few long rows.
-func (t *transposition) join(out, in []byte) {
-	done := joinVectors(out, in, t.rows, t.unit)
-	for row := 0; row < t.rows && done < t.columns; row++ {
-		copyStrided(out[(done*t.rows+row)*t.unit:], in[(row*t.columns+done)*t.unit:], t.rows*t.unit, t.unit, t.unit, t.columns-done)
-	}
-}
-
-// split is the reverse of join: it makes a long row of each of a few columns.
-func (t *transposition) split(out, in []byte) {
-	done := splitVectors(out, in, t.columns, t.unit)
-	for column := 0; column < t.columns && done < t.rows; column++ {
-		copyStrided(out[(column*t.rows+done)*t.unit:], in[(done*t.columns+column)*t.unit:], t.unit, t.columns*t.unit, t.unit, t.rows-done)
 	}
 }
 

@@ -2,5 +2,6 @@
 
 package host
 
-func joinVectors(_, _ []byte, _, _ int) (done int)  { return 0 }
-func splitVectors(_, _ []byte, _, _ int) (done int) { return 0 }
+const hasShuffle = false
+
+func shuffleBlocks(_, _ *byte, _, _, _ int, _ *shuffle) { panic("host: this build has no shuffle") }
