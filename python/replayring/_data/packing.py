@@ -56,7 +56,8 @@ class Packer:
             self._fallback = FallbackWarning(f"CUDA arrays for a writer of table {table.name!r}")
         # Each finder has the place of its stacks in a row's chunk, once the groups before it have been split.
         self._finders: list[tuple[FrameFinder, slice]] = []
-        stacked, saved = {}, 0
+        stacked: dict[str, Field] = {}
+        saved = 0
         for stacking in stackings:
             if stacking.per_row > 1 and stacking.frame_bytes >= _LEAST_SHARED_BYTES:
                 first, size = 2 + len(self._finders), stacking.per_row * stacking.frame_bytes
