@@ -30,6 +30,8 @@ COPY --from=build /src/bin/replayring /usr/local/bin/replayring
 USER 65532:65532
 # Beyond loopback the server starts only with REPLAYRING_TOKEN or --insecure.
 ENV REPLAYRING_LISTEN=0.0.0.0:7420
+# Without --data-dir or --scratch-dir, tables on disk go in the cache folder, and this user has no home.
+ENV XDG_CACHE_HOME=/data/cache
 # Given a GPU, the NVIDIA container toolkit mounts the driver and its PTX compiler, which is all of CUDA that is needed.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 EXPOSE 7420

@@ -490,6 +490,7 @@ components:
         epoch: *text
         timeline: *text
         bytes: *count
+        disk_bytes: *count
         size: *count
         holes: *count
         evicted_early: *count

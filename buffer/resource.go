@@ -26,8 +26,9 @@ type Resource interface {
 	Timeline() string
 	// Label names the resource in a message.
 	Label() string
-	// Bytes returns the memory reserved for it, on all devices.
+	// Bytes returns what is reserved for it, on all devices. DiskBytes is the part of that which is on disk.
 	Bytes() int
+	DiskBytes() int
 	// LargestSlot returns the bytes that a dump has for one row, frame or value, which no part can be smaller than.
 	LargestSlot() int
 	// Close waits for its lock, and frees its memory. Later and waiting transactions fail with fault.NotFound.
@@ -97,6 +98,9 @@ func (r *resource) Label() string { return r.label }
 
 // Bytes implements Resource.
 func (r *resource) Bytes() int { return r.bytes }
+
+// DiskBytes implements Resource.
+func (r *resource) DiskBytes() int { return r.state.DiskBytes() }
 
 // LargestSlot implements Resource.
 func (r *resource) LargestSlot() int { return r.state.LargestSlot() }

@@ -38,6 +38,8 @@ type Description struct {
 	Appended int64                  `json:"appended"`
 	Sampled  int64                  `json:"sampled"`
 
+	// DiskBytes is the size of the file of a table on disk. Bytes counts only memory.
+	DiskBytes int64 `json:"disk_bytes"`
 	// EvictedEarly counts the rows that went before the table was full, because a ring of frames was.
 	EvictedEarly int64 `json:"evicted_early"`
 

@@ -158,14 +158,21 @@ func (e *Engine) Names(kind Kind) []string {
 	return slices.Sorted(maps.Keys(e.catalog.byName[kind]))
 }
 
-// Bytes returns the memory reserved by all tables and variables.
-func (e *Engine) Bytes() (total int64) {
+// Bytes returns the size of all tables and variables, in memory and on disk together.
+func (e *Engine) Bytes() int64 {
+	memory, onDisk := e.Reserved()
+	return memory + onDisk
+}
+
+// Reserved returns the memory and the room on disk that all tables and variables have taken.
+func (e *Engine) Reserved() (memory, onDisk int64) {
 	e.catalog.mu.RLock()
 	defer e.catalog.mu.RUnlock()
 	for _, en := range e.catalog.byEpoch {
-		total += int64(en.resource.Bytes())
+		memory += int64(en.resource.Bytes() - en.resource.DiskBytes())
+		onDisk += int64(en.resource.DiskBytes())
 	}
-	return total
+	return memory, onDisk
 }
 
 // Program returns an operation on a named thing. See Verbs and Mix.

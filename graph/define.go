@@ -131,6 +131,9 @@ func (e *Engine) create(d *draft) ([]effect.Change, error) {
 
 // reserve takes the memory of a table or variable, and makes its routes. A device's fault stops the engine.
 func (e *Engine) reserve(d *draft, place device.Device) (err error) {
+	if d.kind == Variable && place.Name() == device.Disk {
+		return fault.Invalid.Errorf("%s: only a table can be on disk, since a variable is always read whole", d.label())
+	}
 	home := buffer.Home{Name: d.name, Epoch: d.epoch, Host: e.config.Host, Device: place, Logger: e.config.Logger}
 	if d.device = place.Name(); d.kind == Table {
 		d.resource, err = buffer.NewTable(home, d.table)

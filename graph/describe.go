@@ -17,10 +17,16 @@ type Description struct {
 
 // heading starts every description.
 type heading struct {
-	Name     string `json:"name"`
-	Epoch    string `json:"epoch"`
-	Timeline string `json:"timeline,omitzero"`
-	Bytes    int    `json:"bytes,omitzero"`
+	Name      string `json:"name"`
+	Epoch     string `json:"epoch"`
+	Timeline  string `json:"timeline,omitzero"`
+	Bytes     *int   `json:"bytes,omitzero"` // of memory
+	DiskBytes int    `json:"disk_bytes,omitzero"`
+}
+
+func headingOf(en *entry) heading {
+	r := en.resource
+	return heading{en.name, en.epoch, r.Timeline(), new(r.Bytes() - r.DiskBytes()), r.DiskBytes()}
 }
 
 // Describe returns the description of a thing. It counts as no draw.
@@ -45,7 +51,7 @@ func (e *Engine) describe(en *entry) (_ Description, err error) {
 		described = struct {
 			heading
 			schema.Variable
-		}{heading{en.name, en.epoch, r.Timeline(), r.Bytes()}, schema.Variable{DType: r.Spec().DType, Shape: r.Spec().Shape, Device: en.device}}
+		}{headingOf(en), schema.Variable{DType: r.Spec().DType, Shape: r.Spec().Shape, Device: en.device}}
 	case *buffer.Weights:
 		described, err = e.describeWeights(en, r)
 	default:
@@ -65,7 +71,7 @@ func (e *Engine) describeTable(en *entry, t *buffer.Table) (any, error) {
 		heading
 		schema.Table
 		buffer.Figures
-	}{heading{en.name, en.epoch, t.Timeline(), t.Bytes()}, definition, figures}, err
+	}{headingOf(en), definition, figures}, err
 }
 
 // describeWeights leaves out the tensors, which may be thousands. It shows them as their bytes, since every variable has a dtype and a shape.
@@ -80,7 +86,7 @@ func (e *Engine) describeWeights(en *entry, w *buffer.Weights) (any, error) {
 		heading
 		schema.Variable
 		Weights figures `json:"weights"`
-	}{heading{en.name, en.epoch, w.Timeline(), w.Bytes()}, schema.Variable{DType: tensor.Uint8, Shape: []int{w.Size()}, Device: en.device}, now}, err
+	}{headingOf(en), schema.Variable{DType: tensor.Uint8, Shape: []int{w.Size()}, Device: en.device}, now}, err
 }
 
 // Layout returns the definition of a variable that holds weights.

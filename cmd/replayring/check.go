@@ -17,11 +17,12 @@ import (
 )
 
 type checkCommand struct {
-	Config      string     `arg:"" name:"file" help:"The YAML that serve's --config takes."`
-	Device      string     `default:"cpu" help:"The server's --device, where auto counts as cuda. No GPU is needed here."`
-	MemoryLimit byteSize   `placeholder:"SIZE" help:"Fail if a device needs more than this."`
-	MaxBody     byteSize   `group:"Limits, as in serve" default:"256MiB" help:"The largest request."`
-	Max         limitFlags `group:"Limits, as in serve" embed:"" prefix:"max-"`
+	Config       string     `arg:"" name:"file" help:"The YAML that serve's --config takes."`
+	Device       string     `default:"cpu" help:"The server's --device, where auto counts as cuda. No GPU is needed here."`
+	MemoryLimit  byteSize   `placeholder:"SIZE" help:"Fail if a device needs more than this."`
+	ScratchLimit byteSize   `placeholder:"SIZE" help:"Fail if the tables on disk need more than this."`
+	MaxBody      byteSize   `group:"Limits, as in serve" default:"256MiB" help:"The largest request."`
+	Max          limitFlags `group:"Limits, as in serve" embed:"" prefix:"max-"`
 	formatFlag
 }
 
@@ -31,10 +32,11 @@ func (*checkCommand) Help() string {
 }
 
 type checkedThing struct {
-	Kind   graph.Kind `json:"kind"`
-	Name   string     `json:"name"`
-	Device string     `json:"device,omitempty"`
-	Bytes  int64      `json:"bytes"`
+	Kind      graph.Kind `json:"kind"`
+	Name      string     `json:"name"`
+	Device    string     `json:"device,omitempty"`
+	Bytes     int64      `json:"bytes"`
+	DiskBytes int64      `json:"disk_bytes,omitempty"`
 }
 
 // Run applies the file to an engine whose devices count reservations and take no memory.
@@ -43,13 +45,15 @@ func (c *checkCommand) Run() error {
 	if err != nil {
 		return c.print(answer{}, fault.Invalid.Errorf("%w", err))
 	}
-	a := answer{data: map[string]any{"definitions": things, "memory": memory}}
+	onDisk := byteSize(memory[device.Disk])
+	delete(memory, device.Disk)
+	a := answer{data: map[string]any{"definitions": things, "memory": memory, "disk_bytes": int64(onDisk)}}
 	a.add("KIND", "NAME", "DEVICE", "MEMORY")
 	for _, t := range things {
 		if t.Device == "" {
 			a.add(string(t.Kind), t.Name, "-", "-")
 		} else {
-			a.add(string(t.Kind), t.Name, t.Device, byteSize(t.Bytes).String())
+			a.add(string(t.Kind), t.Name, t.Device, reservedText(t.Bytes, t.DiskBytes))
 		}
 	}
 	a.add()
@@ -59,6 +63,11 @@ func (c *checkCommand) Run() error {
 			return c.print(a, fault.OutOfSpace.Errorf("%s needs %s (%d bytes) on %s, and --memory-limit is %s", c.Config, needed, needed, name, c.MemoryLimit))
 		}
 		a.addf("It needs %s on %s.", needed, name)
+	}
+	if c.ScratchLimit != 0 && onDisk > c.ScratchLimit {
+		return c.print(a, fault.OutOfSpace.Errorf("%s needs %s (%d bytes) on disk, and --scratch-limit is %s", c.Config, onDisk, onDisk, c.ScratchLimit))
+	} else if onDisk > 0 {
+		a.addf("It needs %s on disk.", onDisk)
 	}
 	if limit := defaultMemoryLimit(); c.MemoryLimit == 0 && memory["cpu"] > limit {
 		a.addf("That is above the %s that a server on this machine may take now.", byteSize(limit))
@@ -101,7 +110,7 @@ func (c *checkCommand) dryRun() (things []checkedThing, memory map[string]int64,
 }
 
 func countingDevices(standard string, totals map[string]int64) (*devices, error) {
-	d := &devices{host: host.Dry("cpu", totals), gpus: map[int]device.Device{}}
+	d := &devices{host: host.Dry("cpu", totals), disk: host.Dry(device.Disk, totals), gpus: map[int]device.Device{}}
 	d.openGPU = func(ordinal int) (device.Device, error) { return host.Dry("cuda:"+strconv.Itoa(ordinal), totals), nil }
 	return d, d.choose(standard, slog.New(slog.DiscardHandler))
 }

@@ -75,6 +75,8 @@ func describeMember(a *answer, described replay.Description, key string, value j
 		}
 	case key == "bytes":
 		a.add("memory", byteSize(described.Bytes).String())
+	case key == "disk_bytes":
+		a.add("on disk", byteSize(described.DiskBytes).String())
 	case value.Kind() == '"':
 		text, _ := jsontext.AppendUnquote(nil, value) // the decoder has checked it
 		a.add(key, string(text))

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -17,6 +19,7 @@ import (
 // devices opens each device when it is first named.
 type devices struct {
 	host      device.Device
+	disk      device.Device
 	standard  device.Device // for definitions that name none
 	hostLimit int64
 	openGPU   func(ordinal int) (device.Device, error)
@@ -25,7 +28,7 @@ type devices struct {
 	gpus map[int]device.Device
 }
 
-// openDevices opens host memory, and the GPU that --device asks for, if any.
+// openDevices opens host memory, the disk, and the GPU that --device asks for, if any.
 func openDevices(c *serveCommand, log *slog.Logger) (*devices, error) {
 	limit := int64(c.MemoryLimit)
 	d := &devices{hostLimit: limit, gpus: map[int]device.Device{}}
@@ -35,11 +38,26 @@ func openDevices(c *serveCommand, log *slog.Logger) (*devices, error) {
 			return nil, errors.New("cannot tell how much memory is available; set --memory-limit")
 		}
 	}
+	if c.ScratchDir != "" {
+		if err := host.CheckScratch(c.ScratchDir); err != nil {
+			return nil, err
+		}
+	}
 	d.host = host.New(d.hostLimit)
+	d.disk = host.NewDisk(d.host, host.DiskOptions{Dir: c.scratchDir, Limit: int64(c.ScratchLimit)})
 	if err := d.choose(c.Device, log); err != nil {
 		return nil, errors.Join(err, d.close())
 	}
 	return d, nil
+}
+
+// scratchDir returns where tables on disk go. Their files have no names, so they can share the data directory.
+func (c *serveCommand) scratchDir() (string, error) {
+	if dir := cmp.Or(c.ScratchDir, c.DataDir); dir != "" {
+		return dir, nil
+	}
+	cache, err := os.UserCacheDir()
+	return filepath.Join(cache, "replayring"), err
 }
 
 func defaultMemoryLimit() int64 { return host.Available() / 10 * 8 }
@@ -54,6 +72,9 @@ func (d *devices) choose(name string, log *slog.Logger) (err error) {
 		log.Info("chose a device", "device", d.standard.Name(), "reason", reason)
 		return nil
 	}
+	if name == device.Disk {
+		return errors.New(`--device: disk is for single tables; give each of those "device": "disk"`)
+	}
 	if d.standard, err = d.named(cmp.Or(name, "cpu")); err != nil {
 		return fmt.Errorf("--device: %w", err)
 	}
@@ -66,6 +87,8 @@ func (d *devices) named(name string) (device.Device, error) {
 		return d.standard, nil
 	case "cpu":
 		return d.host, nil
+	case device.Disk:
+		return d.disk, nil
 	case "cuda":
 		return d.gpu(0)
 	}
@@ -74,7 +97,7 @@ func (d *devices) named(name string) (device.Device, error) {
 			return d.gpu(int(ordinal))
 		}
 	}
-	return nil, fault.Invalid.Errorf("unknown device %q, want cpu, cuda, cuda:N or auto", name)
+	return nil, fault.Invalid.Errorf("unknown device %q, want cpu, cuda, cuda:N, auto or, for a table, disk", name)
 }
 
 func (d *devices) gpu(ordinal int) (device.Device, error) {
@@ -99,11 +122,11 @@ func (d *devices) faulted() bool {
 			return true
 		}
 	}
-	return d.host.Err() != nil
+	return d.host.Err() != nil || d.disk.Err() != nil
 }
 
 func (d *devices) close() error {
-	err := d.host.Close()
+	err := errors.Join(d.disk.Close(), d.host.Close())
 	for _, gpu := range d.gpus {
 		err = errors.Join(err, gpu.Close())
 	}

@@ -30,6 +30,9 @@ type serveCommand struct {
 	Fsync     string `group:"Durability" default:"interval" enum:"interval,always" help:"When the log reaches the disk: interval (twice a second) or always (before each reply)."`
 	LogFactor count  `group:"Durability" default:"4" help:"Take a snapshot when the log is this many times the size of the tables."`
 
+	ScratchDir   string   `group:"Tables on disk" placeholder:"DIR" help:"Where tables whose device is disk keep their rows while the server runs. Default: --data-dir, or else the user's cache folder."`
+	ScratchLimit byteSize `group:"Tables on disk" placeholder:"SIZE" help:"Room for all tables on disk. Default: 80% of what would be free without them."`
+
 	Token     string   `group:"Access" help:"A bearer token that may do everything. With no token, only this user and root get in."`
 	Insecure  bool     `group:"Access" help:"With no token, let anybody in: other users of this machine, and other machines."`
 	AllowHost []string `group:"Access" placeholder:"NAME" help:"With no token, a further name to answer to, besides addresses, localhost and this machine's. * is any. May repeat."`

@@ -82,3 +82,11 @@ func printable(text string) string {
 }
 
 func whole[T int | int64](n T) string { return humanize.Comma(int64(n)) }
+
+// reservedText gives the memory of a table or variable, and its file if it has one.
+func reservedText(memory, onDisk int64) string {
+	if onDisk == 0 {
+		return byteSize(memory).String()
+	}
+	return fmt.Sprintf("%s + %s on disk", byteSize(memory), byteSize(onDisk))
+}

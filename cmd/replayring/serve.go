@@ -153,7 +153,8 @@ func (s *server) run(ctx context.Context) (err error) {
 	if s.flags.DataDir == "" {
 		s.accept(failed)
 	}
-	s.log.Info("ready", "tables", len(s.engine.Names(graph.Table)), "memory", byteSize(s.engine.Bytes()).String())
+	memory, _ := s.engine.Reserved()
+	s.log.Info("ready", "tables", len(s.engine.Names(graph.Table)), "memory", byteSize(memory).String())
 	if s.flags.Attached {
 		fmt.Println(s.listeners[0].url)
 	}

@@ -26,7 +26,7 @@ func (c *tablesCommand) Run() error {
 		for i, t := range tables {
 			described[i] = t.JSON
 			cells := []string{
-				t.Name, whole(t.Size), whole(t.Capacity), whole(t.Appended), whole(t.Sampled), byteSize(t.Bytes).String(), t.Device, whole(t.EvictedEarly),
+				t.Name, whole(t.Size), whole(t.Capacity), whole(t.Appended), whole(t.Sampled), reservedText(t.Bytes, t.DiskBytes), t.Device, whole(t.EvictedEarly),
 			}
 			a.add(cells[:len(heads)]...)
 		}

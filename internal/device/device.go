@@ -3,16 +3,23 @@
 package device
 
 import (
+	"strings"
 	"time"
 
 	"github.com/replayring/replayring/tensor"
 )
 
-// Device is host memory or one GPU. It is safe for concurrent use.
+// Disk is the name of the device whose spans are host memory that the system pages to and from files.
+const Disk = "disk"
+
+// IsGPU reports whether a device's spans are on a GPU, and not in host memory.
+func IsGPU(d Device) bool { return strings.HasPrefix(d.Name(), "cuda:") }
+
+// Device is host memory, a disk or one GPU. It is safe for concurrent use.
 type Device interface {
-	// Name is "cpu" or "cuda:N".
+	// Name is "cpu", Disk or "cuda:N".
 	Name() string
-	// Reserve returns size bytes of zeroed, resident memory outside the Go heap, aligned to 64 bytes.
+	// Reserve returns size bytes of zeroed memory outside the Go heap, aligned to 64 bytes, and resident but on Disk.
 	// Past the device's limit it fails with fault.OutOfSpace, naming both sizes.
 	Reserve(size int) (Span, error)
 	// Free gives back a whole span from Reserve, once all queued work is done.

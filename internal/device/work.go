@@ -307,11 +307,16 @@ func (w *Work) UsesGPU() bool {
 	return slices.ContainsFunc(w.streams, func(open openStream) bool { return open.gpu != nil })
 }
 
-// Err returns the fault of any GPU that the run has used.
-func (w *Work) Err() error {
+// Err returns the fault of any GPU or disk that the run has used.
+func (w *Work) Err() (err error) {
 	for _, open := range w.streams {
-		if open.gpu != nil && open.gpu.Err() != nil {
-			return open.gpu.Err()
+		if open.gpu != nil {
+			err = open.gpu.Err()
+		} else {
+			err = open.Wait() // which does not block on the host
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil

@@ -78,7 +78,9 @@ func (o output) check(err error) {
 }
 
 func (o output) engine(e *graph.Engine) {
-	o.add("reserved_bytes", "Memory reserved by all tables and variables.", float64(e.Bytes()))
+	memory, onDisk := e.Reserved()
+	o.add("reserved_bytes", "Memory reserved by all tables and variables.", float64(memory))
+	o.add("reserved_disk_bytes", "Size of the files of all tables on disk.", float64(onDisk))
 	waiters, _ := e.SomeWaiters(0, func(graph.Kind, string) bool { return true })
 	o.add("waiters", "Requests that are waiting.", float64(waiters))
 	for _, kind := range graph.Kinds {
@@ -94,6 +96,7 @@ func (o output) table(e *graph.Engine, name string) error {
 	var t struct {
 		buffer.Figures
 		Capacity, Bytes float64
+		DiskBytes       float64 `json:"disk_bytes"`
 	}
 	if err := cmp.Or(err, json.Unmarshal(description.JSON, &t)); err != nil {
 		return err
@@ -102,6 +105,9 @@ func (o output) table(e *graph.Engine, name string) error {
 	o.add("table_ready_rows", "Rows that a draw can start at.", float64(t.Ready))
 	o.add("table_capacity_rows", "Rows that the table can hold.", t.Capacity)
 	o.add("table_bytes", "Memory reserved, on all devices.", t.Bytes)
+	if t.DiskBytes > 0 {
+		o.add("table_disk_bytes", "Size of the file of a table on disk.", t.DiskBytes)
+	}
 	o.add("table_appended_rows_total", "Rows appended.", float64(t.Appended))
 	o.add("table_sampled_rows_total", "Draws made; a window is one.", float64(t.Sampled))
 	o.add("table_evicted_early_rows_total", "Rows that went because a ring of frames was full.", float64(t.EvictedEarly))

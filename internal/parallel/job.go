@@ -22,14 +22,18 @@ type job struct {
 	// vacancies is how many helpers may still join. A goroutine that starts late finds none and exits,
 	// or joins a later use of the job, which is harmless.
 	vacancies atomic.Int64
-	finished  atomic.Int64           // how many helpers have joined and run out of pieces
-	helpers   sync.WaitGroup         // counts the vacancies, and the helpers at work
-	failure   atomic.Pointer[string] // what a piece panicked with, and where
+	finished  atomic.Int64        // how many helpers have joined and run out of pieces
+	helpers   sync.WaitGroup      // counts the vacancies, and the helpers at work
+	failure   atomic.Pointer[any] // what a piece panicked with, and where
+
+	panicsOnFault bool // the caller's debug.SetPanicOnFault, which its helpers take on
 }
 
 // spread returns when each iteration has been done once.
 func (j *job) spread(n, piece, helpers int) {
 	j.n, j.piece = n, piece
+	j.panicsOnFault = debug.SetPanicOnFault(false)
+	debug.SetPanicOnFault(j.panicsOnFault)
 	j.next.Store(0)
 	j.finished.Store(0)
 	j.helpers.Add(helpers)
@@ -56,6 +60,7 @@ func (j *job) spread(n, piece, helpers int) {
 
 func (j *job) join() {
 	if j.vacancies.Add(-1) >= 0 {
+		debug.SetPanicOnFault(j.panicsOnFault)
 		j.work()
 		j.finished.Add(1)
 		j.helpers.Done()
@@ -65,8 +70,12 @@ func (j *job) join() {
 // work does pieces until none is left, or one panics.
 func (j *job) work() {
 	defer func() {
-		if cause := recover(); cause != nil {
-			j.failure.Store(new(fmt.Sprintf("%v\n\n%s", cause, debug.Stack())))
+		switch cause := recover().(type) {
+		case nil:
+		case interface{ Addr() uintptr }: // a fault that the caller has asked to handle
+			j.failure.Store(new(any(cause)))
+		default:
+			j.failure.Store(new(any(fmt.Sprintf("%v\n\n%s", cause, debug.Stack()))))
 		}
 	}()
 	for {

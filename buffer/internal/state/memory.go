@@ -17,8 +17,9 @@ const maxReservation = 1 << 56
 // memory collects what the members need, so that each device is asked once, for the whole amount,
 // and a refusal states that amount.
 type memory struct {
-	wanted   []want
-	reserved map[device.Device]device.Span
+	wanted    []want
+	reserved  map[device.Device]device.Span
+	diskBytes int
 }
 
 type want struct {
@@ -58,13 +59,18 @@ func (s *Set) Reserve() (bytes int, err error) {
 			s.Free()
 			return 0, err
 		}
-		m.reserved[owner], bytes = span, bytes+totals[owner]
+		if m.reserved[owner], bytes = span, bytes+totals[owner]; owner.Name() == device.Disk {
+			m.diskBytes = span.Size
+		}
 	}
 	for i, w := range m.wanted {
 		w.bind(m.reserved[w.owner].Slice(offsets[i], offsets[i]+w.size))
 	}
 	return bytes, nil
 }
+
+// DiskBytes returns the part of what Reserve took that is on disk.
+func (s *Set) DiskBytes() int { return s.memory.diskBytes }
 
 // Free gives the memory back. No member may be used afterwards.
 func (s *Set) Free() {

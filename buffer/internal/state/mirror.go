@@ -21,10 +21,10 @@ type Mirror struct {
 }
 
 // NewMirror declares a mirror of what read gives, which may change only at slots where the array does.
-// It returns nil if the set is in host memory.
+// It returns nil if the set is not on a GPU.
 func NewMirror[T any](a *Array[T], read func(slots, into []int32)) *Mirror {
 	d, s := a.domain, a.domain.set
-	if s.device.Name() == s.host.Name() {
+	if !device.IsGPU(s.device) {
 		return nil
 	}
 	m := &Mirror{domain: d, changed: func() []int32 { return a.slots }, read: read}

@@ -119,7 +119,8 @@ func Land(tx *Tx, sets []*Set) (err error) {
 }
 
 func (w *writes) commit(work *device.Work) {
-	if err := work.Scatter(w.pending); err != nil {
+	// The fault of a disk stays with the work, whose Wait reports it before the request is answered.
+	if err := work.Scatter(w.pending); err != nil && work.Err() == nil {
 		panic(fmt.Sprintf("state: a write to host memory failed: %v", err))
 	}
 	w.reset()

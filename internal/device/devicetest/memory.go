@@ -45,13 +45,13 @@ func RunLimit(t *testing.T, dev device.Device, limit int) {
 
 func nameTellsWhereSpansAre(r *rig) {
 	name := r.dev.Name()
-	if !regexp.MustCompile(`^(cpu|cuda:\d+)$`).MatchString(name) {
+	if !regexp.MustCompile(`^(cpu|disk|cuda:\d+)$`).MatchString(name) {
 		r.Fatalf("the name is %q", name)
 	}
 	for _, span := range []device.Span{r.reserve(24), r.alloc(24), r.upload(r.noise(24))} {
 		onHost := span.GPU == nil && len(span.Host) == 24
 		onGPU := span.GPU == r.dev && span.Host == nil && span.Address != 0
-		if span.Size != 24 || (name == "cpu" && !onHost) || (name != "cpu" && !onGPU) {
+		if span.Size != 24 || onGPU != device.IsGPU(r.dev) || onHost == onGPU {
 			r.Errorf("%s gave the span %+v for 24 bytes", name, span)
 		}
 	}
@@ -157,7 +157,7 @@ func onlyHostSharesMemory(r *rig) {
 		source := alignedCopy(data)
 		span, err := r.stream.Upload(source)
 		r.must(err)
-		if r.dev.Name() != "cpu" {
+		if device.IsGPU(r.dev) {
 			clear(source)
 			r.same("an upload whose source has changed", r.read(span), data)
 			continue

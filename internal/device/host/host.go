@@ -1,4 +1,5 @@
-// Package host is the device of host memory. Its streams finish each piece of work within the call that queues it.
+// Package host has the devices of host memory and of files that are mapped into it.
+// Their streams finish each piece of work within the call that queues it.
 package host
 
 import (
@@ -91,11 +92,14 @@ func (h *host) Free(span device.Span) {
 		panic("host: freed a span that is not reserved")
 	}
 	unmap(mapping)
+	h.refund(int64(span.Size)) // the limit has room again only once the system has the pages back
+}
 
-	// The limit has room again only once the system has the pages back.
+// refund undoes a charge.
+func (h *host) refund(size int64) {
 	h.mu.Lock()
-	h.reserved -= int64(span.Size)
-	h.mu.Unlock()
+	defer h.mu.Unlock()
+	h.reserved -= size
 }
 
 // Close has nothing to release, but reports spans that were never freed.

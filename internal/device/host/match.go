@@ -13,14 +13,22 @@ type distinctFrame struct {
 	match int
 }
 
-// Match compares each frame with every distinct content once, since stacked frames mostly repeat each other.
 func (s *stream) Match(f device.Frames, matches []int16) error {
+	if file := fileAt(uintptr(f.Ring.Start())); file != nil {
+		return s.guard(file, func() { matchFrames(&f, matches) })
+	}
+	matchFrames(&f, matches)
+	return nil
+}
+
+// matchFrames compares each frame with every distinct content once, since stacked frames mostly repeat each other.
+func matchFrames(f *device.Frames, matches []int16) {
 	perRow := f.PerRow()
 	known := make([]distinctFrame, 0, 2*perRow)
 	for row, previous := range f.Previous {
-		known = appendDistinct(known[:0], &f, int(previous), matches)
+		known = appendDistinct(known[:0], f, int(previous), matches)
 		for frame := range perRow {
-			data := batchFrame(&f, row, frame)
+			data := batchFrame(f, row, frame)
 			i := slices.IndexFunc(known, func(k distinctFrame) bool { return bytes.Equal(k.data, data) })
 			if i < 0 {
 				i, known = len(known), append(known, distinctFrame{data, device.NoMatch})
@@ -32,7 +40,6 @@ func (s *stream) Match(f device.Frames, matches []int16) error {
 			}
 		}
 	}
-	return nil
 }
 
 // appendDistinct adds the previous row's frames, without those that repeat an earlier frame of that row.

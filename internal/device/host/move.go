@@ -20,18 +20,34 @@ const (
 )
 
 func (s *stream) Gather(columns []device.Column) error {
+	if f := fileOf(columns); f != nil {
+		if f.isCold(columns) {
+			s.readAhead(f, columns)
+		}
+		return s.guard(f, func() { s.group.moveAll(columns, false) })
+	}
 	s.group.moveAll(columns, false)
 	return nil
 }
 
 func (s *stream) Scatter(columns []device.Column) error {
+	if f := fileOf(columns); f != nil {
+		if f.isColdToWrite(columns) {
+			s.readAhead(f, columns)
+		}
+		return s.guard(f, func() { s.scatter(columns) })
+	}
+	s.scatter(columns)
+	return nil
+}
+
+func (s *stream) scatter(columns []device.Column) {
 	s.group.moveAll(columns, true)
 	for i := range columns {
 		if columns[i].Bools {
 			normalizeBools(&columns[i])
 		}
 	}
-	return nil
 }
 
 // normalizeBools turns each byte that is not 0 into 1, in a column's slots.

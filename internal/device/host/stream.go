@@ -13,6 +13,8 @@ type stream struct {
 	open    bool
 	scratch arena
 	group   group
+	extents []extent // that readAhead is about to ask for
+	failure error    // of a disk device whose file it has used
 	tiles   [4]tile
 }
 
@@ -25,13 +27,13 @@ func (s *stream) Upload(data []byte) (device.Span, error) { return device.HostSp
 
 func (s *stream) Download(src device.Span) ([]byte, error) { return src.Host, nil }
 
-func (s *stream) Wait() error { return nil }
+func (s *stream) Wait() error { return s.failure }
 
 func (s *stream) Close() {
 	if !s.open {
 		panic("host: a stream is closed twice") // the pool would give it to two goroutines
 	}
-	s.open = false
+	s.open, s.failure = false, nil
 	s.scratch.release()
 	streams.Put(s)
 }

@@ -78,7 +78,9 @@ function figures(table, rates) {
   const limit = table.rate_limit;
   return [
     figure("Fill", `${Math.floor((1000 * table.size) / table.capacity) / 10}%`, `${whole(table.size)} of ${counted(table.capacity, "row")}`),
-    figure("Memory", bytes(table.bytes), `on ${table.device}`),
+    table.disk_bytes
+      ? figure("Disk", bytes(table.disk_bytes), `and ${bytes(table.bytes)} of memory`)
+      : figure("Memory", bytes(table.bytes), `on ${table.device}`),
     figure("Appended", perSecond(appended), `${whole(table.appended)} in all`),
     figure("Sampled", perSecond(sampled), `${whole(table.sampled)} in all`),
     figure("Replay ratio", ratio(sampled, appended), `${ratio(table.sampled, table.appended)} in all`),

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math"
 	"net/url"
+	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -46,13 +47,22 @@ func Logging(t testing.TB, dev device.Device, limits graph.Limits, log slog.Hand
 	if dev.Name() != "cpu" {
 		cpu = host.New(0)
 	}
+	disk := host.NewDisk(host.New(0), host.DiskOptions{Dir: func() (string, error) { return os.TempDir(), nil }})
 	e := graph.New(graph.Config{Host: cpu, Limits: limits, Logger: slog.New(log), Device: func(name string) (device.Device, error) {
-		if name == "cpu" {
+		switch name {
+		case "cpu":
 			return cpu, nil
+		case device.Disk:
+			return disk, nil
 		}
 		return dev, nil
 	}})
-	t.Cleanup(func() { Close(t, e) })
+	t.Cleanup(func() {
+		Close(t, e)
+		if err := disk.Close(); err != nil {
+			t.Error(err)
+		}
+	})
 	return &Rig{e, t}
 }
 
