@@ -66,6 +66,9 @@ func Logging(t testing.TB, dev device.Device, limits graph.Limits, log slog.Hand
 	return &Rig{e, t}
 }
 
+// Of returns a rig for an engine that stays the caller's to close.
+func Of(t testing.TB, e *graph.Engine) *Rig { return &Rig{e, t} }
+
 // Close fails the test if any table or variable has broken an invariant, and closes the engine.
 func Close(t testing.TB, e *graph.Engine) {
 	if err := e.Check(); err != nil {
