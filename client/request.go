@@ -30,11 +30,13 @@ type request struct {
 	method, path string
 	mediaType    string // of the body, and wanted for the reply
 	body         []byte
-	wait         time.Duration // how long the server may hold it
-	needsReady   bool          // whether the route can wait for its table. If not, not_ready means that the server is overloaded
-	changes      bool          // whether it may change anything
-	once         bool          // whether a repeat would apply the change again
-	known        outcome       // of the attempts before this series
+	upload       *io.SectionReader // in place of body
+	download     *download         // takes the body of a reply that succeeds
+	wait         time.Duration     // how long the server may hold it
+	needsReady   bool              // whether the route can wait for its table. If not, not_ready means that the server is overloaded
+	changes      bool              // whether it may change anything
+	once         bool              // whether a repeat would apply the change again
+	known        outcome           // of the attempts before this series
 }
 
 type reply struct {
@@ -75,6 +77,9 @@ func (c *Client) send(ctx context.Context, r request) (reply, error) {
 		}
 		if answer.outcome = known; err != nil && ctx.Err() != nil {
 			return answer, ctx.Err()
+		}
+		if r.download.hasBegun() {
+			return answer, err
 		}
 		if r.once && known == inDoubt {
 			if !answer.refused {
@@ -146,7 +151,7 @@ func (c *Client) attempt(ctx context.Context, r request) (reply, error) {
 	if err != nil {
 		return reply{}, Invalid.errorf("%w", err)
 	}
-	watchUpload(out, r.body, watch, r.wait)
+	watchUpload(out, r, watch)
 	out.Header.Set("Content-Type", r.mediaType)
 	out.Header.Set("Accept", r.mediaType)
 	if c.token != "" {
@@ -158,6 +163,10 @@ func (c *Client) attempt(ctx context.Context, r request) (reply, error) {
 	}
 	defer in.Body.Close()
 	watch.Reset(silence)
+	if r.download != nil && in.StatusCode == http.StatusOK {
+		watch.Stop() // the writer may be slow, and keep-alives notice a server that has gone
+		return reply{status: in.StatusCode}, r.download.receive(c, in.Body)
+	}
 	body := bytes.NewBuffer(make([]byte, 0, min(in.ContentLength, trustedLength)+bytes.MinRead))
 	if _, err := io.Copy(body, watched{in.Body, watch, silence, math.MaxInt}); err != nil {
 		return reply{}, Unavailable.errorf("the answer from %s broke off: %w", c.address, err)

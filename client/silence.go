@@ -18,12 +18,17 @@ const (
 var errSilent = errors.New("it went silent")
 
 // watchUpload restarts the timer as a long body is sent.
-func watchUpload(out *http.Request, body []byte, timer *time.Timer, wait time.Duration) {
-	if len(body) <= uploadStep {
-		return
+func watchUpload(out *http.Request, r request, timer *time.Timer) {
+	body := r.upload
+	if body == nil {
+		if len(r.body) <= uploadStep {
+			return
+		}
+		body = io.NewSectionReader(bytes.NewReader(r.body), 0, int64(len(r.body)))
 	}
+	out.ContentLength = body.Size()
 	out.GetBody = func() (io.ReadCloser, error) {
-		return io.NopCloser(watched{bytes.NewReader(body), timer, wait + silence, uploadStep}), nil
+		return io.NopCloser(watched{io.NewSectionReader(body, 0, body.Size()), timer, r.wait + silence, uploadStep}), nil
 	}
 	out.Body, _ = out.GetBody()
 }

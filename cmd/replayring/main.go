@@ -8,17 +8,19 @@ import (
 )
 
 type commands struct {
-	Serve    serveCommand    `cmd:"" help:"Run the server."`
-	Check    checkCommand    `cmd:"" help:"Check a configuration file, and show the memory that it needs."`
-	Tables   tablesCommand   `cmd:"" help:"List a server's tables."`
-	Describe describeCommand `cmd:"" help:"Show the definition and figures of a table, variable, graph or source."`
-	Sample   sampleCommand   `cmd:"" help:"Draw rows from a table and print them."`
-	Export   exportCommand   `cmd:"" help:"Write a table to a safetensors or .npz file."`
-	Import   importCommand   `cmd:"" help:"Append a safetensors, .npz or HDF5 file, or a Minari dataset, to a table."`
-	Snapshot snapshotCommand `cmd:"" help:"Have a server with --data-dir take a snapshot now."`
-	Rewind   rewindCommand   `cmd:"" help:"Have a Kafka source read again from an offset or a time."`
-	Bench    benchCommand    `cmd:"" help:"Measure a server under load, on a table of its own."`
-	Version  versionCommand  `cmd:"" help:"Show this program's version."`
+	Serve      serveCommand      `cmd:"" help:"Run the server."`
+	Check      checkCommand      `cmd:"" help:"Check a configuration file, and show the memory that it needs."`
+	Tables     tablesCommand     `cmd:"" help:"List a server's tables."`
+	Describe   describeCommand   `cmd:"" help:"Show the definition and figures of a table, variable, graph or source."`
+	Sample     sampleCommand     `cmd:"" help:"Draw rows from a table and print them."`
+	Export     exportCommand     `cmd:"" help:"Write a table to a safetensors or .npz file."`
+	Import     importCommand     `cmd:"" help:"Append a safetensors, .npz or HDF5 file, or a Minari dataset, to a table."`
+	Checkpoint checkpointCommand `cmd:"" help:"Save tables and variables in a file, as they are at one moment."`
+	Restore    restoreCommand    `cmd:"" help:"Put back what a checkpoint holds."`
+	Snapshot   snapshotCommand   `cmd:"" help:"Have a server with --data-dir take a snapshot now."`
+	Rewind     rewindCommand     `cmd:"" help:"Have a Kafka source read again from an offset or a time."`
+	Bench      benchCommand      `cmd:"" help:"Measure a server under load, on a table of its own."`
+	Version    versionCommand    `cmd:"" help:"Show this program's version."`
 }
 
 func newParser(cli *commands) *kong.Kong {

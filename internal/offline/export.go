@@ -2,7 +2,6 @@ package offline
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"os"
 	"path/filepath"
@@ -43,7 +42,7 @@ func (e Export) Run(ctx context.Context) (done Exported, err error) {
 	if err != nil {
 		return done, err
 	}
-	file, err := e.scratch()
+	file, err := scratchBeside(e.Path)
 	if err != nil {
 		return done, err
 	}
@@ -57,7 +56,7 @@ func (e Export) Run(ctx context.Context) (done Exported, err error) {
 	// A zip file is written a whole column at a time. Packing it from the safetensors file reads the table only once.
 	if format == ".npz" {
 		rows := file.Name()
-		if file, err = e.scratch(); err != nil {
+		if file, err = scratchBeside(e.Path); err != nil {
 			return done, err
 		}
 		defer discard(file)
@@ -74,41 +73,7 @@ func (e Export) checkPath() (format string, err error) {
 	if format != ".safetensors" && format != ".npz" {
 		return "", fault.Invalid.Errorf("the file is %q, want a name that ends in .safetensors or .npz", e.Path)
 	}
-	if _, err := os.Lstat(e.Path); err == nil && !e.Overwrite {
-		return "", fault.Conflict.Errorf("%s exists; choose another name, or allow overwrite", e.Path)
-	}
-	return format, nil
-}
-
-// scratch makes a hidden file beside the result, which only its owner may read, like the files of a data directory.
-func (e Export) scratch() (*os.File, error) {
-	name := filepath.Join(filepath.Dir(e.Path), ".replayring-"+rand.Text()+".part")
-	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return nil, fault.Invalid.Errorf("cannot write %s: %w", e.Path, errors.Unwrap(err))
-	}
-	return file, nil
-}
-
-func discard(file *os.File) {
-	file.Close()
-	os.Remove(file.Name())
-}
-
-// publish gives a finished scratch file its name, in a way that survives a crash.
-func publish(file *os.File, path string) (size int64, err error) {
-	info, err := file.Stat()
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return 0, err
-	}
-	if err := os.Rename(file.Name(), path); err != nil {
-		return 0, err
-	}
-	if folder, err := os.Open(filepath.Dir(path)); err == nil {
-		_ = folder.Sync() // not every system can
-		folder.Close()
-	}
-	return info.Size(), nil
+	return format, checkVacant(e.Path, e.Overwrite)
 }
 
 func (e Export) pack(ctx context.Context, file *os.File, safetensors string) error {

@@ -1,4 +1,5 @@
 // Package offline moves a table's rows to and from safetensors and .npz files, a few megabytes at a time.
+// It also keeps checkpoints in files.
 package offline
 
 import (
