@@ -2,6 +2,7 @@
 
 from ._batch import Batch
 from ._batches import Batches, DrawnBatch
+from ._checkpoint import Restored
 from ._client import Client, connect
 from ._data.safetensors import CONTENT_TYPE
 from ._errors import (
@@ -59,6 +60,7 @@ __all__ = [
     "PartlyAppliedError",
     "PrivateClient",
     "Reading",
+    "Restored",
     "ShardWarning",
     "Table",
     "TooLargeError",

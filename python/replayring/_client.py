@@ -7,6 +7,8 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Any, Literal, overload
 
+from . import _checkpoint
+from ._checkpoint import File, Restored
 from ._data.arrays import as_array, flatten
 from ._data.trees import Framework
 from ._errors import InvalidError
@@ -21,6 +23,7 @@ from ._fields import (
     parse_shape,
 )
 from ._graph.graph import Graph, build_graph
+from ._graph.trace import refuse_in_graph
 from ._shards.members import list_names
 from ._shards.target import ShardedTable
 from ._table import Table
@@ -196,6 +199,24 @@ class Client:
         if inputs is not None:
             return partial(build_graph, server, name, inputs)
         return Graph(server, server.call(Call(path, DESCRIBE)).result)
+
+    def checkpoint(self, file: File, *, tables: Any = None, variables: Any = None) -> None:
+        """Saves tables and variables as they are at one moment, with the graphs that use only them.
+
+        Each list has names, or what was opened. With neither, it saves everything. Traffic goes on meanwhile.
+        A path gets the checkpoint whole, or stays as it was. `file` may also be open for writing bytes.
+        """
+        refuse_in_graph("checkpoint")
+        _checkpoint.save(self._servers, file, tables, variables)
+
+    def restore(self, file: File, *, replace: bool = False, check: bool = False) -> Restored:
+        """Puts back all that a checkpoint holds, or changes nothing. Returns the names.
+
+        Something that exists is a ConflictError unless `replace` is set. With `check` it only finds out
+        whether it would succeed. `file` is a path, or is open for reading bytes and can seek.
+        """
+        refuse_in_graph("restore")
+        return _checkpoint.restore(self._servers, file, replace, check)
 
     def source(self, name: str) -> dict[str, Any]:
         """Returns a Kafka source's state, counts, lag and last error."""

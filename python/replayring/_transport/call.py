@@ -4,12 +4,15 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import quote
 
 from .._data.arrays import Columns
 from .._errors import BY_CODE, Error, InvalidError, UnavailableError
 from .verbs import CREATE, DESCRIBE, Verb
+
+if TYPE_CHECKING:
+    from .transfer import Download, Upload
 
 Body = Sequence[bytes | memoryview]
 
@@ -43,6 +46,7 @@ class Call:
     # A writer's name and a seq of the caller's own, for priorities. Sending such a call again, or a later
     # one, does no harm. The server keeps no reply, so a repeat raises AlreadyAppliedError.
     stamp: tuple[str, int] | None = None
+    transfer: "Download | Upload | None" = None  # a file that takes the reply's body, or gives the request's
 
     @property
     def route(self) -> str:

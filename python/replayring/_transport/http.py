@@ -17,12 +17,14 @@ from .._data.safetensors import CONTENT_TYPE, decode
 from .._errors import InvalidError
 from .call import Body, Call, Refusal, Reply, read_refusal
 from .channel import Channel
+from .transfer import Download, Upload
 from .wire import Wire
 
 CONNECTION_ERRORS = (OSError, http.client.HTTPException)
 
 _CONNECT_SECONDS = 5.0
 _JSON_HEADERS = {"Content-Type": "application/json"}
+_FILE_HEADERS = {"Content-Type": "application/octet-stream"}
 _TENSOR_HEADERS = {"Content-Type": CONTENT_TYPE, "Accept": CONTENT_TYPE}
 
 
@@ -74,14 +76,26 @@ class Connection(Channel):
         self._http.auto_open = False
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._prefix, self._is_json, self._streams = address.prefix, False, False
+        self._download: Download | None = None
 
     def send(self, call: Call, begin_attempt: Callable[[], str] | None = None) -> None:
         target, body, _ = self._encode(call, begin_attempt)
         self._is_json, self._streams = call.verb.is_json, call.verb.streams
-        self._request(call.verb.method, target, _JSON_HEADERS if self._is_json else _TENSOR_HEADERS, body)
+        self._download = call.transfer if isinstance(call.transfer, Download) else None
+        if isinstance(upload := call.transfer, Upload):
+            head = self._head(call.verb.method, target, _FILE_HEADERS, upload.size)
+            self.wire.send_lazily(head, upload.pieces())
+        else:
+            self._request(call.verb.method, target, _JSON_HEADERS if self._is_json else _TENSOR_HEADERS, body)
 
     def receive(self) -> Reply | Refusal:
-        response, body = self._read_response()
+        response, download, self._download = self._http.getresponse(), self._download, None
+        if download and response.status == HTTPStatus.OK:
+            with response:
+                refusal = download.receive(response)
+            self.close()
+            return refusal or Reply(None, None)
+        body = self._read_body(response)
         if not 200 <= response.status < 300:
             return read_refusal(response.status, body.tobytes())
         epoch = response.getheader("Replayring-Timeline")
@@ -94,19 +108,23 @@ class Connection(Channel):
     def upgrade(self, path: str, protocol: str) -> Refusal | None:
         """Unless it is refused, the wire then carries that protocol, in which the client speaks first."""
         self._request("POST", path, {"Connection": "Upgrade", "Upgrade": protocol}, ())
-        response, body = self._read_response()
+        response = self._http.getresponse()
+        body = self._read_body(response)
         if response.status == HTTPStatus.SWITCHING_PROTOCOLS:
             return None
         return read_refusal(response.status, body.tobytes())
 
     def _request(self, method: str, target: str, headers: Mapping[str, str], body: Body) -> None:
         size = sum(map(len, body))
+        self.wire.send((self._head(method, target, headers, size), *body), size)
+
+    def _head(self, method: str, target: str, headers: Mapping[str, str], size: int) -> bytes:
         headers = {**self._headers, **headers, "Content-Length": str(size)}
         self._http.request(method, self._prefix + target, headers=headers)
-        self.wire.send((self._adapter.head, *body), size)
+        return self._adapter.head
 
-    def _read_response(self) -> tuple[http.client.HTTPResponse, Array]:
-        with self._http.getresponse() as response:
+    def _read_body(self, response: http.client.HTTPResponse) -> Array:
+        with response:
             if response.length is None:
                 body = np.frombuffer(bytearray(response.read()), np.uint8)
             else:
@@ -115,7 +133,7 @@ class Connection(Channel):
                     raise ConnectionResetError(f"the connection ended {missing} bytes before the reply did")
         if response.will_close or not self.wire.has_sent_all:  # a refusal may come before the body ends
             self.close()
-        return response, body
+        return body
 
 
 def _connect(address: Address, tls: ssl.SSLContext | None, timeout: float) -> http.client.HTTPConnection:

@@ -54,6 +54,9 @@ CREATE = Verb("", changes=True, method="PUT", is_json=True)
 TUNE = Verb("", "all", changes=True, method="PATCH", is_json=True)
 DELETE = Verb("", "all", changes=True, method="DELETE", is_json=True)
 
+CHECKPOINT = Verb("", is_json=True)
+RESTORE = Verb("", changes=True, is_json=True)
+
 REWIND = Verb("rewind", changes=True, is_json=True, once=True)  # of a Kafka source
 
 WITHDRAW = Verb("withdraw", is_json=True)  # a writer's seq, so that no attempt with it is applied later

@@ -7,7 +7,7 @@ import ssl
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from typing import Any, TypeVar
@@ -37,6 +37,7 @@ class Wire:
         self.socket = opened
         self.silence = silence  # a read raises TimeoutError once no byte has moved for this many seconds
         self._unsent: deque[bytes | memoryview] = deque()
+        self._rest: Iterator[bytes] | None = None  # pieces that are made only once there is room for them
         self._is_broken = False  # the peer takes no more
         self._flags = 0 if isinstance(opened, ssl.SSLSocket) else int(getattr(socket, "MSG_NOSIGNAL", 0))
         self._poller = select.poll() if hasattr(select, "poll") else None  # Windows has none
@@ -58,6 +59,11 @@ class Wire:
             runs = groupby(pieces, lambda piece: len(piece) < _JOIN_BELOW_BYTES)
             self._unsent += [piece for small, run in runs for piece in ([b"".join(run)] if small else run)]
         self._push()
+
+    def send_lazily(self, head: bytes, rest: Iterator[bytes]) -> None:
+        """Is `send` for more bytes than should be in memory at once."""
+        self._rest = rest
+        self.send((head,), len(head))
 
     def read(self, receive: Callable[[Any], _T], argument: Any) -> _T:
         """Repeats one of the socket's ways to receive, until it would not block."""
@@ -91,6 +97,11 @@ class Wire:
                     unsent[0] = memoryview(unsent[0])[sent:]
                 else:
                     del unsent[0]
+            if self._rest:  # one piece for each read, so that an early refusal is heard
+                if piece := next(self._rest, b""):
+                    unsent.append(piece)
+                else:
+                    self._rest = None
         except _WOULD_BLOCK:
             pass
         except (ConnectionError, ssl.SSLEOFError):  # the peer's last answers may still be there to read
