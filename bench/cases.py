@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from .arena import Arena, Entrant
+from .checkpoints import checkpoint
 from .data import ENVIRONMENTS
 from .delay import delay
 from .kafka import kafka
@@ -58,6 +59,7 @@ CASES: dict[str, Case | Callable[[Arena], Result]] = {
     "steps/pixels": lambda a: steps(a, "pixels", 32),
     "memory/snapshot": snapshot_memory,
     "memory/atari": atari,
+    "checkpoint": checkpoint,
     "mixed": mixed,
     "shards": shards,
     "delay": delay,
