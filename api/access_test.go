@@ -132,7 +132,7 @@ func (s *service) state() (all string) {
 
 func TestEachTokenMayDoWhatItsRoleAndReachAllow(t *testing.T) {
 	s := guardedService(t)
-	for _, d := range slices.Concat(runs, []deed{
+	s.checkDeeds(slices.Concat(runs, []deed{
 		{"GET /v1/tables/t", "", everyone},
 		{"GET /v1/tables/u", "", "append read train admin"},
 		{"GET /v1/graphs/update", "", trainers},
@@ -153,7 +153,13 @@ func TestEachTokenMayDoWhatItsRoleAndReachAllow(t *testing.T) {
 		{"POST /v1/sources/critics/rewind", `{"offset": 0}`, "admin M"},
 		{"GET /v1/tables/u/statistics", "", "read train admin"},
 		{"POST /v1/snapshot", "", "admin"},
-	}) {
+	}))
+}
+
+// checkDeeds tries each deed with every token.
+func (s *service) checkDeeds(deeds []deed) {
+	t := s.t
+	for _, d := range deeds {
 		before := s.state()
 		for _, token := range tokens {
 			if d.allows(token) {

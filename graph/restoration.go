@@ -112,10 +112,29 @@ func (r *Restoration) define(stored effect.Definition) error {
 		return r.addGraph(en, stored.JSON)
 	}
 	d, err := r.engine.parseWithinLimits(en, stored.JSON)
-	if err == nil {
-		d.initial, r.drafts[stored.Epoch] = nil, d
+	if err != nil {
+		return err
 	}
-	return err
+	d.initial, r.drafts[stored.Epoch] = nil, d
+	return r.checkDeclared(d)
+}
+
+// checkDeclared refuses to give another definition to what --config declares, since the server would not start again.
+func (r *Restoration) checkDeclared(d *draft) error {
+	e := r.engine
+	if e.config.Placement == nil {
+		return nil
+	}
+	e.catalog.changing.Lock()
+	defer e.catalog.changing.Unlock()
+	old := e.catalog.byName[d.kind][d.name]
+	if _, declared := e.config.Placement(d.kind, d.name); !declared || old == nil {
+		return nil
+	}
+	if difference := old.differenceFrom(d); difference != "" {
+		return fault.Conflict.Errorf("%s is declared by --config, and the checkpoint has another definition: its %s", d.label(), difference)
+	}
+	return nil
 }
 
 // addGraph keeps a graph's text. It is compiled last, against the restored things.
@@ -124,7 +143,7 @@ func (r *Restoration) addGraph(en *entry, text []byte) error {
 		return fault.TooLarge.Errorf("%s: the checkpoint's graphs have more text than the working memory allows for (--max-working-memory)", en.label())
 	}
 	en.definition, r.graphs = bytes.Clone(text), append(r.graphs, en)
-	return nil
+	return r.checkDeclared(&draft{entry: en})
 }
 
 // retune takes the definition that a table had at the end of the checkpoint.

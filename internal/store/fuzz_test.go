@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"log/slog"
 	"maps"
 	"math"
 	"os"
@@ -13,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/replayring/replayring/graph"
-	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/testing/fuzztest"
@@ -36,9 +34,7 @@ func seal(data []byte) {
 
 // startSmall opens dir with so little memory that a changed capacity is refused. It returns nil for any refusal.
 func startSmall(t *testing.T, dir directory) *server {
-	logger := slog.New(slog.DiscardHandler)
-	s := &server{Engine: graph.New(graph.Config{Host: host.New(8 << 20), Logger: logger, Limits: graph.Limits{WorkingBytes: 8 << 20}})}
-	t.Cleanup(s.Close)
+	s := smallEngine(t)
 	var err error
 	fuzztest.Within(t, 32<<20, func() { s.store, err = open(t.Context(), s.Engine, dir, Options{}, quiet) })
 	if fuzztest.Refused(t, err) {
@@ -55,6 +51,19 @@ func (s *server) unlinkedState() string {
 	return strings.Join(slices.DeleteFunc(strings.Split(s.state(), "\n"), func(line string) bool {
 		return strings.Contains(line, `"sequence"`) || strings.HasPrefix(line, "table/windows/sample")
 	}), "\n")
+}
+
+// exercise reads and changes the workload's tables, whatever a fuzz target has made of them.
+func (s *server) exercise(t *testing.T) {
+		_ = s.state()
+		for _, request := range [][2]string{
+			{"table/plain/append?writer=actor&seq=4", `{"x": 1}`}, {"graph/both/run", `{"x": 1}`}, {"table/queue/sample?n=1", ""},
+			{"table/limited/sample?n=1", ""}, {"table/episodes/append", moves(20, "a b a.")}, {"table/windows/append", moves(20, "a b a a.")},
+			{"table/frames/append", stacks(23, 2)}, {"table/ranked/update", `{"_id": [4], "_priority": [2]}`},
+		} {
+			_, err := call(s.Engine, request[0], request[1])
+			fuzztest.Refused(t, err)
+		}
 }
 
 // FuzzDirectory overwrites part of a file in testdata/v1, cuts it short, and may mend its checksums.
@@ -84,15 +93,7 @@ func FuzzDirectory(f *testing.F) {
 			}
 			return
 		}
-		_ = s.state()
-		for _, request := range [][2]string{
-			{"table/plain/append?writer=actor&seq=4", `{"x": 1}`}, {"graph/both/run", `{"x": 1}`}, {"table/queue/sample?n=1", ""},
-			{"table/limited/sample?n=1", ""}, {"table/episodes/append", moves(20, "a b a.")}, {"table/windows/append", moves(20, "a b a a.")},
-			{"table/frames/append", stacks(23, 2)}, {"table/ranked/update", `{"_id": [4], "_priority": [2]}`},
-		} {
-			_, err := call(s.Engine, request[0], request[1])
-			fuzztest.Refused(t, err)
-		}
+		s.exercise(t)
 		want := s.unlinkedState()
 		check(t, s.stop())
 		if s = startSmall(t, dir); s == nil {

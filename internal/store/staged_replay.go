@@ -83,5 +83,5 @@ func (r *restorer) readStaged(ctx context.Context, reference *effect.Definition,
 	case isCorrupt(err): // as text alone, or a wrong position here would pass for one in the log
 		return corruptf("a record needs %s, where at offset %d %v", reference.Name, offset, err)
 	}
-	return fmt.Errorf("%s, offset %d: %w", reference.Name, offset, err)
+	return fmt.Errorf("%s, offset %d: %w", r.dir.Path(reference.Name), offset, err)
 }

@@ -1,11 +1,15 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"strings"
+	"sync"
 
 	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/effect"
 )
 
@@ -50,6 +54,34 @@ func feed(table string, gaps func(graph.Feeding), body string, marks ...effect.M
 		_, _, err = program.Feed(context.Background(), 1, apply, func(graph.Feeding) []effect.Mark { return marks })
 		return err
 	}
+}
+
+// restoreFrom restores the checkpoint of an engine that has taken some steps, replacing what exists.
+func restoreFrom(steps ...step) step {
+	saved := sync.OnceValue(func() []byte {
+		e := graph.New(graph.Config{Host: host.New(1 << 40)})
+		defer e.Close()
+		for _, step := range steps {
+			must(0, step(e))
+		}
+		return checkpointOf(e)
+	})
+	return func(e *graph.Engine) error { return restoreCheckpoint(e, bytes.NewReader(saved())) }
+}
+
+func checkpointOf(e *graph.Engine) []byte {
+	var saved bytes.Buffer
+	return must(&saved, WriteCheckpoint(context.Background(), &saved, e, nil, nil)).Bytes()
+}
+
+func restoreCheckpoint(e *graph.Engine, from io.Reader) error {
+	restoration := must(e.NewRestoration(context.Background(), nil, graph.RestoreOptions{Replace: true}))
+	defer restoration.Close()
+	if err := ReadCheckpoint(from, restoration); err != nil {
+		return err
+	}
+	_, err := restoration.Publish()
+	return err
 }
 
 func cut(streams ...int64) func(graph.Feeding) { return func(f graph.Feeding) { f.Cut(streams) } }
@@ -127,6 +159,10 @@ var workload = []step{
 	post("table/frames/append", stacks(20, 3)),
 	post("table/plain/remove", `{"_id": [9]}`),
 	post("table/plain/clear", ""),
+	restoreFrom(
+		define(graph.Table, "plain", `{"capacity": 6, `+numbers+`}`), post("table/plain/append", `{"x": [80, 81, 82]}`),
+		define(graph.Table, "saved", `{"capacity": 5, `+prioritized+`, `+transitions+`}`), post("table/saved/append", moves(30, "a b a a. b a b")),
+	),
 	define(graph.Variable, "weights", `{"dtype": "float32", "shape": [2]}`),
 	post("variable/weights/assign", `{"value": [0.25, -1]}`),
 	post("table/queue/append", `{"x": [23, 24, 25]}`),
@@ -139,6 +175,11 @@ var workload = []step{
 	define(graph.Variable, "gone", `{"dtype": "bool", "shape": []}`),
 	post("graph/both/run", `{"x": 52}`),
 	remove(graph.Variable, "gone"),
+	restoreFrom(
+		define(graph.Table, "saved", `{"capacity": 3, `+numbers+`}`), post("table/saved/append", `{"x": [90, 91]}`),
+		define(graph.Variable, "count", `{"dtype": "int64", "shape": [], "value": 7}`), post("variable/count/assign", `{"value": 8}`),
+		define(graph.Graph, "peek", `{"outputs": {"n": "n"}, "nodes": [{"id": "n", "op": "size", "table": "saved"}]}`),
+	),
 	post("table/queue/remove", `{"_id": [3]}`),
 	post("table/windows/remove", `{"_id": [11, 6]}`),
 	post("table/queue/sample?n=1", ""),

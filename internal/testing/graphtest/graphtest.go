@@ -48,7 +48,12 @@ func Logging(t testing.TB, dev device.Device, limits graph.Limits, log slog.Hand
 		cpu = host.New(0)
 	}
 	disk := host.NewDisk(host.New(0), host.DiskOptions{Dir: func() (string, error) { return os.TempDir(), nil }})
-	e := graph.New(graph.Config{Host: cpu, Limits: limits, Logger: slog.New(log), Device: func(name string) (device.Device, error) {
+	t.Cleanup(func() { // after the engine's
+		if err := disk.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return Of(t, graph.Config{Host: cpu, Limits: limits, Logger: slog.New(log), Device: func(name string) (device.Device, error) {
 		switch name {
 		case "cpu":
 			return cpu, nil
@@ -57,12 +62,12 @@ func Logging(t testing.TB, dev device.Device, limits graph.Limits, log slog.Hand
 		}
 		return dev, nil
 	}})
-	t.Cleanup(func() {
-		Close(t, e)
-		if err := disk.Close(); err != nil {
-			t.Error(err)
-		}
-	})
+}
+
+// Of returns a rig with a configuration of the test's own.
+func Of(t testing.TB, config graph.Config) *Rig {
+	e := graph.New(config)
+	t.Cleanup(func() { Close(t, e) })
 	return &Rig{e, t}
 }
 
