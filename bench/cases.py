@@ -8,6 +8,7 @@ from .data import ENVIRONMENTS
 from .delay import delay
 from .kafka import kafka
 from .memory import atari, snapshot_memory
+from .mix import mix
 from .mixed import mixed
 from .races import Case, against_cpprb, against_libraries, against_reverb, against_services, data_dir, growth
 from .results import Result
@@ -57,6 +58,9 @@ CASES: dict[str, Case | Callable[[Arena], Result]] = {
     "writer/atari": against_cpprb("atari", "frames", "add", 1, 1, REMOTELY),
     "steps/control": lambda a: steps(a, "control", 256),
     "steps/pixels": lambda a: steps(a, "pixels", 32),
+    "mix/control": lambda a: mix(a, "control", "uniform", 256),
+    "mix/prioritized": lambda a: mix(a, "control", "prioritized", 256),
+    "mix/pixels": lambda a: mix(a, "pixels", "uniform", 256),
     "memory/snapshot": snapshot_memory,
     "memory/atari": atari,
     "checkpoint": checkpoint,

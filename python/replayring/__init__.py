@@ -27,7 +27,9 @@ from ._fields import Field
 from ._graph.control import cond, while_loop
 from ._graph.graph import Graph
 from ._graph.ops import check
+from ._graph.results import Results
 from ._graph.value import Value, constant
+from ._mix import Mix, mix
 from ._serve import PrivateClient, serve
 from ._table import Table, encode
 from ._variable import Assignment, Reading, Variable
@@ -54,6 +56,7 @@ __all__ = [
     "InternalError",
     "InvalidError",
     "MalformedError",
+    "Mix",
     "NotFoundError",
     "NotReadyError",
     "OutOfSpaceError",
@@ -61,6 +64,7 @@ __all__ = [
     "PrivateClient",
     "Reading",
     "Restored",
+    "Results",
     "ShardWarning",
     "Table",
     "TooLargeError",
@@ -75,6 +79,7 @@ __all__ = [
     "connect",
     "constant",
     "encode",
+    "mix",
     "serve",
     "while_loop",
 ]

@@ -7,8 +7,9 @@ from typing import Any, cast
 import numpy as np
 
 from ._data.arrays import Array
+from ._errors import InvalidError
 from ._shards.ids import are_within
-from ._transport.call import bare_epoch
+from ._transport.call import bare_epoch, named_epochs
 
 _MOST_RECENT, _MOST_NOTED = 16, 1 << 14  # replies, and ids in each
 _JOINS = (np.concatenate, np.stack, np.hstack, np.vstack)
@@ -48,8 +49,8 @@ def with_epoch(ids: Array, epoch: str | None) -> Ids:
 class RecentIds:
     """The ids that a table gave last. They give an epoch to ids that have lost theirs, as in a list."""
 
-    def __init__(self, epoch: str) -> None:
-        self._recent = deque([(cast(str | None, epoch), b"")], _MOST_RECENT)
+    def __init__(self, epoch: str | None) -> None:
+        self._recent = deque([(epoch, b"")], _MOST_RECENT)
 
     def note(self, ids: Ids) -> None:
         self._recent.append((ids.epoch, (ids if ids.size <= _MOST_NOTED else ids.max()).tobytes()))
@@ -66,6 +67,17 @@ class RecentIds:
         latest = recent[-1][0]
         seen = np.frombuffer(b"".join(given for epoch, given in recent if epoch == latest), np.int64)
         return latest if ids.dtype.kind in "iu" and are_within(ids, seen) else bare_epoch(latest)
+
+
+def epoch_for(table: str, ids: Any) -> str | None:
+    """Returns the epoch that some ids carry for a table. Those of a mix have one for each of theirs."""
+    epoch: str | None = getattr(ids, "epoch", None)
+    if not epoch or "=" not in epoch:
+        return epoch
+    found = {own for name, own in named_epochs(epoch) if name == table}
+    if not found:
+        raise InvalidError(f"the ids come from a mix of other tables than {table!r}")
+    return found.pop() if len(found) == 1 else None  # tables on two servers may have one name
 
 
 class _Result:
@@ -133,3 +145,4 @@ class Batch(Mapping[str, Any]):
     mask = _Result("_mask")
     discounts = _Result("_discount")
     streams = _Result("_stream")
+    tables = _Result("_table")

@@ -5,26 +5,28 @@ from contextlib import suppress
 from types import EllipsisType, MappingProxyType
 from typing import Any, Literal, NoReturn
 
-from ._batch import Batch, RecentIds, with_epoch
-from ._batches import Batches
+from ._batch import Batch, RecentIds, epoch_for, with_epoch
+from ._batches import Batches, checked_depth, table_batches
 from ._cuda.inputs import GpuInputs
 from ._data import safetensors
 from ._data.arrays import Array, Columns, as_array, as_columns
 from ._data.offsets import Pad, Steps, spell_steps
 from ._data.spec import TableSpec
+from ._draws.table import Updatable
 from ._errors import AlreadyAppliedError, Error, InvalidError, StrandedError
 from ._fields import Field, add_extra, convert, leading_axes
 from ._graph import ops
-from ._graph.trace import refuse_in_graph, tracing
+from ._graph.trace import current, refuse_in_graph, tracing
 from ._transport.call import Call, Reply
 from ._transport.queue import QueueReader
 from ._transport.retry import Options
+from ._transport.samples import Pace
 from ._transport.server import Target
 from ._transport.verbs import APPEND, CLEAR, DELETE, DESCRIBE, EPISODE, GET, REMOVE, SCAN, TUNE, UPDATE, Verb
 from ._writer import Writer, table_destination
 
 _Named = Mapping[str, Any]
-_DRAW_PARAMS = (
+DRAW_PARAMS = (
     "n",
     "beta",
     "normalize",
@@ -165,7 +167,9 @@ class Table:
         params = self._draw_params(
             n, beta, normalize, replace, newest, n_step, gamma, future, fields, steps, pad
         )
-        return Batches(self._target, self._spec, self._queue, params, prefetch, seed, rank, device, timeout)
+        pace = Pace(checked_depth(prefetch, self._spec.draws_remove_rows), seed, rank, timeout)
+        table = Updatable(self._target, self._spec)
+        return table_batches(table, self._queue, self._recent_ids, params, pace, device)
 
     def update(self, ids: Any, values: Mapping[str, Any] | None = None, *, priority: Any = None) -> Batch:
         """Rewrites fields or priorities of the rows still stored, and returns the old values and `found`."""
@@ -287,6 +291,7 @@ class Table:
         return Batch(tensors)
 
     def _node(self, verb: Verb, rows: _Named, extras: _Named, params: _Named) -> Batch:
+        current(verb.name).recent_ids[self.name] = self._recent_ids
         return ops.table_op(self._target, self._spec, verb, rows, extras, params)
 
     def _by_id(self, verb: Verb, ids: Any, params: _Named, values: _Named, priority: Any = None) -> Batch:
@@ -306,10 +311,10 @@ class Table:
         inputs = self._as_columns(values)
         add_extra(inputs, "_id", as_array("_id", ids), ())
         add_extra(inputs, "_priority", priority, inputs["_id"].shape[:1])
-        return inputs, getattr(ids, "epoch", None) or self._recent_ids.epoch_of(inputs["_id"])
+        return inputs, epoch_for(self.name, ids) or self._recent_ids.epoch_of(inputs["_id"])
 
     def _draw_params(self, *values: Any) -> _Named:
-        params = dict(zip(_DRAW_PARAMS, values))  # noqa: B905 (the keyword doubles the cost)
+        params = dict(zip(DRAW_PARAMS, values))  # noqa: B905 (the keyword doubles the cost)
         params["future"] = self._expand(params["future"]) or None
         params["fields"] = self._expand(params["fields"])
         params["steps"] = spell_steps(params["steps"], self._leaves)

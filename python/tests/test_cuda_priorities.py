@@ -143,7 +143,7 @@ def test_an_exception_does_not_hang_on_a_stuck_gpu(client, torch, monkeypatch, c
         raise ZeroDivisionError
     assert not step.query()
     assert [table.get(batch.ids).priorities[0] for batch in (first, second)] == [2, 1]
-    assert caplog.messages == ["the last priorities for table 't' were not sent: their GPU is busy"]
+    assert caplog.messages == ["the last updates for table 't' were not sent: their GPU is busy"]
 
 
 def test_a_close_that_is_interrupted_while_it_waits_loses_nothing(client, torch, monkeypatch):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import BINARY
-from examples import atari_frames, pendulum_td3, recurrent_sequences
+from examples import atari_frames, offline_to_online, pendulum_td3, recurrent_sequences
 from examples.cartpole import service
 from examples.cartpole.dqn import PARAMETERS, QNetwork
 
@@ -50,6 +50,15 @@ def test_the_recurrent_learner_reads_windows_and_writes_their_priorities(client,
     assert table.info()["sampled"] == 3 * 64
     assert len(set(table.scan().priorities.tolist())) > 10
     figures(r"with history (\S+)", capsys.readouterr().out)
+
+
+def test_half_of_each_online_batch_comes_from_the_demonstrations(client, server, capsys):
+    offline_to_online.main(["--url", server.url, "--rows", "200", "--offline-steps", "2", "--steps", "5"])
+    demos, online = client.table("cartpole-demos"), client.table("cartpole-online")
+    assert demos.info()["sampled"] - 2 * offline_to_online.BATCH >= online.info()["sampled"] >= 5 * 64
+    assert (demos.size(), online.size()) == (200, offline_to_online.BATCH + 5)
+    assert len(set(online.scan().priorities.tolist())) > 10
+    assert len(figures(r"return +(\S+)", capsys.readouterr().out)) == 2
 
 
 def test_the_dqn_gradient_matches_finite_differences():

@@ -101,7 +101,7 @@ def _stored_dtype(name: str, view: View) -> np.dtype[Any]:
 class Download:
     """Brings to the host, in the background, the values that an array has once its queued work is done.
 
-    The array has at most one axis, and is not empty. Starting waits for nothing, and makes none of the
+    The array is not empty. Starting waits for nothing, and makes none of the
     caller's streams wait.
     """
 
@@ -110,6 +110,8 @@ class Download:
         stream = gpu.downloads
         self._view = view = _view_of_copy(array, stream)
         self._dtype = _stored_dtype(name, view)
+        if not view.is_compact:
+            raise InvalidError(f"{name!r} is strided, and so is its copy: make it contiguous")
         self._pinned = pinned = gpu.take_pinned(view.nbytes)
         # Reusing the memory is safe even if this copy is unfinished: the next is behind it on the stream.
         weakref.finalize(self, gpu.give_pinned, pinned).atexit = False

@@ -1,8 +1,5 @@
 """Checks a batch's new priorities, and makes updates of them."""
 
-import time
-from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -10,14 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._cuda.arrays import Download, can_copy, cuda_ordinal
-from .._errors import Error
 from .._fields import ROW_EXTRAS, check_shape, conform
 from . import safetensors
 from .arrays import Array, Columns, as_array
 
 _FLOAT32, _BITS = np.dtype("<f4"), np.dtype("<u4")
 _INFINITY_BITS = 0x7F800000  # read as integers, only finite floats with no minus sign are below this
-_POLL_SECONDS = 0.001
 
 
 @dataclass(slots=True)  # quicker to make than a NamedTuple
@@ -47,10 +42,7 @@ class LateUpdate(NamedTuple):
         return Update(self.ids, _checked(self.priorities.result(), shape), self.epoch)
 
 
-AnyUpdate = Update | LateUpdate
-
-
-def make_update(ids: Array, priorities: Any, epoch: str | None) -> AnyUpdate:
+def make_update(ids: Array, priorities: Any, epoch: str | None) -> Update | LateUpdate:
     """Takes a priority for each id, or one for all. The caller may change them as soon as this returns."""
     if type(priorities) is np.ndarray and priorities.dtype is _FLOAT32:  # the usual case
         return Update(ids.tobytes(), _checked(priorities, ids.shape), epoch)
@@ -60,35 +52,6 @@ def make_update(ids: Array, priorities: Any, epoch: str | None) -> AnyUpdate:
     if shape := tuple(priorities.shape):
         check_shape("_priority", shape, ids.shape)
     return LateUpdate(ids.tobytes(), Download("_priority", priorities, ordinal), epoch)
-
-
-def body_bytes(update: AnyUpdate) -> int:
-    return len(update.ids) // 8 * 12
-
-
-def have_arrived(updates: Sequence[AnyUpdate]) -> bool:
-    return all(isinstance(update, Update) or update.priorities.is_done() for update in updates)
-
-
-def arrive_by(deadline: float, updates: Sequence[AnyUpdate]) -> list[AnyUpdate]:
-    """Returns those that are on the host by the deadline, for a caller that must not hang."""
-    while not have_arrived(updates) and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
-    return [update for update in updates if have_arrived([update])]
-
-
-def join(updates: Sequence[AnyUpdate], errors: deque[Error]) -> Update | None:
-    """Waits for updates of one epoch, and returns the valid ones as one. The others add to `errors`."""
-    valid = []
-    for update in updates:
-        try:
-            valid.append(update if isinstance(update, Update) else update.arrive())
-        except Error as error:
-            # A new error, since the traceback of this one would keep the arrays alive.
-            errors.append(type(error)(f"an update_priorities with a CUDA array was not applied: {error}"))
-    if not valid:
-        return None
-    return Update(b"".join(u.ids for u in valid), b"".join(u.priorities for u in valid), valid[0].epoch)
 
 
 @lru_cache(maxsize=64)

@@ -35,3 +35,9 @@ class TableSpec:
         self.has_streams = self.has_episodes or bool(description.get("frames"))
         self.is_on_gpu = self.device.startswith("cuda")
         self.stackings = parse_stackings(description.get("frames"), self.fields)
+
+    def why_fixed(self, field: str) -> str | None:
+        """Returns the reason why a field cannot be updated, if there is one."""
+        if field in (self.episode_roles.get("terminated"), self.episode_roles.get("truncated")):
+            return "it marks the ends of episodes"
+        return "rows share its frames" if any(field in group.names for group in self.stackings) else None

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from .._batch import RecentIds
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 Block = list[dict[str, Any]]
@@ -19,6 +21,7 @@ class Trace:
         self.url = url  # of the graph's server
         self.blocks: list[Block] = [[]]  # a stack: the graph's own block, then open branches and loops
         self.origins: dict[str, str] = {}  # each node's line in the user's code
+        self.recent_ids: dict[str, RecentIds] = {}  # of each table that it uses
         self._taken = {name.partition(".")[0] for name in inputs}
 
     def new_id(self, op: str) -> str:

@@ -47,7 +47,14 @@ class Block:
         self._whole = Totals(
             sum(t.ready for t in totals.values()), mass, min(t.least for t in totals.values())
         )
+        # Rows weigh differently if the table has been altered to have priorities.
+        self._is_weighted |= calls[0].params["newest"] is None and mass != self._whole.ready
         pieces = [part.rows for part in parts]
+        if any(piece.keys() != pieces[0].keys() for piece in pieces):  # the shards are altered one by one
+            names = [name for name in pieces[0] if all(name in piece for piece in pieces)]
+            for piece in pieces:
+                for name in piece.keys() - names:
+                    del piece[name]
         for part in parts:
             share = totals[part.shard].mass / mass
             part.rows["_probability"] = np.multiply(part.rows["_probability"], share, dtype=np.float64)

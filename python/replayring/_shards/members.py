@@ -164,7 +164,7 @@ class Shards:
             self.send_owed(LAST_TRY)
         for server, owed in zip(self.servers, self.owed, strict=True):
             if owed:
-                logger.warning("the last priorities for %s at %s were not sent", self.path, server.url)
+                logger.warning("the last updates for %s at %s were not sent", self.path, server.url)
 
     def try_call(self, index: int, call: Call, options: Options = FAIL_FAST) -> Reply | None:
         """As `call`, but leaves out a shard that is down. It returns None then, if no change is in doubt."""

@@ -1,13 +1,13 @@
-"""Priorities that a shard has yet to get."""
+"""Updates that a shard has yet to get."""
 
 import itertools
 import threading
 
-from .._errors import Error, NotFoundError
+from .._errors import Error, NotFoundError, logger
 from .._transport import fork
 from .._transport.call import Call
 from .._transport.retry import Options
-from .._transport.samples import PASSING_ERRORS, send_priorities, warn_stale
+from .._transport.samples import PASSING_ERRORS, send_update, warn_stale
 from .._transport.sequence import new_writer_name
 from .._transport.server import Server
 
@@ -47,12 +47,13 @@ class Owed:
         """Keeps those that may yet succeed."""
         for stamp, update in self._updates.copy().items():
             try:
-                send_priorities(self._server, update, options._replace(timeout=0, sequencer=None))
+                send_update(self._server, update, options._replace(timeout=0, sequencer=None))
             except PASSING_ERRORS:
                 raise
             except NotFoundError as error:
                 warn_stale(error)
-            except Error:
+            except Error as error:  # the caller may be a pipeline, which reports nothing
+                logger.warning("%s has refused an update of an earlier batch: %s", self._server.url, error)
                 self.forget(stamp)
                 raise
             self.forget(stamp)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from itertools import groupby
 
-from .._data.priorities import join
+from .._data.updates import body_bytes, join, kind_of
 from .._errors import Error, TooLargeError
 from .._transport.call import Call, Reply
 from .._transport.pipeline import Series
@@ -91,6 +91,10 @@ class BlockPipeline:
         for call in resent:
             if call.inputs:
                 self._owe(call)
-        for _, run in groupby((call for call in fresh if call.inputs), lambda call: call.epoch):
+        for _, run in groupby((call for call in fresh if call.inputs), self._kind):
             same = list(run)
             self._owe(same[-1].replace(inputs=join([call.inputs for call in same], deque())))
+
+    def _kind(self, call: Call) -> object:
+        """An update that is larger than a batch is joined with no other, since a body might not hold them."""
+        return kind_of(call.inputs) if body_bytes(call.inputs) <= self._batch_bytes else call.stamp

@@ -79,7 +79,7 @@ class ShardedTable:
         for index in self._shards.send_owed(options._replace(silence=LEAST_SILENCE_SECONDS)):
             warn(
                 self.servers[index],
-                UnavailableError("its priorities are kept until it is back, or this process ends"),
+                UnavailableError("its updates are kept until it is back, or this process ends"),
             )
 
     def call(self, call: Call, options: Options = NO_WAIT) -> Reply:
@@ -131,7 +131,9 @@ class ShardedTable:
 
     def _owe(self, call: Call) -> None:
         update = Call(call.path, UPDATE, inputs=call.inputs, epoch=call.epoch, stamp=call.stamp)
-        for index, (part, _) in self._split(update, self._conform_with_ids(call.columns())).items():
+        # An iterator has checked its updates, against a description that may be later than this one.
+        inputs = call.columns() if call.stamp else self._conform_with_ids(call.columns())
+        for index, (part, _) in self._split(update, inputs).items():
             self._shards.owed[index].add(part)
 
     def _on_all(self, call: Call, options: Options) -> Any:

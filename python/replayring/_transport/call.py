@@ -1,8 +1,10 @@
 """A call, and the two answers that it can get."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import quote
@@ -86,6 +88,13 @@ def read_refusal(status: int, body: bytes) -> Refusal:
 def bare_epoch(epoch: str | None) -> str | None:
     """Drops the timeline from an epoch, or from each of several shards' epochs."""
     return epoch and ",".join(part.partition(".")[0] for part in epoch.split(","))
+
+
+@lru_cache(maxsize=64)
+def named_epochs(epoch: str | None) -> tuple[tuple[str, str], ...]:
+    """Splits the NAME=EPOCH,... of a graph or a mix. A sharded table's epoch has commas of its own."""
+    pieces = re.split(r"(?:^|,)([\w-]+)=", epoch or "")
+    return tuple(zip(pieces[1::2], pieces[2::2], strict=True))
 
 
 def resource_path(collection: str, name: str) -> str:

@@ -1,44 +1,69 @@
-"""The series of samples behind an iterator, and the priorities that ride on them."""
+"""The series of samples behind an iterator, and the updates that ride on them."""
 
 import operator
 import time
+from abc import abstractmethod
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from .._cuda.slots import WantedGpu
-from .._data.priorities import AnyUpdate, Update, arrive_by, body_bytes, have_arrived, join
-from .._data.spec import TableSpec
+from .._data.priorities import Update
+from .._data.updates import (
+    AnyUpdate,
+    ReadyUpdate,
+    Rewrite,
+    arrive_by,
+    body_bytes,
+    have_arrived,
+    join,
+    kind_of,
+    merge,
+)
 from .._errors import (
     AlreadyAppliedError,
     ConflictError,
     Error,
+    ForbiddenError,
     InvalidError,
     NoSessionError,
     NotReadyError,
     OutOfSpaceError,
+    TooLargeError,
     UnavailableError,
     logger,
 )
 from . import exits
 from .call import Call, Reply
 from .prefetch import DeferredCall, Prefetcher
-from .retry import LAST_TRY, NO_WAIT, Options
+from .retry import LAST_TRY, NO_WAIT, Options, deadline_after
 from .sequence import new_writer_name
 from .server import Target
-from .verbs import UPDATE
 
-_LAST_WAIT_SECONDS = 10.0  # for priorities that are still on a GPU, whose stream may be stuck for good
+_LAST_WAIT_SECONDS = 10.0  # for updates that are still on a GPU, whose stream may be stuck for good
 _SOCKET_BYTES = 192 << 10  # what a shared-memory session's socket takes at once
 PASSING_ERRORS = (UnavailableError, NotReadyError, OutOfSpaceError, NoSessionError)
+_REFUSALS = (InvalidError, TooLargeError, ForbiddenError)  # of an update that would never be applied
+_READY = (Update, Rewrite)
+
+Stamp = tuple[str, int]
+
+
+class Pace(NamedTuple):
+    """How an iterator draws."""
+
+    depth: int
+    seed: int | None
+    rank: int
+    timeout: float | None
 
 
 class _Parcel(NamedTuple):
-    """Updates of one epoch that travel as one, and are applied once."""
+    """Updates of one kind that travel as one, and are applied once."""
 
-    stamp: tuple[str, int]
+    stamp: Stamp
     updates: list[AnyUpdate]
 
 
@@ -64,24 +89,16 @@ def _split(request: Any) -> tuple[Call, list[_Parcel]]:
 
 
 class SampleStream(Prefetcher):
-    """Each sample carries the priorities set since the one before it was made.
+    """Each sample carries the updates made since the one before it was made.
 
     An update is kept until its sample's reply is returned. After a failure it is sent again, and its stamp
     stops it from undoing what was set in between.
     """
 
-    def __init__(
-        self,
-        target: Target,
-        spec: TableSpec,
-        params: Mapping[str, Any],
-        depth: int,
-        seed: int | None,
-        rank: int,
-        gpu: WantedGpu | None,
-        timeout: float | None,
-    ) -> None:
-        self.call, self._spec, self._step = Call(spec.path, spec.draw_verb, params), spec, 0
+    def __init__(self, target: Target, call: Call, label: str, pace: Pace, gpu: WantedGpu | None) -> None:
+        depth, seed, rank, timeout = pace
+        deadline_after(timeout)
+        self.call, self._label, self._step = call, label, 0
         self._seed = None if seed is None else b"%d %d" % (operator.index(seed), operator.index(rank))
         self._room = 0  # for updates that are joined
         super().__init__(target, depth, timeout, gpu)
@@ -94,13 +111,30 @@ class SampleStream(Prefetcher):
         self._seq_at_close = 0
         self._drop_carried()  # the parent sends its own
 
+    @abstractmethod
+    def _send(self, update: ReadyUpdate, stamp: Stamp, options: Options) -> None:
+        """Sends an update with no sample. It may be applied already, or be for an earlier epoch."""
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
+
+    @property
+    def beta(self) -> float | None:
+        """In a mix it is that of the first table that has one, and setting it sets every table's."""
+        betas = (value for key, value in self.call.params.items() if key.startswith("beta"))
+        return next((beta for beta in betas if beta is not None), None)
+
+    @beta.setter
+    def beta(self, beta: float | None) -> None:
+        others = {key: value for key, value in self.call.params.items() if not key.startswith("beta.")}
+        self.call = self.call.replace(params={**others, "beta": beta})
+
+    def hold_update(self, update: AnyUpdate) -> None:
+        """Keeps it for the next sample, or for `close`."""
+        self._pending.append(update)
+
     def add_update(self, update: AnyUpdate) -> None:
-        if not self._spec.has_priorities:
-            name, sampler = self._spec.name, self._spec.sampler_name
-            raise InvalidError(
-                f"table {name!r} is {sampler}, and only a prioritized one has priorities, "
-                "or one with evict='lowest'"
-            )
         self._pending.append(update)
         if self._closed:
             self.close(NO_WAIT)
@@ -149,11 +183,13 @@ class SampleStream(Prefetcher):
         request: Call | _SampleRequest
         if not (count := len(pending)):
             request, stamps = Call(call.path, call.verb, call.params, None, None, seed), 0
-        elif count == 1 and type(update := pending[0]) is Update:  # the usual case needs no joining
+        elif len(updates := pending if count == 1 else merge(pending)) == 1 and isinstance(
+            update := updates[0], _READY
+        ):  # the usual case needs no joining
             stamp, stamps = (self._writer, seq), 1
             request = Call(call.path, call.verb, call.params, update, update.epoch, seed, stamp)
         else:
-            parcels = [_Parcel((self._writer, seq + i), part) for i, part in enumerate(self._divide(pending))]
+            parcels = [_Parcel((self._writer, seq + i), part) for i, part in enumerate(self._divide(updates))]
             request, stamps = _SampleRequest(call.replace(seed=seed), parcels), len(parcels)
         if self._seq != seq:  # a signal handler has closed the stream, and taken these updates
             self._calls.append(call)
@@ -170,7 +206,7 @@ class SampleStream(Prefetcher):
         size = 0
         for update in updates:
             size += body_bytes(update)
-            if not parts or size > room or update.epoch != parts[-1][0].epoch:
+            if not parts or size > room or kind_of(update) != kind_of(parts[-1][0]):
                 parts.append([])
                 size = body_bytes(update)
             parts[-1].append(update)
@@ -185,15 +221,19 @@ class SampleStream(Prefetcher):
         return sample
 
     def _run(self, call: Call, options: Options) -> Reply:
-        """Samples again without an update that is applied already, or is for an earlier epoch."""
+        """If a sample with an update is refused, the two go one after the other, which settles the update."""
         try:
             reply = self._target.call(call, options)
-        except (AlreadyAppliedError, ConflictError) as error:
+        except (AlreadyAppliedError, ConflictError, *_REFUSALS) as error:
             if call.inputs is None or isinstance(error, NoSessionError):
                 raise
-            if isinstance(error, ConflictError):
-                warn_stale(error)
-            self._calls[0] = call = _split(call)[0]
+            call, (parcel,) = _split(call)
+            known = len(self._late_errors)
+            if not isinstance(error, AlreadyAppliedError):
+                self._send_alone(parcel, options)
+            self._calls[0] = call
+            if len(self._late_errors) > known:
+                raise self._late_errors.pop() from None
             reply = self._target.call(call, options)
         # The reply fitted a slot and the server's limit. Half allows for bfloat16, which has been widened.
         self._room = self._room or sum(column.nbytes for column in reply.result.values()) // 2
@@ -212,14 +252,18 @@ class SampleStream(Prefetcher):
 
     def _send_alone(self, parcel: _Parcel, options: Options) -> None:
         if update := join(parcel.updates, self._late_errors):
-            call = Call(self.call.path, UPDATE, inputs=update, epoch=update.epoch, stamp=parcel.stamp)
-            send_priorities(self._target, call, options)
+            try:
+                self._send(update, parcel.stamp, options)
+            except _REFUSALS as error:  # sending it again would stop the iterator for good
+                self._late_errors.append(
+                    type(error)(f"the update of an earlier batch was not applied: {error}")
+                )
 
     def _warn_unsent(self, why: object) -> None:
-        logger.warning("the last priorities for table %r were not sent: %s", self._spec.name, why)
+        logger.warning("the last updates for %s were not sent: %s", self._label, why)
 
 
-def send_priorities(target: Target, update: Call, options: Options) -> None:
+def send_update(target: Target, update: Call, options: Options) -> None:
     """Sends a stamped update, which may be applied already or be for an earlier epoch of the table."""
     try:
         with suppress(AlreadyAppliedError):
@@ -231,4 +275,4 @@ def send_priorities(target: Target, update: Call, options: Options) -> None:
 
 
 def warn_stale(error: Error) -> None:
-    logger.warning("dropping priorities for rows that are gone: %s", error)
+    logger.warning("dropping updates for rows that are gone: %s", error)

@@ -93,7 +93,7 @@ class SharedSession(Session):
             operation, number, status, text, size = self._next_reply()
         slot = self._due.popleft()
         if not number and slot:  # the call was refused, or its results did not fit
-            self._free.append(slot)
+            self._keep_or_grow(slot, size if status == OK else 0)
         if status != OK:
             return self._refusal(status, text)
         if text:
@@ -184,6 +184,15 @@ class SharedSession(Session):
         except Error as error:
             logger.debug("no slot of shared memory, so tensors go through the socket: %s", error)
         return call.verb.repeats
+
+    def _keep_or_grow(self, slot: Slot, size: int) -> None:
+        """Takes back an unused slot. A pipeline's replies may grow, as when a table gains a field."""
+        if not self._flags or size <= slot.size:
+            self._free.append(slot)
+        elif self.slot_memory == "host":
+            self._request_slot(slot.number, size + size // 4)
+        else:  # mapping on a GPU needs an idle session, so the prefetcher must open another
+            self.interrupt()
 
     def _take_slot(self) -> Slot | None:
         """Takes the host slot freed last, which is still in the cache, or the GPU slot idle the longest."""

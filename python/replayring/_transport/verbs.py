@@ -40,6 +40,8 @@ EPISODE = SCAN._replace(spread="by episode")  # a scan of one episode, which lie
 REMOVE = Verb("remove", "by id", changes=True, results=("_found",))
 CLEAR = Verb("clear", "all", changes=True)
 
+MIX = Verb("mix", waits=True, repeats=True)  # of several tables on one server
+
 # Variables and graphs.
 READ = Verb("", waits=True, method="GET")
 ASSIGN = Verb("assign", changes=True)

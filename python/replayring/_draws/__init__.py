@@ -1,0 +1,1 @@
+"""What an iterator draws from: one table, or a mix of several."""

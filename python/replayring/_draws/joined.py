@@ -1,0 +1,163 @@
+"""The samples of a mix whose tables are on several servers. Each is drawn by itself, and joined here.
+
+The batch is the one that a single server would make of the same draws.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.arrays import Array, Columns
+from .._data.priorities import make_update
+from .._data.spec import TableSpec
+from .._data.updates import Column, columns_of, cut, make_rewrite
+from .._errors import Error, InvalidError
+from .._transport.call import Reply, named_epochs
+from .._transport.retry import NO_WAIT, Options
+from .._transport.session import SlotMemory
+from .table import TableStream, check_priorities, copy_fields
+
+_DEFAULT_GAMMA = 0.99
+
+
+class _SingleSteps(NamedTuple):
+    """How rows with no n_step get their `_discount`, beside others that have."""
+
+    gamma: float
+    terminated: str  # the field, or "" for none
+
+
+class Joiner:
+    """Knows what to ask of each table, and how to make one batch of the replies."""
+
+    def __init__(self, specs: Sequence[TableSpec], params: Sequence[Mapping[str, Any]]) -> None:
+        self._names, self.params = [spec.name for spec in specs], [dict(some) for some in params]
+        self._wanted = None if params[0]["fields"] is None else params[0]["fields"].split(",")
+        self._single_steps: dict[int, _SingleSteps] = {}
+        leaders = [place for place, some in enumerate(params) if some["n_step"] is not None]
+        for place, some in enumerate(self.params):
+            if leaders and place not in leaders:
+                gamma = self._gamma(place, leaders)
+                flag = _terminated(specs[place], specs[leaders[0]])
+                self._single_steps[place], some["gamma"] = _SingleSteps(gamma, flag), None
+                if flag and self._wanted is not None:
+                    some["fields"] = ",".join(filter(None, {*self._wanted, flag}))
+
+    def _gamma(self, place: int, leaders: Sequence[int]) -> float:
+        asked = [place] if self.params[place]["gamma"] is not None else leaders
+        gammas = {_DEFAULT_GAMMA if (g := self.params[i]["gamma"]) is None else float(g) for i in asked}
+        if len(gammas) > 1 or not 0 <= min(gammas) <= 1:
+            raise InvalidError(f"table {self._names[place]!r} needs a gamma from 0 to 1 for its _discount")
+        return gammas.pop()
+
+    def join(self, replies: Sequence[Reply]) -> Reply:
+        parts: list[Columns] = [reply.result for reply in replies]
+        for place, (gamma, flag) in self._single_steps.items():
+            part = parts[place]
+            if f"_mask.{flag}" in part:
+                raise InvalidError(f"steps of {flag!r} leave no one flag for _discount; give n_step=1")
+            part["_discount"] = np.full(len(part["_id"]), gamma, np.float32)
+            if flag:
+                part["_discount"][part[flag].ravel() != 0] = 0
+        batch = {}
+        for name in dict.fromkeys(name for part in parts for name in part):
+            is_wanted = self._wanted is None or name in self._wanted
+            if name.startswith("_") or (is_wanted and all(name in part for part in parts)):
+                batch[name] = self._concatenate(name, parts)
+        batch["_table"] = np.repeat(np.arange(len(parts)), [len(part["_id"]) for part in parts])
+        epochs = zip(self._names, replies, strict=True)
+        return Reply(batch, ",".join(f"{name}={reply.epoch}" for name, reply in epochs))
+
+    def _concatenate(self, name: str, parts: Sequence[Columns]) -> Array:
+        giver = next(place for place, part in enumerate(parts) if name in part)
+        like, pieces = parts[giver][name], []
+        for table, part in zip(self._names, parts, strict=True):
+            if (piece := part.get(name)) is None:
+                if not (name.startswith("_mask.") and name.removeprefix("_mask.") in part):
+                    gives = f"table {self._names[giver]!r} gives {name!r}"
+                    raise InvalidError(f"{gives}, and table {table!r} has nothing to go with it")
+                # The field came whole from the drawn row.
+                piece = np.ones((len(part["_id"]), *like.shape[1:]), bool)
+            elif piece.dtype != like.dtype or piece.shape[1:] != like.shape[1:]:
+                raise InvalidError(
+                    f"each draw's {name!r} is {like.dtype} {list(like.shape[1:])} from table "
+                    f"{self._names[giver]!r} and {piece.dtype} {list(piece.shape[1:])} from table {table!r}; "
+                    "a mix needs the same windows and steps, and leaves out a field that is not in its fields"
+                )
+            pieces.append(piece)
+        return np.concatenate(pieces)
+
+
+def _terminated(spec: TableSpec, leader: TableSpec) -> str:
+    flag = (spec if spec.has_episodes else leader).episode_roles.get("terminated", "")
+    if flag and (flag not in spec.fields or np.prod(spec.fields[flag].shape) != 1):
+        raise InvalidError(
+            f"table {spec.name!r} has no flag {flag!r}, so its rows can have no _discount "
+            f"to go with the n_step of table {leader.name!r}"
+        )
+    return flag
+
+
+class JoinedStream:
+    """Each table has a stream of its own, which prefetches and carries its share of the updates."""
+
+    slot_memory: SlotMemory = "none"  # joining copies
+
+    def __init__(self, streams: Sequence[TableStream], joiner: Joiner) -> None:
+        self._streams, self._joiner, self.depth = streams, joiner, streams[0].depth
+        self._tables = [stream.table for stream in streams]
+        ends = list(accumulate(params["n"] for params in joiner.params))
+        self._rows = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+        self._drawn: list[Reply] = []  # for a batch whose next table then raised
+
+    @property
+    def beta(self) -> float | None:
+        return next((stream.beta for stream in self._streams if stream.beta is not None), None)
+
+    @beta.setter
+    def beta(self, beta: float | None) -> None:
+        for stream in self._streams:
+            stream.beta = beta
+
+    def next(self) -> Reply:
+        drawn, self._drawn = self._drawn, []
+        try:
+            for stream in self._streams[len(drawn) :]:
+                drawn.append(stream.next())
+        except BaseException:
+            self._drawn = drawn
+            raise
+        return self._joiner.join(drawn)
+
+    def set_priorities(self, ids: Any, priorities: Any, epoch: str | None) -> None:
+        check_priorities(self._tables)
+        self._divide(columns_of(make_update(ids, priorities, epoch)), epoch)
+
+    def set_fields(self, ids: Any, values: Mapping[str, Any], epoch: str | None) -> None:
+        self._divide(copy_fields(self._tables, ids, values), epoch)
+
+    def _divide(self, values: dict[str, Column], epoch: str | None) -> None:
+        """Every stream has its share before a closed one sends, which may fail."""
+        for stream, rows, (_, own) in zip(self._streams, self._rows, named_epochs(epoch), strict=True):
+            if stream.table.spec.has_priorities or "_priority" not in values:
+                stream.hold_update(make_rewrite(cut(values, rows), own))
+        if self._streams[0].is_closed:
+            self.close(NO_WAIT)
+
+    def close(self, options: Options) -> None:
+        for stream in self._streams:
+            stream.stop()
+        errors = []
+        for stream in self._streams:
+            try:
+                stream.close(options)
+            except Error as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def _close_quietly(self) -> None:
+        for stream in self._streams:
+            stream._close_quietly()
