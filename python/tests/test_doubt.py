@@ -289,7 +289,7 @@ def test_closing_an_iterator_outlasts_a_lost_request_and_names_what_it_must_keep
     cluster.lose_until_mended("request")
     with pytest.warns(replayring.ShardWarning) as warned:
         batch.update_priorities(3)
-    assert "priorities are kept" in str(warned[-1].message)
+    assert "updates are kept" in str(warned[-1].message)
     cluster.mend(table)
 
 
