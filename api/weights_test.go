@@ -7,22 +7,18 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/replayring/replayring/api"
-	"github.com/replayring/replayring/tensor"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
-func weightsOf(size int) string {
-	return fmt.Sprintf(`{"tensors": [{"name": "x", "dtype": "uint8", "shape": [%d]}]}`, size)
-}
+var weightsOf = graphtest.WeightsOf
 
 // fileOf returns a version of weightsOf(size) in which every byte has one value.
 func fileOf(size int, value byte) string {
-	x := tensor.Tensor{Name: "x", DType: tensor.Uint8, Shape: []int{size}, Data: bytes.Repeat([]byte{value}, size)}
-	return string(slices.Concat(tensor.EncodeSafetensors([]tensor.Tensor{x})...))
+	return string(graphtest.WeightsFile(bytes.Repeat([]byte{value}, size)))
 }
 
 // serveWeights returns a service with the weights w, whose version 0 is zeros.

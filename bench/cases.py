@@ -15,6 +15,7 @@ from .results import Result
 from .shards import shards
 from .sides.ours import REMOTE
 from .steps import steps
+from .weights import weights
 
 REMOTELY = Entrant("replayring, TCP", "ours", settings={"transport": REMOTE})
 PLAIN_HTTP = Entrant("replayring, HTTP", "ours", settings={"transport": "http"})
@@ -64,6 +65,7 @@ CASES: dict[str, Case | Callable[[Arena], Result]] = {
     "memory/snapshot": snapshot_memory,
     "memory/atari": atari,
     "checkpoint": checkpoint,
+    "weights": weights,
     "mixed": mixed,
     "shards": shards,
     "delay": delay,

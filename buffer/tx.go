@@ -126,7 +126,7 @@ func (tx *Tx) Dequeued() bool { return tx.dequeued }
 // valid until Commit or Rollback. If it is not, and Prepare succeeds, only Commit is left.
 func (tx *Tx) Prepare() (changes []effect.Change, err error) {
 	for _, v := range tx.assigned {
-		if err := v.value.Write(&tx.Tx, onlySlot, v.assigned); err != nil {
+		if err := v.write(&tx.Tx); err != nil {
 			return nil, err
 		}
 	}

@@ -13,13 +13,27 @@ type Variable struct {
 	resource
 	spec    tensor.Spec
 	value   *state.Column
+	pieces  []piece // in which it is written and dumped
 	version *state.Value[int64]
 	// assigned is the value that the transaction holding the lock will write, if it has changed the version.
 	assigned device.Span
 }
 
-// valueColumn is the name under which a variable is stored, in its only slot.
-const valueColumn = "value"
+// piece is a range of a variable's bytes, and the slots of the column that stores it.
+type piece struct {
+	column   *state.Column
+	slots    []int32
+	from, to int
+}
+
+// A variable is stored in the only slot of valueColumn. One that is larger than a part of a dump is stored as
+// the slots of chunkColumn, and what is left over as the only slot of tailColumn.
+const (
+	valueColumn = "value"
+	chunkColumn = "_chunk"
+	tailColumn  = "_tail"
+	chunkBytes  = 512 << 10
+)
 
 var onlySlot = []int32{0}
 
@@ -29,8 +43,39 @@ func NewVariable(home Home, spec tensor.Spec) (*Variable, error) {
 	v.init("variable", home, 1)
 	size, _ := spec.Size()
 	v.version = state.NewCount[int64](v.state, 0)
-	v.value = state.NewColumn(state.NewDomain(v.state, 1, func() (first, count int) { return 0, 1 }), valueColumn, size)
-	return v, v.reserve()
+	if size <= partBytes {
+		v.value = state.NewColumn(v.domain(1, 1), valueColumn, size)
+		v.pieces = []piece{{v.value, onlySlot, 0, size}}
+		return v, v.reserve()
+	}
+	v.value = state.NewColumn(v.domain(1, 0), valueColumn, size) // an initial value, and format 1, still have it whole
+	count := size / chunkBytes
+	chunks, end := v.domain(count, count), count*chunkBytes
+	v.pieces = []piece{{state.NewView(chunks, chunkColumn, v.value, 0, chunkBytes), nil, 0, end}}
+	if end < size {
+		v.pieces = append(v.pieces, piece{state.NewView(v.domain(1, 1), tailColumn, v.value, end, size-end), onlySlot, end, size})
+	}
+	if err := v.reserve(); err != nil {
+		return nil, err
+	}
+	v.pieces[0].slots = make([]int32, count)
+	chunks.Range(0, v.pieces[0].slots)
+	return v, nil
+}
+
+// domain declares some slots, of which a dump copies the first few.
+func (v *Variable) domain(slots, dumped int) *state.Domain {
+	return state.NewDomain(v.state, slots, func() (first, count int) { return 0, dumped })
+}
+
+// write queues the value that a transaction has assigned.
+func (v *Variable) write(tx *state.Tx) error {
+	for _, p := range v.pieces {
+		if err := p.column.Write(tx, p.slots, v.assigned.Slice(p.from, p.to)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Spec returns the variable's dtype and shape.

@@ -73,6 +73,11 @@ func describeMember(a *answer, described replay.Description, key string, value j
 		for _, p := range partitions {
 			a.add(fmt.Sprint("partition ", p.Partition), fmt.Sprintf("%s, offset %d, lag %s", p.State, p.Offset, whole(p.Lag)))
 		}
+	case key == "weights":
+		var figures map[string]int64
+		_ = json.Unmarshal(value, &figures) // what cannot be read is still there with --json
+		a.add("tensors", whole(figures["tensors"]))
+		a.add("version", fmt.Sprint(figures["version"]))
 	case key == "bytes":
 		a.add("memory", byteSize(described.Bytes).String())
 	case key == "disk_bytes":

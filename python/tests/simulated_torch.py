@@ -10,7 +10,8 @@ from simulated_cuda import DeviceArray, Event, Stream, call, driver, moved
 __all__ = ["driver", "moved"]
 
 contiguous_format = object()
-int32, int64, uint32, uint64, float32, float64 = "int32", "int64", "uint32", "uint64", "float32", "float64"
+int16, int32, int64, uint32, uint64 = "int16", "int32", "int64", "uint32", "uint64"
+float32, float64 = "float32", "float64"
 
 _streams, _gpus = [Stream(is_default=True)], [0]
 

@@ -73,6 +73,9 @@ def test_tables_and_describe(table, client):
     assert ["field", "obs", "uint8", "[2", "5]"] in words(run("describe", "replay"))
     client.variable("epsilon", 0.5)
     assert ["dtype", "float32"] in words(run("describe", "epsilon", "--kind", "variable"))
+    client.weights("policy", {f"layer{i}": 0.5 for i in range(1000)})
+    described = words(run("describe", "policy", "--kind", "variable"))
+    assert described[-2:] == [["tensors", "1,000"], ["version", "0"]]
     assert result("describe", "epsilon", status=1)["code"] == "not_found"
 
 

@@ -84,9 +84,11 @@ def test_values_of_every_kind_are_shown(page, client, server):
     table = client.create_table("values", capacity=1, fields=fields)
     table.append({name: value for name, (_, value, _) in values.items()})
     client.variable("step", dtype="int64").assign(41)
+    client.weights("weights", {"a": np.zeros(2), "b": np.zeros(2)})
     page.goto(server.url)
     expect(page.locator("#table-values td")).to_have_text(["0", *(text for *_, text in values.values())])
-    expect(page.locator("#variables td")).to_have_text(["step", "int64", "1", "41"])
+    variables = ["step", "int64", "1", "41", "weights", "2 tensors", "0", "32 B"]
+    expect(page.locator("#variables td")).to_have_text(variables)
 
 
 def test_looking_is_not_sampling(page, client, server):

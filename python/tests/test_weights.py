@@ -1,11 +1,14 @@
 """Weights: a model's whole state, published and fetched."""
 
 import pickle
+import urllib.request
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from faulty_link import FaultyLink
+from on_cudasim import bfloat16, late
 
 import replayring
 from replayring._data import trees
@@ -39,7 +42,7 @@ def test_an_actor_fetches_what_a_learner_publishes(any_client):
     with ThreadPoolExecutor(1) as pool:
         waiter = pool.submit(actor.fetch, after=0)
         assert policy.publish(filled(8)) == 1
-        assert_same(list(waiter.result())[1], filled(8))
+        assert_same(waiter.result().state, filled(8))
     assert_same(first, filled(7))
     with pytest.raises(replayring.AbortedError, match="at version 1, not 0"):
         policy.publish(filled(9), if_version=0)
@@ -178,3 +181,71 @@ def test_a_graph_reads_the_version(client):
     assert lag(0) == 1
     with pytest.raises(TypeError, match="cannot be part of a graph"):
         client.graph("fetch", policy.fetch)
+
+
+def test_lost_requests_and_replies_apply_once(client, server):
+    with FaultyLink(server) as link:
+        policy = replayring.connect(link.url).weights("policy", filled(0))
+        link.faults.extend(["request", "reply", "half"])
+        assert policy.publish(filled(1)) == 1
+        link.faults.extend(["half", "reply"])
+        version, state = policy.fetch()
+    assert (version, link.lost) == (1, 5)
+    assert_same(state, filled(1))
+
+
+def test_weights_survive_a_restart(start_server, tmp_path):
+    server = start_server("--data-dir", tmp_path)
+    policy = replayring.connect(server.url).weights("policy", filled(1, 700_000))
+    urllib.request.urlopen(f"{server.url}/v1/snapshot", b"").close()
+    state = filled(1, 700_000)
+    state["a"][300_000] = 2
+    policy.publish(state)
+    server.restart()
+    version, fetched = replayring.connect(server.url).weights("policy", filled(9, 700_000)).fetch()
+    assert version == 1
+    assert np.array_equal(fetched["a"], state["a"])
+    assert policy.publish(state) == 2
+
+
+def test_an_actor_may_come_first_and_a_trainer_gives_the_first_value(start_server, tmp_path):
+    (tmp_path / "c.yaml").write_text("""
+variables:
+  policy: {tensors: [{name: a, dtype: float32, shape: [8]}, {name: b, dtype: int64, shape: [3]}]}
+tokens:
+  actor: {secret: actor-secret, role: append, variables: [policy]}
+  trainer: {secret: trainer-secret, role: train}
+""")
+    url = start_server("--config", tmp_path / "c.yaml").url
+    actor = replayring.connect(url, token="actor-secret").weights("policy", filled(1))
+    assert actor.version() == -1
+    with pytest.raises(replayring.NotReadyError, match="no value yet"):
+        actor.fetch(timeout=0)
+    replayring.connect(url, token="trainer-secret").weights("policy", filled(2))
+    assert_same(actor.fetch().state, filled(2))
+    with pytest.raises(replayring.ForbiddenError):
+        actor.publish(filled(3))
+
+
+def test_a_wait_ends_with_the_value_of_a_variable_that_was_made_again(client):
+    policy, level = client.weights("policy", filled(0)), client.variable("level", 1)
+    assert (policy.publish(filled(1)), level.assign(2).version) == (1, 1)
+    policy.delete()
+    level.delete()
+    client.weights("policy", {"other": np.arange(2)})
+    client.variable("level", [0.5])
+    for _ in range(2):  # as two threads that share the objects would
+        version, state = policy.fetch(after=1)
+        assert (version, list(state), level.get(after=1)) == (0, ["other"], ([0.5], 0))
+    assert (level.dtype, level.shape) == ("float32", (1,))
+    with pytest.raises(replayring.NotReadyError):
+        policy.fetch(after=0, timeout=0)
+
+
+@pytest.mark.device
+@pytest.mark.cudasim
+def test_cuda_arrays_are_published_after_the_work_that_makes_them(client, kind):
+    values = np.arange(6, dtype=np.float32).reshape(2, 3)
+    state = {"x": late(kind, values), "half": late(kind, bfloat16(values), "bfloat16")}
+    fetched = client.weights("policy", state, framework="numpy").fetch().state
+    assert [array.astype(np.float32).tolist() for array in fetched.values()] == [values.tolist()] * 2

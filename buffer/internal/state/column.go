@@ -115,6 +115,14 @@ func NewColumn(d *Domain, name string, width int) *Column {
 	return NewColumns(d, width, Place{Name: name, Width: width})[0]
 }
 
+// NewView declares another column, whose slots lie end to end in the memory of a column that lies alone, from an offset on.
+func NewView(d *Domain, name string, of *Column, offset, width int) *Column {
+	c := &Column{set: d.set, name: name, memory: device.Column{Stride: width, Width: width}}
+	d.stored = append(d.stored, storedColumn{name: name, width: width, read: c.read, replay: c.replay})
+	d.set.memory.want(d.set.device, 0, width, func(device.Span) { c.memory.Ring = of.Span().Slice(offset, offset+d.slots*width) })
+	return c
+}
+
 // Span returns the column's memory from its place in slot 0 on, for reading.
 func (c *Column) Span() device.Span { return c.memory.Ring }
 

@@ -47,6 +47,10 @@ export function showNotices({ total }, sources) {
 async function variableRow(variable) {
   const small = elements(variable) <= smallVariable;
   const name = el("span.name", variable.name);
+  if (variable.weights) {
+    const { tensors: count, version } = variable.weights;
+    return [name, counted(count, "tensor"), version < 0 ? "none yet" : whole(version), el("span.quiet", bytes(elements(variable)))];
+  }
   try {
     const reply = await tensors("GET", `variables/${variable.name}?fields=_version${small ? ",value" : ""}`);
     const value = small ? valuesText(reply.get("value"), variable) : el("span.quiet", bytes(variable.bytes));
