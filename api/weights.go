@@ -21,7 +21,10 @@ import (
 func (h *Handler) addWeightsRoutes() {
 	h.mux.Get("/v1/variables/{name}/layout", h.granted(h.layout))
 	h.mux.Get("/v1/variables/{name}/"+graph.Fetch, h.granted(h.fetch))
-	h.mux.Post("/v1/variables/{name}/"+graph.Publish, h.granted(h.publish))
+	h.mux.Post("/v1/variables/{name}/"+graph.Publish, answeringEarly(h.granted(h.publish)))
+	for _, verb := range []string{graph.Fetch, graph.Publish} {
+		h.patterns[[2]string{string(graph.Variable), verb}] = "/v1/variables/{name}/" + verb
+	}
 }
 
 func (h *Handler) layout(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
@@ -42,9 +45,6 @@ func (h *Handler) prepareTransfer(r *http.Request, grant *access.Grant, verb str
 		return nil, graph.Request{}, err
 	}
 	request, err := parseRequest(r.URL.RawQuery)
-	if err == nil && request.Fields != nil {
-		err = fault.Invalid.Errorf("%s moves all the tensors, so it takes no parameter fields", verb)
-	}
 	request.Grant = grant
 	return program, request, err
 }
@@ -55,9 +55,9 @@ func (h *Handler) fetch(w http.ResponseWriter, r *http.Request, grant *access.Gr
 		return err
 	}
 	header := setEpochs(w, program)
-	file := &replyStream{w, deadline{set: http.NewResponseController(w).SetWriteDeadline, timeout: h.config.TransferTimeout}}
+	file := h.streamedReply(w)
 	request.Seat = &body{pool: &h.buffers}
-	result, pinned, err := program.Fetch(inspect.WithClient(r.Context(), r.RemoteAddr), request, file.interrupt)
+	result, pinned, err := program.Fetch(inspect.WithClient(r.Context(), r.RemoteAddr), request, interruptible(&file.transfer).interrupt)
 	if err != nil {
 		header.update(program.Latest())
 		return err
@@ -67,7 +67,9 @@ func (h *Handler) fetch(w http.ResponseWriter, r *http.Request, grant *access.Gr
 	result.Release()
 	w.Header().Set("Replayring-Version", strconv.FormatInt(pinned.Version(), 10))
 	w.Header().Set("Content-Type", safetensorsType)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Content-Length", strconv.Itoa(pinned.FileSize()))
+	file.began = true // with these headers
 	if err := pinned.Send(file); err != nil { // net/http closes the connection of a reply that is too short
 		h.config.Logger.Warn("reply not delivered", "path", r.URL.Path, "client", r.RemoteAddr, "error", err)
 	}
@@ -75,76 +77,63 @@ func (h *Handler) fetch(w http.ResponseWriter, r *http.Request, grant *access.Gr
 }
 
 func (h *Handler) publish(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
-	file := &bodyStream{r.Body, deadline{set: http.NewResponseController(w).SetReadDeadline, timeout: h.config.TransferTimeout}}
-	result, err := h.runPublish(r, grant, file)
-	if file.interrupted { // its connection's context may have ended
-		w.Header().Set("Connection", "close")
-	}
-	if err != nil {
+	if err := h.servePublish(w, r, grant); err != nil {
 		return h.withOutcome(err, grant, r.URL.RawQuery)
 	}
+	return nil
+}
+
+func (h *Handler) servePublish(w http.ResponseWriter, r *http.Request, grant *access.Grant) error {
+	program, request, err := h.prepareTransfer(r, grant, graph.Publish)
+	if err != nil {
+		return err
+	}
+	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
+		return fault.Malformed.Errorf("got the Content-Encoding %.40q, and publish takes none", encoding)
+	}
+	file := h.streamedBody(w, r)
+	stop := interruptible(&file.transfer)
+	result, err := program.Publish(r.Context(), request, file, stop.interrupt)
+	if err != nil {
+		return err
+	}
 	defer result.Release()
+	if err := result.Wait(); err != nil {
+		return err
+	}
+	if errors.Is(file.err, io.EOF) && !stop.happened {
+		w.Header().Del("Connection") // the body has ended, so the connection can go on
+	}
 	setEpochs(w, result.Program())
 	h.writeTensors(w, r, result.Outputs, !wantsSafetensors(r))
 	return nil
 }
 
-func (h *Handler) runPublish(r *http.Request, grant *access.Grant, file *bodyStream) (*graph.Result, error) {
-	program, request, err := h.prepareTransfer(r, grant, graph.Publish)
-	if err != nil {
-		return nil, err
+// interruption lets another goroutine end a transfer.
+type interruption struct {
+	set func(time.Time) error
+
+	mu       sync.Mutex
+	happened bool
+}
+
+func interruptible(t *transfer) *interruption {
+	i := &interruption{set: t.setDeadline}
+	t.setDeadline = func(deadline time.Time) error {
+		i.mu.Lock()
+		defer i.mu.Unlock()
+		if i.happened {
+			return nil
+		}
+		return i.set(deadline)
 	}
-	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
-		return nil, fault.Malformed.Errorf("got the Content-Encoding %q, and publish takes none", encoding)
-	}
-	return program.Publish(r.Context(), request, file, file.interrupt)
+	return i
 }
 
-// deadline gives each read or write of a stream the transfer timeout, so that a large one may take as long as it needs.
-type deadline struct {
-	set     func(time.Time) error // which fails only with no connection under it
-	timeout time.Duration
-
-	mu          sync.Mutex
-	interrupted bool
-}
-
-func (d *deadline) move(to time.Time) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if !d.interrupted {
-		_ = d.set(to)
-	}
-}
-
-// interrupt fails the call in progress, and all later ones.
-func (d *deadline) interrupt() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.interrupted = true
-	_ = d.set(time.Unix(1, 0))
-}
-
-type replyStream struct {
-	reply io.Writer
-	deadline
-}
-
-func (s *replyStream) Write(p []byte) (int, error) {
-	s.move(time.Now().Add(s.timeout))
-	return s.reply.Write(p)
-}
-
-type bodyStream struct {
-	body io.Reader
-	deadline
-}
-
-func (s *bodyStream) Read(p []byte) (int, error) {
-	s.move(time.Now().Add(s.timeout))
-	n, err := s.body.Read(p)
-	if errors.Is(err, io.EOF) { // net/http now reads on to see the client leave, which must not time out
-		s.move(time.Time{})
-	}
-	return n, err
+// interrupt fails the read or write in progress, and all later ones.
+func (i *interruption) interrupt() {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.happened = true
+	_ = i.set(time.Unix(1, 0)) // this fails only with no connection
 }

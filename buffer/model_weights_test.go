@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/testing/graphtest"
@@ -20,7 +21,7 @@ type weightsModel struct {
 
 func init() {
 	features = append(features, feature{
-		events: []string{"publish", "publish given up", "publish cut by a crash", "publish during a dump"},
+		events: []string{"publish", "publish given up", "publish cut by a crash", "publish during a dump", "weights restored"},
 		choose: func(tr *trial) {
 			if tr.chance(3) {
 				stateOf[weightsModel](tr).size = pick(tr.random, 1, 4096, 3*4096+5)
@@ -33,7 +34,7 @@ func init() {
 			case w.data == nil:
 				return []func(){tr.makeWeights}
 			}
-			return []func(){tr.publish, tr.failToPublish, tr.seldom(tr.crashWhilePublishing), tr.seldom(tr.publishDuringDump)}
+			return []func(){tr.publish, tr.failToPublish, tr.seldom(tr.crashWhilePublishing), tr.seldom(tr.publishDuringDump), tr.seldom(tr.restoreWeights)}
 		},
 		compare: func(tr *trial) {
 			if w := stateOf[weightsModel](tr); w.data != nil {
@@ -100,4 +101,19 @@ func (tr *trial) publishDuringDump() {
 	}))
 	tr.restartFrom(append(dump.Sets, tr.journal.Sets[cut:]...))
 	tr.seen["publish during a dump"]++
+}
+
+// restoreWeights takes them back over versions that are published after a checkpoint's commit, and that the model never sees.
+func (tr *trial) restoreWeights() {
+	var saved graphtest.Journal
+	tr.Check(tr.Checkpoint(context.Background(), nil, &graph.Selection{Variables: []string{"w"}}, func(set *effect.Set) error {
+		if len(set.Changes) == 0 {
+			tr.publish()
+		} else {
+			tr.Publish(tr.nextWeights())
+		}
+		return saved.Keep(set)
+	}))
+	tr.Check(tr.RestoreCheckpoint(saved.Sets, graph.RestoreOptions{Replace: true}))
+	tr.seen["weights restored"]++
 }

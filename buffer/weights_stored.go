@@ -72,7 +72,7 @@ func (d *Draft) Log(ctx context.Context, emit func(effect.Change) error, commit 
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	last, err := w.lockAndFreeze()
+	last, err := w.lockAndPin()
 	if err != nil {
 		return err
 	}
@@ -93,23 +93,30 @@ func (d *Draft) Log(ctx context.Context, emit func(effect.Change) error, commit 
 	return commit()
 }
 
-// Freeze pins the current version for a dump, which publishers then leave alone unless it stalls.
+// PinForDump pins the current version for a dump, which publishers then leave alone unless it stalls.
 // The caller must keep transactions from changing the weights during the call.
-func (w *Weights) Freeze() (_ *Pinned, err error) {
-	frozen := &Pinned{of: w, version: w.current.version}
+func (w *Weights) PinForDump() (_ *Pinned, err error) {
+	pinned := &Pinned{of: w, version: w.current.version}
 	if w.current.hold != nil {
-		frozen.hold, err = w.current.hold.Share(copies.Steady, nil)
+		pinned.hold, err = w.current.hold.Share(copies.Steady, nil)
 	}
-	return frozen, w.wrap(err)
+	return pinned, w.wrap(err)
 }
 
-func (w *Weights) lockAndFreeze() (*Pinned, error) {
+func (w *Weights) lockAndPin() (*Pinned, error) {
 	w.lock.RLock()
 	defer w.lock.RUnlock()
 	if err := w.checkOpen(); err != nil {
 		return nil, err
 	}
-	return w.Freeze()
+	return w.PinForDump()
+}
+
+// Renew keeps a version that waits for its turn in a dump from counting as stalled. If it is too late, Dump says so.
+func (p *Pinned) Renew() {
+	if p.hold != nil {
+		_ = p.hold.Use(func([]byte) error { return nil })
+	}
 }
 
 // Dump emits the changes that give new weights this version. Their memory is valid during each call.
@@ -138,16 +145,16 @@ func (p *Pinned) Dump(emit func(effect.Change) error) error {
 // has every part of the later versions.
 func (w *Weights) Dump(work *device.Work, emit func(effect.Change) error) error {
 	w.logging <- struct{}{}
-	frozen, err := w.lockAndFreeze()
-	if <-w.logging; err != nil || frozen.hold == nil {
+	pinned, err := w.lockAndPin()
+	if <-w.logging; err != nil || pinned.hold == nil {
 		return err
 	}
-	err = frozen.Dump(emit)
-	if frozen.Release(); err != nil {
+	err = pinned.Dump(emit)
+	if pinned.Release(); err != nil {
 		return err
 	}
 	return w.resource.Dump(work, func(timelines effect.Change) error {
-		timelines.Counters[versionCounter] = uint64(frozen.version) // a later one would pass for a commit
+		timelines.Counters[versionCounter] = uint64(pinned.version) // a later one would pass for a commit
 		return emit(timelines)
 	})
 }

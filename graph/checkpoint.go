@@ -34,9 +34,12 @@ func (e *Engine) Checkpoint(ctx context.Context, grant *access.Grant, only *Sele
 		return err
 	}
 	emitChange := func(change effect.Change) error { return emit(&effect.Set{Changes: []effect.Change{change}}) }
+	weights := pinnedWeightsOf(things)
+	defer weights.release()
+	emitFollowed := weights.skipping(emitChange)
 	var rest []effect.Change
 	var later []effect.Definition
-	err = e.follow(ctx, things, buffer.WithValues, emitChange, func(last []effect.Change) error {
+	err = e.follow(ctx, things, buffer.WithValues, emitFollowed, func(last []effect.Change) error {
 		for _, change := range last { // for after the thaw, since emit may stall
 			rest = append(rest, change.Clone())
 		}
@@ -46,15 +49,18 @@ func (e *Engine) Checkpoint(ctx context.Context, grant *access.Grant, only *Sele
 			}
 		}
 		later = append(later, e.graphsOf(grant, things, only == nil)...)
-		return nil
+		return weights.pin()
 	})
 	if err != nil {
 		return err
 	}
 	for _, change := range rest {
-		if err := emitChange(change); err != nil {
+		if err := emitFollowed(change); err != nil {
 			return err
 		}
+	}
+	if err := weights.dump(ctx, e, emitChange); err != nil {
+		return err
 	}
 	return emitDefinitions(later, emit)
 }

@@ -20,6 +20,9 @@ const (
 	Fetch   = "fetch"
 )
 
+// Verb returns the operation of a route, or "run".
+func (p *Program) Verb() string { return p.verb }
+
 // transfer is what Publish or Fetch shares with its transaction. It travels in the run's context.
 type transfer struct {
 	draft     *buffer.Draft // to publish; nil until it has been received
@@ -30,10 +33,14 @@ type transfer struct {
 type transferKey struct{}
 
 func (r *run) transfer() (*transfer, error) {
-	if t, found := r.ctx.Value(transferKey{}).(*transfer); found {
-		return t, nil
+	t, found := r.ctx.Value(transferKey{}).(*transfer)
+	if !found {
+		return nil, fault.Invalid.Errorf("the %s needs an HTTP request, or a session's stream", r.program.target)
 	}
-	return nil, fault.Invalid.Errorf("the %s streams its bytes, so it needs an HTTP request of its own", r.program.target)
+	if r.omit[0] {
+		return nil, fault.Invalid.Errorf("the %s moves all the tensors, so it takes no parameter fields", r.program.target)
+	}
+	return t, nil
 }
 
 // errNoDraft ends a publishing transaction that has found no other reason to refuse.
@@ -111,12 +118,12 @@ func (p *Program) Fetch(ctx context.Context, request Request, interrupt func()) 
 	return result, t.pinned, nil
 }
 
-// Publish runs a program of the verb [Publish] on a safetensors file. It leaves the file unread if the request is a repeat,
+// Publish is Start for a program of the verb [Publish], and a safetensors file. It leaves the file unread if the request is a repeat,
 // or would be refused anyway. If the file stalls and its memory is needed, it calls interrupt, which must make a Read fail.
 func (p *Program) Publish(ctx context.Context, request Request, file io.Reader, interrupt func()) (*Result, error) {
 	t := &transfer{}
 	ctx, request.Timeout = context.WithValue(ctx, transferKey{}, t), 0
-	result, err := p.Run(ctx, request)
+	result, err := p.Start(ctx, request)
 	if !errors.Is(err, errNoDraft) {
 		return result, err
 	}
@@ -129,14 +136,7 @@ func (p *Program) Publish(ctx context.Context, request Request, file io.Reader, 
 	if p.of.outdatedBy(err) {
 		return nil, fault.NotReady.Errorf("%s was replaced while this version was being sent; send it again", p.label)
 	}
-	if err != nil {
-		return nil, err
-	}
-	if err := result.Wait(); err != nil {
-		result.Release()
-		return nil, err
-	}
-	return result, nil
+	return result, err
 }
 
 // syncEveryParts bounds how far a publisher runs ahead of the disk. A long backlog would hold up the replies to all other changes.

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -218,7 +220,7 @@ func TestWeightsThatCannotWorkAreRefused(t *testing.T) {
 	r.Refused(r.TryMake("variable/w", `{"dtype": "uint8", "shape": [500000]}`), fault.Conflict, "weights, not one tensor")
 	r.Refused(r.TryMake("graph/g", `{"nodes": [{"id": "a", "op": "assign", "variable": "w", "in": [1]}]}`), fault.Invalid, "only publish")
 	r.Refused(r.TryMake("graph/g", `{"nodes": [{"id": "w", "op": "read", "variable": "w"}], "outputs": {"x": "w"}}`), fault.Invalid, "_version")
-	r.Refuse("variable/w/publish", "", fault.Invalid, "an HTTP request of its own")
+	r.Refuse("variable/w/publish", "", fault.Invalid, "needs an HTTP request")
 }
 
 func TestALargeVariableIsDumpedInParts(t *testing.T) {
@@ -244,4 +246,63 @@ func TestALargeVariableIsDumpedInParts(t *testing.T) {
 			})()
 		}
 	}
+}
+
+func TestACheckpointHasWeightsAtItsCommitWhilePublishersGoOn(t *testing.T) {
+	r, journal := journaledWeights(t)
+	r.Make("variable/empty", graphtest.WeightsOf(1))
+	var saved graphtest.Journal
+	version, atCommit := byte(0), -1
+	r.Check(r.Checkpoint(context.Background(), nil, nil, func(set *effect.Set) error {
+		if len(set.Changes) > 0 && atCommit < 0 {
+			atCommit = int(version)
+		}
+		version++
+		r.Publish(bytesOf(1 + version))
+		return saved.Keep(set)
+	}))
+	if total, largest := storedBytes(saved.Sets); total != threeParts || largest > 1<<20 {
+		t.Errorf("the checkpoint has %d bytes, and %d of them at once", total, largest)
+	}
+	fetched := make(chan int64)
+	go func() {
+		got, _, _ := r.TryFetch(fmt.Sprint("timeout=1m&after=", version))
+		fetched <- got
+	}()
+	r.Until(func() bool { return len(r.Waiters()) == 1 })
+	r.Check(r.RestoreCheckpoint(saved.Sets, graph.RestoreOptions{Replace: true}))
+	if got := <-fetched; got != int64(atCommit) {
+		t.Errorf("the wait ended with version %d, want %d", got, atCommit)
+	}
+	r.ExpectWeights(int64(atCommit), bytesOf(byte(1+atCommit)))
+	r.Expect("variable/empty/get", "", `{"_version": -1}`)
+	r.Publish(bytesOf(99))
+	replayed(t, journal.Sets).ExpectWeights(int64(atCommit+1), bytesOf(99))
+}
+
+// readerAfter calls a function before its first read.
+type readerAfter struct {
+	io.Reader
+	first func()
+}
+
+func (r *readerAfter) Read(p []byte) (int, error) {
+	r.first()
+	return r.Reader.Read(p)
+}
+
+func TestWeightsThatAreRestoredAmidAPublishAskForItAgain(t *testing.T) {
+	r, _ := journaledWeights(t)
+	var saved graphtest.Journal
+	r.Check(r.Checkpoint(context.Background(), nil, nil, saved.Keep))
+	before, restored := r.Timeline("variable/w"), make(chan error)
+	_, err := r.TryPublish("", &readerAfter{bytes.NewReader(graphtest.WeightsFile(bytesOf(2))), sync.OnceFunc(func() {
+		go func() { restored <- r.RestoreCheckpoint(saved.Sets, graph.RestoreOptions{Replace: true}) }()
+		for r.Timeline("variable/w") == before {
+			runtime.Gosched()
+		}
+	})})
+	r.Check(<-restored)
+	r.Refused(err, fault.NotReady, "send it again")
+	r.ExpectWeights(0, bytesOf(1))
 }

@@ -76,6 +76,8 @@ func (s *socket) shutdown(all bool) {
 	control(s.file, func(fd uintptr) { _ = unix.Shutdown(int(fd), how) }) // fails only if the client has gone
 }
 
+func (s *socket) Interrupt() { s.shutdown(true) }
+
 // peer names the process at the other end. One in another PID namespace has no number here.
 func (s *socket) peer() string {
 	if peer, err := unix.GetsockoptUcred(s.fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && peer.Pid != 0 {

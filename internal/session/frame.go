@@ -16,9 +16,10 @@ const headerBytes = 16
 type frameKind uint8
 
 const (
-	helloFrame frameKind = iota + 1 // the text is the client's credential
-	mapFrame                        // makes a shared buffer of size bytes, in place of any with its number
-	callFrame                       // the text is a route with its query, and the body has size bytes
+	helloFrame    frameKind = iota + 1 // the text is the client's credential
+	mapFrame                           // makes a shared buffer of size bytes, in place of any with its number
+	callFrame                          // the text is a route with its query, and the body has size bytes
+	progressFrame                      // during a stream, the sender has moved size more bytes
 )
 
 // The flags of a call.
@@ -30,6 +31,8 @@ const (
 	flagSharedInputs
 	// flagCopyIDs asks for a second copy of the results' _id. See [Buffers.CopyIDs].
 	flagCopyIDs
+	// flagStream says that the call's file passes through buffer, as a [ring].
+	flagStream
 )
 
 const statusOK = 200

@@ -43,6 +43,8 @@ func (s *script) WatchHangUp() (context.Context, func()) {
 	return ctx, cancel
 }
 
+func (s *script) Interrupt() {}
+
 // echo has one route, which appends the first byte of any body. So only the framing can go wrong.
 type echo struct{ service }
 

@@ -61,6 +61,9 @@ func (c *NetConn) Send(parts [][]byte, timeout time.Duration) error {
 	return out.Flush()
 }
 
+// Interrupt implements [Conn].
+func (c *NetConn) Interrupt() { c.conn.Close() }
+
 // WatchHangUp implements [Conn]. The end of the input shows only by reading up to it.
 func (c *NetConn) WatchHangUp() (ctx context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())

@@ -31,6 +31,8 @@ type Conn interface {
 	// WatchHangUp returns a context that ends when the client stops sending. It must lose no input.
 	// No other method is called until stop has returned.
 	WatchHangUp() (ctx context.Context, stop func())
+	// Interrupt makes a Receive or Send in progress fail, and all later ones. Any goroutine may call it, at any time.
+	Interrupt()
 }
 
 // Service is the routes that one client may call. It gets one call at a time.
@@ -117,6 +119,8 @@ func (s *Session) serveRequest() error {
 	switch {
 	case err != nil:
 		return err
+	case r.kind == callFrame && r.flags&flagStream != 0:
+		return s.serveStream(call{request: r, target: text, began: time.Now()})
 	case r.kind == callFrame:
 		return s.serveCall(call{request: r, target: text, began: time.Now()})
 	case r.kind == mapFrame:

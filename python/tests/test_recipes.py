@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-import replayring
-
 pytestmark = pytest.mark.device
 
 PAGE = Path(__file__).parents[2] / "docs/guide/graphs.md"
@@ -75,14 +73,12 @@ def test_rewrite_stored_targets(page, rng):
     assert_allclose(moved, (want - old)[:5], atol=1e-6)
 
 
-def test_publish_a_policy(page):
-    with pytest.raises(replayring.NotReadyError):
-        page.next_policy(0, timeout=0)
-
+def test_change_several_variables_at_once(page):
     def act():
         version = 0
         while version < 30:
-            newer, tensors = page.next_policy(version, timeout=60)
+            page.policy["bias"].get(after=version, timeout=60)
+            newer, tensors = page.fetch()
             assert newer > version
             assert_array_equal(tensors["weights"], np.full((4, 2), newer))
             assert_array_equal(tensors["bias"], np.full(2, -newer))

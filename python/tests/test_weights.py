@@ -1,9 +1,11 @@
 """Weights: a model's whole state, published and fetched."""
 
 import pickle
+import re
 import urllib.request
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -249,3 +251,46 @@ def test_cuda_arrays_are_published_after_the_work_that_makes_them(client, kind):
     state = {"x": late(kind, values), "half": late(kind, bfloat16(values), "bfloat16")}
     fetched = client.weights("policy", state, framework="numpy").fetch().state
     assert [array.astype(np.float32).tolist() for array in fetched.values()] == [values.tolist()] * 2
+
+
+@pytest.mark.parametrize("flags", [[], ["--max-shared", "1MiB"]], ids=["ring", "no room for a ring"])
+def test_large_weights_go_through_shared_memory_if_they_can(start_server, flags):
+    server, rng = start_server(*flags), np.random.default_rng(0)
+    state = {str(size): rng.integers(256, size=size, dtype=np.uint8) for size in (3, 17_000_001, 0, 70_000)}
+    with FaultyLink(server) as link:
+        client = replayring.connect(link.url)
+        policy, actor = client.weights("policy", state), client.weights("policy")
+        state["17000001"] = state["17000001"][::-1]
+        assert policy.publish(state) == 1
+        version, fetched = actor.fetch(after=0)
+        with pytest.raises(replayring.NotReadyError):
+            actor.fetch(after=1, timeout=0)
+        with pytest.raises(replayring.InvalidError, match='do not include "more"'):
+            policy.publish({**state, "more": 1})
+    assert version == 1
+    assert all(np.array_equal(fetched[name], array) for name, array in state.items())
+    assert any("/publish" in line or "/fetch" in line for line in link.requests) == bool(flags)
+
+
+def test_a_restore_takes_waiting_actors_back_to_the_checkpoint(any_client, tmp_path):
+    policy = any_client.weights("policy", filled(0))
+    policy.publish(filled(1))
+    any_client.checkpoint(tmp_path / "saved", variables=["policy"])
+    policy.publish(filled(2))
+    waiting, busy = any_client.weights("policy"), any_client.weights("policy")
+    assert waiting.fetch().version == busy.fetch().version == 2
+    with ThreadPoolExecutor(1) as pool:
+        waiter = pool.submit(waiting.fetch, after=2)
+        any_client.restore(tmp_path / "saved", replace=True)
+        for version, state in (waiter.result(), busy.fetch(after=2)):
+            assert version == 1
+            assert_same(state, filled(1))
+    assert policy.publish(filled(3)) == 2
+
+
+def test_the_guide_runs(client, server):
+    page = (Path(__file__).parents[2] / "docs/guide/weights.md").read_text(encoding="utf-8")
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    exec(code.replace("http://127.0.0.1:7420", server.url), names := {})
+    assert names["version"] == 1
+    assert_same(dict(names["actor_net"].state_dict()), dict(names["net"].state_dict()))

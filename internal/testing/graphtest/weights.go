@@ -32,7 +32,8 @@ func (r *Rig) TryPublish(query string, file io.Reader) (version int64, err error
 		return 0, err
 	}
 	defer result.Release()
-	return elem.View[int64](result.Outputs[0].Data)[0], nil
+	err = result.Wait()
+	return elem.View[int64](result.Outputs[0].Data)[0], err
 }
 
 // Publish gives the weights "w" their next version, and returns that.

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import quote
 
-from .._data.arrays import Columns
+from .._data.arrays import Array, Columns
 from .._errors import BY_CODE, Error, InvalidError, UnavailableError
 from .verbs import CREATE, DESCRIBE, Verb
 
@@ -66,6 +66,13 @@ class Call:
 class Reply:
     result: Any  # tensors by name, or the document of a JSON verb
     epoch: str | None  # with its timeline, as EPOCH.TIMELINE
+
+
+class Streamed(NamedTuple):
+    """The result of a publish or a fetch."""
+
+    version: int
+    file: Array | None = None
 
 
 class Refusal(NamedTuple):

@@ -8,12 +8,13 @@ import weakref
 from json import JSONDecodeError
 from typing import Literal, get_args
 
-from .._errors import InvalidError, NoSessionError, UnauthorizedError, logger
+from .._errors import Error, InvalidError, NoSessionError, UnauthorizedError, logger
 from .call import Call, Refusal
 from .channel import Channel
 from .http import CONNECTION_ERRORS, Connection, parse_address
 from .session import Session
 from .shared import SharedSession
+from .stream import StreamSession
 from .verbs import INVITE
 
 Transport = Literal["auto", "shared", "tcp", "http"]
@@ -59,6 +60,19 @@ class Dialer:
             or self.connection(silence)
         )
 
+    def for_large_file(self, silence: float) -> Channel:
+        """Returns a new session with a ring of shared memory if it can, or else an HTTP connection."""
+        if isinstance(session := self._open_shared(silence, StreamSession), StreamSession):
+            try:
+                session.map_ring()
+                return session
+            except BaseException as error:
+                session.abandon()
+                if not isinstance(error, Error):
+                    raise
+                logger.debug("no ring of shared memory, so the file goes over HTTP: %s", error)
+        return self.connection(silence)
+
     def idle_for_tensors(self) -> Channel | None:
         """As `for_tensors`, but gives up where that would have to wait for the server."""
         for kind, idle in self._idle.items():
@@ -71,23 +85,24 @@ class Dialer:
 
     def keep(self, channel: Channel) -> None:
         """Takes back a channel whose calls are all answered."""
-        self._idle[channel.transport].append(channel)
+        if not isinstance(channel, StreamSession):  # which has closed
+            self._idle[channel.transport].append(channel)
 
     def note_outage(self) -> None:
         """Forgets that sessions were refused, since the cause may have been this outage and not a proxy."""
         if self._transport == "auto":
             self._refused_until.update(shared=0.0, tcp=0.0)
 
-    def _open_shared(self, silence: float) -> Session | None:
+    def _open_shared(self, silence: float, kind: type[SharedSession] = SharedSession) -> Session | None:
         if time.monotonic() < self._refused_until["shared"]:
             return None
         for _ in range(2):  # the first invitation may be from a server that has just died
-            if isinstance(outcome := self._accept_invitation(silence), Session):
+            if isinstance(outcome := self._accept_invitation(silence, kind), Session):
                 return outcome
         self._do_without("shared", f"cannot share memory with {self._url}: {outcome}")
         return None
 
-    def _accept_invitation(self, silence: float) -> Session | str:
+    def _accept_invitation(self, silence: float, kind: type[SharedSession]) -> Session | str:
         """Returns a new session, or the reason why there can be none."""
         if sys.platform != "linux" or sys.implementation.name != "cpython":
             return "that needs CPython on Linux"
@@ -105,7 +120,7 @@ class Dialer:
             return self._reason(answer, passing=("unavailable",))
         try:
             invitation = answer.result
-            return SharedSession(invitation["socket"], invitation["ticket"], min(_HELLO_SECONDS, silence))
+            return kind(invitation["socket"], invitation["ticket"], min(_HELLO_SECONDS, silence))
         except (TimeoutError, BlockingIOError):  # it is here, but silent or busy
             raise
         except (OSError, ValueError, KeyError, TypeError) as error:

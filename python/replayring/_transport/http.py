@@ -15,7 +15,7 @@ import numpy as np
 from .._data.arrays import Array
 from .._data.safetensors import CONTENT_TYPE, decode
 from .._errors import InvalidError
-from .call import Body, Call, Refusal, Reply, read_refusal
+from .call import Body, Call, Refusal, Reply, Streamed, read_refusal
 from .channel import Channel
 from .transfer import Download, Upload
 from .wire import Wire
@@ -33,13 +33,6 @@ class Address(NamedTuple):
     host: str  # or a socket's path
     port: int | None = None
     prefix: str = ""
-
-
-class File(NamedTuple):
-    """The result of a verb that streams."""
-
-    body: Array
-    version: int  # of fetched weights
 
 
 def with_scheme(url: str) -> str:
@@ -101,8 +94,10 @@ class Connection(Channel):
         epoch = response.getheader("Replayring-Timeline")
         if self._is_json:
             return Reply(json.loads(body.tobytes()) if body.size else None, epoch)
+        if self._streams and (version := response.getheader("Replayring-Version")):
+            return Reply(Streamed(int(version), body), epoch)
         if self._streams:
-            return Reply(File(body, int(response.getheader("Replayring-Version", -1))), epoch)
+            return Reply(Streamed(int(decode(body)["_version"])), epoch)
         return Reply(decode(body) if body.size else {}, epoch)
 
     def upgrade(self, path: str, protocol: str) -> Refusal | None:

@@ -113,7 +113,10 @@ class Server:
         """Sends a call once, over a session if it can, and raises a refusal."""
         verb, dialer, cancel, silence = call.verb, self.dialer, options.cancel, options.silence
         has_tensors = verb.method == "POST" and not (verb.is_json or verb.streams)
-        channel = dialer.for_tensors(silence) if has_tensors else dialer.connection(silence)
+        if has_tensors:
+            channel = dialer.for_tensors(silence)
+        else:
+            channel = dialer.for_large_file(silence) if verb.is_large else dialer.connection(silence)
         try:
             if cancel:
                 cancel.channels.add(channel)

@@ -23,7 +23,8 @@ class Verb(NamedTuple):
     repeats: bool = False  # a training loop repeats it, so its replies are worth slots of shared memory
     method: str = "POST"
     is_json: bool = False  # it takes and gives a JSON document, and not tensors
-    streams: bool = False  # its body or its reply is a file of any size, which only HTTP carries
+    streams: bool = False  # its body or its reply is a file of any size, and its result is `Streamed`
+    is_large: bool = False  # that file is worth a session with a ring of shared memory
     once: bool = False  # a repeat would apply it again, so it is not retried while it is in doubt
 
 
