@@ -8,8 +8,6 @@ import (
 	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
-var replacing = graph.RestoreOptions{Replace: true}
-
 func TestWaitingRequestsMoveToWhatIsRestored(t *testing.T) {
 	r := graphtest.New(t)
 	r.Make("table/q", smallQueue)

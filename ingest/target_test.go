@@ -12,7 +12,7 @@ import (
 	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
-func (s *server) rig() *graphtest.Rig { return graphtest.Of(s.t, s.engine) }
+func (s *server) rig() *graphtest.Rig { return graphtest.Around(s.t, s.engine) }
 
 func TestASourceKeepsItsOffsetsThroughRestoresAndRestarts(t *testing.T) {
 	l := newLogs(t)

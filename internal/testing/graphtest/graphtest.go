@@ -71,8 +71,8 @@ func Of(t testing.TB, config graph.Config) *Rig {
 	return &Rig{e, t}
 }
 
-// Of returns a rig for an engine that stays the caller's to close.
-func Of(t testing.TB, e *graph.Engine) *Rig { return &Rig{e, t} }
+// Around returns a rig for an engine that stays the caller's to close.
+func Around(t testing.TB, e *graph.Engine) *Rig { return &Rig{e, t} }
 
 // Close fails the test if any table or variable has broken an invariant, and closes the engine.
 func Close(t testing.TB, e *graph.Engine) {
