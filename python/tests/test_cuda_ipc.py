@@ -19,6 +19,7 @@ import pytest
 from gpu.kit import sharing
 from gpu.kit.sharing import gpu_batches, numbered_table, on_gpu, on_host, rows_of, seeded_ids
 from test_batches import until
+from test_frame_groups import create_cameras, film
 from test_shared import usage
 
 import replayring
@@ -435,3 +436,11 @@ def test_nothing_in_a_slot_or_its_list_can_harm_the_server(client, torch):
     assert append(x, flag) == 200  # x is misaligned, and the flags are letters of the mark
     link.close()
     assert table.scan()["flag"].view(np.uint8).tolist() == [1, 1]
+
+
+def test_last_axis_stacks_go_in_and_come_out_on_the_gpu(client, torch):
+    table, rows = create_cameras(client), film(8)
+    table.append({name: on_gpu(torch, column) for name, column in rows.items()})
+    for batch in islice(gpu_batches(table, 16), 2):
+        for name in table.fields:
+            np.testing.assert_array_equal(on_host(batch[name]), rows[name][on_host(batch["n"])], name)
