@@ -63,21 +63,31 @@ func (a *Around) walk(from, to int) {
 		for i, start := range starts {
 			slots[i*length+a.anchor] = start
 		}
-		if a.anchor < length-1 {
-			a.walkAhead(starts, slots)
+		if ahead := length - 1 - a.anchor; ahead > 0 {
+			touch(a.links.next.Values(), starts, 0, ahead-1)
+			a.walkAhead(slots)
 		}
-		a.walkBack(slots)
+		if a.anchor > 0 {
+			touch(a.links.previous.Values(), starts, 1-a.anchor, 0)
+			a.walkBack(slots)
+		}
 	}
 }
 
-func (a *Around) walkAhead(starts, slots []rows.Slot) {
-	next, length := a.links.next.Values(), a.length
-	for _, start := range starts {
-		// A stream's rows often lie side by side. Loading those links now spares the walk a miss on each line.
-		for ahead := max(0, int(start)); ahead < min(len(next), int(start)+length-a.anchor+linksPerLine); ahead += linksPerLine {
-			runtime.KeepAlive(next[ahead])
+// touch loads the links that lie from some slots to some others beside each start, both included. A stream's rows often
+// lie side by side, and this spares their walk a miss on each line. The loop is short, so that many misses overlap.
+func touch(links, starts []rows.Slot, from, to int) {
+	last := uint(len(links) - 1)
+	for beside := from; beside < to+linksPerLine; beside += linksPerLine {
+		shift := min(beside, to)
+		for _, start := range starts {
+			runtime.KeepAlive(links[min(uint(int(start)+shift), last)])
 		}
 	}
+}
+
+func (a *Around) walkAhead(slots []rows.Slot) {
+	next, length := a.links.next.Values(), a.length
 	for step := a.anchor + 1; step < length; step++ {
 		for i := step; i < len(slots); i += length {
 			slot := slots[i-1]
