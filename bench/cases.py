@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from . import on_disk
 from .arena import Arena, Entrant
 from .checkpoints import checkpoint
 from .data import ENVIRONMENTS
@@ -62,6 +63,10 @@ CASES: dict[str, Case | Callable[[Arena], Result]] = {
     "mix/control": lambda a: mix(a, "control", "uniform", 256),
     "mix/prioritized": lambda a: mix(a, "control", "prioritized", 256),
     "mix/pixels": lambda a: mix(a, "pixels", "uniform", 256),
+    "disk/cached-control": on_disk.cached("control", 256),
+    "disk/uncached-control": on_disk.uncached("control", 256, 10),
+    "disk/cached-pixels": on_disk.cached("pixels", 32),
+    "disk/uncached-pixels": on_disk.uncached("pixels", 32, 1),
     "memory/snapshot": snapshot_memory,
     "memory/atari": atari,
     "checkpoint": checkpoint,

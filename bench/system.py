@@ -50,11 +50,12 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def serve(scratch: str, durable: bool = False) -> Iterator[Server]:
+def serve(scratch: str, durable: bool = False, scratch_dir: str = "") -> Iterator[Server]:
     """Runs a replayring server on loopback, with its default settings."""
     with tempfile.TemporaryDirectory(dir=scratch) as directory:
         command = [REPLAYRING, "serve", "--attached", "--listen=127.0.0.1:0", "--log-level=warn"]
         command += [f"--data-dir={directory}/data"] if durable else []
+        command += [f"--scratch-dir={scratch_dir}"] if scratch_dir else []
         with child(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             if not (url := process.stdout and process.stdout.readline().strip()):
                 raise RuntimeError(f"the server did not start: status {process.wait()}")

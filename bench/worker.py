@@ -100,8 +100,10 @@ class Worker:
 
     def time(self, seconds: float) -> dict[str, float]:
         """Runs one pass, and gives the microseconds of a call. The warm-up uses up what was prefetched."""
-        each = self._repeat(min(seconds / 5, 0.05), self.side.most_prefetched + 1, 1)
-        stride = max(1, int(0.001 / each[0]))
+        stride = 1
+        if not self.side.starts_uncached:
+            each = self._repeat(min(seconds / 5, 0.05), self.side.most_prefetched + 1, 1)
+            stride = max(1, int(0.001 / each[0]))
         client, server = self._cpu()
         wall, calls = self._repeat(seconds, self.side.fewest_calls, stride)
         client, server = (after - before for after, before in zip(self._cpu(), (client, server), strict=True))

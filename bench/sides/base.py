@@ -27,6 +27,7 @@ class Side:
     n_step: int | None = None
     most_prefetched = 0  # batches
     fewest_calls = 8  # in a pass
+    starts_uncached = False  # whether its files leave the page cache for each pass, which then has no warm-up
     quiet_seconds = 0.005  # for how long it must be idle before another side's turn
 
     def __init__(self, rows: Rows, kind: str, cleanup: ExitStack, scratch: str, **settings: Any) -> None:

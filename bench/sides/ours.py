@@ -1,13 +1,14 @@
 """replayring with its defaults, except that `sample` and `append` never share memory."""
 
 from itertools import cycle
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 import replayring
 
-from .. import wire
+from .. import pagecache, wire
 from ..data import (
     ALPHA,
     BETA,
@@ -48,8 +49,14 @@ class Buffer(Side):
         shards: int = 1,
         prefetch: int | None = None,
         n_step: int | None = None,
+        disk: str = "",
     ) -> None:
-        servers = [self.cleanup.enter_context(serve(self.scratch, durable)) for _ in range(shards)]
+        """`disk` is "cached" or "uncached" for a table on disk."""
+        self.disk, self.starts_uncached = disk, disk == "uncached"
+        self.files = self.cleanup.enter_context(TemporaryDirectory(dir=self.scratch)) if disk else ""
+        servers = [
+            self.cleanup.enter_context(serve(self.scratch, durable, self.files)) for _ in range(shards)
+        ]
         self.urls, self.servers = [server.url for server in servers], [server.pid for server in servers]
         self.asked_transport, self.prefetch, self.n_step = transport, prefetch, n_step
         self.beta = BETA if self.prioritized else None
@@ -60,12 +67,14 @@ class Buffer(Side):
             self._fill_shard(url, index * each, (index + 1) * each, scale)
         self.capacity *= scale
         self.checked = self._connect("http").table("bench")  # not by the path that is timed
+        self.rest()
 
     def _connect(self, transport: Any) -> replayring.Client:
         return self.cleanup.enter_context(replayring.connect(self.urls, retry=0, transport=transport))
 
     def _fill_shard(self, url: str, start: int, stop: int, scale: int) -> None:
         definition = DEFINITIONS[self.kind] | ({"episodes": {}} if self.n_step else {})
+        definition |= {"device": "disk"} if self.disk else {}
         is_vector = self.kind == "vector"
         stream = np.arange(ENVIRONMENTS) if is_vector else 0 if "episodes" in definition else None
         with replayring.connect(url, retry=0) as client:
@@ -151,6 +160,10 @@ class Buffer(Side):
         self.rows.identify({"reward": first, "obs": batch["obs"][linked]}, (-1,))
         self.rows.identify({"reward": first + 1, "next_obs": batch["next_obs"][linked]}, (-1,))
         return {"writer().extend": call}
+
+    def rest(self) -> None:
+        if self.starts_uncached:
+            pagecache.evict(self.servers[0], self.files)
 
     def flush(self) -> None:
         if self.writer:

@@ -1,14 +1,24 @@
 """TorchRL: a LazyTensorStorage under the plain ReplayBuffer, which does less than the TensorDict one."""
 
+import mmap
 import os
 from functools import partial
 from itertools import cycle
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from tensordict import TensorDict
-from torchrl.data import LazyTensorStorage, PrioritizedSampler, RandomSampler, ReplayBuffer, SliceSampler
+from torchrl.data import (
+    LazyMemmapStorage,
+    LazyTensorStorage,
+    PrioritizedSampler,
+    RandomSampler,
+    ReplayBuffer,
+    SliceSampler,
+)
 
+from .. import pagecache
 from ..data import ALPHA, BETA, ENVIRONMENTS, WINDOW, Columns, actor_steps, vector_steps
 from .base import Side, Ways, random_priorities
 
@@ -19,8 +29,14 @@ class Buffer(Side):
     package = "torchrl"
     most_prefetched = 3
 
-    def fill(self) -> None:
-        self.threads = 0
+    def fill(self, disk: str = "", scale: int = 1) -> None:
+        """With `disk`, the storage is memory-mapped, and out of the page cache at the start of each pass."""
+        self.threads, rows, self.capacity = 0, self.capacity, scale * self.capacity
+        self.files = self.cleanup.enter_context(TemporaryDirectory(dir=self.scratch)) if disk else ""
+        storage = LazyTensorStorage(self.capacity)
+        if disk:
+            storage = LazyMemmapStorage(self.capacity, scratch_dir=self.files)
+            self.starts_uncached, self.fewest_calls = True, 8 * self.most_prefetched
         if self.prioritized:
             sampler = PrioritizedSampler(self.capacity, ALPHA, BETA)
         elif self.kind == "sequence":
@@ -29,10 +45,18 @@ class Buffer(Side):
             )
         else:
             sampler = RandomSampler()
-        self.new_buffer = partial(ReplayBuffer, storage=LazyTensorStorage(self.capacity), sampler=sampler)
+        self.new_buffer = partial(ReplayBuffer, storage=storage, sampler=sampler)
         self.buffer = self.new_buffer()
-        for chunk in self.rows.chunks(self.capacity):
-            self.buffer.extend(TensorDict(chunk, [len(chunk["reward"])]))
+        for _ in range(scale):
+            for chunk in self.rows.chunks(rows):
+                self.buffer.extend(TensorDict(chunk, [len(chunk["reward"])]))
+        if "MADV_RANDOM" in disk:
+            pagecache.advise(os.getpid(), self.files, mmap.MADV_RANDOM)
+        self.rest()
+
+    def rest(self) -> None:
+        if self.starts_uncached:
+            pagecache.evict(os.getpid(), self.files)
 
     def size(self) -> int:
         return len(self.buffer)

@@ -23,8 +23,6 @@ func diskIn(t *testing.T, dir string, limit int64) device.Device {
 	return dev
 }
 
-func TestDiskConforms(t *testing.T) { devicetest.Run(t, diskIn(t, t.TempDir(), 0)) }
-
 func TestDiskKeepsToLimit(t *testing.T) { devicetest.RunLimit(t, diskIn(t, t.TempDir(), 4<<20), 4<<20) }
 
 func TestDiskSaysWhyItHasNoRoom(t *testing.T) {

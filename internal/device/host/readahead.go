@@ -16,6 +16,8 @@ const (
 	// coldReads is how many gathers are read ahead after one that was seen to lack a page. If as few as one row in
 	// twenty is not cached, nearly all gathers are.
 	coldReads = 64
+	// A look at the cache would add a fifth to a gather of less than smallBytes. While none is cold, one in smallPerLook looks.
+	smallBytes, smallPerLook = 128 << 10, 8
 	// mostExtents bounds the memory of a stream's list.
 	mostExtents = 4096
 	// requestBytes is the most to ask for at once. Linux cuts a request down to the device's read-ahead, which is rarely less.
@@ -54,6 +56,13 @@ func (f *file) lacks(c *device.Column, i int) bool {
 
 // isCold reports whether a gather should be read ahead. It looks at one value, and remembers what earlier gathers saw.
 func (f *file) isCold(columns []device.Column) bool {
+	bytes := 0
+	for i := range columns {
+		bytes += columns[i].Batch.Size
+	}
+	if bytes < smallBytes && f.coldReads.Load() <= 0 && rand.IntN(smallPerLook) > 0 {
+		return false
+	}
 	// The widest column is the likeliest to be out of the cache, so it is looked at half of the time.
 	c := &columns[rand.IntN(len(columns))]
 	for i, widest := 0, rand.IntN(2) == 0; widest && i < len(columns); i++ {
