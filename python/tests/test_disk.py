@@ -96,6 +96,20 @@ def test_a_seed_gives_the_same_batch_as_in_memory(start_server, tmp_path, frames
     assert not os.listdir(tmp_path)
 
 
+def test_a_restore_brings_a_table_back_to_disk_and_frees_the_old_file(start_server, tmp_path):
+    server = start_server("--scratch-dir", tmp_path)
+    client = replayring.connect(server.url)
+    table = client.create_table("t", capacity=100, fields=PIXELS, device="disk")
+    table.append(pixels(0, 150))
+    client.checkpoint(tmp_path / "saved.rr")
+    table.append(pixels(150, 200))
+    client.restore(tmp_path / "saved.rr", replace=True)
+    table = client.table("t")
+    check(restored := table.scan())
+    assert (restored.ids.tolist(), table.info()["device"]) == (list(range(50, 150)), "disk")
+    assert len(files(server.process.pid, tmp_path)) == 1
+
+
 def test_the_cache_folder_is_the_last_resort(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     for flags, folder in ({"scratch_dir": tmp_path / "own"}, "own"), ({}, "replayring"):
