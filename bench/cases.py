@@ -12,6 +12,7 @@ from .memory import atari, snapshot_memory
 from .mix import mix
 from .mixed import mixed
 from .races import Case, against_cpprb, against_libraries, against_reverb, against_services, data_dir, growth
+from .removal import removal
 from .results import Result
 from .shards import shards
 from .sides.ours import REMOTE
@@ -67,6 +68,9 @@ CASES: dict[str, Case | Callable[[Arena], Result]] = {
     "disk/uncached-control": on_disk.uncached("control", 256, 10),
     "disk/cached-pixels": on_disk.cached("pixels", 32),
     "disk/uncached-pixels": on_disk.uncached("pixels", 32, 1),
+    "removal/control": lambda a: removal(a, "uniform", 256),
+    "removal/control-32768": lambda a: removal(a, "uniform", 32_768),
+    "removal/prioritized": lambda a: removal(a, "prioritized", 256),
     "memory/snapshot": snapshot_memory,
     "memory/atari": atari,
     "checkpoint": checkpoint,

@@ -189,10 +189,10 @@ func BenchmarkSequenceGrowth(b *testing.B) {
 	benchtest.Race(b, nothing, samples[0], samples[1])
 }
 
-// BenchmarkRemovedRows draws 256 rows with half of the table removed, against a baseline with one row removed.
+// BenchmarkRemovedRows draws 256 rows with 90% of the table removed, against a baseline with none removed.
 func BenchmarkRemovedRows(b *testing.B) {
 	var samples []func()
-	for _, removed := range []int{1, control.capacity / 2} {
+	for _, removed := range []int{0, control.capacity / 10 * 9} {
 		s := control.subject(b)
 		s.fill(b, false)
 		ids := rand.New(s.random).Perm(s.capacity)[:removed]

@@ -3,10 +3,9 @@ package rows
 import (
 	"fmt"
 	"math/bits"
-	"runtime"
+	"slices"
 
 	"github.com/replayring/replayring/buffer/internal/state"
-	"github.com/replayring/replayring/internal/sumtree"
 )
 
 // A block is one cache line of bits.
@@ -16,15 +15,16 @@ const (
 )
 
 // bitmap has a bit for each slot, and ranks its members, which are the slots with a one or else those with a zero.
-// A sum tree counts the members of each block, so finding one by its rank takes logarithmic time, and the whole
-// takes 1.2 bits for each slot. That memory is taken from the Go heap when the first bit is set.
+// A tree counts the members of each block, so finding one by its rank takes logarithmic time, and the whole
+// takes 1.4 bits for each slot. That memory is taken from the Go heap when the first bit is set.
 type bitmap struct {
-	words  *state.Array[uint64]
-	ones   *state.Value[int]
-	slots  int
-	flip   uint64 // turns a word into the bits of its members
-	tree   *sumtree.Tree
-	counts *state.Derived // the tree, by block
+	words   *state.Array[uint64]
+	ones    *state.Value[int]
+	slots   int
+	flip    uint64 // turns a word into the bits of its members
+	tree    *countTree
+	tallies []tally        // by block
+	counts  *state.Derived // the tree and the tallies, by block
 }
 
 // newBitmap declares a bitmap of zeros. With a name it is stored, as a column with a slot for each word.
@@ -103,16 +103,29 @@ func (b *bitmap) members(block int32, below int) (n int) {
 	return n
 }
 
+func (b *bitmap) tally(block int32) (_ tally, members int) {
+	return newTally((*[blockWords]uint64)(b.words.Values()[block*blockWords:]), b.flip)
+}
+
+// count brings a block's tally and its leaf of the tree up to date.
+func (b *bitmap) count(block int32) {
+	t, members := b.tally(block)
+	if int(block) == len(b.tallies)-1 { // the bits beyond the last slot are no members
+		members = b.members(block, b.slots)
+	}
+	b.tallies[block] = t
+	b.tree.set(block, members)
+}
+
 func (b *bitmap) recount(blocks []int32) {
 	if b.tree == nil {
 		b.recountAll()
 	}
 	for i, block := range blocks {
 		if i == 0 || block != blocks[i-1] {
-			b.tree.Set(block, float64(b.members(block, b.slots)))
+			b.count(block)
 		}
 	}
-	b.tree.Refresh(blocks)
 }
 
 func (b *bitmap) recountAll() {
@@ -121,23 +134,22 @@ func (b *bitmap) recountAll() {
 		return
 	}
 	if b.tree == nil {
-		b.tree = sumtree.New(blocks, make([]float64, sumtree.Floats(blocks)))
+		b.tree, b.tallies = newCountTree(blocks), make([]tally, blocks)
 	}
 	for block := range int32(blocks) {
-		b.tree.Set(block, float64(b.members(block, b.slots)))
+		b.count(block)
 	}
-	b.tree.Rebuild()
 }
 
 // rank counts the members below a slot.
 func (b *bitmap) rank(slot Slot) int {
-	return int(b.tree.Before(slot/blockSlots)) + b.members(slot/blockSlots, int(slot))
+	return b.tree.before(slot/blockSlots) + b.members(slot/blockSlots, int(slot))
 }
 
 // between counts the members from one slot up to another, wrapping round.
 func (b *bitmap) between(from, to Slot) int {
 	if to < from {
-		return b.rank(to) - b.rank(from) + int(b.tree.Total())
+		return b.rank(to) - b.rank(from) + b.tree.total
 	}
 	return b.rank(to) - b.rank(from)
 }
@@ -147,60 +159,28 @@ func (b *bitmap) find(from Slot, first int, ranks []Slot) {
 	if len(ranks) == 0 {
 		return
 	}
-	first, total, words := first+b.rank(from), int(b.tree.Total()), b.words.Values()
-	var points [256]float64
-	for ; len(ranks) > 0; ranks = ranks[min(len(ranks), len(points)):] {
-		found := ranks[:min(len(ranks), len(points))]
+	first, total := first+b.rank(from), b.tree.total
+	var room [256]int32
+	for found := range slices.Chunk(ranks, len(room)) {
+		rests := room[:len(found)]
 		for i, rank := range found {
-			points[i] = float64(wrap(first+int(rank), total))
+			if rests[i] = wrap(first+int(rank), total); uint(rests[i]) >= uint(total) { // the assembly checks no bounds
+				panic(fmt.Sprintf("rows: a bitmap of %d members has no rank %d", total, rank))
+			}
 		}
-		b.tree.Find(points[:len(found)], found)
-		for _, block := range found { // loads the blocks first, so that their cache misses overlap
-			runtime.KeepAlive(words[block*blockWords])
-		}
-		for i, block := range found {
-			found[i] = block*blockSlots + nthMember((*[blockWords]uint64)(words[block*blockWords:]), b.flip, int(points[i]))
-		}
+		b.tree.find(rests, found)
+		findInBlocks(b.words.Values(), b.flip, b.tallies, rests, found)
 	}
 }
-
-// nthMember returns the place in a block of the member that has n others below it.
-// Where that lies is random, so it is found with no branch: first its word, then its byte, then its bit.
-func nthMember(block *[blockWords]uint64, flip uint64, n int) Slot {
-	at, below, sum := 0, 0, 0
-	for _, word := range block[:blockWords-1] {
-		count := bits.OnesCount64(word ^ flip)
-		sum += count
-		passed := (sum - n - 1) >> 63 // all ones if the member lies beyond this word
-		at, below = at-passed, below+count&passed
-	}
-	word, rest := block[at%blockWords]^flip, uint64(n-below)
-
-	const ones, tops = 0x0101010101010101, 0x8080808080808080
-	counts := word - word>>1&0x5555555555555555
-	counts = counts&0x3333333333333333 + counts>>2&0x3333333333333333
-	sums := (counts + counts>>4) & 0x0f0f0f0f0f0f0f0f * ones         // each byte counts the set bits up to and in it
-	shift := bits.OnesCount64(((rest*ones|tops)-sums)&tops) * 8 % 64 // passes the bytes whose sum is at most rest
-	return Slot(at*64+shift) + Slot(nthBit[uint8(word>>shift)][(rest-sums<<8>>shift)%8])
-}
-
-// nthBit lists the places of the set bits of each byte.
-var nthBit = func() (places [256][8]uint8) {
-	for value := range places {
-		for n, rest := 0, uint8(value); rest != 0; n, rest = n+1, rest&(rest-1) {
-			places[value][n] = uint8(bits.TrailingZeros8(rest))
-		}
-	}
-	return places
-}()
 
 func (b *bitmap) check() error {
 	if b.countOnes() != b.ones.Get() {
 		return fmt.Errorf("a bitmap has %d ones, and counts %d", b.countOnes(), b.ones.Get())
 	}
 	for block := range int32(len(b.words.Values()) / blockWords) {
-		if n := b.members(block, b.slots); float64(n) != b.tree.Mass(block) {
-			return fmt.Errorf("block %d of a bitmap has %d members, and counts %v", block, n, b.tree.Mass(block))
+		t, _ := b.tally(block)
+		if n := b.members(block, b.slots); n != int(b.tree.counts[block]) || t != b.tallies[block] {
+			return fmt.Errorf("block %d of a bitmap has %d members, and counts %v", block, n, b.tree.counts[block])
 		}
 	}
 	return nil

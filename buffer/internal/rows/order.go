@@ -22,6 +22,10 @@ type order struct {
 	marks     *state.Value[marks]
 	sweepFrom int32 // the length at which a sweep begins
 	domain    *state.Domain
+	moving    struct { // the memory of sweep
+		from, to, slots [sweepSteps]int32
+		ids             [sweepSteps]ID
+	}
 }
 
 // marks are places in the list.
@@ -57,32 +61,30 @@ func (o *order) add(id ID, slot Slot) {
 	if o.live.ones.Get() == 0 {
 		m = marks{}
 	}
-	o.put(m.end, id, slot)
+	o.ids.Set(m.end, id)
+	o.slots.Set(m.end, slot)
+	o.entries.Set(slot, m.end)
+	o.live.put(true, m.end)
 	if m.end++; m.unswept > 0 || m.end >= o.sweepFrom {
 		m = o.sweep(m)
 	}
 	o.marks.Set(m)
 }
 
-func (o *order) put(entry int32, id ID, slot Slot) {
-	o.ids.Set(entry, id)
-	o.slots.Set(entry, slot)
-	o.entries.Set(slot, entry)
-	o.live.put(true, entry)
-}
-
+// sweep takes the steps for one new row. The entries move together, so that their cache misses overlap.
 func (o *order) sweep(m marks) marks {
+	moving, n := &o.moving, 0
 	for stop := min(m.end, m.unswept+sweepSteps); m.unswept < stop; m.unswept++ {
-		if !o.live.has(m.unswept) {
-			continue
+		if o.live.has(m.unswept) {
+			moving.from[n], moving.to[n], moving.ids[n], moving.slots[n] = m.unswept, m.swept, o.ids.At(m.unswept), o.slots.At(m.unswept)
+			m.first, m.swept, n = min(m.first, m.swept), m.swept+1, n+1
 		}
-		if m.swept < m.unswept {
-			o.live.put(false, m.unswept)
-			o.put(m.swept, o.ids.At(m.unswept), o.slots.At(m.unswept))
-			m.first = min(m.first, m.swept)
-		}
-		m.swept++
 	}
+	o.live.put(false, moving.from[:n]...)
+	o.live.put(true, moving.to[:n]...)
+	o.ids.Put(moving.to[:n], moving.ids[:n])
+	o.slots.Put(moving.to[:n], moving.slots[:n])
+	o.entries.Put(moving.slots[:n], moving.to[:n])
 	if m.unswept == m.end {
 		return marks{first: m.first, end: m.swept}
 	}
