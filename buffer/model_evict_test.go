@@ -11,7 +11,8 @@ import (
 func init() {
 	rows.NewKey = func() random.Key { return random.New(1) } // so that every run makes the same choices
 	features = append(features, feature{
-		events: []string{"evict random", "evict reservoir", "evict lowest", "new row evicted"},
+		events:  []string{"evict random", "evict reservoir", "evict lowest", "new row evicted"},
+		without: []string{"episodes", "window", "indexed frames", "step ahead"},
 		define: func(tr *trial, table, _ object) {
 			if tr.isPool() {
 				table["evict"] = tr.evict

@@ -89,6 +89,9 @@ func (tr *trial) appendRows() {
 		tr.add(r)
 	}
 	tr.Expect(path, "{"+members+"}", `{"_id": `+list(ids)+`}`)
+	if tr.episodes {
+		tr.seen["episodes"]++
+	}
 	for _, f := range features {
 		if f.appended != nil {
 			f.appended(tr)

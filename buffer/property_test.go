@@ -49,6 +49,8 @@ func newTrial(t *testing.T, dev device.Device, random *rand.Rand) *trial {
 type feature struct {
 	// events are keys of trial.seen. The test fails unless each comes up often enough.
 	events []string
+	// without are events that no trial with this feature can have. It must meet all other features.
+	without []string
 	// choose picks the feature's settings, after the table's other ones and before the table is made.
 	choose func(tr *trial)
 	// define puts the settings into a definition, which has these fields. It picks nothing.
@@ -76,27 +78,22 @@ func stateOf[T any](tr *trial) *T {
 }
 
 func TestTablesAgreeWithASlowModel(t *testing.T) {
-	dev, seen := devicetest.Device(t), map[string]int{}
-	for seed := range uint64(240) {
+	const trials = 240
+	dev := devicetest.Device(t)
+	var seen []map[string]int // by each trial that has passed
+	for seed := range uint64(trials) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			tr := newTrial(t, dev, rand.New(rand.NewPCG(seed, 0)))
 			for range 50 {
 				tr.act()
 				tr.compare()
 			}
-			for event, n := range tr.seen {
-				seen[event] += n
-			}
+			seen = append(seen, tr.seen)
 		})
 	}
-	events := []string{"window", "padding", "n-step", "future", "restart", "undone", "queue", "newest", "removal", "draw among holes", "since", "lost id", "separation"}
-	for _, f := range features {
-		events = append(events, f.events...)
-	}
-	for _, event := range events {
-		if seen[event] < 20 {
-			t.Errorf("%s came up only %d times", event, seen[event])
-		}
+	if len(seen) == trials { // and not when -run picks a seed
+		checkEvents(t, seen)
+		checkMixing(t, seen)
 	}
 }
 

@@ -98,17 +98,6 @@ func rebuild(levels [][]node, fold func(*node) float64) {
 	}
 }
 
-// Before returns the sum of the masses of the slots below slot.
-func (t *Tree) Before(slot int32) (sum float64) {
-	for _, level := range t.sums {
-		for _, mass := range level[slot>>3][:slot&7] {
-			sum += mass
-		}
-		slot >>= 3
-	}
-	return sum
-}
-
 func (n *node) sum() float64 { return (n[0] + n[1] + (n[2] + n[3])) + (n[4] + n[5] + (n[6] + n[7])) }
 
 // least relies on floats that are not negative ordering as their bits do; subtracting one puts 0 last.

@@ -58,7 +58,7 @@ func TestTreeAgreesWithARunningSum(t *testing.T) {
 			tree.Refresh(slots)
 			sum := 0.0
 			for slot, mass := range masses {
-				if got := tree.Before(int32(slot)); got != sum {
+				if got := tree.before(int32(slot)); got != sum {
 					t.Fatalf("n %d: %v before slot %d, want %v", n, got, slot, sum)
 				}
 				if mass > 0 && (find(tree, sum) != int32(slot) || find(tree, sum+mass-0.5) != int32(slot)) {
@@ -85,7 +85,7 @@ func TestEveryArchitectureFindsTheSameSlots(t *testing.T) {
 	}
 	tree, points := treeOf(len(masses), masses...), make([]float64, 20000)
 	for i := range points { // on the boundaries, where rounding decides
-		points[i] = tree.Before(int32(i/4)) * (1 + float64(i%4-1)*0x1p-53)
+		points[i] = tree.before(int32(i/4)) * (1 + float64(i%4-1)*0x1p-53)
 	}
 	got, want, rest := make([]int32, len(points)), make([]int32, len(points)), slices.Clone(points)
 	tree.Find(points, got)
@@ -130,4 +130,15 @@ func TestAnUpdateOnAnyNumberOfCoresGivesTheTreeThatARebuildDoes(t *testing.T) {
 			}
 		}
 	}
+}
+
+// before returns the sum of the masses of the slots below slot, as the tree adds them up.
+func (t *Tree) before(slot int32) (sum float64) {
+	for _, level := range t.sums {
+		for _, mass := range level[slot>>3][:slot&7] {
+			sum += mass
+		}
+		slot >>= 3
+	}
+	return sum
 }

@@ -42,7 +42,7 @@ DRAW_PARAMS = (
 
 
 class Table:
-    """A ring of rows on the server. Get one from `Client.create_table` or `Client.table`.
+    """Rows on the server. Get one from `Client.create_table` or `Client.table`.
 
     A `timeout` is the seconds to wait for the table to be ready, and None waits for ever. Inside a graph's
     function, `size` and the calls that take or give rows add a node and return traced values.

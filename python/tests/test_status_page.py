@@ -110,6 +110,16 @@ def test_looking_is_not_sampling(page, client, server):
     assert tables[0].sample(4)["x"].tolist() == [10, 11, 12, 13]
 
 
+def test_a_table_that_evicts_the_lowest_shows_its_priorities_and_the_rows_that_it_kept(page, client, server):
+    table = client.create_table("best", capacity=3, like={"x": 0}, evict="lowest")
+    table.append({"x": [10, 11, 12, 13, 14, 15]}, priority=[5, 1, 7, 0, 6, 2])
+    page.goto(server.url)
+    card = page.locator("#table-best")
+    expect(card.locator(".badge")).to_have_text(["uniform", "evicts lowest priority"])
+    expect(card.locator("td[data-label^=x]")).to_have_text(["14", "12", "10"])
+    expect(chart(card, "Priority")).to_be_visible()
+
+
 def test_a_waiter_is_listed_with_its_reason(page, client, server):
     table = client.create_table("cold", capacity=8, like={"x": 0}, min_size=3)
     table.append({"x": 1})
