@@ -43,7 +43,7 @@ func guardedService(t *testing.T) *service {
 	for i, name := range tokens {
 		d := access.Definition{Secret: "secret-of-" + name, Role: tokens[i%4]}
 		if i >= 4 {
-			d.Tables, d.Variables = []string{"t", "new"}, []string{"v"}
+			d.Tables, d.Variables = []string{"t", "new", "spare"}, []string{"v"}
 		}
 		if err := config.Tokens.Add(name, d); err != nil {
 			t.Fatal(err)
@@ -142,6 +142,10 @@ func TestEachTokenMayDoWhatItsRoleAndReachAllow(t *testing.T) {
 		{"PATCH /v1/tables/t", `{"min_size": 2}`, "admin M"},
 		{"PATCH /v1/tables/u", `{"min_size": 2}`, "admin"},
 		{"PUT /v1/tables/new", ranked, "M admin"},
+		{"POST /v1/tables/t/copy?to=t", `{"capacity": 99}`, "M admin"},
+		{"POST /v1/tables/t/copy?to=fork", "", "admin"},
+		{"POST /v1/tables/u/copy?to=u", `{"capacity": 99}`, "admin"},
+		{"POST /v1/tables/u/copy?to=spare", "", "admin"},
 		{"PUT /v1/variables/new", counter, "admin"},
 		{"PUT /v1/graphs/new", nested(appendNode), "admin M"},
 		{"PUT /v1/graphs/far", nested(`{"id": "n", "op": "size", "table": "u"}`), "admin"},
@@ -199,7 +203,8 @@ func TestATokenLearnsNothingOfWhatLiesBeyondItsReach(t *testing.T) {
 		s.call("GET /v1/sources", "", as(token)...).has("sources", "[]")
 	}
 	for _, request := range [][2]string{
-		{"GET /v1/tables/NAME", ""}, {"PUT /v1/tables/NAME", floats}, {"DELETE /v1/tables/NAME", ""}, {"POST /v1/tables/NAME/append", `{"y": 1}`},
+		{"GET /v1/tables/NAME", ""}, {"PUT /v1/tables/NAME", floats}, {"DELETE /v1/tables/NAME", ""},
+		{"POST /v1/tables/NAME/copy?to=new", ""}, {"POST /v1/tables/t/copy?to=NAME", ""}, {"POST /v1/tables/NAME/append", `{"y": 1}`},
 		{"PUT /v1/graphs/probe", graphOf(`{"id": "n", "op": "append", "table": "NAME", "in": {"y": 1}}`)},
 	} {
 		ask := func(name string) string {

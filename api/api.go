@@ -160,6 +160,7 @@ func (h *Handler) addRoutes() {
 	h.mux.Post("/v1/tables/{name}/mix", h.granted(h.run(graph.Table, graph.Mix)))
 	h.mux.Get("/v1/tables/{name}", h.granted(h.describe(graph.Table)))
 	h.mux.Patch("/v1/tables/{name}", h.granted(h.tune))
+	h.mux.Post("/v1/tables/{name}/copy", h.granted(h.copyTable))
 	h.mux.Get("/v1/graphs/{name}", h.granted(h.describe(graph.Graph)))
 
 	h.mux.Post("/v1/writers/{name}/withdraw", h.granted(h.withdraw))
@@ -198,7 +199,7 @@ func (h *Handler) observed(next route) http.HandlerFunc {
 
 func notFound(_ http.ResponseWriter, r *http.Request) error {
 	return fault.NotFound.Errorf("no route %s %q; the routes are under /v1/tables, /v1/variables, /v1/graphs and /v1/sources, "+
-		"and a table's verbs are %s", r.Method, r.URL.Path, fault.List(graph.Verbs(graph.Table), "and"))
+		"and a table's verbs are %s", r.Method, r.URL.Path, fault.List(append(graph.Verbs(graph.Table), "copy"), "and"))
 }
 
 func (h *Handler) methodNotAllowed(w http.ResponseWriter, r *http.Request) {

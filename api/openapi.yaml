@@ -153,6 +153,21 @@ paths:
   /v1/tables/{name}/clear:
     parameters: *data
     post: {operationId: clear, summary: Empty a table, responses: *gives}
+  /v1/tables/{name}/copy:
+    parameters: [*name]
+    post:
+      operationId: copyTable
+      summary: Copy a table (201), or alter it in place (200)
+      description: Traffic goes on meanwhile. The reply comes when every row is copied, and describes the new table.
+      parameters:
+        - *epoch
+        - {name: to, in: query, required: true, description: "The copy's name, or the table's own to alter it.", schema: *text}
+        - {name: altered, in: query, description: Refuse unless the table has been altered so many times., schema: *count}
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, description: The keys of a TableDefinition that are to differ. null removes one., additionalProperties: true}
+      responses: {"200": *table, "201": *table, default: *problem}
   /v1/tables/{name}/statistics:
     parameters: [*name]
     get:
@@ -493,6 +508,7 @@ components:
         disk_bytes: *count
         size: *count
         holes: *count
+        altered: *count
         evicted_early: *count
         ready: *count
         appended: *count

@@ -236,6 +236,8 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 		"graphs/{name}", "graphs/g", "sources/{name}", "sources/actors", "writers/{name}", "writers/w"))
 
 	c.do(200, "PATCH /v1/tables/t?"+table, `{"min_size": 2, "rate_limit": null}`)
+	c.do(201, "POST /v1/tables/t/copy?"+table+"to=fork", "")
+	c.do(200, "POST /v1/tables/fork/copy?to=fork&altered=0", `{"capacity": 50, "sequence": null}`)
 	c.do(200, "POST /v1/tables/t/remove"+shared(table), `{"_id": [0, 9]}`)
 	c.do(200, "POST /v1/tables/t/clear"+shared(table), "")
 	c.do(200, "GET /v1/graphs/g?"+graph, "")

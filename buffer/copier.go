@@ -43,12 +43,11 @@ const (
 	SlotsOnly  Detail = false // for a reader that gets the values from the resource itself
 )
 
-const (
-	// restBytes bounds what is copied while the resources are frozen.
-	restBytes = 2 << 20
-	// maxStrikes ends a copy whose reader stalls so often that the writers keep ahead of it.
-	maxStrikes = 16
-)
+// restBytes bounds what is copied while the resources are frozen. Tests lower it.
+var restBytes = 2 << 20
+
+// maxStrikes ends a copy whose reader stalls so often that the writers keep ahead of it.
+const maxStrikes = 16
 
 // NewCopier starts to note the changes of some resources. Close must follow.
 func NewCopier(work *device.Work, resources []Resource, detail Detail) *Copier {

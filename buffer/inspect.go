@@ -23,6 +23,7 @@ type Figures struct {
 	Balance  *float64 `json:"balance,omitzero"`
 
 	EvictedEarly int64 `json:"evicted_early"`
+	Altered      int64 `json:"altered,omitzero"`
 }
 
 // Figures returns a table's counts.
@@ -31,6 +32,7 @@ func (tx *Tx) Figures(t *Table) Figures {
 	f := Figures{
 		Size: t.index.Len(), Ready: t.drawable.Len(), Appended: int64(next), Sampled: min(t.sampled.Load(), largestCount),
 		Holes: t.index.Holes(), Waiting: t.waiting.count(), Balance: t.rate.Balance(), EvictedEarly: t.storage.EvictedEarly(),
+		Altered: t.altered.Get(),
 	}
 	if t.definition.Sampler.HasPriorities() {
 		f.Mass = new(t.sampler.Mass(t.among(0)))

@@ -47,6 +47,7 @@ type Table struct {
 
 	sampled atomic.Int64
 	ages    recentAges
+	altered *state.Cell[int64] // how often it has been altered in place
 
 	follower *episode.Follower // nil unless episodes can end
 	reward   int               // the column that it adds up, or -1
@@ -61,6 +62,7 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 	// A dump may hold a later count than the log that follows it.
 	s.Counter(effect.Draws, func() uint64 { return uint64(min(t.sampled.Load(), largestCount)) },
 		func(count uint64) { t.sampled.Store(max(t.sampled.Load(), int64(count))) })
+	t.altered = state.NewCell[int64](s, "_altered")
 
 	if definition.IsPool() {
 		t.pool = rows.NewPool(s, definition.Capacity)

@@ -37,6 +37,7 @@ type Description struct {
 	Ready    int64                  `json:"ready"`
 	Appended int64                  `json:"appended"`
 	Sampled  int64                  `json:"sampled"`
+	Altered  int64                  `json:"altered"` // how many times, in place
 
 	// DiskBytes is the size of the file of a table on disk. Bytes counts only memory.
 	DiskBytes int64 `json:"disk_bytes"`

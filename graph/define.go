@@ -48,12 +48,22 @@ func (e *Engine) DefineAs(grant *access.Grant, kind Kind, name string, definitio
 		if created = old == nil; created {
 			return e.add(d)
 		}
-		if difference := old.differenceFrom(d); difference != "" {
-			return notRecorded, fault.Conflict.Errorf("%s exists with another definition: its %s", old.label(), difference)
-		}
-		return notRecorded, nil
+		return notRecorded, e.checkSame(old, d)
 	})
 	return created && err == nil, err
+}
+
+// checkSame checks that a definition is that of the thing which has its name.
+func (e *Engine) checkSame(old *entry, d *draft) error {
+	switch difference := old.differenceFrom(d); {
+	case difference == "":
+		return nil
+	case e.timesAltered(old) > 0:
+		return fault.Conflict.Errorf("%s was altered, and now has another definition: its %s; give the new definition, or open the table by its name",
+			old.label(), difference)
+	default:
+		return fault.Conflict.Errorf("%s exists with another definition: its %s", old.label(), difference)
+	}
 }
 
 // checkRoom checks that a thing may be added to so many of its kind.

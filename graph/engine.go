@@ -24,7 +24,8 @@ type Config struct {
 	// Device returns the device that a definition names, or the server's for "". It must always give
 	// the same value for the same device. If it is nil there is only the host.
 	Device func(name string) (device.Device, error)
-	// Placement may name the device on which to restore a table or variable, in place of the stored one.
+	// Placement reports whether the server's configuration declares a table or variable, which then cannot be altered.
+	// If so, it names the device on which to restore it, in place of the stored one.
 	Placement func(kind Kind, name string) (device string, ok bool)
 	Limits    Limits
 	Logger    *slog.Logger

@@ -122,13 +122,10 @@ func (r *Restoration) define(stored effect.Definition) error {
 // checkDeclared refuses to give another definition to what --config declares, since the server would not start again.
 func (r *Restoration) checkDeclared(d *draft) error {
 	e := r.engine
-	if e.config.Placement == nil {
-		return nil
-	}
 	e.catalog.changing.Lock()
 	defer e.catalog.changing.Unlock()
 	old := e.catalog.byName[d.kind][d.name]
-	if _, declared := e.config.Placement(d.kind, d.name); !declared || old == nil {
+	if old == nil || !e.isDeclared(d.kind, d.name) {
 		return nil
 	}
 	if difference := old.differenceFrom(d); difference != "" {

@@ -17,6 +17,11 @@ type Episodes struct {
 	Next       []string `json:"next"`
 }
 
+// EndAlike reports whether two parsed definitions end their episodes by the same fields.
+func (e *Episodes) EndAlike(other *Episodes) bool {
+	return *e.Terminated == *other.Terminated && *e.Truncated == *other.Truncated
+}
+
 // The values of Sequence.Ends, which says what a window does at the end of an episode.
 const (
 	Stop  = "stop"

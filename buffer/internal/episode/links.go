@@ -65,7 +65,7 @@ func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *colum
 		ring:     ring,
 		stream:   state.NewArray[int64](ring.Domain, "_stream"),
 		step:     state.NewArray[int64](ring.Domain, "_step"),
-		flags:    state.NewArray[Flags](ring.Domain, "_marks"),
+		flags:    state.NewArray[Flags](ring.Domain, FlagsColumn),
 		closes:   BeforeGap | EndsEpisode,
 		next:     state.NewArray[rows.Slot](ring.Domain, ""),
 		previous: state.NewArray[rows.Slot](ring.Domain, ""),

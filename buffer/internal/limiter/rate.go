@@ -40,6 +40,13 @@ func (g *Rate) Tune(limit *schema.RateLimit) bool {
 // Reset sets the balance to 0.
 func (g *Rate) Reset() { g.balance.Set(0) }
 
+// CopyBalance takes the balance of another table's gate, if that has the same limit.
+func (g *Rate) CopyBalance(original *Rate) {
+	if g.limit.Get() == original.limit.Get() {
+		g.balance.Set(original.balance.Get())
+	}
+}
+
 // Balance returns the balance, or nil if there is no limit.
 func (g *Rate) Balance() *float64 {
 	if !g.BlocksWriters() {

@@ -98,15 +98,18 @@ function charts({ sampler, evict, episodes }, statistics) {
   ];
 }
 
-let cards = new Map(); // by epoch, so that a table that is made again starts afresh
+let cards = new Map();
+
+/** A table that is made again, or altered, gets a new card. */
+const keyOf = (table) => `${table.epoch} ${table.altered}`;
 
 export function showTables(tables) {
   const parent = byId("tables");
   const old = cards;
-  cards = new Map(tables.map((table) => [table.epoch, old.get(table.epoch) ?? new Card(table)]));
-  for (const [epoch, card] of old) if (!cards.has(epoch)) card.root.remove();
+  cards = new Map(tables.map((table) => [keyOf(table), old.get(keyOf(table)) ?? new Card(table)]));
+  for (const [key, card] of old) if (!cards.has(key)) card.root.remove();
   tables.forEach((table, i) => {
-    const card = cards.get(table.epoch);
+    const card = cards.get(keyOf(table));
     card.isStale = true;
     card.describe(table);
     if (parent.children[i] !== card.root) parent.insertBefore(card.root, parent.children[i] ?? null);

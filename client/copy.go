@@ -1,0 +1,90 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+
+	"github.com/replayring/replayring/tensor"
+)
+
+// Changes say how a copy is to differ from its original. The zero value is no change.
+type Changes struct {
+	// Keys replace those of the definition, each whole. A nil value removes its key.
+	Keys map[string]any
+	// Add and Drop change some fields, and leave the others. They do not combine with the key "fields".
+	Add  map[string]NewField
+	Drop []string
+}
+
+// NewField is a field to add. Default is its value in the rows that are there, and in later ones that leave it out.
+type NewField struct {
+	tensor.Spec
+	Default any `json:"default"` // a number or a bool, or "NaN", "Infinity" or "-Infinity"
+}
+
+// Copy makes a new table with the rows of another, under the same ids, while traffic goes on. It is a Conflict if the name is taken.
+// The call lasts as long as the copying does, which is given up if ctx ends. A request that may have arrived is not sent again.
+func (c *Client) Copy(ctx context.Context, table, to string, changes Changes) (Description, error) {
+	path, err := Table.path(table)
+	if err != nil {
+		return Description{}, err
+	}
+	original, err := c.Describe(ctx, Table, table)
+	if err != nil {
+		return Description{}, err
+	}
+	patch, err := changes.patch(original)
+	if err != nil {
+		return Description{}, Invalid.errorf("table %q: %w", table, err)
+	}
+	// The count keeps the patch from dropping a field that somebody has just added.
+	path += "/copy?" + url.Values{"to": {to}, "epoch": {original.Epoch}, "altered": {fmt.Sprint(original.Altered)}}.Encode()
+	answer, err := c.send(ctx, request{method: http.MethodPost, path: path, mediaType: jsonType, body: patch, wait: untimed, changes: true, once: true})
+	if err != nil {
+		return Description{}, err
+	}
+	description, err := c.parseDescription(answer.body)
+	description.Created = answer.status == http.StatusCreated
+	return description, err
+}
+
+// Alter is Copy in place: the table keeps its name and its epoch, and loses nothing that is appended meanwhile.
+// The server needs room for the old table and the new one at once.
+func (c *Client) Alter(ctx context.Context, table string, changes Changes) (Description, error) {
+	return c.Copy(ctx, table, table, changes)
+}
+
+func (changes Changes) patch(original Description) ([]byte, error) {
+	keys := map[string]any{}
+	if maps.Copy(keys, changes.Keys); len(changes.Add)+len(changes.Drop) == 0 {
+		return json.Marshal(keys)
+	}
+	if _, given := keys["fields"]; given {
+		return nil, errors.New(`give either all its "fields", or some to add and drop`)
+	}
+	var described struct{ Fields map[string]json.RawMessage } // as text, which keeps their defaults exact
+	if err := json.Unmarshal(original.JSON, &described); err != nil {
+		return nil, err
+	}
+	fields := map[string]any{}
+	for name, field := range described.Fields {
+		fields[name] = field
+	}
+	for name, field := range changes.Add {
+		if fields[name] = field; described.Fields[name] != nil {
+			return nil, fmt.Errorf("cannot add %q, which is a field already", name)
+		}
+	}
+	for _, name := range changes.Drop {
+		if delete(fields, name); described.Fields[name] == nil {
+			return nil, fmt.Errorf("cannot drop %q, which is no field", name)
+		}
+	}
+	keys["fields"] = fields
+	return json.Marshal(keys)
+}
