@@ -1,8 +1,7 @@
-"""A DQN on CartPole that learns from demonstrations, and then takes half of each batch from its own play."""
+"""A DQN on CartPole that takes half of each batch from demonstrations, and half from its own play."""
 
 import argparse
 import os
-from itertools import islice
 
 import gymnasium
 import numpy as np
@@ -29,9 +28,8 @@ def demonstrate(table: replayring.Table, rows: int, rng: np.random.Generator) ->
                 obs, _ = env.reset()
 
 
-def learn_online(
-    learner: Learner, demos: replayring.Table, online: replayring.Table, steps: int, rng: np.random.Generator
-) -> None:
+def learn(demos: replayring.Table, online: replayring.Table, steps: int, rng: np.random.Generator) -> None:
+    learner = Learner(rng)
     half_and_half = replayring.mix({demos: BATCH // 2, online: {"n": BATCH // 2, "n_step": 3}})
     with online.writer() as writer, half_and_half.batches(gamma=0.99, beta=0.4) as batches:
         env = gym.record(gymnasium.make("CartPole-v1"), writer)
@@ -44,25 +42,19 @@ def learn_online(
             if step > 0:
                 batch = next(batches)
                 batch.update_priorities(learner.learn(batch))  # the demonstrations have none, and are skipped
-                if step % 2000 == 0 or step == steps:
-                    print(
-                        f"online step {step:6}  return {mean_return(learner.online, 20, rng):6.1f}",
-                        flush=True,
-                    )
+            if step > 0 and (step % 1000 == 0 or step == steps):
+                print(f"step {step:6}  return {mean_return(learner.online, 20, rng):6.1f}", flush=True)
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--url", default="http://127.0.0.1:7420")
     parser.add_argument("--rows", type=int, default=5000, help="of demonstrations")
-    parser.add_argument("--offline-steps", type=int, default=2000)
-    parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(argv)
-    client, rng = (
-        replayring.connect(options.url, token=os.getenv("REPLAYRING_TOKEN")),
-        np.random.default_rng(options.seed),
-    )
+    client = replayring.connect(options.url, token=os.getenv("REPLAYRING_TOKEN"))
+    rng = np.random.default_rng(options.seed)
 
     fields = gym.fields(gymnasium.make("CartPole-v1"))
     demos = client.create_table("cartpole-demos", capacity=100_000, fields=fields, episodes={})
@@ -70,13 +62,7 @@ def main(argv: list[str] | None = None) -> None:
         "cartpole-online", capacity=100_000, fields=fields, episodes={}, sampler="prioritized", min_size=BATCH
     )
     demonstrate(demos, options.rows - demos.size(), rng)
-
-    learner = Learner(rng)
-    with demos.batches(BATCH, n_step=3, gamma=0.99) as batches:
-        for batch in islice(batches, options.offline_steps):
-            learner.learn(batch)
-    print(f"offline             return {mean_return(learner.online, 20, rng):6.1f}", flush=True)
-    learn_online(learner, demos, online, options.steps, rng)
+    learn(demos, online, options.steps, rng)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/replayring/replayring/graph"
@@ -105,6 +106,30 @@ func TestAMixThatMustWaitDrawsAndChangesNothing(t *testing.T) {
 	r.Expect("table/demos/scan", "", `{"reward": [9, 1]}`)
 	r.Check(r.Remove(graph.Table, "online")) // nothing is left that holds on to it
 	r.Refuse("table/demos,online/mix?n=2", "", fault.NotFound, `"online"`)
+}
+
+func TestMixesInEitherOrderSeeAllOfAnUpdateOrNone(t *testing.T) {
+	r := graphtest.New(t)
+	for _, name := range []string{"table/a", "table/b"} {
+		r.Make(name, `{"capacity": 1, "fields": {"x": {"dtype": "int64"}}}`)
+		r.Do(name+"/append", `{"x": 0}`)
+	}
+	var group sync.WaitGroup
+	for worker, path := range []string{"table/a,b/mix?n=1", "table/b,a/mix?n=1", "table/a,b/mix?n=1", "table/b,a/mix?n=1"} {
+		group.Go(func() {
+			for step := range 200 {
+				update := ""
+				if step%2 == worker/2 {
+					update = fmt.Sprintf(`{"_id": [0, 0], "_table": [0, 1], "x": [%d, %[1]d]}`, 1000*worker+step)
+				}
+				if got, err := r.Try(t.Context(), path, update); err != nil || got.Numbers("x")[0] != got.Numbers("x")[1] {
+					t.Errorf("%s gave %s and the error %v", path, got["x"], err)
+					return
+				}
+			}
+		})
+	}
+	group.Wait()
 }
 
 func TestAMixThatCannotWorkIsRefusedWithoutWaiting(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 const valuesShown = 6
 
 type sampleCommand struct {
-	Table   string            `arg:"" help:"The table's name."`
-	N       count             `name:"rows" short:"n" default:"5" env:"-" help:"Rows, or windows, to draw."`
+	Table   string            `arg:"" help:"The table's name, or several with commas between them, for a mix."`
+	N       count             `name:"rows" short:"n" default:"5" env:"-" help:"Rows, or windows, to draw from each table."`
 	Fields  []string          `env:"-" mayBeEmpty:"" help:"Only these fields."`
 	Seed    string            `env:"-" placeholder:"INT" help:"The same seed draws the same rows."`
 	Steps   []string          `env:"-" placeholder:"FIELD:A[:B]" help:"Take a field from the offsets A to B-1 around each row, or from A alone."`
@@ -40,10 +40,8 @@ func (*sampleCommand) Help() string {
 // Run draws a batch and prints a line for each draw.
 func (c *sampleCommand) Run() error {
 	return c.ask(func(ctx context.Context, server *replay.Client) (a answer, err error) {
-		if err := c.checkConsume(ctx, server); err != nil {
-			return a, err
-		}
-		batch, err := server.Sample(ctx, c.Table, int(c.N), c.options()...)
+		tables := strings.Split(c.Table, ",")
+		batch, err := c.draw(ctx, server, tables)
 		if err != nil {
 			return a, err
 		}
@@ -53,10 +51,10 @@ func (c *sampleCommand) Run() error {
 			return answer{data: json.RawMessage(text.Bytes())}, err
 		}
 		slices.SortFunc(batch.Tensors, func(a, b tensor.Tensor) int { return strings.Compare(a.Name, b.Name) })
-		a.lines = make([][]string, 1+c.N)
+		a.lines = make([][]string, 1+len(tables)*int(c.N))
 		for _, t := range batch.Tensors {
 			a.lines[0] = append(a.lines[0], t.Name)
-			for row := range int(c.N) {
+			for row := range len(a.lines) - 1 {
 				a.lines[1+row] = append(a.lines[1+row], sampleCell(t, row))
 			}
 		}
@@ -64,15 +62,29 @@ func (c *sampleCommand) Run() error {
 	})
 }
 
+func (c *sampleCommand) draw(ctx context.Context, server *replay.Client, tables []string) (replay.Batch, error) {
+	var parts []replay.Part
+	for _, table := range tables {
+		if err := c.checkConsume(ctx, server, table); err != nil {
+			return replay.Batch{}, err
+		}
+		parts = append(parts, replay.Part{Table: table, N: int(c.N)})
+	}
+	if len(parts) == 1 {
+		return server.Sample(ctx, c.Table, int(c.N), c.options()...)
+	}
+	return server.Mix(ctx, parts, c.options()...)
+}
+
 // checkConsume refuses to sample a queue without --consume, since that removes the rows.
-func (c *sampleCommand) checkConsume(ctx context.Context, server *replay.Client) error {
-	described, err := server.Describe(ctx, replay.Table, c.Table)
+func (c *sampleCommand) checkConsume(ctx context.Context, server *replay.Client, name string) error {
+	described, err := server.Describe(ctx, replay.Table, name)
 	var table struct{ Sampler schema.Sampler }
 	if err := cmp.Or(err, json.Unmarshal(described.JSON, &table)); err != nil {
 		return err
 	}
 	if table.Sampler.Consumes() && !c.Consume {
-		return fault.Conflict.Errorf("table %q is a queue, so its reader would lose these rows; pass --consume to take them, or export it to look", c.Table)
+		return fault.Conflict.Errorf("table %q is a queue, so its reader would lose these rows; pass --consume to take them, or export it to look", name)
 	}
 	return nil
 }

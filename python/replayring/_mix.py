@@ -19,6 +19,7 @@ from ._transport.call import Call
 from ._transport.retry import NO_WAIT, Options
 from ._transport.samples import Pace
 from ._transport.server import Server
+from ._transport.verbs import SAMPLE
 
 _MOST_TABLES = 64
 _Named = Mapping[str, Any]
@@ -91,8 +92,8 @@ class Mix:
             return self._single.wrap(self._server.call(call.replace(seed=seed), wait))
         joiner, replies = Joiner([table._spec for table in self._tables], params), []
         for place, (table, own) in enumerate(zip(self._tables, joiner.params, strict=True)):
-            spec, own_seed = table._spec, None if seed is None else (seed * _MOST_TABLES + place) % 2**64
-            replies.append(table._target.call(Call(spec.path, spec.draw_verb, own, seed=own_seed), wait))
+            own_seed = None if seed is None else (operator.index(seed) * _MOST_TABLES + place) % 2**64
+            replies.append(table._target.call(Call(table._spec.path, SAMPLE, own, seed=own_seed), wait))
         return self._single.wrap(joiner.join(replies))
 
     def batches(
@@ -116,7 +117,8 @@ class Mix:
     @cached_property
     def _single(self) -> Wrapper:
         """Makes the batches of `sample`. Its source is closed, so it holds no update back."""
-        source = self._source(self._params({}), Pace(0, None, 0, 0), None)
+        counts = [dict.fromkeys(DRAW_PARAMS) | {"n": share["n"]} for share in self._shares]
+        source = self._source(counts, Pace(0, None, 0, 0), None)
         source.close(NO_WAIT)
         return Wrapper(source, {}, None)
 

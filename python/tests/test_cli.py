@@ -98,6 +98,13 @@ def test_sample_takes_steps(table, client):
     assert (got["x"], got["_mask.x"], got["y"]) == ([[4, 5, 5]], [[True, True, False]], [6])
 
 
+def test_sample_mixes_several_tables(table, client):
+    client.create_table("other", capacity=4, like={"big": 1}).append({"big": 7})
+    header, *rows = words(run("sample", "other,replay", "-n2", "--param", "newest=1"))
+    assert header[2::2] == ["_table", "big"]
+    assert [row[2::2] for row in rows] == [["0", "7"]] * 2 + [["1", str(2**62 + 2)]] * 2
+
+
 def test_sample_spares_a_queue(table, client):
     queue = client.create_table("queue", capacity=10, like={"x": 1}, sampler="fifo")
     queue.append({"x": [4, 5, 6]})

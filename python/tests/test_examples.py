@@ -53,12 +53,12 @@ def test_the_recurrent_learner_reads_windows_and_writes_their_priorities(client,
 
 
 def test_half_of_each_online_batch_comes_from_the_demonstrations(client, server, capsys):
-    offline_to_online.main(["--url", server.url, "--rows", "200", "--offline-steps", "2", "--steps", "5"])
+    offline_to_online.main(["--url", server.url, "--rows", "200", "--steps", "5"])
     demos, online = client.table("cartpole-demos"), client.table("cartpole-online")
-    assert demos.info()["sampled"] - 2 * offline_to_online.BATCH >= online.info()["sampled"] >= 5 * 64
+    assert demos.info()["sampled"] == online.info()["sampled"] >= 5 * 64
     assert (demos.size(), online.size()) == (200, offline_to_online.BATCH + 5)
     assert len(set(online.scan().priorities.tolist())) > 10
-    assert len(figures(r"return +(\S+)", capsys.readouterr().out)) == 2
+    assert len(figures(r"return +(\S+)", capsys.readouterr().out)) == 1
 
 
 def test_the_dqn_gradient_matches_finite_differences():

@@ -76,6 +76,23 @@ def test_steps_of_one_table_go_with_chunks_that_another_stores(homes):
     assert {(7, 8, True, True)} < rows <= {(7, 8, 1, 1), (10, 11, 1, 1), (11, 12, 1, 1), (12, 0, 1, 0)}
 
 
+@pytest.mark.device
+def test_tables_may_keep_their_rows_in_any_way(start_server, tmp_path):
+    client = replayring.connect(start_server("--scratch-dir", tmp_path).url)
+    ways = [{"frames": {"fields": ["x"], "stack": 3, "axis": axis}} for axis in (0, -1)]
+    ways += [{"device": "disk"}, {"evict": "lowest"}, {"device": "cpu"}]
+    rows, shares = np.random.default_rng(0).integers(256, size=(len(ways), 4, 3, 5, 3)), {}
+    for place, way in enumerate(ways):
+        table = client.create_table(f"t{place}", capacity=9, fields={"x": ("uint8", [3, 5, 3])}, **way)
+        table.append({"x": rows[place]})
+        shares[table] = 1 + 2 * place
+    with replayring.mix(shares).batches() as batches:
+        for batch in islice(batches, 4):
+            assert np.array_equal(batch["x"], rows[batch.tables, batch.ids])
+        batch.update_priorities(5)
+    assert client.table("t3").scan().priorities.max() == 5
+
+
 @pytest.mark.parametrize("sequence", [None, {"length": 4, "ends": "pad"}])
 def test_updates_find_each_rows_table(homes, sequence):
     uniform = make(homes[0], "a", sequence=sequence)
