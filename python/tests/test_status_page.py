@@ -26,6 +26,15 @@ def log_in(page, token):
     page.keyboard.press("Enter")
 
 
+def test_a_table_on_disk_shows_its_file(page, start_server, tmp_path):
+    server = start_server("--scratch-dir", tmp_path)
+    replayring.connect(server.url).create_table("cold", capacity=256, fields={"x": "int64"}, device="disk")
+    page.goto(server.url)
+    expect(figure(page.locator("#table-cold"), "Disk")).to_have_text(
+        re.compile(r"^2(\.0+)? KiBand 0 B of memory")
+    )
+
+
 def test_a_table_shows_its_figures_and_charts(page, client, server):
     table = client.create_table(
         "replay", capacity=16, like={"reward": 0.0, **FLAGS}, episodes={}, sampler={"kind": "prioritized"}

@@ -10,4 +10,7 @@ import (
 	"github.com/replayring/replayring/internal/device/devicetest"
 )
 
-func TestDiskConforms(t *testing.T) { devicetest.Run(t, diskIn(t, t.TempDir(), 0)) }
+func TestDiskConforms(t *testing.T) {
+	t.Setenv("REPLAYRING_TEST_LARGE", "") // the temporary folder may not have 4 GiB
+	devicetest.Run(t, diskIn(t, t.TempDir(), 0))
+}
