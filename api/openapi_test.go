@@ -81,11 +81,12 @@ func (c *contract) operations() (all []operation) {
 func (c *contract) mismatch(line, body string, got reply) error {
 	method, target, _ := strings.Cut(line, " ")
 	request := httptest.NewRequest(method, target, strings.NewReader(body))
-	if strings.HasSuffix(request.URL.Path, "/publish") {
+	switch {
+	case strings.HasSuffix(request.URL.Path, "/publish"):
 		request.Header.Set("Content-Type", binary)
-	} else if strings.HasPrefix(body, "RRINGCKP") {
+	case strings.HasPrefix(body, "RRINGCKP"):
 		request.Header.Set("Content-Type", "application/octet-stream")
-	} else if body != "" {
+	case body != "":
 		request.Header.Set("Content-Type", "application/json")
 	}
 	pattern := c.handler.Routes().Find(chi.NewRouteContext(), method, request.URL.Path)

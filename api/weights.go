@@ -69,7 +69,7 @@ func (h *Handler) fetch(w http.ResponseWriter, r *http.Request, grant *access.Gr
 	w.Header().Set("Content-Type", safetensorsType)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Content-Length", strconv.Itoa(pinned.FileSize()))
-	file.began = true // with these headers
+	file.began = true                         // with these headers
 	if err := pinned.Send(file); err != nil { // net/http closes the connection of a reply that is too short
 		h.config.Logger.Warn("reply not delivered", "path", r.URL.Path, "client", r.RemoteAddr, "error", err)
 	}

@@ -1,6 +1,7 @@
 """Publishing and fetching a model's weights, against one copy of their bytes."""
 
 import random
+from collections.abc import Callable
 
 import numpy as np
 
@@ -27,7 +28,11 @@ def weights(arena: Arena) -> Result:
 
     with serve(str(arena.scratch)) as server, replayring.connect(server.url) as client:
         policy = client.weights("policy", state)
-        calls = {"copy": copy, "publish": lambda: policy.publish(state), "fetch": policy.fetch}
+        calls: dict[str, Callable[[], object]] = {
+            "copy": copy,
+            "publish": lambda: policy.publish(state),
+            "fetch": policy.fetch,
+        }
         timings = {name: Timing(name) for name in calls}
         policy.fetch()
         for _ in range(min(arena.size.passes, 11)):

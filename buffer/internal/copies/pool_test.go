@@ -50,9 +50,9 @@ func (v *value) write() {
 }
 
 // readAndWrite returns a hold on the current copy, which it then replaces.
-func (v *value) readAndWrite(claim copies.Claim) *copies.Hold {
+func (v *value) readAndWrite() *copies.Hold {
 	defer v.write()
-	return must(v.current.Share(claim, nil))
+	return must(v.current.Share(copies.Reading, nil))
 }
 
 func isHeld(h *copies.Hold) bool { return h.Use(func([]byte) error { return nil }) == nil }
@@ -61,7 +61,7 @@ func TestTheOldestSlowReadersFinishHoweverOftenTheValueChanges(t *testing.T) {
 	withRoomFor(t, 100, func(v *value) {
 		var readers []*copies.Hold
 		for range 10 {
-			readers = append(readers, v.readAndWrite(copies.Reading))
+			readers = append(readers, v.readAndWrite())
 		}
 		for i, reader := range readers {
 			if want := i < 2 || i == 9; isHeld(reader) != want {
@@ -73,7 +73,7 @@ func TestTheOldestSlowReadersFinishHoweverOftenTheValueChanges(t *testing.T) {
 
 func TestAStalledReaderMakesWayBeforeOneThatGoesOn(t *testing.T) {
 	withRoomFor(t, 3, func(v *value) {
-		stalled, busy := v.readAndWrite(copies.Reading), v.readAndWrite(copies.Reading)
+		stalled, busy := v.readAndWrite(), v.readAndWrite()
 		time.Sleep(time.Minute)
 		isHeld(busy)
 		if v.write(); isHeld(stalled) || !isHeld(busy) {
@@ -124,7 +124,7 @@ func TestExtraCopiesAreFreedOnceTheyLieUnused(t *testing.T) {
 			v.memory.Free(span)
 			return err == nil
 		}
-		readers := []*copies.Hold{v.readAndWrite(copies.Reading), v.readAndWrite(copies.Reading), v.readAndWrite(copies.Reading)}
+		readers := []*copies.Hold{v.readAndWrite(), v.readAndWrite(), v.readAndWrite()}
 		if time.Sleep(time.Hour); hasRoom(1) {
 			t.Fatal("a copy was freed under its reader")
 		}

@@ -44,8 +44,17 @@ func (r *Rig) Publish(data []byte) int64 {
 	return version
 }
 
-// TryFetch returns a version of the weights "w". It is safe for concurrent use.
+// TryFetch returns a version of the weights "w", and the bytes of its first tensor. It is safe for concurrent use.
 func (r *Rig) TryFetch(query string) (version int64, data []byte, err error) {
+	version, tensors, err := r.TryFetchAll(query)
+	if err != nil {
+		return 0, nil, err
+	}
+	return version, tensors[0].Data, nil
+}
+
+// TryFetchAll is TryFetch for all the tensors, in the order of their data.
+func (r *Rig) TryFetchAll(query string) (version int64, tensors []tensor.Tensor, err error) {
 	p, request, err := r.Prepare("variable/w/fetch?"+query, "")
 	if err != nil {
 		return 0, nil, err
@@ -60,11 +69,8 @@ func (r *Rig) TryFetch(query string) (version int64, data []byte, err error) {
 	if err := pinned.Send(file); err != nil {
 		return 0, nil, err
 	}
-	tensors, err := tensor.Decoder{}.Safetensors(file.Bytes())
-	if err != nil {
-		return 0, nil, err
-	}
-	return pinned.Version(), tensors[0].Data, nil
+	tensors, err = tensor.Decoder{}.Safetensors(file.Bytes())
+	return pinned.Version(), tensors, err
 }
 
 // ExpectWeights checks the version and the bytes of the weights "w".

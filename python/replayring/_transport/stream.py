@@ -54,7 +54,7 @@ class StreamSession(SharedSession):
     def close(self) -> None:
         super().close()
         self._ring = np.empty(0, np.uint8)
-        self._body: Body = ()
+        self._body = ()
 
     def _write(self, body: Body) -> None:
         """Stops early at the server's answer."""
