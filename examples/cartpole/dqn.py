@@ -28,6 +28,9 @@ class QNetwork:
             matrix, bias, rest = np.split(rest, [inputs * outputs, (inputs + 1) * outputs])
             self.layers.append((matrix.reshape(inputs, outputs), bias))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return QNetwork, (self.weights,)  # pickled one by one, the layers would no longer be views
+
     @classmethod
     def random(cls, rng: np.random.Generator) -> "QNetwork":
         network = cls(np.zeros(PARAMETERS, np.float32))

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import pickle
 import re
 import signal
 import socket
@@ -15,7 +16,7 @@ import pytest
 from conftest import BINARY
 from examples import atari_frames, offline_to_online, pendulum_td3, recurrent_sequences
 from examples.cartpole import service
-from examples.cartpole.dqn import PARAMETERS, QNetwork
+from examples.cartpole.dqn import PARAMETERS, Learner, QNetwork
 
 import replayring
 
@@ -61,6 +62,28 @@ def test_half_of_each_online_batch_comes_from_the_demonstrations(client, server,
     assert len(figures(r"return +(\S+)", capsys.readouterr().out)) == 1
 
 
+def test_a_killed_learner_resumes_from_its_checkpoint_while_its_actors_play_on():
+    with demo("--steps=500", "--every=50", module="examples.resuming", REPLAYRING_BIN=BINARY) as run:
+        output, _ = run.communicate()
+    assert run.returncode == 0, output
+    before, after = output.split("killed the learner")
+    resumed = figures(r"resumed at step (\d+)", after)[0]
+    assert figures(r"saved step (\d+)", before) == [50, 100]
+    assert [resumed, *figures(r"saved step (\d+)", after)] == list(range(int(resumed), 501, 50))
+    assert figures(r"(\d+) rows", after)[-1] > figures(r"(\d+) rows", before)[-1]
+    assert resumed >= 100
+    assert "2 actors are still playing" in after
+
+
+def test_a_saved_learner_learns_as_the_original_does():
+    rng = np.random.default_rng(0)
+    learner, obs, ones = Learner(rng), rng.normal(size=(4, 4)), np.ones(4)
+    batch = {"obs": obs, "next_obs": obs, "action": np.zeros(4, int), "reward": ones}
+    batch |= {"_discount": ones, "_weight": ones}
+    saved = pickle.loads(pickle.dumps(learner))
+    assert [saved.learn(batch).tolist() for _ in "ab"] == [learner.learn(batch).tolist() for _ in "ab"]
+
+
 def test_the_dqn_gradient_matches_finite_differences():
     rng = np.random.default_rng(0)
     network = QNetwork.random(rng)
@@ -75,9 +98,11 @@ def test_the_dqn_gradient_matches_finite_differences():
 
 
 @contextlib.contextmanager
-def demo(*flags, **variables):
+def demo(*flags, module="examples.cartpole.demo", **variables):
     """Runs the demo in a process group of its own, and checks that it leaves nothing in the group."""
-    command = [sys.executable, "-m", "examples.cartpole.demo", "--server", BINARY, *flags]
+    command = [sys.executable, "-m", module, *flags]
+    if module.endswith("demo"):
+        command += ["--server", BINARY]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(
         command, cwd=ROOT, env=os.environ | variables, start_new_session=True, **pipes
