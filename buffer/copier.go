@@ -85,8 +85,8 @@ func (one *copying) counters() effect.Change {
 }
 
 // CatchUp makes one or more passes, and emits their parts, until the backlog is small enough for Freeze. It holds no lock during emit,
-// and a part's memory is valid only until emit returns.
-func (c *Copier) CatchUp(emit func(effect.Change) error) error {
+// and a part's memory is valid only until emit returns. After each part it calls pause, unless writers may be waiting for it.
+func (c *Copier) CatchUp(emit func(effect.Change) error, pause func(bytes int)) error {
 	for before := math.MaxInt; ; {
 		backlog, err := c.backlog()
 		if err != nil || backlog <= restBytes && before < math.MaxInt {
@@ -99,7 +99,7 @@ func (c *Copier) CatchUp(emit func(effect.Change) error) error {
 		}
 		before = backlog
 		for _, one := range c.copies {
-			if err := c.pass(one, emit); err != nil {
+			if err := c.pass(one, emit, pause); err != nil {
 				return err
 			}
 		}
@@ -125,7 +125,7 @@ func (c *Copier) backlog() (bytes int, err error) {
 	return bytes, nil
 }
 
-func (c *Copier) pass(one *copying, emit func(effect.Change) error) error {
+func (c *Copier) pass(one *copying, emit func(effect.Change) error, pause func(bytes int)) error {
 	for {
 		c.work.Reset()
 		var part effect.Change
@@ -143,6 +143,8 @@ func (c *Copier) pass(one *copying, emit func(effect.Change) error) error {
 		}
 		if c.paced {
 			c.pace.advance(bytes)
+		} else {
+			pause(bytes)
 		}
 	}
 }

@@ -69,6 +69,8 @@ type Engine struct {
 	lapses  lapses
 	scratch *semaphore.Weighted // of Limits.TotalWorkingBytes
 
+	requested atomic.Bool // since a throttle last looked
+
 	journal Journal
 	// recording is held shared from a run's journal record until its effects are in memory.
 	recording sync.RWMutex

@@ -21,7 +21,7 @@ func (e *Engine) follow(ctx context.Context, things []*entry, detail buffer.Deta
 	for _, en := range things {
 		resources = append(resources, en.resource)
 	}
-	work := e.unlimitedWork()
+	work, throttle := e.unlimitedWork(), e.newThrottle()
 	copier := buffer.NewCopier(work, resources, detail)
 	defer copier.Close()
 	for done := false; !done; {
@@ -30,7 +30,7 @@ func (e *Engine) follow(ctx context.Context, things []*entry, detail buffer.Deta
 				return err
 			}
 			return emit(part)
-		})
+		}, throttle.after)
 		if err == nil {
 			done, err = e.whileFrozen(ctx, copier, last)
 		}

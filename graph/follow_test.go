@@ -3,6 +3,7 @@ package graph_test
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -75,22 +76,18 @@ func keepStepping(t *testing.T, r *graphtest.Rig, actors int, rest time.Duration
 	}
 }
 
-// readSlowly takes a checkpoint, and restores it elsewhere as it comes. It pauses after each change.
-func readSlowly(t *testing.T, r *graphtest.Rig, pause func(changes int) time.Duration) (_ *graphtest.Rig, bytes int, err error) {
+// readSlowly takes a checkpoint, and restores it elsewhere as it comes. It pauses after each MiB.
+func readSlowly(t *testing.T, r *graphtest.Rig, pause func(mebibytes int) time.Duration) (_ *graphtest.Rig, bytes int, err error) {
 	other := graphtest.On(t, host.New(0), graph.Limits{})
 	restoration, err := other.NewRestoration(t.Context(), nil, graph.RestoreOptions{})
 	r.Check(err)
 	defer restoration.Close()
-	changes := 0
 	err = r.Checkpoint(t.Context(), nil, nil, func(set *effect.Set) error {
 		for _, change := range set.Changes {
-			for _, w := range change.Writes {
-				for _, column := range w.Columns {
-					bytes += len(column.Data)
-				}
+			before := bytes >> 20
+			if bytes += change.Bytes(); bytes>>20 > before {
+				time.Sleep(pause(bytes >> 20))
 			}
-			changes++
-			time.Sleep(pause(changes))
 		}
 		return restoration.Apply(set)
 	})
@@ -133,8 +130,8 @@ func TestAStalledReaderHoldsWritersUpOnlyBriefly(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *graphtest.Rig) {
 		stop := keepStepping(t, r, 1, 20*time.Millisecond)
 		var during float64
-		restored, _, err := readSlowly(t, r, func(changes int) time.Duration {
-			if changes == 26 { // in the second pass, while the writer is being slowed
+		restored, _, err := readSlowly(t, r, func(mebibytes int) time.Duration {
+			if mebibytes == 22 { // in the second pass, while the writer is being slowed
 				during = -r.Do("variable/count/get", "").Numbers("value")[0]
 				time.Sleep(2500 * time.Millisecond)
 				during += r.Do("variable/count/get", "").Numbers("value")[0]
@@ -155,6 +152,39 @@ func TestAReaderThatCanNeverCatchUpIsToldSo(t *testing.T) {
 		_, _, err := readSlowly(t, r, func(int) time.Duration { return 800 * time.Millisecond })
 		if r.Refused(err, fault.Unavailable, "too slowly"); stop() > 500*time.Millisecond {
 			t.Error("a step waited for longer than a stall allows")
+		}
+	})
+}
+
+func TestATransferIsThrottledOnlyWhileRequestsAreComing(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *graphtest.Rig) {
+		took := func(requests bool) (checkpoint, restore time.Duration) {
+			var saved graphtest.Journal
+			began := time.Now()
+			r.Check(r.Checkpoint(t.Context(), nil, nil, func(set *effect.Set) error {
+				if requests {
+					r.Do("variable/count/get", "")
+				}
+				return saved.Keep(set)
+			}))
+			checkpoint, began = time.Since(began), time.Now()
+			restoration, err := r.NewRestoration(t.Context(), nil, replacing)
+			r.Check(err)
+			defer restoration.Close()
+			for _, set := range saved.Sets {
+				if r.Check(restoration.Apply(set)); requests {
+					r.Do("variable/count/get", "")
+				}
+			}
+			return checkpoint, time.Since(began)
+		}
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+		if checkpoint, restore := took(false); checkpoint+restore > 0 {
+			t.Errorf("with no requests they rested for %v and %v", checkpoint, restore)
+		}
+		const want = time.Second / 16 // for 16 MiB
+		if checkpoint, restore := took(true); (checkpoint-want).Abs() > want/10 || (restore-want).Abs() > want/10 {
+			t.Errorf("with requests they rested for %v and %v, want %v", checkpoint, restore, want)
 		}
 	})
 }

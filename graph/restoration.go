@@ -28,11 +28,12 @@ type Restored struct {
 // [Engine.Checkpoint] emitted, then Finish and Publish, and Close in any case. Only Publish changes the engine.
 // The sets come from a client, so nothing in them is trusted. After an error only Close is left.
 type Restoration struct {
-	ctx     context.Context
-	engine  *Engine
-	grant   *access.Grant
-	options RestoreOptions
-	staging *staging
+	ctx      context.Context
+	engine   *Engine
+	grant    *access.Grant
+	options  RestoreOptions
+	staging  *staging
+	throttle *throttle
 
 	names      map[Kind]map[string]*entry
 	drafts     map[string]*draft // by the epoch in the checkpoint
@@ -48,6 +49,7 @@ func (e *Engine) NewRestoration(ctx context.Context, grant *access.Grant, option
 		return nil, grant.Lacks(access.Manage, "restore a checkpoint")
 	}
 	r := &Restoration{ctx: ctx, engine: e, grant: grant, options: options, staging: e.newStaging(), drafts: map[string]*draft{}}
+	r.throttle = e.newThrottle()
 	r.names = map[Kind]map[string]*entry{Table: {}, Variable: {}, Graph: {}}
 	r.staging.unlogged = r.staging.unlogged || options.Check
 	return r, nil
@@ -84,6 +86,7 @@ func (r *Restoration) Apply(set *effect.Set) error {
 		if err := r.staging.fill(d.resource, change); err != nil {
 			return err
 		}
+		r.throttle.after(change.Bytes())
 	}
 	return nil
 }

@@ -58,6 +58,7 @@ type run struct {
 const forever time.Duration = 1<<63 - 1
 
 func (e *Engine) newRun(ctx context.Context, p *Program) *run {
+	e.noteRequest()
 	r, _ := e.runs.Get().(*run)
 	if r == nil {
 		r = &run{engine: e, work: device.Work{Host: e.config.Host, Limit: e.limits.WorkingBytes}}

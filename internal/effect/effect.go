@@ -27,6 +27,16 @@ type Change struct {
 	Writes   []Write // applied in order
 }
 
+// Bytes returns the size of the change's values.
+func (c Change) Bytes() (bytes int) {
+	for _, w := range c.Writes {
+		for _, column := range w.Columns {
+			bytes += len(column.Data)
+		}
+	}
+	return bytes
+}
+
 // Clone returns the change in memory of its own.
 func (c Change) Clone() Change {
 	c.Counters, c.Writes = slices.Clone(c.Counters), slices.Clone(c.Writes)

@@ -39,6 +39,9 @@ type columnBacklog struct {
 // slotBytes is what one slot of the column adds to a part: its number and its value.
 func (c *columnBacklog) slotBytes() int { return 4 + c.width }
 
+// backlogPartBytes bounds a part. It is small enough to stay in a core's cache, and to hold up a request only briefly.
+const backlogPartBytes = 256 << 10
+
 // window is count slots from first on, wrapping round.
 type window struct{ first, count int }
 
@@ -147,7 +150,7 @@ func (b *Backlog) takeUnread(work *device.Work, d *domainBacklog, part *effect.C
 	for _, c := range d.columns {
 		slotBytes += c.slotBytes()
 	}
-	n := min(d.unread.count, max(1, partBytes/slotBytes))
+	n := min(d.unread.count, max(1, backlogPartBytes/slotBytes))
 	slots, err := device.Scratch[int32](work, n)
 	if err != nil {
 		return 0, err
@@ -175,7 +178,7 @@ func (b *Backlog) takeStale(work *device.Work, d *domainBacklog, part *effect.Ch
 			columns = append(columns, c)
 		}
 	}
-	for used := d.inUse(); bytes < partBytes && d.next < d.slots; {
+	for used := d.inUse(); bytes < backlogPartBytes && d.next < d.slots; {
 		slot := d.slots
 		for _, c := range columns {
 			slot = c.stale.first(d.next, slot)
