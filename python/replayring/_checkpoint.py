@@ -31,7 +31,8 @@ def save(servers: Sequence[Server], file: File, tables: Any, variables: Any) -> 
     selections = _select(servers, _names("tables", tables), _names("variables", variables))
     with _replacing(file) as opened:
         for server, selection in zip(servers, selections, strict=True):
-            _call(server, Call("/v1/checkpoint", CHECKPOINT, inputs=selection, transfer=Download(opened)))
+            download = Download(opened, will_sync=opened is not file)
+            _call(server, Call("/v1/checkpoint", CHECKPOINT, inputs=selection, transfer=download))
 
 
 def restore(servers: Sequence[Server], file: File, replace: bool, check: bool) -> Restored:

@@ -2,14 +2,16 @@
 
 import http.client
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from .._errors import MalformedError
 from .call import Refusal, read_refusal
 
 _PIECE_BYTES = 1 << 20
+_WRITE_BACK_BYTES = 16 << 20
 
 # A checkpoint ends with a record that gives its length. One that failed ends with a problem and its length.
 _START, _END, _FAILED = b"RRINGCKP", b"RRINGEND", b"RRINGERR"
@@ -35,11 +37,18 @@ def _length(tail: bytes) -> int | None:
     return int.from_bytes(tail[-_END_BYTES:][:8], "little") + _UNCOUNTED_BYTES
 
 
+def _start_write_back(file: IO[bytes]) -> None:
+    """Has the disk work while more arrives, and keeps the file from filling the page cache. It is only advice."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 class Download:
     """Writes one server's checkpoint to a file, from where that stands. Each attempt starts there again."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self.size = file, 0
+    def __init__(self, file: IO[bytes], will_sync: bool) -> None:
+        self._file, self._will_sync, self.size = file, will_sync, 0
 
     def receive(self, response: http.client.HTTPResponse) -> Refusal | None:
         self._take_back()
@@ -49,6 +58,8 @@ class Download:
                 with _on_file():
                     self._file.write(piece)
                 self.size += len(piece)
+                if self._will_sync and self.size % _WRITE_BACK_BYTES < len(piece):
+                    _start_write_back(self._file)
                 tail = piece if len(piece) >= _PROBLEM_BYTES else tail[-_PROBLEM_BYTES:] + piece
         except (ConnectionError, http.client.IncompleteRead):
             if not tail.endswith(_FAILED):
