@@ -25,8 +25,7 @@ from ._fields import (
 from ._graph.graph import Graph, build_graph
 from ._graph.trace import refuse_in_graph
 from ._shards.members import list_names
-from ._shards.target import ShardedTable
-from ._table import Table
+from ._table import Table, open_table
 from ._transport.call import Call, open_call, resource_path
 from ._transport.dialer import Transport
 from ._transport.server import Server
@@ -132,11 +131,13 @@ class Client:
             "frames": frames,
             "device": device,
         }
-        return self._table(name, {key: value for key, value in definition.items() if value is not None})
+        return open_table(
+            self._servers, name, {key: value for key, value in definition.items() if value is not None}
+        )
 
     def table(self, name: str) -> Table:
         """Opens a table that exists."""
-        return self._table(name, None)
+        return open_table(self._servers, name, None)
 
     def variable(
         self, name: str, value: Any = None, *, dtype: Any = None, shape: Any = None, device: str | None = None
@@ -257,13 +258,6 @@ class Client:
     def graphs(self) -> list[str]:
         """Returns the graphs' names."""
         return list_names([self._only_server("graphs")], "graphs")
-
-    def _table(self, name: str, definition: Mapping[str, Any] | None) -> Table:
-        path, server = resource_path("tables", name), self._servers[0]
-        if len(self._servers) > 1:
-            sharded = ShardedTable(self._servers, path, definition)
-            return Table(sharded, sharded.description)
-        return Table(server, server.call(open_call(path, definition)).result)
 
     def _only_server(self, collection: str) -> Server:
         if len(self._servers) > 1:

@@ -67,9 +67,14 @@ def parse_defaults(specs: Mapping[str, Any]) -> dict[str, Any]:
     return {name: spec["default"] for name, spec in described if spec.get("default") is not None}
 
 
+def is_field_spec(spec: Mapping[str, Any]) -> bool:
+    """Reports whether a mapping describes one field, and does not hold nested ones."""
+    return "dtype" in spec and spec.keys() <= _SPEC_KEYS
+
+
 def _flat_specs(specs: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, spec in specs.items():
-        if isinstance(spec, Mapping) and not ("dtype" in spec and spec.keys() <= _SPEC_KEYS):
+        if isinstance(spec, Mapping) and not is_field_spec(spec):
             yield from _flat_specs(spec, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", spec

@@ -7,21 +7,23 @@ from typing import Any, Literal, NoReturn
 
 from ._batch import Batch, RecentIds, epoch_for, with_epoch
 from ._batches import Batches, checked_depth, table_batches
+from ._copying import Changes, copy_table
 from ._cuda.inputs import GpuInputs
 from ._data import safetensors
 from ._data.arrays import Array, Columns, as_array, as_columns
 from ._data.offsets import Pad, Steps, spell_steps
 from ._data.spec import TableSpec
 from ._draws.table import Updatable
-from ._errors import AlreadyAppliedError, Error, InvalidError, StrandedError
+from ._errors import AlreadyAppliedError, ConflictError, Error, InvalidError, StrandedError
 from ._fields import Field, add_extra, convert, leading_axes
 from ._graph import ops
 from ._graph.trace import current, refuse_in_graph, tracing
-from ._transport.call import Call, Reply
+from ._shards.target import ShardedTable
+from ._transport.call import Call, Reply, open_call, resource_path
 from ._transport.queue import QueueReader
 from ._transport.retry import Options
 from ._transport.samples import Pace
-from ._transport.server import Target
+from ._transport.server import Server, Target
 from ._transport.verbs import APPEND, CLEAR, DELETE, DESCRIBE, EPISODE, GET, REMOVE, SCAN, TUNE, UPDATE, Verb
 from ._writer import Writer, table_destination
 
@@ -49,11 +51,19 @@ class Table:
     """
 
     def __init__(self, target: Target, description: Mapping[str, Any]) -> None:
-        self._target, self._spec = target, TableSpec(description)
-        self._recent_ids = RecentIds(description["epoch"])
-        is_queue = self._spec.draws_remove_rows
-        self._queue = QueueReader(target, self.name, description["epoch"]) if is_queue else None
-        self._gpu_inputs = GpuInputs(self._spec) if self._spec.is_on_gpu else None
+        self._target, self._recent_ids = target, RecentIds(description["epoch"])
+        self._queue: QueueReader | None = None
+        self._take_up(description)
+
+    def _take_up(self, description: Mapping[str, Any]) -> None:
+        spec = TableSpec(description)
+        # A queue's reader outlives an alter, since it may have a batch in doubt.
+        queue = (
+            self._queue or QueueReader(self._target, spec.name, spec.epoch)
+            if spec.draws_remove_rows
+            else None
+        )
+        self._spec, self._queue, self._gpu_inputs = spec, queue, GpuInputs(spec) if spec.is_on_gpu else None
 
     def __repr__(self) -> str:
         return f"Table({self.name!r})"
@@ -264,6 +274,29 @@ class Table:
             patch["rate_limit"] = rate_limit
         self._target.call(Call(self._spec.path, TUNE, inputs=patch))
 
+    def copy(
+        self, name: str, *, add: _Named | None = None, drop: str | Sequence[str] = (), **changes: Any
+    ) -> "Table":
+        """Returns a new table with these rows, under the same ids. It takes `alter`'s changes."""
+        refuse_in_graph("copy")
+        if name == self.name:
+            raise ConflictError(f"table {name!r} exists; to change it in place, use alter")
+        copy_table(self._target.servers, self.name, name, Changes(add, drop, changes))
+        return open_table(self._target.servers, name, None)
+
+    def alter(self, *, add: _Named | None = None, drop: str | Sequence[str] = (), **changes: Any) -> None:
+        """Changes the definition in place, while appends and samples go on.
+
+        `add` gives each new field its default, whose dtype and shape it takes. `changes` are keys of the
+        definition, such as `capacity` or `sampler`. Each replaces the old one whole, and None removes it.
+        """
+        refuse_in_graph("alter")
+        description = copy_table(self._target.servers, self.name, self.name, Changes(add, drop, changes))[0]
+        if isinstance(self._target, ShardedTable):
+            self._target.take_up(description)
+            description = self._target.description
+        self._take_up(description)
+
     def clear(self) -> None:
         """Removes every row. Ids go on counting."""
         refuse_in_graph("clear")
@@ -331,6 +364,15 @@ class Table:
         """Returns the fields that a nested one holds, and any other name alone."""
         fields = self._spec.fields
         return [name] if name in fields else [f for f in fields if f.startswith(f"{name}.")] or [name]
+
+
+def open_table(servers: Sequence[Server], name: str, definition: _Named | None) -> Table:
+    """Opens a table on one server or on several. With a definition, it first creates one that is absent."""
+    path = resource_path("tables", name)
+    if len(servers) > 1:
+        sharded = ShardedTable(servers, path, definition)
+        return Table(sharded, sharded.description)
+    return Table(servers[0], servers[0].call(open_call(path, definition)).result)
 
 
 class _LostReply(Mapping[str, Array]):

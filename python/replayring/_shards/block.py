@@ -8,7 +8,7 @@ import numpy as np
 
 from .._data.arrays import Array, Columns
 from .._transport.call import Call, Reply
-from .ids import join_rows
+from .ids import join_rows, keep_shared
 
 _DEFAULT_BETA = 0.4
 _TINY = np.finfo(np.float64).tiny
@@ -50,11 +50,7 @@ class Block:
         # Rows weigh differently if the table has been altered to have priorities.
         self._is_weighted |= calls[0].params["newest"] is None and mass != self._whole.ready
         pieces = [part.rows for part in parts]
-        if any(piece.keys() != pieces[0].keys() for piece in pieces):  # the shards are altered one by one
-            names = [name for name in pieces[0] if all(name in piece for piece in pieces)]
-            for piece in pieces:
-                for name in piece.keys() - names:
-                    del piece[name]
+        keep_shared(pieces)
         for part in parts:
             share = totals[part.shard].mass / mass
             part.rows["_probability"] = np.multiply(part.rows["_probability"], share, dtype=np.float64)

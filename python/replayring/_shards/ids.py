@@ -6,6 +6,7 @@ import numpy as np
 
 from .._data.arrays import Array, Columns
 from .._data.frames import take_rows
+from .._errors import ConflictError
 
 _LOCAL_BITS = 48
 MOST_SHARDS = 1 << 15  # more would make ids negative
@@ -32,6 +33,20 @@ def are_within(ids: Array, seen: Array) -> bool:
         if local_ids(ids, index).max() > local_ids(seen, index).max(initial=-1):
             return False
     return True
+
+
+def keep_shared(parts: Sequence[Columns]) -> None:
+    """Drops the columns that some shards' replies lack, as they do in the middle of an alter."""
+    first = parts[0]
+    if any(part.keys() != first.keys() for part in parts):
+        shared = {name for name in first if all(name in part for part in parts)}
+        for part in parts:
+            for name in part.keys() - shared:
+                del part[name]
+    if "_id" in first and len({part["_id"].shape[1:] for part in parts}) > 1:
+        raise ConflictError(
+            "the shards draw windows of different lengths, until an alter has reached them all"
+        )
 
 
 def join_rows(parts: Sequence[Columns], places: Sequence[Array], count: int | None = None) -> Columns:

@@ -18,6 +18,7 @@ from .._errors import (
     UnavailableError,
     logger,
 )
+from .._fields import parse_fields
 from .._transport import exits, fork, threads
 from .._transport.call import Call, Reply, bare_epoch, open_call
 from .._transport.pipeline import SOCKET_BYTES
@@ -34,6 +35,7 @@ _PROBE_SECONDS = 0.5
 _POLL_SECONDS = 0.2
 _MUST_AGREE = ("fields", "sampler", "evict", "episodes", "sequence")
 _TUNABLE = ("min_size", "rate_limit")
+_ALTERABLE = (*_MUST_AGREE, *_TUNABLE, "capacity", "frames", "device")
 _ABSENT = (UnavailableError, NotFoundError)
 
 
@@ -57,10 +59,19 @@ def warn(server: Server, cause: Error) -> None:
     warnings.warn(f"carrying on without the shard at {server.url}: {cause}", ShardWarning, stacklevel=2)
 
 
-def _tuned_like(description: Mapping[str, Any], definition: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the definition with a live shard's min_size and rate_limit, which `tune` may have changed."""
-    kept = {key: value for key, value in definition.items() if key not in _TUNABLE}
-    return kept | {key: description[key] for key in _TUNABLE if description.get(key) is not None}
+def _changed_like(description: Mapping[str, Any], definition: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the definition with all that `tune` or `alter` may have changed on a live shard."""
+    keys = _ALTERABLE if description.get("altered") else _TUNABLE
+    kept = {key: value for key, value in definition.items() if key not in keys}
+    return kept | {key: description[key] for key in keys if description.get(key) is not None}
+
+
+def _disagreement(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
+    """Names a key in which two shards differ, unless an alter that has reached only one can explain it."""
+    if one.get("altered") == other.get("altered"):
+        return next((key for key in _MUST_AGREE if one.get(key) != other.get(key)), None)
+    ours, theirs = parse_fields(one["fields"]), parse_fields(other["fields"])
+    return "fields" if any(ours[name] != theirs[name] for name in ours.keys() & theirs.keys()) else None
 
 
 class Shards:
@@ -246,17 +257,18 @@ class Shards:
             for other in range(len(self.servers)):
                 if self._definition and other not in self._faults:
                     with suppress(*_ABSENT):
-                        return self.describe(index, _tuned_like(self.describe(other), self._definition))
+                        return self.describe(index, _changed_like(self.describe(other), self._definition))
             raise
 
     def _accept(self, index: int, description: Mapping[str, Any]) -> None:
         self.description = self.description or description
-        for key in _MUST_AGREE:
-            if description.get(key) != self.description.get(key):
-                raise ConflictError(
-                    f"table {description['name']!r} at {self.servers[index].url} has {key} "
-                    f"{description.get(key)}, but another shard has {self.description.get(key)}"
-                )
+        if key := _disagreement(description, self.description):
+            raise ConflictError(
+                f"table {description['name']!r} at {self.servers[index].url} has {key} "
+                f"{description.get(key)}, but another shard has {self.description.get(key)}"
+            )
+        if description.get("altered", 0) > self.description.get("altered", 0):
+            self.description = description
         self.epochs[index] = description["timeline"]
 
 

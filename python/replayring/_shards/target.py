@@ -31,7 +31,7 @@ from .._transport.sequence import Sequencer
 from .._transport.server import Server
 from .._transport.verbs import UPDATE
 from .draw import can_guess, dequeue, draw
-from .ids import MOST_SHARDS, group_by_shard, join_rows, local_ids, pick_rows, shard_of
+from .ids import MOST_SHARDS, group_by_shard, join_rows, keep_shared, local_ids, pick_rows, shard_of
 from .members import Shards, warn
 from .pipeline import BlockPipeline
 from .streams import StreamRouter
@@ -48,7 +48,11 @@ class ShardedTable:
             raise InvalidError(f"got {len(servers)} servers, want at most {MOST_SHARDS}")
         self._shards = Shards(servers, path, definition)
         self._shards.open()
-        self._spec = TableSpec(self._shards.description)
+        self.take_up(self._shards.description)
+
+    def take_up(self, description: Mapping[str, Any]) -> None:
+        """Goes by one shard's description from now on, as after an alter."""
+        self._shards.description, self._spec = description, TableSpec(description)
         self._router = StreamRouter(self._shards, self._spec.has_streams)
 
     @property
@@ -197,6 +201,7 @@ class ShardedTable:
         if not parts:  # any shard can give the reply for ids that are not found
             absent = {**inputs, "_id": np.full_like(inputs["_id"], -1)}
             return self._first_answer(call.replace(inputs=absent, epoch=None))
+        keep_shared(list(parts.values()))
         return Reply(join_rows(list(parts.values()), [calls[i][1] for i in parts], len(inputs["_id"])), None)
 
     def _by_episode(self, call: Call) -> Reply:
@@ -250,6 +255,7 @@ class ShardedTable:
         if not pages:
             return self._first_answer(call.replace(params={**params, "n": 0, "from": None}))
         parts = [page.result for page in pages.values()]
+        keep_shared(parts)
         rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return Reply(rows, self._shards.epoch_with({index: page.epoch for index, page in pages.items()}))
 

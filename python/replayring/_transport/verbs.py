@@ -56,6 +56,7 @@ LAYOUT = Verb("layout", method="GET", is_json=True)  # of weights
 CREATE = Verb("", changes=True, method="PUT", is_json=True)
 TUNE = Verb("", "all", changes=True, method="PATCH", is_json=True)
 DELETE = Verb("", "all", changes=True, method="DELETE", is_json=True)
+COPY = Verb("copy", changes=True, is_json=True, once=True)  # which also alters
 
 CHECKPOINT = Verb("", is_json=True)
 RESTORE = Verb("", changes=True, is_json=True)
