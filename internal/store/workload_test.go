@@ -31,6 +31,13 @@ func tune(table, patch string) step {
 	return func(e *graph.Engine) error { return e.Tune(table, []byte(patch)) }
 }
 
+// copyTo copies a table, or alters it if the two names are the same.
+func copyTo(from, to, patch string) step {
+	return func(e *graph.Engine) error {
+		return e.Copy(context.Background(), graph.CopyRequest{From: from, To: to, Patch: []byte(patch)})
+	}
+}
+
 func post(route, body string) step {
 	return func(e *graph.Engine) error {
 		_, err := call(e, route, body)
@@ -180,6 +187,8 @@ var workload = []step{
 		define(graph.Variable, "count", `{"dtype": "int64", "shape": [], "value": 7}`), post("variable/count/assign", `{"value": 8}`),
 		define(graph.Graph, "peek", `{"outputs": {"n": "n"}, "nodes": [{"id": "n", "op": "size", "table": "saved"}]}`),
 	),
+	copyTo("ranked", "ranked", `{"capacity": 6, "fields": {"x": {"dtype": "int64"}, "v": {"dtype": "int8", "default": 3}}}`),
+	copyTo("frames", "fork", `{"capacity": 8}`),
 	post("table/queue/remove", `{"_id": [3]}`),
 	post("table/windows/remove", `{"_id": [11, 6]}`),
 	post("table/queue/sample?n=1", ""),

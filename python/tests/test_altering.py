@@ -146,7 +146,7 @@ def test_a_writer_of_frames_never_fills_another_field(client):
     writer = table.writer()
     client.table("t").alter(drop="a", frames={"fields": ["b"], "stack": 2})
     writer.add(row)
-    with pytest.raises(InvalidError, match='"b"'), writer:
+    with pytest.raises(InvalidError, match='no field "a"'), writer:
         writer.flush()
     assert table.size() == 0
 

@@ -69,6 +69,17 @@ def test_a_table_shows_its_figures_and_charts(page, client, server):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
+def test_an_altered_table_shows_its_new_fields_and_charts(page, client, server):
+    table = client.create_table("t", capacity=16, like={"x": 0})
+    table.append({"x": 100})
+    page.goto(server.url)
+    expect(page.locator("#table-t td")).to_have_text(["0", "100"])
+    table.alter(add={"screen": np.zeros((16, 16), "uint8")}, sampler="prioritized")
+    refresh(page)
+    expect(chart(page.locator("#table-t"), "Priority")).to_be_visible()
+    expect(page.locator("#table-t .rows.images canvas")).to_have_count(1)
+
+
 def test_the_newest_rows_pass_over_removed_ones(page, client, server):
     table = client.create_table("t", capacity=16, like={"x": 0})
     table.append({"x": np.arange(100, 110)})

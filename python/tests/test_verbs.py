@@ -78,7 +78,7 @@ def test_the_client_has_a_verb_and_a_method_for_each_route_of_rows(server):
     with urllib.request.urlopen(f"{server.url}/openapi.json") as reply:
         paths = json.load(reply)["paths"]
     routes = [re.fullmatch(r"/v1/tables/\{name\}/(\w+)", path) for path in paths if "post" in paths[path]]
-    served = {route[1] for route in routes if route} - {"mix"}  # which is of several tables
+    served = {route[1] for route in routes if route} - {"mix", "copy"}  # which are of several tables
     assert set(ROW_VERBS) == served
     assert served <= set(vars(replayring.Table))
     assert set(uses("uniform")) == served, "each verb needs an example in `uses`"
