@@ -8,8 +8,11 @@ import (
 
 // This file has what a draw from several tables needs to know of each one's sample.
 
-// Sample and Update are the ops of which a mix is made.
-var Sample, Update = sample, update
+// The ops of which a mix is made.
+var (
+	Sample = sample
+	Update = update
+)
 
 // The columns of _priority and _discount, and the first that differs from table to table.
 const (

@@ -126,7 +126,7 @@ func (m *mix) outdatedBy(err error) bool {
 func (m *mix) latest() *Program {
 	tables := make([]*entry, len(m.parts))
 	for i, part := range m.parts {
-		tables[i] = part.entry.latest()
+		tables[i] = part.latest()
 	}
 	return m.engine.newMix(m.of.name, tables).Program
 }
