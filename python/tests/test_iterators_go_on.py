@@ -1,13 +1,16 @@
 """Every iterator goes on through a restore and an alter."""
 
+import mmap
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
 import pytest
+from gpu.kit.sharing import on_host
 from test_batches import until
 
 import replayring
+from replayring._draws import joined
 
 ROWS = 40
 
@@ -17,6 +20,12 @@ def make(client, name="t", x=1, **settings):
     table = client.create_table(name, capacity=100, fields=fields, **{"sampler": "prioritized", **settings})
     table.append({"x": np.full(ROWS, x), "y": np.zeros(ROWS)}, stream=np.arange(ROWS))
     return table
+
+
+def is_shared_memory(array):
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
 
 
 def mark(batch, value):
@@ -103,3 +112,67 @@ def test_a_graph_runs_on_the_restored_table_and_its_stale_ids_match_nothing(
         results.set_inputs(ids=batch.ids)
         assert list(islice(results, 5))[-1][0]
     assert "rows that are gone" in caplog.text
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_it_goes_on_when_another_client_alters_its_table(any_client, is_mixed):
+    table, other = make(any_client), make(any_client, "other")
+    with replayring.mix({table: 4, other: 4}).batches() if is_mixed else table.batches(4) as batches:
+        old = list(islice(batches, 4))
+        mark(old[0], 5)
+        for name in ("t", "other"):
+            any_client.table(name).alter(capacity=200, add={"wide": np.zeros(2000, np.int16)}, drop=["x"])
+        mark(old[1], 6)
+        old = [batch.ids[:4].copy() for batch in old]  # which frees their buffers
+        for step, new in enumerate(islice(batches, 12)):
+            assert step < batches.prefetch or set(new.fields) == {"wide", "y"}
+        assert is_shared_memory(new["wide"]) == batches.is_shared
+        new.update({"wide": np.ones_like(new["wide"])})
+    assert table.get(new.ids[:4])["wide"].all()
+    assert table.get(old[1])["y"].tolist() == [6] * 4
+    assert marks(table) <= {5, 6}
+
+
+def test_an_update_of_a_field_that_an_alter_has_dropped_is_reported(any_client):
+    table = make(any_client)
+    with table.batches(4) as batches:
+        next(batches).update({"x": [7] * 4})
+        any_client.table("t").alter(drop=["x"])
+        with pytest.raises(replayring.InvalidError, match=r'not applied.*no field "x"'):
+            list(islice(batches, 5))
+        assert set(next(batches).fields) == {"y"}
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_table_may_gain_priorities_under_it(any_client, monkeypatch, is_mixed):
+    monkeypatch.setattr(joined, "_LOOK_SECONDS", 0)
+    table, other = make(any_client, sampler="uniform"), make(any_client, "other")
+    with replayring.mix({table: 999, other: 1}).batches() if is_mixed else table.batches(999) as batches:
+        batch = next(batches)
+        any_client.table("t").alter(sampler={"kind": "prioritized", "alpha": 1})
+        batch.update_priorities(np.where(batch.ids == batch.ids[0], 16, 1))
+        batches.beta = 0.5
+        later = list(islice(batches, 6))[-1]
+    np.testing.assert_allclose(later.weights[:999], np.where(later.ids == batch.ids[0], 0.25, 1)[:999], 1e-4)
+
+
+def test_a_graph_goes_on_through_an_alter(client):
+    table, count = make(client), client.variable("count", dtype="int64")
+    with client.graph("g", lambda: (count.assign_add(1).new, table.sample(4)["x"])).batches() as results:
+        got = list(islice(results, 3))
+        table.alter(capacity=7, drop=["y"])
+        got += islice(results, 9)
+    assert [(step, x.tolist()) for step, x in got] == [(step, [1] * 4) for step in range(1, 13)]
+
+
+@pytest.mark.device
+@pytest.mark.cudasim
+def test_batches_that_outgrow_their_buffers_on_a_gpu_get_larger_ones(client, torch):
+    table = make(client)
+    with table.batches(4, device="cuda") as batches:
+        list(islice(batches, 3))
+        table.alter(add={"wide": np.zeros(1 << 20, np.int8)})
+        batch = list(islice(batches, 12))[-1]
+        assert batches.is_on_gpu
+        assert batches._stream.pipeline._slot_size > 4 << 20
+        assert on_host(batch["x"]).tolist() == [1] * 4

@@ -48,8 +48,8 @@ class Updatable:
     def __init__(self, target: Target, spec: TableSpec) -> None:
         self.target, self.spec = target, spec
 
-    def refresh(self) -> TableSpec:
-        self.spec = TableSpec(self.target.call(Call(self.spec.path, DESCRIBE)).result)
+    def refresh(self, options: Options = NO_WAIT) -> TableSpec:
+        self.spec = TableSpec(self.target.call(Call(self.spec.path, DESCRIBE), options).result)
         return self.spec
 
     def field(self, name: str) -> Field:
