@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -144,13 +145,15 @@ func TestSoundCheckpointsThatMakeNoSenseAreRefused(t *testing.T) {
 // FuzzCheckpoint overwrites part of a checkpoint, cuts it short, and may mend its checksums.
 // It must be refused and change nothing, or else give tables that are consistent, serve requests and can be saved again.
 func FuzzCheckpoint(f *testing.F) {
-	saved := workloadCheckpoint()
-	f.Add(uint16(0), []byte{}, uint16(0), false)
-	for at := 0; at < len(saved); at += 211 {
-		f.Add(uint16(at), []byte{1}, uint16(0), true)
+	sound := [][]byte{workloadCheckpoint(), must(os.ReadFile(version2 + "checkpoint.rr"))}
+	for which, saved := range sound {
+		f.Add(uint8(which), uint16(0), []byte{}, uint16(0), false)
+		for at := 0; at < len(saved); at += 211 {
+			f.Add(uint8(which), uint16(at), []byte{1}, uint16(0), true)
+		}
 	}
-	f.Fuzz(func(t *testing.T, at uint16, patch []byte, cut uint16, sealed bool) {
-		data := slices.Clone(saved)
+	f.Fuzz(func(t *testing.T, which uint8, at uint16, patch []byte, cut uint16, sealed bool) {
+		data := slices.Clone(sound[which%2])
 		copy(data[int(at)%len(data):], patch)
 		if data = data[:len(data)-int(cut)%len(data)]; sealed {
 			seal(data)
@@ -164,7 +167,15 @@ func FuzzCheckpoint(f *testing.F) {
 			sameState(t, s.state(), before)
 			return
 		}
+		check(t, s.Check())
 		s.exercise(t)
+		for _, table := range []string{"defaults", "random", "reservoir", "lowest", "cold", "altered"} {
+			_, err := call(s.Engine, "table/"+table+"/append", `{"x": [1, 2, 3, 4, 5]}`)
+			fuzztest.Refused(t, err)
+		}
+		_, err = call(s.Engine, "table/cameras/append", `{"_stream": 1, "obs": [[4, 4], [5, 5]], "wrist": [[1, 1, 2, 2], [1, 1, 2, 2]], "done": false}`)
+		fuzztest.Refused(t, err)
+		check(t, s.Check())
 		again := smallEngine(t)
 		check(t, restoreCheckpoint(again.Engine, bytes.NewReader(checkpointOf(s.Engine))))
 		if got, want := again.Names(graph.Table), s.Names(graph.Table); !slices.Equal(got, want) {

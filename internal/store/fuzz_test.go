@@ -55,15 +55,15 @@ func (s *server) unlinkedState() string {
 
 // exercise reads and changes the workload's tables, whatever a fuzz target has made of them.
 func (s *server) exercise(t *testing.T) {
-		_ = s.state()
-		for _, request := range [][2]string{
-			{"table/plain/append?writer=actor&seq=4", `{"x": 1}`}, {"graph/both/run", `{"x": 1}`}, {"table/queue/sample?n=1", ""},
-			{"table/limited/sample?n=1", ""}, {"table/episodes/append", moves(20, "a b a.")}, {"table/windows/append", moves(20, "a b a a.")},
-			{"table/frames/append", stacks(23, 2)}, {"table/ranked/update", `{"_id": [4], "_priority": [2]}`},
-		} {
-			_, err := call(s.Engine, request[0], request[1])
-			fuzztest.Refused(t, err)
-		}
+	_ = s.state()
+	for _, request := range [][2]string{
+		{"table/plain/append?writer=actor&seq=4", `{"x": 1}`}, {"graph/both/run", `{"x": 1}`}, {"table/queue/sample?n=1", ""},
+		{"table/limited/sample?n=1", ""}, {"table/episodes/append", moves(20, "a b a.")}, {"table/windows/append", moves(20, "a b a a.")},
+		{"table/frames/append", stacks(23, 2)}, {"table/ranked/update", `{"_id": [4], "_priority": [2]}`},
+	} {
+		_, err := call(s.Engine, request[0], request[1])
+		fuzztest.Refused(t, err)
+	}
 }
 
 // FuzzDirectory overwrites part of a file in testdata/v1, cuts it short, and may mend its checksums.

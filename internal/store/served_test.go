@@ -31,7 +31,7 @@ func TestTheSameHistoryGivesTheReleasedServersReplies(t *testing.T) {
 	dir, rig := t.TempDir(), newRig(t)
 	writer := rig.start(disk(dir))
 	handler, first := serve(writer), map[string]string{}
-	for _, request := range fixtureLines("history.txt") {
+	for _, request := range fixtureLines(served + "history.txt") {
 		if first[request] = send(handler, request); !strings.HasPrefix(first[request], "2") {
 			t.Errorf("%s\ngave %s", request, first[request])
 		}
@@ -65,7 +65,7 @@ var added = regexp.MustCompile(`,"applied":\w+|,"evicted_early":\d+|,"timeline":
 func checkReplies(t *testing.T, s *server, dir string, mask func(string) string, corrected map[string]string) {
 	handler := serve(s)
 	defer handler.Close()
-	for lines := fixtureLines("replies.txt"); len(lines) > 0; lines = lines[2:] {
+	for lines := fixtureLines(served + "replies.txt"); len(lines) > 0; lines = lines[2:] {
 		request, want := lines[0], cmp.Or(corrected[lines[0]], lines[1])
 		got := added.ReplaceAllString(send(handler, request), "$1")
 		if strings.HasPrefix(request, "POST graphs/step/run") {
@@ -84,7 +84,7 @@ func checkReplies(t *testing.T, s *server, dir string, mask func(string) string,
 
 // fixtureLines returns a file's lines, without comments and blank ones.
 func fixtureLines(name string) (lines []string) {
-	for line := range strings.Lines(string(must(os.ReadFile(served + name)))) {
+	for line := range strings.Lines(string(must(os.ReadFile(name)))) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
 			lines = append(lines, line)
 		}
