@@ -8,11 +8,13 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/device/host"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/random"
 	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
@@ -114,7 +116,10 @@ func TestAPoolTakesABatchAsItWouldEachRowAlone(t *testing.T) {
 	}
 }
 
-func TestARestartedPoolEvictsAsTheOriginalWould(t *testing.T) {
+func TestAPoolEvictsAsTheOriginalWouldAfterARestartARestoreOrACopy(t *testing.T) {
+	defer func(fixed func() random.Key) { rows.NewKey = fixed }(rows.NewKey)
+	keys := uint64(0)
+	rows.NewKey = func() random.Key { keys++; return random.New(keys) } // so that a lost key shows
 	for _, evict := range poolEvictions {
 		r := graphtest.New(t)
 		journal := r.Restore()
@@ -123,11 +128,19 @@ func TestARestartedPoolEvictsAsTheOriginalWould(t *testing.T) {
 		r.Do("table/t/clear", "")
 		r.Do("table/t/append", numbered(30, 90, true))
 		r.Do("table/t/remove", `{"_id": `+list(r.Do("table/t/scan?fields=_id", "").Numbers("_id")[5:9])+`}`)
-		again := graphtest.New(t)
-		again.Restore(journal.Sets...)
+		restarted, restored, copied := graphtest.New(t), graphtest.New(t), graphtest.New(t)
+		restarted.Restore(journal.Sets...)
+		r.Check(restored.RestoreCheckpoint(r.TakeCheckpoint(nil), graph.RestoreOptions{}))
+		copied.Restore(journal.Sets...)
+		r.Check(copied.Copy(t.Context(), graph.CopyRequest{From: "t", To: "c", Patch: []byte(`{}`)}))
 		for _, step := range [][2]string{{"sample?n=30&seed=1"}, {"append", numbered(90, 150, true)}, {"sample?n=30&seed=1"}} {
-			if was, is := r.Do("table/t/"+step[0], step[1]), again.Do("table/t/"+step[0], step[1]); !reflect.DeepEqual(was, is) {
-				t.Fatalf("%s: %s gave %s, and after a restart %s", evict, step[0], was, is)
+			was := r.Do("table/t/"+step[0], step[1])
+			for after, is := range map[string]graphtest.Reply{
+				"restart": restarted.Do("table/t/"+step[0], step[1]), "restore": restored.Do("table/t/"+step[0], step[1]), "copy": copied.Do("table/c/"+step[0], step[1]),
+			} {
+				if !reflect.DeepEqual(was, is) {
+					t.Fatalf("%s: %s gave %s, and after a %s %s", evict, step[0], was, after, is)
+				}
 			}
 		}
 	}

@@ -16,24 +16,24 @@ import (
 
 // The tables go through the slow model's history, in which every Check also compares the GPU's links with the host's.
 func TestAGPUDrawsTheBatchesThatTheHostWould(t *testing.T) {
-	gpu, tables := devicetest.NewFaulty(devicetest.Device(t)), 0
-	for seed := uint64(0); tables < 16; seed++ {
+	gpu := devicetest.NewFaulty(devicetest.Device(t))
+	for seed := uint64(0); seed < 1000 && gpu.Draws() < 400; seed++ {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			tr := newTrial(t, gpu, rand.New(rand.NewPCG(seed, 1)))
-			if tr.kind != "uniform" || tr.frames > 0 || tr.length > 0 || tr.isPool() {
-				return
-			}
-			tables++
-			for range 40 {
+			for step := 0; step < 40 && tr.drawsOnGPU(); step++ { // until an alter makes it another kind of table
+				tr.compareWithHost()
 				tr.act()
 				tr.Check(tr.Engine.Check())
-				tr.compareWithHost()
 			}
 		})
 	}
 	if gpu.Draws() < 400 {
 		t.Errorf("the GPU made only %d draws", gpu.Draws())
 	}
+}
+
+func (tr *trial) drawsOnGPU() bool {
+	return tr.kind == "uniform" && tr.frames == 0 && tr.length == 0 && !tr.isPool() && tr.definition()["device"] == nil
 }
 
 // compareWithHost draws from the table and from a copy in host memory. Now and then it does so in a graph that

@@ -60,6 +60,7 @@ func (s *server) exercise(t *testing.T) {
 		{"table/plain/append?writer=actor&seq=4", `{"x": 1}`}, {"graph/both/run", `{"x": 1}`}, {"table/queue/sample?n=1", ""},
 		{"table/limited/sample?n=1", ""}, {"table/episodes/append", moves(20, "a b a.")}, {"table/windows/append", moves(20, "a b a a.")},
 		{"table/frames/append", stacks(23, 2)}, {"table/ranked/update", `{"_id": [4], "_priority": [2]}`},
+		{"table/best/append", `{"x": [6, 7], "_priority": [9, 9]}`},
 	} {
 		_, err := call(s.Engine, request[0], request[1])
 		fuzztest.Refused(t, err)

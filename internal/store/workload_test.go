@@ -169,7 +169,9 @@ var workload = []step{
 	restoreFrom(
 		define(graph.Table, "plain", `{"capacity": 6, `+numbers+`}`), post("table/plain/append", `{"x": [80, 81, 82]}`),
 		define(graph.Table, "saved", `{"capacity": 5, `+prioritized+`, `+transitions+`}`), post("table/saved/append", moves(30, "a b a a. b a b")),
+		define(graph.Table, "best", `{"capacity": 3, "evict": "lowest", `+numbers+`}`), post("table/best/append", `{"x": [0, 1, 2, 3], "_priority": [5, 1, 7, 6]}`),
 	),
+	post("table/best/append", `{"x": [4, 5], "_priority": [8, 0]}`),
 	define(graph.Variable, "weights", `{"dtype": "float32", "shape": [2]}`),
 	post("variable/weights/assign", `{"value": [0.25, -1]}`),
 	post("table/queue/append", `{"x": [23, 24, 25]}`),
