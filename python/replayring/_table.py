@@ -78,6 +78,11 @@ class Table:
         return MappingProxyType(self._spec.fields)
 
     @property
+    def defaults(self) -> Mapping[str, Any]:
+        """The numbers that fill the fields which an append may leave out, by flat name."""
+        return MappingProxyType(self._spec.defaults)
+
+    @property
     def columns(self) -> Mapping[str, Field]:
         """The fields with a batch axis of any length, to declare a graph's inputs."""
         return {name: Field(dtype, (-1, *shape)) for name, (dtype, shape) in self._spec.fields.items()}
@@ -223,18 +228,26 @@ class Table:
             return self._node(SCAN, {}, {}, params)
         return self._call(Call(self._spec.path, SCAN, params))
 
-    def episode(self, id: Any, n: int | None = None, *, fields: str | Sequence[str] | None = None) -> Batch:
+    def episode(
+        self,
+        id: Any,
+        n: int | None = None,
+        *,
+        start: int | None = None,
+        fields: str | Sequence[str] | None = None,
+    ) -> Batch:
         """Returns the stored rows of the episode that a row is in, in order: all of them, or the first n.
 
         They reach as far as the gaps on either side of that row. There are none if it is gone.
+        `start` leaves out those with lower ids.
         """
-        params = {"episode": id, "n": n, "fields": self._expand(fields)}
+        params = {"episode": id, "n": n, "from": start, "fields": self._expand(fields)}
         if tracing():
             return self._node(EPISODE, {}, {}, params)
         inputs, epoch = self._with_ids(id, {}, None)
-        if inputs["_id"].ndim:
+        if inputs["_id"].size != 1:
             raise InvalidError(f"the id has shape {list(inputs['_id'].shape)}, want a single one")
-        params["episode"] = int(convert("_id", inputs["_id"], "int64"))
+        params["episode"] = convert("_id", inputs["_id"], "int64").item()
         return self._call(Call(self._spec.path, EPISODE, params, None, epoch))
 
     def size(self) -> int:

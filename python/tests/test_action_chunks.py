@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from examples import action_chunks
 
@@ -28,3 +29,9 @@ def test_the_guides_code_runs(client):
     exec("\n".join(rest), names)
     assert names["target"].shape == (64,)
     assert names["target"].max() == pytest.approx((1 - 0.99**8) / 0.01)
+
+    table, batch, whole = names["table"], names["batch"], names["batch"].masks["action"][:, -1]
+    assert (names["counts"] >= whole).all()
+    later = table.get(batch.ids[whole] + 7)  # the last step of each chunk
+    history = np.stack([later["obs"]["front"], later["next_obs"]["front"]], axis=1)
+    np.testing.assert_array_equal(batch["next_obs"]["front"][whole], history)

@@ -19,6 +19,7 @@ def held(client, name):
 
 def test_appends_and_writers_may_leave_out_fields_in_any_mix(any_client):
     table = any_client.create_table("t", capacity=100, fields=FIELDS, defaults=DEFAULTS)
+    any_client.create_table("t", capacity=100, fields=table.fields, defaults=table.defaults)  # is the same
     table.append({"x": 0})
     table.append({"x": [1, 2], "info": {"seen": [False, True]}})
     with table.writer(interval=60) as writer:

@@ -63,6 +63,7 @@ def test_every_transport_gives_steps_and_episodes(any_client):
     for stream, own in enumerate(ids):
         episode = table.episode(own[3])
         assert_array_equal(episode.ids, own)
+        assert_array_equal(table.episode(own[3:4], 2, start=own[1] + 1).ids, own[2:4])
         assert_array_equal(episode["obs"]["time"], 10 * stream + np.arange(LENGTH))
     table.remove(table.episode(ids[2, 5], 2, fields=[]).ids[1:])
     assert [len(table.episode(one).ids) for one in (*ids[2, :3], -1, 1 << 62)] == [1, 0, 4, 0, 0]

@@ -31,7 +31,16 @@ from .._transport.sequence import Sequencer
 from .._transport.server import Server
 from .._transport.verbs import UPDATE
 from .draw import can_guess, dequeue, draw
-from .ids import MOST_SHARDS, group_by_shard, join_rows, keep_shared, local_ids, pick_rows, shard_of
+from .ids import (
+    MOST_SHARDS,
+    global_ids,
+    group_by_shard,
+    join_rows,
+    keep_shared,
+    local_ids,
+    pick_rows,
+    shard_of,
+)
 from .members import Shards, warn
 from .pipeline import BlockPipeline
 from .streams import StreamRouter
@@ -208,7 +217,10 @@ class ShardedTable:
         """Asks the shard that the episode's id names. One that is down, or has lost its rows, gives none."""
         live, member = self._shards.live(), np.array([call.params["episode"]], np.int64)
         for index, (part, _) in self._split(call, {"_id": member}).items():
-            scan = part.replace(params={**call.params, "episode": int(part.inputs["_id"][0])}, inputs=None)
+            params = {**call.params, "episode": int(part.inputs["_id"][0])}
+            if params["from"] is not None:
+                params["from"] = max(0, params["from"] - int(global_ids(np.array(0), index)))
+            scan = part.replace(params=params, inputs=None)
             if index in live and (reply := self._unless_replaced(index, self._shards.try_call, scan)):
                 return Reply(reply.result, self._shards.epoch_with({index: reply.epoch}))
         return self._first_answer(call.replace(params={**call.params, "episode": -1}, epoch=None))
