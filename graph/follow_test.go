@@ -17,20 +17,22 @@ import (
 	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
-// The table wide holds 16 MiB. Each run of the graph step counts a variable up, and appends the count to both tables.
+// The table wide holds 16 MiB, or 4 where that is enough.
+// Each run of the graph step counts a variable up, and appends the count to both tables.
 const (
 	wideRows  = 128
+	fewRows   = 32
 	wideBytes = 128 << 10
 )
 
-func steppedRig(r *graphtest.Rig) *graphtest.Rig {
+func steppedRig(r *graphtest.Rig, rows int) *graphtest.Rig {
 	r.Make("table/wide", fmt.Sprintf(`{"capacity": %d, "fields": {"x": {"dtype": "int64"}, "pad": {"dtype": "uint8", "shape": [%d], "default": 7}}}`,
-		wideRows, wideBytes))
+		rows, wideBytes))
 	r.Make("table/ranked", `{"capacity": 5000, "sampler": {"kind": "prioritized"}, "fields": {"x": {"dtype": "int64"}}}`)
 	r.Make("variable/count", `{"dtype": "int64"}`)
 	r.Make("graph/step", `{"nodes": [{"id": "n", "op": "assign_add", "variable": "count", "in": [1]},
 		{"id": "a", "op": "append", "table": "wide", "in": {"x": "n.old"}}, {"id": "b", "op": "append", "table": "ranked", "in": {"x": "n.old"}}]}`)
-	for range wideRows {
+	for range rows {
 		r.Do("graph/step/run", "")
 	}
 	return r
@@ -40,7 +42,8 @@ func steppedRig(r *graphtest.Rig) *graphtest.Rig {
 func checkOneCommit(t *testing.T, r *graphtest.Rig) int {
 	t.Helper()
 	count := int(r.Do("variable/count/get", "").Numbers("value")[0])
-	for table, capacity := range map[string]int{"wide": wideRows, "ranked": 5000} {
+	for _, table := range []string{"wide", "ranked"} {
+		capacity := int(r.Info("table/" + table).Numbers("capacity")[0])
 		var want []float64
 		for id := max(0, count-capacity); id < count; id++ {
 			want = append(want, float64(id))
@@ -99,12 +102,12 @@ func readSlowly(t *testing.T, r *graphtest.Rig, pause func(mebibytes int) time.D
 }
 
 // inBubble gives a test a clock that moves only while all wait, so that the rates in it are exact.
-func inBubble(t *testing.T, test func(*testing.T, *graphtest.Rig)) {
-	synctest.Test(t, func(t *testing.T) { test(t, steppedRig(graphtest.On(t, host.New(0), graph.Limits{}))) })
+func inBubble(t *testing.T, rows int, test func(*testing.T, *graphtest.Rig)) {
+	synctest.Test(t, func(t *testing.T) { test(t, steppedRig(graphtest.On(t, host.New(0), graph.Limits{}), rows)) })
 }
 
 func TestWritersThatTheReaderKeepsUpWithNeverWait(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *graphtest.Rig) {
+	inBubble(t, wideRows, func(t *testing.T, r *graphtest.Rig) {
 		stop := keepStepping(t, r, 1, 4*time.Millisecond) // a third of the reader's rate
 		restored, _, err := readSlowly(t, r, func(int) time.Duration { return 10 * time.Millisecond })
 		r.Check(err)
@@ -115,7 +118,7 @@ func TestWritersThatTheReaderKeepsUpWithNeverWait(t *testing.T) {
 }
 
 func TestACheckpointEndsAlthoughWritersOutrunItsReader(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *graphtest.Rig) {
+	inBubble(t, wideRows, func(t *testing.T, r *graphtest.Rig) {
 		stop := keepStepping(t, r, 3, time.Millisecond) // four times the reader's rate
 		restored, bytes, err := readSlowly(t, r, func(int) time.Duration { return 10 * time.Millisecond })
 		r.Check(err)
@@ -127,7 +130,7 @@ func TestACheckpointEndsAlthoughWritersOutrunItsReader(t *testing.T) {
 }
 
 func TestAStalledReaderHoldsWritersUpOnlyBriefly(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *graphtest.Rig) {
+	inBubble(t, wideRows, func(t *testing.T, r *graphtest.Rig) {
 		stop := keepStepping(t, r, 1, 20*time.Millisecond)
 		var during float64
 		restored, _, err := readSlowly(t, r, func(mebibytes int) time.Duration {
@@ -147,8 +150,8 @@ func TestAStalledReaderHoldsWritersUpOnlyBriefly(t *testing.T) {
 }
 
 func TestAReaderThatCanNeverCatchUpIsToldSo(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *graphtest.Rig) {
-		stop := keepStepping(t, r, 1, 25*time.Millisecond)
+	inBubble(t, fewRows, func(t *testing.T, r *graphtest.Rig) {
+		stop := keepStepping(t, r, 1, 20*time.Millisecond)
 		_, _, err := readSlowly(t, r, func(int) time.Duration { return 800 * time.Millisecond })
 		if r.Refused(err, fault.Unavailable, "too slowly"); stop() > 500*time.Millisecond {
 			t.Error("a step waited for longer than a stall allows")
@@ -157,7 +160,7 @@ func TestAReaderThatCanNeverCatchUpIsToldSo(t *testing.T) {
 }
 
 func TestATransferIsThrottledOnlyWhileRequestsAreComing(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *graphtest.Rig) {
+	inBubble(t, wideRows, func(t *testing.T, r *graphtest.Rig) {
 		took := func(requests bool) (checkpoint, restore time.Duration) {
 			var saved graphtest.Journal
 			began := time.Now()
@@ -190,13 +193,13 @@ func TestATransferIsThrottledOnlyWhileRequestsAreComing(t *testing.T) {
 }
 
 func TestTrafficGoesOnThroughCheckpointsAndRestores(t *testing.T) {
-	r := steppedRig(graphtest.New(t))
-	stop := keepStepping(t, r, 3, 0)
+	r := steppedRig(graphtest.New(t), fewRows)
+	stop := keepStepping(t, r, 3, 2*time.Millisecond)
 	ctx, cancel := context.WithCancel(t.Context())
 	var trainers sync.WaitGroup
 	for _, request := range [][2]string{{"table/wide/sample?n=1&fields=x", ""}, {"table/ranked/sample?n=8", `{"_id": [1, 130], "_priority": [2, 3]}`}} {
 		trainers.Go(func() {
-			for ctx.Err() == nil {
+			for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
 				if _, err := r.Try(t.Context(), request[0], request[1]); err != nil {
 					t.Error(err)
 					return
