@@ -15,7 +15,9 @@ import (
 
 func TestEachTokenMaySaveAndRestoreWhatItsRoleAndReachAllow(t *testing.T) {
 	s := guardedService(t)
-	saved := func(token, lists string) string { return s.call("POST /v1/checkpoint", lists, as(token)...).is(200).body }
+	saved := func(token, lists string) string {
+		return s.call("POST /v1/checkpoint", lists, as(token)...).is(200).body
+	}
 	const reached = `{"tables": ["t"], "variables": ["v"]}`
 	s.checkDeeds([]deed{
 		{"POST /v1/checkpoint", "", "read train admin"},

@@ -38,7 +38,7 @@ def _length(tail: bytes) -> int | None:
 
 
 def _start_write_back(file: IO[bytes]) -> None:
-    """Has the disk work while more arrives, and keeps the file from filling the page cache. It is only advice."""
+    """Advises the system to write while more arrives, and to keep the file out of the page cache."""
     if sys.platform == "linux":
         with suppress(OSError):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
