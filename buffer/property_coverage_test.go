@@ -8,7 +8,10 @@ import (
 // The property test fails if its trials have exercised too little. Each map counts the events of one trial.
 
 func checkEvents(t *testing.T, trials []map[string]int) {
-	events := []string{"window", "padding", "n-step", "future", "restart", "undone", "queue", "newest", "removal", "draw among holes", "since", "lost id", "separation"}
+	events := []string{
+		"window", "padding", "n-step", "future", "restart", "undone", "queue", "newest", "removal", "draw among holes", "since", "lost id", "separation",
+		"stop after 3", "pad after 3", "cross after 3", // windows with a first, a middle and a last row
+	}
 	for _, f := range features {
 		events = append(events, f.events...)
 	}

@@ -76,6 +76,7 @@ func (tr *trial) compareDraws(batch graphtest.Reply, drawn []*row, steps int, fu
 			window := tr.following(r, tr.length)
 			want = append(append(want, window...), make([]*row, tr.length-len(window))...)
 			tr.seen["window"]++
+			tr.seen[fmt.Sprintf("%s after %d", tr.ends, tr.length)]++
 			tr.seen["padding"] += tr.length - len(window)
 		case steps > 0:
 			joined, discount := tr.nStep(r, steps, 0.5)

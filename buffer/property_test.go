@@ -100,7 +100,7 @@ func TestTablesAgreeWithASlowModel(t *testing.T) {
 // act does one thing at random to the table and to the model.
 func (tr *trial) act() {
 	actions := []func(){
-		tr.appendRows, tr.appendRows, tr.appendRows, tr.appendRows, tr.sample, tr.sample, tr.sample,
+		tr.appendRows, tr.appendRows, tr.appendRows, tr.appendRows, tr.sample, tr.sample, tr.sample, tr.sample,
 		tr.update, tr.removeRows, tr.gap, tr.separateRows, tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear), tr.seldom(tr.restart), tr.seldom(tr.rewind),
 		tr.seldom(tr.restartFromBusyDump),
 	}
@@ -131,8 +131,9 @@ func (tr *trial) choose() {
 		alpha: pick(tr.random, 1, 0.5), episodes: !tr.chance(5), maxPriority: 1, extra: map[string]int{},
 	}
 	tr.streams = pick(tr.random, 1, 3, 3, 9)
-	if tr.chooseEviction(); tr.kind != "fifo" && tr.episodes && tr.chance(2) {
-		tr.length, tr.stride, tr.ends = 1+tr.random.IntN(min(4, tr.capacity)), 1+tr.random.IntN(3), pick(tr.random, "stop", "pad", "cross")
+	if tr.chooseEviction(); tr.kind != "fifo" && tr.episodes && !tr.chance(3) {
+		tr.length, tr.stride, tr.ends = pick(tr.random, 1, 2, 3, 3, 4), 1+tr.random.IntN(3), pick(tr.random, "stop", "pad", "cross")
+		tr.capacity = max(tr.capacity, pick(tr.random, tr.length, 13, 40)) // or else most tables would seldom hold a window
 	}
 	for _, f := range features {
 		if f.choose != nil {
