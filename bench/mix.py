@@ -11,8 +11,8 @@ from . import wire
 from .arena import Arena
 from .data import Rows, require
 from .results import Result, Timing, at_least, ratio
-from .sides.ours import PREFETCHES_IN_A_PASS
 from .system import is_shared_memory, serve
+from .turns import take_turns
 
 MIX, JOINED, APART = "mix", "two iterators, concatenated", "two iterators"
 
@@ -66,12 +66,7 @@ def mix(arena: Arena, workload: str, sampler: str, n: int) -> Result:
             result.timings[name] = Timing(
                 f"{half} + {half}, prefetch={mixed.prefetch}", transport=wire.SHARED
             )
-        stride = PREFETCHES_IN_A_PASS * mixed.prefetch
-        for turn in range(arena.size.passes):
-            for name in list(sides)[:: 1 if turn % 2 else -1]:
-                for _ in range(stride):  # uses up what was drawn ahead
-                    sides[name]()
-                result.timings[name].time(sides[name], stride, arena.size.seconds, [server.pid])
+        take_turns(arena, result, sides, mixed.prefetch, server.pid)
     speed = ratio(result.timings[JOINED].wall, result.timings[MIX].wall)
     result.verdicts = [at_least("speed against two iterators whose batches are concatenated", speed, 1)]
     return result

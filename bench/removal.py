@@ -11,8 +11,9 @@ from .arena import Arena
 from .data import BETA, Rows, require
 from .results import Result, Timing, at_least, ratio
 from .sides.base import random_priorities
-from .sides.ours import DEFINITIONS, PREFETCHES_IN_A_PASS
+from .sides.ours import DEFINITIONS
 from .system import is_shared_memory, serve
+from .turns import take_turns
 
 REMOVED, WHOLE = "90% removed", "none removed"
 
@@ -48,12 +49,8 @@ def removal(arena: Arena, kind: str, n: int) -> Result:
                 _check(next(batches), rows, held)
             sides[name] = batches
             result.timings[name] = Timing(f"batches({n}), prefetch={batches.prefetch}", transport=wire.SHARED)
-        for turn in range(arena.size.passes):
-            for name in (REMOVED, WHOLE) if turn % 2 else (WHOLE, REMOVED):
-                batches, stride = sides[name], PREFETCHES_IN_A_PASS * sides[name].prefetch
-                for _ in range(stride):  # uses up what was drawn ahead
-                    next(batches)
-                result.timings[name].time(batches.__next__, stride, arena.size.seconds, [server.pid])
+        calls = {name: batches.__next__ for name, batches in sides.items()}
+        take_turns(arena, result, calls, max(batches.prefetch for batches in sides.values()), server.pid)
     speed = ratio(result.timings[WHOLE].wall, result.timings[REMOVED].wall)
     result.verdicts = [at_least("speed against the table with none removed", speed, 0.8)]
     return result

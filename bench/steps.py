@@ -10,8 +10,8 @@ from . import wire
 from .arena import Arena
 from .data import EPISODE, Columns, Rows, require
 from .results import Result, Timing, at_least, ratio
-from .sides.ours import PREFETCHES_IN_A_PASS
 from .system import is_shared_memory, serve
+from .turns import take_turns
 
 STEPS = {"action": range(8), "obs": range(-1, 1)}
 FIELDS = ("obs", "action", "reward", "terminated", "truncated")
@@ -58,12 +58,8 @@ def steps(arena: Arena, workload: str, n: int) -> Result:
             for _ in range(16):
                 _check(next(batches), rows)
             result.timings[name] = Timing(f"batches({n}), prefetch={batches.prefetch}", transport=wire.SHARED)
-        for turn in range(arena.size.passes):
-            for name in (STEPPED, PLAIN) if turn % 2 else (PLAIN, STEPPED):
-                batches, stride = sides[name], PREFETCHES_IN_A_PASS * sides[name].prefetch
-                for _ in range(stride):  # uses up what was drawn ahead
-                    next(batches)
-                result.timings[name].time(batches.__next__, stride, arena.size.seconds, [server.pid])
+        calls = {name: batches.__next__ for name, batches in sides.items()}
+        take_turns(arena, result, calls, max(batches.prefetch for batches in sides.values()), server.pid)
     speed = ratio(result.timings[PLAIN].wall, result.timings[STEPPED].wall)
     result.verdicts = [at_least("speed against a plain gather of as many bytes", speed, 0.8)]
     return result

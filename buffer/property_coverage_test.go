@@ -12,15 +12,19 @@ func checkEvents(t *testing.T, trials []map[string]int) {
 		"window", "padding", "n-step", "future", "restart", "undone", "queue", "newest", "removal", "draw among holes", "since", "lost id", "separation",
 		"stop after 3", "pad after 3", "cross after 3", // windows with a first, a middle and a last row
 	}
-	for _, f := range features {
-		events = append(events, f.events...)
+	checkCounts(t, trials, events, 20)
+	for _, f := range features { // each has only a share of the trials, and every new feature changes which
+		checkCounts(t, trials, f.events, 10)
 	}
+}
+
+func checkCounts(t *testing.T, trials []map[string]int, events []string, least int) {
 	for _, event := range events {
 		total := 0
 		for _, seen := range trials {
 			total += seen[event]
 		}
-		if total < 20 {
+		if total < least {
 			t.Errorf("%s came up only %d times", event, total)
 		}
 	}
