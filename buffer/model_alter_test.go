@@ -31,7 +31,9 @@ func init() {
 				}
 			}
 		},
-		actions: func(tr *trial) []func() { return []func(){func() { pick(tr.random, tr.copyUnchanged, tr.alter, tr.alter, tr.alter, tr.alter)() }} },
+		actions: func(tr *trial) []func() {
+			return []func(){func() { pick(tr.random, tr.copyUnchanged, tr.alter, tr.alter, tr.alter, tr.alter)() }}
+		},
 	})
 }
 
