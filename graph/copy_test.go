@@ -215,6 +215,21 @@ func TestANewRingOfFramesThatIsTooSmallIsRefused(t *testing.T) {
 	r.Expect("table/t/scan", "", rows)
 }
 
+func TestARingWhoseCapacityIsLeftOutNeverShrinks(t *testing.T) {
+	const group = `"frames": {"fields": ["obs"], "stack": 2`
+	for stored, want := range map[int]int{50: 110, 500: 500} {
+		r := graphtest.New(t)
+		journal := r.Restore()
+		r.Make("table/t", tableOf(100, `"obs": {"dtype": "int8", "shape": [2]}`, fmt.Sprintf(`%s, "capacity": %d}`, group, stored)))
+		r.Check(copyT(r, "t", "{"+group+"}}"))
+		restarted := graphtest.New(t)
+		restarted.Restore(journal.Sets...)
+		if frames := string(restarted.Info("table/t")["frames"]); !strings.HasSuffix(frames, fmt.Sprintf(`"capacity":%d}`, want)) {
+			t.Errorf("a ring of %d became %s, want one of %d", stored, frames, want)
+		}
+	}
+}
+
 func TestWhatHappensToATableDuringItsCopy(t *testing.T) {
 	for name, c := range map[string]struct {
 		to, patch string

@@ -48,7 +48,22 @@ func (t *Table) Patched(patch Patch, maxFields, maxRank int) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
+	patched.keepRings(kept.Frames)
 	return patched, patched.checkFieldsFrom(t)
+}
+
+// keepRings settles the capacity of each group that has left it out. One that the original has too gets no smaller a ring
+// than there, since that could cost rows.
+func (t *Table) keepRings(original Frames) {
+	for i := range t.Frames {
+		g := &t.Frames[i]
+		for _, was := range original {
+			if g.defaulted && slices.Equal(g.Fields, was.Fields) {
+				g.Capacity = new(max(*g.Capacity, *was.Capacity))
+			}
+		}
+		g.defaulted = false
+	}
 }
 
 // applyTo returns, as JSON, the members of a definition with the patch's in their place.

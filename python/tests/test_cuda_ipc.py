@@ -81,6 +81,23 @@ def test_a_missing_wait_fails_the_check(check, left_out, client, torch, monkeypa
         check(client, torch)
 
 
+@pytest.mark.parametrize("sampler", ["uniform", "prioritized"])
+def test_batches_on_the_gpu_stay_sound_through_alters(client, sampler):
+    table, owner = numbered_table(client, "t", sampler=sampler), client.table("t")
+    with gpu_batches(table, 64) as batches:
+        for changes, added in [
+            ({"add": {"a": 7}}, "a"),  # which fits the slots
+            ({"add": {"b": np.full(9000, 7, "int32")}, "drop": "a"}, "b"),
+            ({"device": "cpu"}, "b"),
+            ({"device": "cuda", "add": {"c": 7}, "drop": "b"}, "c"),
+        ]:
+            owner.alter(**changes)
+            for batch in islice(batches, 2 * batches.prefetch + 2):
+                assert is_sound(batch)
+            assert {name for name in batch if not name.startswith("_")} == {"x", added}
+            assert (on_host(batch[added]) == 7).all()
+
+
 def stacked_rows(count):
     frames = np.random.default_rng(0).integers(256, size=(count + 4, 1000), dtype=np.uint8)
     stacks = np.stack([frames[step : step + 4] for step in range(count + 1)])
