@@ -10,6 +10,7 @@ import (
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/inspect"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
 // A trial copies its table, and alters it to other random settings, often with changes between the steps of the copying.
@@ -48,6 +49,15 @@ func (b between) Err() error {
 	return nil
 }
 
+// holdsWriters reports whether a change of the table "t" would wait for a copy to go on.
+func holdsWriters(r *graphtest.Rig) (holds bool) {
+	r.Check(r.Inspect("t", func(table inspect.Table) error {
+		holds = buffer.HoldsWriters(table)
+		return nil
+	}))
+	return holds
+}
+
 // copyTo copies the table in small steps. If it is to be busy, it changes the table between some, and then calls changed.
 func (tr *trial) copyTo(name string, patch object, busy bool, changed func()) error {
 	defer buffer.CopyInSteps(1+tr.random.IntN(12), pick(tr.random, 1, 100, 400))()
@@ -56,15 +66,7 @@ func (tr *trial) copyTo(name string, patch object, busy bool, changed func()) er
 		left = 1 + tr.random.IntN(6)
 	}
 	ctx := between{context.Background(), func() {
-		if left == 0 || !tr.chance(3) {
-			return
-		}
-		writersWait := false
-		tr.Check(tr.Inspect("t", func(table inspect.Table) error {
-			writersWait = buffer.HoldsWriters(table)
-			return nil
-		}))
-		if !writersWait {
+		if left > 0 && tr.chance(3) && !holdsWriters(tr.Rig) {
 			left--
 			pick(tr.random, tr.appendRows, tr.appendRows, tr.update, tr.update, tr.removeRows, tr.removeRows, tr.gap, tr.separateRows, tr.seldom(tr.clear), tr.sample)()
 			changed()

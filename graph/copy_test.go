@@ -41,7 +41,7 @@ func copyT(r *graphtest.Rig, to, patch string) error {
 	return r.Copy(context.Background(), graph.CopyRequest{From: "t", To: to, Patch: []byte(patch)})
 }
 
-// meanwhile returns a context that does something once, when a copy has got the first part of a table of wide rows.
+// meanwhile returns a context that does something once, when a copy has got the first part of a table of large rows.
 func meanwhile(do func() error) context.Context { return &interruption{context.Background(), 5, do} }
 
 type interruption struct {
