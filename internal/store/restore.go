@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"math"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/replayring/replayring/graph"
@@ -14,10 +15,11 @@ import (
 
 // restorer replays a directory into an engine. It only reads.
 type restorer struct {
-	dir      directory
-	engine   *graph.Engine
-	reader   *reader
-	progress progress
+	dir          directory
+	engine       *graph.Engine
+	reader       *reader
+	progress     progress
+	stagedReader func() *reader // which reads while the other is within a record
 
 	sizes  map[string]int64 // of the snapshot, the segments and the staged files
 	newest int64            // the highest segment number, or 0
@@ -55,6 +57,7 @@ type fileError struct {
 func restore(ctx context.Context, dir directory, engine *graph.Engine, logger *slog.Logger) (*restorer, error) {
 	r := &restorer{dir: dir, engine: engine, reader: newReader(), snapshot: header{segment: 1}, removals: removals{}}
 	r.progress, r.staged = progress{logger: logger, last: time.Now()}, map[string]stagedFile{}
+	r.stagedReader = sync.OnceValue(newReader)
 	if err := r.findFiles(); err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ func (r *restorer) readStaged(ctx context.Context, reference *effect.Definition,
 		} else if h.dirID != r.dirID || h.segment != number {
 			return corruption("the header is that of another file")
 		}
-		records := newReader()
+		records := r.stagedReader()
 		records.open(f, size)
 		for offset = headerSize; offset < size; {
 			if err := interrupted(ctx); err != nil {
