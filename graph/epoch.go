@@ -30,7 +30,8 @@ type origin struct {
 func checkEpoch(label, epoch, given string) (_ buffer.Timeline, hasTimeline bool, err error) {
 	bare, text, hasTimeline := strings.Cut(given, ".")
 	if bare != epoch {
-		return 0, false, fault.Conflict.Errorf("%s has the epoch %s, not %.40q: it has been made anew, and earlier ids and versions mean nothing",
+		return 0, false, fault.Conflict.Errorf("%s has the epoch %s, not %.40q: it has been made anew or restored, and earlier ids and versions mean nothing; "+
+			"to name its present ones, open it again",
 			label, epoch, bare)
 	}
 	if !hasTimeline {

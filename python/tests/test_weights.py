@@ -120,7 +120,7 @@ def test_another_layout_is_refused_with_the_tensor_that_differs(client, state, w
 def test_mistakes_are_named(client):
     for state, words in [
         ({"x": np.zeros(2, np.complex64)}, "'x' has the dtype complex64"),
-        ({"x": "text"}, "'x' has the dtype"),
+        ({"x": "text"}, "'x' is a str"),
         ({"x": object()}, "'x' holds"),
         ({("x",): 1}, "neither a string nor an int"),
         ({"a": {"b": 1}, "a.b": 2}, "'a.b' is given twice"),
@@ -156,13 +156,44 @@ def test_a_torch_state_dict_goes_straight_into_another_model(client, monkeypatch
     learner[1](torch.rand(2, 3, 2, 2))
     policy.publish(learner.state_dict(keep_vars=True))
     actor.load_state_dict(state := client.weights("policy").fetch().state)
-    assert_same(state, dict(learner.state_dict()))
+    assert_same(state, learner.state_dict())
     assert_same(dict(actor.state_dict()), state)
 
     widened = learner[3].weight.detach().float().numpy()
     assert_same(client.weights("policy", framework="numpy").fetch().state["3.weight"], widened)
     monkeypatch.setattr(trees, "find_spec", lambda _: None)  # an actor without torch
     assert_same(client.weights("policy").fetch().state["3.weight"], widened)
+
+
+def test_an_optimizer_and_versioned_modules_load_as_from_their_own_state(client):
+    import torch
+    from torch.ao.quantization import MinMaxObserver
+
+    def trained(net, optimizer):
+        optimizer.zero_grad()
+        net(torch.ones(2)).square().sum().backward()
+        optimizer.step()
+        return net.bias.tolist()
+
+    net = torch.nn.Linear(2, 2)
+    adam = torch.optim.Adam(net.parameters(), lr=0.1)
+    for _ in range(3):
+        trained(net, adam)
+    state = {
+        "net": net.state_dict(),
+        "adam": adam.state_dict(),
+        "observer": MinMaxObserver(eps=0.5).state_dict(),
+    }
+    fetched = [opened.fetch().state for opened in (client.weights("w", state), client.weights("w"))]
+    want = trained(net, adam)
+    for state in fetched:
+        other, observer = torch.nn.Linear(2, 2), MinMaxObserver()
+        other_adam = torch.optim.Adam(other.parameters())
+        for name, part in ("net", other), ("adam", other_adam), ("observer", observer):
+            part.load_state_dict(state[name])
+        assert (trained(other, other_adam), observer.eps.item()) == (want, 0.5)
+    with pytest.raises(replayring.InvalidError, match=r"the state is a Linear, want its state_dict"):
+        client.weights("module", net)
 
 
 def test_jax_parameters_come_back_as_they_were(client):

@@ -1,7 +1,9 @@
 """A model's state, which is nested dicts, lists and tuples of any library's arrays, as named tensors."""
 
 import json
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple
 
@@ -16,51 +18,89 @@ from .torch import is_torch
 
 Framework = Literal["numpy", "torch", "jax"]
 
+_VERSIONS = "_metadata"  # of the modules in a torch state_dict, some of which load wrongly without it
+
+
+@dataclass(frozen=True)
+class _Leaf:
+    place: int  # among the tree's names
+    is_number: bool = False  # it was a Python number. An optimizer's state uses those as keys
+
 
 class Tree(NamedTuple):
     """A state without its arrays."""
 
-    skeleton: Any  # its containers, with each array replaced by its place in `names`
+    skeleton: Any  # its containers, with a _Leaf for each array
     names: list[str]
 
     def fill(self, arrays: Mapping[str, Any]) -> Any:
-        return _map_leaves(self.skeleton, "", lambda _, place: arrays[self.names[place]])
+        def value(_: str, leaf: _Leaf) -> Any:
+            array = arrays[self.names[leaf.place]]
+            return array.item() if leaf.is_number else array
+
+        return _map_leaves(self.skeleton, "", value)
 
     def to_json(self) -> str | None:
-        """Returns None for a flat dict, which the names alone describe."""
-        return None if self == flat_tree(self.names) else json.dumps(_spell(self.skeleton))
+        """Returns None for a flat dict of arrays, which the names alone describe."""
+        spelled = _spell(self.skeleton)
+        return None if spelled == _spell(flat_tree(self.names).skeleton) else json.dumps(spelled)
 
 
 def flat_tree(names: list[str]) -> Tree:
-    return Tree({name: place for place, name in enumerate(names)}, names)
+    return Tree({name: _Leaf(place) for place, name in enumerate(names)}, names)
 
 
 def tree_from_json(text: str | None, names: list[str]) -> Tree:
-    def container(spelled: dict[str, Any]) -> Any:
-        return dict(spelled["dict"]) if "dict" in spelled else tuple(spelled["tuple"])
-
-    return flat_tree(names) if text is None else Tree(json.loads(text, object_hook=container), names)
+    return flat_tree(names) if text is None else Tree(_read(json.loads(text)), names)
 
 
 def _spell(node: Any) -> Any:
     """JSON has no tuples, and no keys but strings."""
     if isinstance(node, dict):
-        return {"dict": [[key, _spell(item)] for key, item in node.items()]}
+        versions = {_VERSIONS: getattr(node, _VERSIONS)} if hasattr(node, _VERSIONS) else {}
+        return {"dict": [[key, _spell(item)] for key, item in node.items()], **versions}
     if isinstance(node, list | tuple):
         items = [_spell(item) for item in node]
         return items if isinstance(node, list) else {"tuple": items}
-    return node
+    return node and ({"number": node.place} if node.is_number else node.place)
+
+
+def _read(spelled: Any) -> Any:
+    match spelled:
+        case {"dict": pairs}:
+            return _with_versions({key: _read(item) for key, item in pairs}, spelled.get(_VERSIONS))
+        case {"tuple": items}:
+            return tuple(map(_read, items))
+        case {"number": place}:
+            return _Leaf(place, is_number=True)
+        case list():
+            return list(map(_read, spelled))
+    return None if spelled is None else _Leaf(spelled)
+
+
+def _with_versions(items: dict[Any, Any], versions: Any) -> dict[Any, Any]:
+    if versions is None:
+        return items
+    ordered = OrderedDict(items)
+    setattr(ordered, _VERSIONS, {module: dict(own) for module, own in versions.items()})  # torch changes them
+    return ordered
 
 
 def split(state: Any) -> tuple[Tree, dict[str, Any]]:
     """Returns the state's tree, and its arrays by name: their keys, joined with dots."""
     leaves: dict[str, Any] = {}
 
-    def take(path: str, leaf: Any) -> int:
-        name = path[:-1]
-        array = leaf if hasattr(leaf, "dtype") else as_array(name, leaf)
-        add_once(leaves, f"{name}." if name == METADATA else name, array)
-        return len(leaves) - 1
+    def take(path: str, leaf: Any) -> _Leaf:
+        name, is_array = path[:-1], hasattr(leaf, "dtype") and not hasattr(leaf, "state_dict")
+        if not is_array and not isinstance(leaf, int | float):
+            advice = (
+                "its state_dict()" if hasattr(leaf, "state_dict") else "dicts, lists and tuples of arrays"
+            )
+            raise InvalidError(
+                f"{repr(name) if name else 'the state'} is a {type(leaf).__name__}, want {advice}"
+            )
+        add_once(leaves, f"{name}." if name == METADATA else name, leaf if is_array else as_array(name, leaf))
+        return _Leaf(len(leaves) - 1, is_number=not is_array)
 
     return Tree(_map_leaves(state, "", take), list(leaves)), leaves
 
@@ -70,7 +110,8 @@ def _map_leaves(node: Any, path: str, change: Callable[[str, Any], Any]) -> Any:
         for key in node:
             if not isinstance(key, str | int):
                 raise InvalidError(f"the key {key!r:.80} is neither a string nor an int")
-        return {key: _map_leaves(item, f"{path}{key}.", change) for key, item in node.items()}
+        mapped = {key: _map_leaves(item, f"{path}{key}.", change) for key, item in node.items()}
+        return _with_versions(mapped, getattr(node, _VERSIONS, None))
     if isinstance(node, list | tuple):
         items = [_map_leaves(item, f"{path}{place}.", change) for place, item in enumerate(node)]
         if hasattr(node, "_fields"):
