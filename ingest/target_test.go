@@ -84,3 +84,23 @@ func TestASourceRefusesATableThatWouldRejectItsRecords(t *testing.T) {
 		}
 	}
 }
+
+func TestASourceGoesOnThroughAnAlterWithNoGap(t *testing.T) {
+	l := newLogs(t)
+	alter := func(patch string) error {
+		return l.engine.Copy(t.Context(), graph.CopyRequest{From: "replay", To: "replay", Patch: []byte(patch)})
+	}
+	l.sendSeqs(0, 1, 2)
+	l.read(0, 1)
+	decodedBefore := l.entries(0, 2)
+	Check(alter(`{"capacity": 5000, "sampler": {"kind": "prioritized"}}`))
+	l.source.feed(t.Context(), decodedBefore)
+	l.unread[0] = nil
+	l.rig().Refused(alter(`{"episodes": null}`), fault.Conflict, `source "actors"`, "episodes")
+	l.restart()
+	l.sendSeqs(2, 3)
+	l.catchUp()
+	if got := l.joined(); !slices.Equal(got, []int64{0, 1, 2}) {
+		t.Errorf("the rows %v are continued, want all but the last of 4", got)
+	}
+}

@@ -120,8 +120,8 @@ def test_another_layout_is_refused_with_the_tensor_that_differs(client, state, w
 def test_mistakes_are_named(client):
     for state, words in [
         ({"x": np.zeros(2, np.complex64)}, "'x' has the dtype complex64"),
-        ({"x": "text"}, "'x' is a str"),
-        ({"x": object()}, "'x' holds"),
+        ({"x": "text"}, "'x' has the type str"),
+        ({"x": object()}, "'x' has the type object"),
         ({("x",): 1}, "neither a string nor an int"),
         ({"a": {"b": 1}, "a.b": 2}, "'a.b' is given twice"),
     ]:
@@ -157,7 +157,7 @@ def test_a_torch_state_dict_goes_straight_into_another_model(client, monkeypatch
     policy.publish(learner.state_dict(keep_vars=True))
     actor.load_state_dict(state := client.weights("policy").fetch().state)
     assert_same(state, learner.state_dict())
-    assert_same(dict(actor.state_dict()), state)
+    assert_same(actor.state_dict(), state)
 
     widened = learner[3].weight.detach().float().numpy()
     assert_same(client.weights("policy", framework="numpy").fetch().state["3.weight"], widened)
@@ -192,7 +192,7 @@ def test_an_optimizer_and_versioned_modules_load_as_from_their_own_state(client)
         for name, part in ("net", other), ("adam", other_adam), ("observer", observer):
             part.load_state_dict(state[name])
         assert (trained(other, other_adam), observer.eps.item()) == (want, 0.5)
-    with pytest.raises(replayring.InvalidError, match=r"the state is a Linear, want its state_dict"):
+    with pytest.raises(replayring.InvalidError, match=r"the state has the type Linear, want its state_dict"):
         client.weights("module", net)
 
 

@@ -97,7 +97,7 @@ def split(state: Any) -> tuple[Tree, dict[str, Any]]:
                 "its state_dict()" if hasattr(leaf, "state_dict") else "dicts, lists and tuples of arrays"
             )
             raise InvalidError(
-                f"{repr(name) if name else 'the state'} is a {type(leaf).__name__}, want {advice}"
+                f"{repr(name) if name else 'the state'} has the type {type(leaf).__name__}, want {advice}"
             )
         add_once(leaves, f"{name}." if name == METADATA else name, leaf if is_array else as_array(name, leaf))
         return _Leaf(len(leaves) - 1, is_number=not is_array)
