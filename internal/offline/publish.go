@@ -10,8 +10,8 @@ import (
 )
 
 func checkVacant(path string, overwrite bool) error {
-	switch info, err := os.Stat(path); {
-	case err != nil:
+	switch info, _ := os.Stat(path); { // any other trouble shows when the file is made
+	case info == nil:
 	case !info.Mode().IsRegular():
 		return fault.Invalid.Errorf("%s exists, and is not a plain file", path)
 	case !overwrite:
