@@ -29,6 +29,8 @@ type Conversion struct {
 	// So the rows that are left to add never outnumber the Copier's backlog.
 	owed   int
 	frozen bool
+
+	shrink *shrinking // nil unless the new table is a pool, and smaller than the original
 }
 
 // changedRows are slots of the original that have new rows, or new values.
@@ -47,7 +49,11 @@ func NewConversion(from, to *Table) *Conversion {
 		size, _ := field.Size()
 		rowBytes += size
 	}
-	return &Conversion{from: from, to: to, inPlace: from.Epoch() == to.Epoch(), stepRows: min(max(stepBytes/rowBytes, 1), mostStepRows)}
+	c := &Conversion{from: from, to: to, inPlace: from.Epoch() == to.Epoch(), stepRows: min(max(stepBytes/rowBytes, 1), mostStepRows)}
+	if to.pool != nil && to.definition.Capacity < from.definition.Capacity {
+		c.shrink = newShrinking(c)
+	}
+	return c
 }
 
 // Note leaves for later steps the rows that a change of the original names. It keeps none of the change's memory.
@@ -85,10 +91,14 @@ func (c *Conversion) Step(tx *Tx) (more bool, err error) {
 	if err := c.from.checkOpen(); err != nil {
 		return false, err
 	}
+	defer c.to.state.Refresh()
+	if c.shrink != nil {
+		more, err = c.shrink.step(&tx.Tx)
+		return more, c.from.wrap(err)
+	}
 	if err := c.raiseFloor(); err != nil {
 		return false, c.from.wrap(err)
 	}
-	defer c.to.state.Refresh()
 	switch {
 	case c.dropGone():
 	case len(c.changed) > 0:

@@ -13,8 +13,8 @@ import (
 	"github.com/replayring/replayring/internal/schema"
 )
 
-// This file has the steps of a Conversion that move rows. Each runs with the original locked, when the new table
-// has no row that the original lacks.
+// This file has the steps of a Conversion that move rows. Each runs with the original locked, and if the new table
+// is a ring, when that has no row that the original lacks.
 
 // copyNext adds the next rows of the original to the new table.
 func (c *Conversion) copyNext(tx *state.Tx) error {
@@ -26,8 +26,12 @@ func (c *Conversion) copyNext(tx *state.Tx) error {
 	}
 	slots, ids := rows.Range(index, first, make([]rows.Slot, n)), make([]rows.ID, n)
 	index.IDs(slots, ids)
-	c.next, c.owed = ids[n-1]+1, c.owed-n
+	return c.copyRows(tx, ids, slots)
+}
 
+// copyRows adds some rows of the original to the new table. Their ids rise, and there is at least one.
+func (c *Conversion) copyRows(tx *state.Tx, ids []rows.ID, slots []rows.Slot) error {
+	c.next, c.owed = max(c.next, ids[len(ids)-1]+1), c.owed-len(ids)
 	var fields []int
 	for field := column.FirstField; c.to.columns.IsField(field); field++ {
 		if !c.to.storage.TakesFrames(c.from.storage, field) {
@@ -44,7 +48,7 @@ func (c *Conversion) copyNext(tx *state.Tx) error {
 	}
 	placed := c.insert(in, ids, slots, sharer)
 	if sharer != nil {
-		if err := c.to.storage.Frames.CheckNewRings(c.from.storage); err != nil {
+		if err := c.to.storage.Frames.CheckKeptAll(c.from.storage); err != nil {
 			return err
 		}
 		if err := sharer.Write(tx); err != nil {

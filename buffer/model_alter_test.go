@@ -1,6 +1,7 @@
 package buffer_test
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"reflect"
@@ -17,7 +18,7 @@ import (
 // An alter may add a field, bonus, which appends then send or leave out.
 func init() {
 	features = append(features, feature{
-		events: []string{"copy", "alter", "busy copying", "alter refused", "alter lost rows", "field added", "segments changed", "frames changed", "evict changed"},
+		events: []string{"copy", "alter", "busy copying", "alter refused", "alter lost rows", "field added", "segments changed", "frames changed", "evict changed", "pool shrunk"},
 		define: func(tr *trial, _, fields object) {
 			if tr.extra["bonus"] > 0 {
 				fields["bonus"] = object{"dtype": "float32", "shape": []int{2}, "default": 0.5}
@@ -156,7 +157,8 @@ func (tr *trial) alter() {
 		}
 	}
 	tr.t.Log("patch", tr.toJSON(patch))
-	if tr.chance(6) && !tr.wouldLose(to) && to.capacity != tr.capacity {
+	smallerRing := tr.tight && to.frames < tr.frames // the model does not know what that holds
+	if tr.chance(6) && !tr.wouldLose(to) && !smallerRing && to.capacity != tr.capacity {
 		tr.journal.Refusal = fault.OutOfSpace.Errorf("the disk is full")
 		tr.Refused(tr.copyTo("t", patch, false, nil), fault.OutOfSpace)
 		tr.journal.Refusal = nil
@@ -172,11 +174,16 @@ func (tr *trial) alter() {
 		tr.seen["alter refused"]++
 		return
 	}
+	if err != nil && smallerRing {
+		tr.Refused(err, fault.Conflict, "give it one of")
+		tr.seen["alter refused"]++
+		return
+	}
 	tr.Check(err)
 	if after := tr.Timeline("table/t"); after != before {
 		tr.t.Fatalf("the timeline was %s, and after an alter is %s", before, after)
 	}
-	tr.keepRowsFor(to, busy)
+	tr.keepRowsFor(to)
 	tr.convertRows(to)
 	if resegments {
 		tr.resegment(to.ends)
@@ -198,23 +205,34 @@ func (tr *trial) wouldLose(to *trial) bool {
 	return tr.isPool() && len(held) < len(newest) || tr.kind == "fifo" && to.kind == "fifo" && len(held) < len(tr.rows)
 }
 
-// keepRowsFor drops the oldest rows, as an alter has done.
-func (tr *trial) keepRowsFor(to *trial, busy bool) {
-	info := tr.Info("table/t")
+// keepRowsFor drops the rows that an alter has had no room for.
+func (tr *trial) keepRowsFor(to *trial) {
 	_, held := tr.newestFor(to)
-	// The model does not know what a smaller ring of frames holds, nor when a pool had too many rows, some of which then went.
-	smallerRing := tr.tight && to.frames < tr.frames
-	if size := int(info.Numbers("size")[0]); size < len(held) && (smallerRing || busy && to.isPool() && to.capacity < tr.capacity) {
-		held = held[len(held)-size:]
-	}
 	if len(held) < len(tr.rows) {
-		tr.seen["alter lost rows"]++
+		if tr.seen["alter lost rows"]++; to.isPool() {
+			held = tr.keptByPool(to)
+			tr.seen["pool shrunk"]++
+		}
 	}
-	if tr.rows = held; smallerRing {
-		tr.evictedEarly = int(info.Numbers("evicted_early")[0])
-	} else if tr.tight && tr.extra["wrist"] > to.extra["wrist"] { // its ring's count goes with it
-		tr.evictedEarly = min(tr.evictedEarly, int(info.Numbers("evicted_early")[0]))
+	if tr.rows = held; tr.tight && tr.extra["wrist"] > to.extra["wrist"] { // its ring's count goes with it
+		tr.evictedEarly = min(tr.evictedEarly, int(tr.Info("table/t").Numbers("evicted_early")[0]))
 	}
+}
+
+// keptByPool returns the rows that a smaller pool keeps. It follows a random choice, whose odds convert_test.go tests.
+func (tr *trial) keptByPool(to *trial) []*row {
+	kept := slices.Clone(tr.rows)
+	if to.evict != "lowest" {
+		ids := tr.Do("table/t/scan?fields=_id", "").Numbers("_id")
+		if kept = slices.DeleteFunc(kept, func(r *row) bool { return !slices.Contains(ids, float64(r.id)) }); len(kept) != to.capacity {
+			tr.t.Fatalf("a pool of %d keeps %d of the model's %d rows", to.capacity, len(kept), len(tr.rows))
+		}
+		return kept
+	}
+	if tr.hasPriorities() {
+		slices.SortStableFunc(kept, func(a, b *row) int { return cmp.Compare(a.priority, b.priority) })
+	}
+	return slices.SortedFunc(slices.Values(kept[len(kept)-to.capacity:]), func(a, b *row) int { return a.id - b.id })
 }
 
 // convertRows gives the rows what the table has newly come to keep of them.

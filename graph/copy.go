@@ -48,9 +48,21 @@ func (e *Engine) Copy(ctx context.Context, request CopyRequest) error {
 		c.conversion.Frozen()
 		return c.publish(ctx)
 	}); err != nil {
-		return err
+		return c.explain(err)
 	}
 	return e.awaitDurable(c.position)
+}
+
+// explain names the cause of a failure, if that is an alter of the original which ended first.
+func (c *copying) explain(err error) error {
+	e := c.engine
+	e.catalog.changing.Lock()
+	defer e.catalog.changing.Unlock()
+	if now := e.catalog.byName[Table][c.From]; fault.CodeOf(err) == fault.Conflict && now != nil && now.epoch == c.original.epoch && e.timesAltered(now) > c.timesAltered {
+		return fault.Conflict.Errorf("%s was altered by another call while this one was copying it, and this one changed nothing; "+
+			"describe it, and try again", now.label())
+	}
+	return err
 }
 
 // copying is a CopyRequest under way.
@@ -60,6 +72,8 @@ type copying struct {
 	staging  *staging
 	original *entry
 	patch    schema.Patch
+
+	timesAltered int64 // the original, when the request began
 
 	draft      *draft // of the new table; nil if none is needed
 	conversion *buffer.Conversion
@@ -126,11 +140,8 @@ func (c *copying) findOriginal() (err error) {
 			return err
 		}
 	}
-	if c.Altered == nil {
-		return nil
-	}
-	if altered := e.timesAltered(c.original); altered != *c.Altered {
-		return fault.Conflict.Errorf("%s has been altered %d times, not %d: describe it again", c.original.label(), altered, *c.Altered)
+	if c.timesAltered = e.timesAltered(c.original); c.Altered != nil && *c.Altered != c.timesAltered {
+		return fault.Conflict.Errorf("%s has been altered %d times, not %d: describe it again", c.original.label(), c.timesAltered, *c.Altered)
 	}
 	return nil
 }
@@ -164,6 +175,11 @@ func (c *copying) define(d *draft) error {
 	table, err := c.original.table.Patched(c.patch, c.engine.limits.Fields, c.engine.limits.Rank)
 	if err != nil {
 		return fmt.Errorf("%s: %w", d.label(), err)
+	}
+	if d.resource != nil {
+		if err := d.checkOnlyTuned(table); err != nil {
+			return err
+		}
 	}
 	d.table, d.definition = table, schema.Encode(table)
 	return nil

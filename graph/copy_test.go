@@ -215,6 +215,45 @@ func TestANewRingOfFramesThatIsTooSmallIsRefused(t *testing.T) {
 	r.Expect("table/t/scan", "", rows)
 }
 
+func TestAnAlterKeepsEveryRowThatItHasRoomForOrNamesTheRingThatWould(t *testing.T) {
+	const stack, group = `{"dtype": "int8", "shape": [2]}`, `{"fields": ["obs"], "stack": 2`
+	var unshared []string
+	for i := range 60 {
+		unshared = append(unshared, fmt.Sprintf("[%d, %d]", 2*i, 2*i+1))
+	}
+	for _, c := range []struct {
+		ring          int
+		patch, mended string // mended is empty unless the patch is refused
+		size          int
+	}{
+		{120, `{"frames": ` + group + `}}`, "", 60},
+		{120, `{"capacity": 70, "frames": ` + group + `}}`, "", 60},
+		{120, `{"frames": [{"fields": ["wrist"], "stack": 2, "capacity": 200}, ` + group + `}]}`, "", 60},
+		{120, `{"capacity": 30}`, "", 30},
+		{120, `{"frames": ` + group + `, "capacity": 119}}`, `{"frames": ` + group + `, "capacity": %s}}`, 60},
+		{120, `{"capacity": 20, "frames": ` + group + `, "capacity": 30}}`, `{"capacity": 20, "frames": ` + group + `, "capacity": %s}}`, 20},
+		{60, `{"capacity": 20}`, `{"capacity": 20, "frames": ` + group + `, "capacity": %s}}`, 20},
+	} {
+		r := graphtest.New(t)
+		journal := r.Restore()
+		r.Make("table/t", tableOf(60, `"obs": `+stack+`, "wrist": `+stack, fmt.Sprintf(`"frames": %s, "capacity": %d}`, group, c.ring)))
+		r.Do("table/t/append", fmt.Sprintf(`{"obs": [%s], "wrist": [%[1]s]}`, strings.Join(unshared, ",")))
+		err := copyT(r, "t", c.patch)
+		if c.mended != "" {
+			r.Refused(err, fault.Conflict, "frames (obs)", "give it one of ")
+			r.Match(r.Info("table/t"), fmt.Sprintf(`{"capacity": 60, "size": %d}`, c.ring/2))
+			_, enough, _ := strings.Cut(err.Error(), "give it one of ")
+			err = copyT(r, "t", fmt.Sprintf(c.mended, enough))
+		}
+		r.Check(err)
+		restarted := graphtest.New(t)
+		restarted.Restore(journal.Sets...)
+		for _, r := range []*graphtest.Rig{r, restarted} {
+			r.Expect("table/t/scan", "", `{"obs": [`+strings.Join(unshared[60-c.size:], ",")+`]}`)
+		}
+	}
+}
+
 func TestARingWhoseCapacityIsLeftOutNeverShrinks(t *testing.T) {
 	const group = `"frames": {"fields": ["obs"], "stack": 2`
 	for stored, want := range map[int]int{50: 110, 500: 500} {
@@ -239,7 +278,7 @@ func TestWhatHappensToATableDuringItsCopy(t *testing.T) {
 	}{
 		"tuned":    {"t", `{"capacity": 300}`, func(r *graphtest.Rig) error { return r.Tune("t", []byte(`{"min_size": 201}`)) }, "", `{"min_size": 201, "size": 200}`},
 		"deleted":  {"c", ``, func(r *graphtest.Rig) error { return r.Remove(graph.Table, "t") }, fault.Conflict, "deleted"},
-		"altered":  {"t", `{"capacity": 300}`, func(r *graphtest.Rig) error { return copyT(r, "t", `{"capacity": 1}`) }, fault.Conflict, "replaced"},
+		"altered":  {"t", `{"capacity": 300}`, func(r *graphtest.Rig) error { return copyT(r, "t", `{"capacity": 1}`) }, fault.Conflict, "altered by another call"},
 		"taken":    {"c", ``, func(r *graphtest.Rig) error { return r.TryMake("table/c", tableOf(1, oneNumber)) }, fault.Conflict, "exists"},
 		"given up": {"c", ``, func(*graphtest.Rig) error { return context.Canceled }, fault.Unavailable, "given up"},
 		"used": {"t", `{"fields": {` + oneNumber + `}}`, func(r *graphtest.Rig) error {

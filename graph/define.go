@@ -53,8 +53,11 @@ func (e *Engine) DefineAs(grant *access.Grant, kind Kind, name string, definitio
 	return created && err == nil, err
 }
 
-// checkSame checks that a definition is that of the thing which has its name.
+// checkSame checks that a definition is that of the thing which has its name. It may leave out the capacity of a ring of frames.
 func (e *Engine) checkSame(old *entry, d *draft) error {
+	if d.kind == Table {
+		d.definition = schema.Encode(d.table.WithRingsOf(old.table))
+	}
 	switch difference := old.differenceFrom(d); {
 	case difference == "":
 		return nil
@@ -183,10 +186,21 @@ func (e *Engine) Tune(table string, patch []byte) error {
 	})
 }
 
+// checkOnlyTuned checks that a table which has its memory may be stored with another definition, as replay will.
+func (en *entry) checkOnlyTuned(tuned *schema.Table) error {
+	if difference := en.differenceFrom(&draft{entry: &entry{definition: schema.Encode(tuned)}}); difference != "" {
+		return fault.Conflict.Errorf("%s would no longer match its definition: its %s", en.label(), difference)
+	}
+	return nil
+}
+
 func (e *Engine) retune(en *entry, tuned *schema.Table) (position int64, err error) {
 	retuned := en.effect()
 	if retuned.JSON = schema.Encode(tuned); string(retuned.JSON) == string(en.definition) {
 		return notRecorded, nil
+	}
+	if err := en.checkOnlyTuned(tuned); err != nil {
+		return notRecorded, err
 	}
 	position, err = e.transact(en.resource, buffer.Write, func(r *run) {
 		r.tx.Tune(en.resource.(*buffer.Table), tuned)

@@ -156,11 +156,7 @@ func (en *entry) differenceFrom(d *draft) string {
 	case d.weights != nil:
 		return "value is one tensor, not weights"
 	}
-	wanted := d.definition
-	if d.kind == Table {
-		wanted = schema.Encode(d.table.WithRingsOf(en.table))
-	}
-	return schema.Difference(en.definition, wanted, "min_size", "rate_limit", "device")
+	return schema.Difference(en.definition, d.definition, "min_size", "rate_limit", "device")
 }
 
 // restore reserves a stored table or variable. Stored data must open on any build,

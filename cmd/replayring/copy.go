@@ -50,7 +50,7 @@ func (c *alterCommand) Run() error {
 
 // changeFlags say how a copy or an altered table is to differ.
 type changeFlags struct {
-	Capacity string      `env:"-" placeholder:"ROWS" help:"A new capacity. A smaller one keeps the newest rows."`
+	Capacity string      `env:"-" placeholder:"ROWS" help:"A new capacity. In a smaller one, evict chooses the rows to keep."`
 	Add      []fieldFlag `env:"-" sep:"none" placeholder:"NAME:DTYPE[:SHAPE]=DEFAULT" help:"A new field, such as value:float32=0 or latent:float16:4x8=0. May repeat."`
 	Drop     []string    `env:"-" placeholder:"NAME" help:"A field to drop. May repeat."`
 	Set      []keyFlag   `env:"-" sep:"none" placeholder:"KEY=JSON" help:"Any other key of the definition, such as device=disk, 'sampler={\"kind\":\"prioritized\"}' or sequence=null. May repeat."`

@@ -128,12 +128,26 @@ func (p *Pool) Insert(placed []Slot) {
 // SkipTo makes a later id the next. The rows that have the ids before it are not kept.
 func (p *Pool) SkipTo(next ID) { p.next.Set(next) }
 
-// Delete implements Index. The rows may come in any order.
-func (p *Pool) Delete(slots []Slot, why Reason) {
+// Unlist takes rows out of the order of ids, and leaves them in their slots.
+//
+// A pool that was given rows out of order is mended by unlisting all its rows, and then relisting them by rising id.
+// Until then it cannot look up an id.
+func (p *Pool) Unlist(slots []Slot) {
 	for _, slot := range slots {
 		p.order.delete(slot)
 	}
-	if why == Overwritten { // Insert does the rest
+}
+
+// Relist puts unlisted rows at the end of the order of ids.
+func (p *Pool) Relist(slots []Slot) {
+	for _, slot := range slots {
+		p.order.add(p.ID(slot), slot)
+	}
+}
+
+// Delete implements Index. The rows may come in any order.
+func (p *Pool) Delete(slots []Slot, why Reason) {
+	if p.Unlist(slots); why == Overwritten { // Insert does the rest
 		return
 	}
 	for _, slot := range slots {

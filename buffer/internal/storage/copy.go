@@ -96,13 +96,17 @@ func (c *copied) Write(tx *state.Tx) error {
 	return c.frames.Write(tx, c.to, frames)
 }
 
-// CheckNewRings returns fault.Conflict if a ring that the original lacks has pushed out rows of its copy.
-// Nobody has asked for fewer rows there, as a smaller capacity does.
-func (f *Frames) CheckNewRings(original *Storage) error {
+// CheckKeptAll returns fault.Conflict if a ring has pushed out rows that were copied from an original.
+// Only the table's own capacity may cost a copy rows.
+func (f *Frames) CheckKeptAll(original *Storage) error {
 	for _, g := range f.groups {
-		if o := g.overflow; o.record.Get().rows > 0 && g.counterpart(original) == nil {
-			return fault.Conflict.Errorf("the new ring of %s has a capacity of %d, in which only about %d of the rows fit; give it one of %d",
-				o.name, o.capacity, o.record.Get().span, o.enough())
+		if o := g.overflow; o.record.Get().rows > 0 {
+			enough := o.enough()
+			if other := g.counterpart(original); other != nil { // a ring as large as that one takes its frames as they are
+				enough = min(enough, other.capacity)
+			}
+			return fault.Conflict.Errorf(`the ring of %s would have a capacity of %d, in which only about %d of the rows fit; in "frames", give it one of %d`,
+				o.name, o.capacity, o.record.Get().span, enough)
 		}
 	}
 	return nil
