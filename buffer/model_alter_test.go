@@ -134,7 +134,9 @@ func (tr *trial) otherSettings() *trial {
 		to.evict, to.frames, to.length = "", 0, 0
 	}
 	if to.isPool() {
-		to.episodes, to.frames = false, 0
+		if to.episodes, to.frames = false, 0; len(tr.rows) > 2 && tr.chance(2) {
+			to.capacity = len(tr.rows) - 1 - tr.random.IntN(len(tr.rows)/2)
+		}
 	}
 	if to.length = min(to.length, to.capacity); to.length == 0 || !to.episodes {
 		to.length, to.ends = 0, ""
