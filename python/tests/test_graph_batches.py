@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from faulty_link import FaultyLink
 from test_batches import one, transport, until  # noqa: F401 (fixtures)
+from test_interrupts import ctrl_c, every_moment, signal_at
 
 import replayring
 
@@ -96,16 +97,69 @@ def test_results_that_were_never_read_survive_a_broken_session(client):
         assert list(islice(results, 6)) == [2, 3, 4, 5, 6, 7]
 
 
-def test_a_refused_run_changes_nothing_and_takes_new_inputs(one):  # noqa: F811
-    count, add = counting(one)
-    with add.batches(by=400) as results:
-        assert list(islice(results, 2)) == [400, 800]
+@pytest.mark.parametrize("writes", [False, True])
+@pytest.mark.parametrize("prefetch", [0, 3])
+def test_a_refused_run_raises_once_and_the_others_keep_their_inputs(one, prefetch, writes):  # noqa: F811
+    total, bad = one.variable("total", dtype="int64"), {3, 7, 8, 11}
+
+    @one.graph("g", inputs={"k": "int64", "is_good": "bool"})
+    def step(k, is_good):
+        if writes:
+            total.assign_add(k)
+        replayring.check(is_good, "bad")
+        return k
+
+    got = []
+    with step.batches(k=0, is_good=True, prefetch=prefetch) as results:
+        for k in range(20):
+            results.set_inputs(k=k, is_good=k not in bad)
+            try:
+                got.append(int(next(results)))
+            except replayring.AbortedError as error:
+                got.append("replayring.check" in str(error) and "refused")
+        rest = results.drain()
+    assert got == [0] * prefetch + ["refused" if k in bad else k for k in range(20 - prefetch)]
+    assert total.read() == writes * sum(k for k in got + rest if k != "refused")
+
+
+def test_a_refused_run_is_not_taken_for_a_rewind(start_server, tmp_path):
+    server = start_server("--data-dir", tmp_path)
+    client = replayring.connect(server.url)
+    fields = {"x": "int8", "terminated": "bool", "truncated": "bool", "reward": "float32"}
+    table = client.create_table("t", capacity=8, fields=fields, episodes={})
+
+    @client.graph("g", inputs={"x": ("int8", [1])})
+    def add(x):
+        replayring.check(x > 0, "bad")
+        return table.append({"x": x, "terminated": x < 0, "truncated": x < 0, "reward": [0.0]}, stream=[0])
+
+    with add.batches(x=[1], prefetch=0) as results:
+        first = next(results)
+        results.set_inputs(x=[0])
         for _ in range(2):
-            with pytest.raises(replayring.AbortedError, match=r"(?s)too many.*replayring\.check"):
+            with pytest.raises(replayring.AbortedError):
                 next(results)
-        assert count.read() == 800
-        results.set_inputs(by=1)
-        assert list(islice(results, 5)) == [801, 802, 803, 804, 805]
+        server.restart()
+        results.set_inputs(x=[2])
+        next(results)
+    assert table.episode(first)["x"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(("then", "stride"), [("next", 1), ("drain", 5)])
+def test_ctrl_c_at_any_moment_loses_no_result(client, then, stride):
+    count, add = counting(client)
+
+    def trial(moment):
+        count.assign(0)
+        results = add.batches(by=1, prefetch=1)
+        got = [next(results)]
+        with signal_at(moment * stride, ctrl_c) as fired:
+            got.append(results.__next__() if then == "next" else results.drain())
+        got += [*islice(results, moment % 2), *results.drain()]
+        assert np.hstack(got).tolist() == list(range(1, count.read() + 1)), fired
+        return fired
+
+    every_moment(trial)
 
 
 def test_a_result_that_a_restart_has_lost_is_reported_and_not_run_again(start_server, tmp_path):

@@ -1,25 +1,26 @@
 """An endless iterator of a graph's results, whose runs are made ahead of their use."""
 
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from .._errors import AlreadyAppliedError, ConflictError, Error
 from .._transport.call import Call, Reply, bare_epoch, resource_path
-from .._transport.prefetch import DeferredCall, Prefetcher
+from .._transport.prefetch import DeferredCall, Prefetcher, Receipt
 from .._transport.retry import Options
 from .._transport.samples import PASSING_ERRORS, warn_stale
 from .._transport.sequence import new_writer_name
 from .._transport.server import Server
 from .._transport.verbs import RUN, WITHDRAW
 
-_RUN_AHEAD = RUN._replace(
-    changes=False
-)  # it may be sent again as it is, since any seq is among its parameters
-_TURN = ("writer", "seq")
+_T = TypeVar("_T")
+
+# It may be sent again as it is, since any seq is among its parameters.
+_RUN_AHEAD = RUN._replace(changes=False)
 
 
 class RunStream(Prefetcher):
@@ -39,37 +40,74 @@ class RunStream(Prefetcher):
         timeout: float | None,
     ) -> None:
         self._server, self._id_inputs, self._changes = server, id_inputs, changes
-        self._call, self._was_refused = call.replace(verb=_RUN_AHEAD), False
+        self.set_call(call)
         super().__init__(server, depth, timeout, None)
 
     def _after_fork(self) -> None:
         super()._after_fork()
         self._writer, self._step = new_writer_name(), 0
         self._calls.clear()  # they are the parent's
+        self._receipts: list[Receipt] = []
+        # By writer: the seq that follows a refused run, and the last applied one, or the skip means a rewind.
+        self._after: dict[str, tuple[int, str]] = {}
 
     def set_call(self, call: Call) -> None:
-        """After a refusal the runs that wait take it too, or the refused one would be sent for ever."""
-        self._call = call = call.replace(verb=_RUN_AHEAD)
-        if self._was_refused:
-            with self._lock:
-                if not self.pipeline:
-                    self._replace_waiting(lambda _: call)
+        self._call = call.replace(verb=_RUN_AHEAD)
 
-    def withdraw(self) -> list[Call]:
+    def take(self, finish: Callable[[Reply], _T]) -> _T:
+        """Returns `finish` of the next reply. The caller must return that in turn, with no call in between.
+
+        After an exception, the reply goes to the next `take` or to `drain`.
+        """
+        user, receipt = object(), None
+        try:
+            with self._lock:
+                if self._closed:
+                    raise StopIteration
+                receipt = self._idle_receipt()
+                receipt.user = user
+                reply = receipt.reply or self.next(receipt)
+            result = finish(reply)
+            receipt.reply = None  # from Python 3.11, no signal handler runs between here and the caller
+            return result
+        finally:
+            if receipt and receipt.user is user:
+                receipt.user = None
+
+    def close(self) -> None:
+        self._withdraw()
+        self._forget(None)
+
+    def drain(self, finish: Callable[[Reply], _T]) -> list[_T]:
+        """Stops, and is `take` for all the runs that were applied and not yet returned."""
+        applied = self._withdraw()
+        replies = [kept.reply for kept in self._receipts if self._changes and kept.reply and not kept.user]
+        replies += [self._server.call(call) for call in applied]
+        return self._forget([finish(reply) for reply in replies])
+
+    def _idle_receipt(self) -> Receipt:
+        """Returns one with a reply if there is one, and otherwise an empty one."""
+        empty = None
+        for receipt in self._receipts:
+            if not receipt.user:
+                if receipt.reply:
+                    return receipt
+                empty = receipt
+        if not empty:
+            self._receipts.append(empty := Receipt())
+        return empty
+
+    def _withdraw(self) -> list[Call]:
         """Stops, and keeps any run that is still on its way from being applied. Returns those that were."""
         self.stop()
         with self._lock:
             return [call for call in self._waiting() if self._changes and self._was_applied(call)]
 
-    def drain(self) -> list[Reply]:
-        """Stops, and returns the replies of the runs that were applied and not yet returned."""
-        with_replies = [self._server.call(call) for call in self.withdraw()]
-        self.forget()
-        return with_replies
-
-    def forget(self) -> None:
+    def _forget(self, handed_over: _T) -> _T:
+        """Forgets the runs and returns its argument, with no moment in between for a signal handler."""
         if not self._is_in_next:
-            self._calls.clear()
+            self._calls, self._receipts = deque(), []
+        return handed_over
 
     def _was_applied(self, call: Call) -> bool:
         withdrawal = Call(f"/v1/writers/{call.params['writer']}", WITHDRAW, {"seq": call.params["seq"]})
@@ -79,7 +117,10 @@ class RunStream(Prefetcher):
         call, step = self._call, self._step
         if self._changes:
             seq, turn = divmod(step, self.depth + 1)
-            params = {**call.params, "writer": f"{self._writer}-{turn}", "seq": seq}
+            writer = f"{self._writer}-{turn}"
+            params = {**call.params, "writer": writer, "seq": seq}
+            if (after := self._after.get(writer)) and after[0] == seq:
+                params["after"] = after[1]
             call = Call(call.path, call.verb, params, call.inputs)
         self._step = step + 1
         self._calls.append(call)
@@ -88,21 +129,40 @@ class RunStream(Prefetcher):
         raise AssertionError("no run is deferred")
 
     def _run(self, call: Call, options: Options) -> Reply:
-        """A refused run keeps its seq, so an earlier attempt that still arrives counts as that run."""
-        self._was_refused = False
+        """A run that is refused, or whose result is lost, raises once. Those behind it stay as they are."""
+        try:
+            return self._settle(call, options)
+        except AlreadyAppliedError as error:
+            lost = AlreadyAppliedError(f"a run was applied, but its result was lost: {error}")
+            del self._calls[0]
+            raise lost from None
+
+    def _settle(self, call: Call, options: Options) -> Reply:
         try:
             return self._server.call(call, options)
-        except AlreadyAppliedError as error:
-            del self._calls[0]
-            raise AlreadyAppliedError(f"a run was applied, but its result was lost: {error}") from None
+        except (AlreadyAppliedError, *PASSING_ERRORS):
+            raise
+        except Error as error:
+            if isinstance(error, ConflictError) and self._drop_stale_ids(call):
+                warn_stale(error)
+                return self._settle(self._resolve(0), options)
+            if not self._changes or self._give_up(call):
+                del self._calls[0]
+                raise
+        try:  # an earlier attempt was applied, so the server has its reply
+            return self._server.call(call, options)
         except PASSING_ERRORS:
             raise
         except Error as error:
-            if not (isinstance(error, ConflictError) and self._drop_stale_ids(call)):
-                self._was_refused = True
-                raise
-            warn_stale(error)
-        return self._run(self._resolve(0), options)
+            raise AlreadyAppliedError(str(error)) from None
+
+    def _give_up(self, refused: Call) -> bool:
+        """Keeps an earlier attempt at a run from being applied later. Returns False if one has been."""
+        if self._was_applied(refused):
+            return False
+        writer, seq = refused.params["writer"], refused.params["seq"]
+        self._after[writer] = seq + 1, refused.params.get("after") or f"{writer}:{seq - 1}"
+        return True
 
     def _drop_stale_ids(self, refused: Call) -> bool:
         """Makes the ids match nothing that come from before their table was restored or made again."""
@@ -112,7 +172,7 @@ class RunStream(Prefetcher):
             if epoch and epoch != self._server.epoch_of(resource_path("tables", table)):
                 without = partial(self._without_ids, table, epoch)
                 self._call, dropped = without(self._call), True
-                self._replace_waiting(without)
+                self._calls = deque(map(without, self._waiting()))
         return dropped
 
     def _without_ids(self, table: str, epoch: str, call: Call) -> Call:
@@ -124,12 +184,6 @@ class RunStream(Prefetcher):
 
     def _waiting(self) -> Sequence[Call]:
         return [call for call in self._calls.copy() if isinstance(call, Call)]
-
-    def _replace_waiting(self, change: Callable[[Call], Call]) -> None:
-        """Each run keeps its turn. No pipeline may have them."""
-        for index, old in enumerate(self._waiting()):
-            new, turn = change(old), {key: old.params.get(key) for key in _TURN}
-            self._calls[index] = new.replace(params={**new.params, **turn})
 
 
 class _Runnable(Protocol):
@@ -151,7 +205,7 @@ class Results(Iterator[Any]):
 
     def __next__(self) -> Any:
         try:
-            return self._finish(self._stream.next())
+            return self._stream.take(self._finish)
         except Error as error:
             self._graph._explain(error)
             raise
@@ -181,9 +235,8 @@ class Results(Iterator[Any]):
 
     def close(self) -> None:
         """Once it returns, no more runs are applied. Those made ahead stay so. Any thread may call it."""
-        self._stream.withdraw()
-        self._stream.forget()
+        self._stream.close()
 
     def drain(self) -> list[Any]:
         """Closes, and returns the results of the runs that were made ahead and have changed something."""
-        return [self._finish(reply) for reply in self._stream.drain()]
+        return self._stream.drain(self._finish)

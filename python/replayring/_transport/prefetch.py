@@ -23,6 +23,13 @@ class DeferredCall(Protocol):
     def is_ready(self) -> bool: ...
 
 
+class Receipt:
+    """Keeps a reply from the moment that its call is forgotten, since Ctrl-C can lose a returned value."""
+
+    reply: Reply | None = None
+    user: object = None  # the one call that is now filling it or handing it over
+
+
 class Prefetcher(ABC):
     """Keeps `depth` calls under way beyond the one whose reply was returned last. A subclass makes the calls.
 
@@ -62,7 +69,7 @@ class Prefetcher(ABC):
     def _resolve_deferred(self, call: DeferredCall, options: Options) -> Call:
         """Waits until the call can go. Unless it is ready, every earlier one has been answered."""
 
-    def next(self) -> Reply:
+    def next(self, receipt: Receipt | None = None) -> Reply:
         """Returns the oldest call's reply. After an exception, it can be asked for again."""
         with self._lock:
             if self._closed:
@@ -94,6 +101,8 @@ class Prefetcher(ABC):
                 raise
             finally:
                 self._is_in_next = False
+            if receipt is not None:
+                receipt.reply = reply
             del self._calls[0]
             return reply
 
