@@ -98,12 +98,25 @@ def test_one_axis_may_take_an_array(client, index):
         (slice(0.5, None), TypeError, "integer"),
         ((slice(None), [True, False, True]), TypeError, "first axis"),
         (True, TypeError, "mask"),
-        (([0], 1), TypeError, "one axis at a time"),
+        (([0], 1), TypeError, "one value from each row"),
     ],
 )
 def test_a_bad_index_is_refused(client, key, error, words):
     with pytest.raises(error, match=words):
         client.graph("g", lambda: replayring.constant(np.zeros((2, 3)))[key])()
+
+
+def test_the_recipes_in_the_errors_give_what_numpy_does(client):
+    values, inputs = np.arange(4, dtype="f4") * 2, {"q": ("float32", [-1, 4]), "a": ("int32", [-1])}
+
+    def pick(q, a):
+        with pytest.raises(TypeError, match=r"replayring\.constant"):
+            np.take(values, a)
+        return np.where(a[:, None] == np.arange(4), q, 0).sum(axis=1), replayring.constant(values)[a]
+
+    q, a = np.arange(12, dtype="f4").reshape(3, 4), np.array([3, 0, 2])
+    picked, taken = client.graph("g", pick, inputs=inputs)(q, a)
+    assert (picked.tolist(), taken.tolist()) == (q[np.arange(3), a].tolist(), values[a].tolist())
 
 
 def test_sliced_ids_keep_their_epoch(client):

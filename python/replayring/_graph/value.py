@@ -72,7 +72,8 @@ class Value:
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(
             "a traced value holds no numbers until the graph runs. Write value.astype(dtype) to convert it, "
-            "np.stack(values) to join several, or return it from the graph's function"
+            "np.stack(values) to join several, replayring.constant(array)[value] to index an array with it, "
+            "or return it from the graph's function"
         )
 
     __float__ = __int__ = __index__ = __array__
@@ -97,7 +98,11 @@ class Value:
         keys = [k if k is None or isinstance(k, slice) else _as_index(k) for k in keys]
         picks = [k for k in keys if isinstance(k, Value)]
         if len(picks) > 1 and any(pick.ndim for pick in picks):
-            raise TypeError("in a graph, an array index combines only with slices: index one axis at a time")
+            raise TypeError(
+                "in a graph, an array index combines only with slices. To pick one value from each row, as "
+                "q[np.arange(n), a] does, write "
+                "np.where(a[:, None] == np.arange(columns), q, 0).sum(axis=1). For q[a, 0], write q[:, 0][a]"
+            )
         value, layout = self, list[slice | None]()  # of the result's axes so far, with None for a new one
         for k in keys:
             axis = sum(kept is not None for kept in layout)
