@@ -420,7 +420,7 @@ components:
       description: JSON, unless Accept asks for safetensors.
       headers:
         Replayring-Epoch: {description: Of the table or variable., schema: *text}
-        Replayring-Timeline: {description: "EPOCH.TIMELINE. For a graph, NAME=EPOCH.TIMELINE of each table, separated by commas.", schema: *text}
+        Replayring-Timeline: {description: "EPOCH.TIMELINE, and then .COUNT if the table has been altered. For a graph, NAME=EPOCH.TIMELINE of each table, separated by commas.", schema: *text}
       content:
         application/json: {schema: {type: object, additionalProperties: {$ref: "#/components/schemas/Tensor"}}}
         application/x-safetensors: *binary

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/replayring/replayring/buffer"
 	"github.com/replayring/replayring/graph"
@@ -107,8 +108,8 @@ func (tr *trial) otherSettings() *trial {
 	if to.extra = maps.Clone(tr.extra); tr.chance(2) {
 		to.capacity = pick(tr.random, 1, 3, 8, 13, 40, 70)
 	}
-	if tr.chance(4) {
-		to.kind, to.alpha = pick(tr.random, "uniform", "uniform", "prioritized", "prioritized", "fifo"), pick(tr.random, 1, 0.5)
+	if tr.chance(4) && tr.kind != "fifo" { // no table becomes a queue in place, or ceases to be one
+		to.kind, to.alpha = pick(tr.random, "uniform", "prioritized"), pick(tr.random, 1, 0.5)
 	}
 	if tr.chance(6) || tr.isPool() && tr.chance(2) {
 		to.evict = pick(tr.random, "", "", "random", "reservoir", "lowest")
@@ -126,9 +127,7 @@ func (tr *trial) otherSettings() *trial {
 		to.frames = pick(tr.random, 0, 100, 100, 100) * to.capacity
 	}
 	if tr.tight { // the model does not know all of this table's steps, so it stays tight
-		if to.frames, to.stride, to.evict = pick(tr.random, tr.frames, 8+tr.random.IntN(to.capacity)), 1, ""; to.kind == "fifo" {
-			to.kind = tr.kind
-		}
+		to.frames, to.stride, to.evict = pick(tr.random, tr.frames, 8+tr.random.IntN(to.capacity)), 1, ""
 	}
 	if to.kind == "fifo" {
 		to.evict, to.frames, to.length = "", 0, 0
@@ -182,7 +181,7 @@ func (tr *trial) alter() {
 		return
 	}
 	tr.Check(err)
-	if after := tr.Timeline("table/t"); after != before {
+	if after := tr.Timeline("table/t"); !slices.Equal(strings.Split(after, ".")[:2], strings.Split(before, ".")[:2]) {
 		tr.t.Fatalf("the timeline was %s, and after an alter is %s", before, after)
 	}
 	tr.keepRowsFor(to)

@@ -63,6 +63,7 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 	s.Counter(effect.Draws, func() uint64 { return uint64(min(t.sampled.Load(), largestCount)) },
 		func(count uint64) { t.sampled.Store(max(t.sampled.Load(), int64(count))) })
 	t.altered = state.NewCell[int64](s, "_altered")
+	t.timelines.altered = t.altered
 
 	if definition.IsPool() {
 		t.pool = rows.NewPool(s, definition.Capacity)

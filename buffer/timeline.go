@@ -37,12 +37,14 @@ type timelines struct {
 	// restored is the first id or version since start-up, or 0 if the resource was made since then.
 	restored int64
 	mustFork *state.Value[bool]
+	altered  *state.Cell[int64]            // a table's, or nil
 	shown    atomic.Pointer[namedTimeline] // the committed one, for readers that hold no lock
 }
 
 type namedTimeline struct {
 	Timeline
-	name string
+	altered int64
+	name    string
 }
 
 func (h *timelines) init(s *state.Set, epoch string) {
@@ -76,11 +78,21 @@ func (h *timelines) advance() {
 	h.mustFork.Set(false)
 }
 
-// publish follows each commit.
+// publish follows each commit. The name of an altered table's timeline ends with the count of its alters,
+// so that every reply tells a client whether its description is out of date.
 func (h *timelines) publish() {
-	if shown, now := h.shown.Load(), h.latest.Get().to; shown == nil || shown.Timeline != now {
-		h.shown.Store(&namedTimeline{now, fmt.Sprintf("%s.%x", h.epoch, now)})
+	now, altered := h.latest.Get().to, int64(0)
+	if h.altered != nil {
+		altered = h.altered.Get()
 	}
+	if shown := h.shown.Load(); shown != nil && shown.Timeline == now && shown.altered == altered {
+		return
+	}
+	name := fmt.Sprintf("%s.%x", h.epoch, now)
+	if altered > 0 {
+		name += fmt.Sprintf(".%d", altered)
+	}
+	h.shown.Store(&namedTimeline{now, altered, name})
 }
 
 // Timeline implements Resource.

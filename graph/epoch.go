@@ -37,6 +37,7 @@ func checkEpoch(label, epoch, given string) (_ buffer.Timeline, hasTimeline bool
 	if !hasTimeline {
 		return 0, false, nil
 	}
+	text, _, _ = strings.Cut(text, ".") // ids outlast alters, so their count is no condition
 	timeline, err := strconv.ParseUint(text, 16, 64)
 	if err != nil {
 		return 0, false, fault.Invalid.Errorf("%s: the timeline is %.40q, want up to 16 hexadecimal digits", label, text)

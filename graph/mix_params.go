@@ -41,6 +41,9 @@ func (m *mix) accept(r *run, request *Request) error {
 	if err := r.choose(request.Fields); err != nil {
 		return err
 	}
+	if request.Fields == nil && !m.sharesField() {
+		return fault.Invalid.Errorf("the tables of the mix share no field: %s", m.listFields())
+	}
 	for k, out := range m.outputs {
 		if m.shared[k] || r.omit[k] || strings.HasPrefix(out.name, "_") {
 			continue
@@ -50,6 +53,30 @@ func (m *mix) accept(r *run, request *Request) error {
 		}
 	}
 	return nil
+}
+
+func (m *mix) sharesField() bool {
+	for k := buffer.FirstField; k < len(m.outputs); k++ {
+		if m.shared[k] && !strings.HasPrefix(m.outputs[k].name, "_") {
+			return true
+		}
+	}
+	return false
+}
+
+// listFields says which fields each table has.
+func (m *mix) listFields() string {
+	var tables []string
+	for _, part := range m.parts {
+		var names []string
+		for _, column := range part.rows.Columns() {
+			if !strings.HasPrefix(column.Name, "_") {
+				names = append(names, column.Name)
+			}
+		}
+		tables = append(tables, fmt.Sprintf("%s has %.1000s", part.label(), strings.Join(names, ", ")))
+	}
+	return strings.Join(tables, "; ")
 }
 
 // lacking returns a table that lacks a tensor which is not shared.

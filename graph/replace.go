@@ -27,7 +27,7 @@ func (e *Engine) planReplacement(fresh []*entry) (*replacement, error) {
 	for _, en := range fresh {
 		rp.fresh[en.kind][en.name] = en
 	}
-	for _, step := range []func() error{rp.checkCounts, rp.compileFresh, rp.compileUsers, rp.askSources} {
+	for _, step := range []func() error{rp.checkCounts, rp.checkQueues, rp.compileFresh, rp.compileUsers, rp.askSources} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -55,6 +55,19 @@ func (rp *replacement) checkCounts() error {
 				return err
 			}
 			count++
+		}
+	}
+	return nil
+}
+
+// checkQueues keeps a table from becoming a queue, or ceasing to be one. Clients draw ahead from other tables and repeat
+// lost samples, and hold a queue's rows for a retry. They could learn of the change only after losing rows.
+func (rp *replacement) checkQueues() error {
+	for _, name := range slices.Sorted(maps.Keys(rp.fresh[Table])) {
+		old, en := rp.engine.catalog.byName[Table][name], rp.fresh[Table][name]
+		if old != nil && old.table.Sampler.Consumes() != en.table.Sampler.Consumes() {
+			return fault.Conflict.Errorf("%s cannot change in place between a fifo queue and another kind of table, since the clients that are "+
+				"sampling it could lose rows; use another name, or stop them and delete the table", old.label())
 		}
 	}
 	return nil

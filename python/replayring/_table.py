@@ -19,9 +19,9 @@ from ._fields import Field, add_extra, convert, leading_axes
 from ._graph import ops
 from ._graph.trace import current, refuse_in_graph, tracing
 from ._shards.target import ShardedTable
-from ._transport.call import Call, Reply, open_call, resource_path
+from ._transport.call import Call, Reply, open_call, resource_path, revision_of
 from ._transport.queue import QueueReader
-from ._transport.retry import Options
+from ._transport.retry import LAST_TRY, Options
 from ._transport.samples import Pace
 from ._transport.server import Server, Target
 from ._transport.verbs import APPEND, CLEAR, DELETE, DESCRIBE, EPISODE, GET, REMOVE, SCAN, TUNE, UPDATE, Verb
@@ -53,6 +53,7 @@ class Table:
     def __init__(self, target: Target, description: Mapping[str, Any]) -> None:
         self._target, self._recent_ids = target, RecentIds(description["epoch"])
         self._queue: QueueReader | None = None
+        self._last_epoch: str | None = None  # of a reply
         self._take_up(description)
 
     def _take_up(self, description: Mapping[str, Any]) -> None:
@@ -64,6 +65,18 @@ class Table:
             else None
         )
         self._spec, self._queue, self._gpu_inputs = spec, queue, GpuInputs(spec) if spec.is_on_gpu else None
+
+    def _follow(self, epoch: str | None) -> None:
+        """Takes up the table's description if a reply shows that it was altered or restored."""
+        with suppress(Error):  # the reply stands, and the next one tries again
+            if epoch and revision_of(epoch) != self._spec.revision:
+                description = self._target.call(Call(self._spec.path, DESCRIBE), LAST_TRY).result
+                if isinstance(self._target, ShardedTable):
+                    shard = next(filter(None, description["shards"]))
+                    self._target.take_up(shard)
+                    description = shard | {key: description[key] for key in ("epoch", "timeline")}
+                self._take_up(description)
+            self._last_epoch = epoch
 
     def __repr__(self) -> str:
         return f"Table({self.name!r})"
@@ -331,6 +344,8 @@ class Table:
         return self._wrap(self._target.call(call, Options(timeout)))
 
     def _wrap(self, reply: Reply) -> Batch:
+        if reply.epoch != self._last_epoch:
+            self._follow(reply.epoch)
         if "_id" in (tensors := reply.result):
             tensors["_id"] = ids = with_epoch(tensors["_id"], reply.epoch)
             self._recent_ids.note(ids)

@@ -130,10 +130,10 @@ def test_another_clients_handles_go_on_after_a_field_is_added_and_fail_clearly_a
     settles_on({"x", "wide"})
     assert sorted(table.scan()["x"]) == list(range(42))
     for send in (lambda: table.append(rows(42, 1)), lambda: table.sample(1, fields="old")):
-        with pytest.raises(InvalidError, match='"old"'):
+        with pytest.raises(InvalidError, match=r"\bold\b"):
             send()
     writer.extend(rows(42, 1))
-    with pytest.raises(InvalidError, match='no field "old"'), writer:
+    with pytest.raises(InvalidError, match=r"field .old."), writer:
         writer.flush()
     batches.close()
     assert table.size() == 42

@@ -10,7 +10,6 @@ from gpu.kit.sharing import on_host
 from test_batches import until
 
 import replayring
-from replayring._draws import joined
 
 ROWS = 40
 
@@ -143,17 +142,87 @@ def test_an_update_of_a_field_that_an_alter_has_dropped_is_reported(any_client):
         assert set(next(batches).fields) == {"y"}
 
 
+def become(client, how, tmp_path, sampler):
+    """Changes the sampler of the table "t" as another process would."""
+    client.table("t").alter(sampler=sampler)
+    if how == "restore":
+        client.checkpoint(tmp_path / "saved", tables=["t"])
+        client.restore(tmp_path / "saved", replace=True)
+
+
+@pytest.mark.parametrize("how", ["alter", "restore"])
 @pytest.mark.parametrize("is_mixed", [False, True])
-def test_a_table_may_gain_priorities_under_it(any_client, monkeypatch, is_mixed):
-    monkeypatch.setattr(joined, "_LOOK_SECONDS", 0)
+def test_a_table_may_gain_priorities_under_it(any_client, tmp_path, is_mixed, how):
     table, other = make(any_client, sampler="uniform"), make(any_client, "other")
     with replayring.mix({table: 999, other: 1}).batches() if is_mixed else table.batches(999) as batches:
         batch = next(batches)
-        any_client.table("t").alter(sampler={"kind": "prioritized", "alpha": 1})
-        batch.update_priorities(np.where(batch.ids == batch.ids[0], 16, 1))
-        batches.beta = 0.5
-        later = list(islice(batches, 6))[-1]
-    np.testing.assert_allclose(later.weights[:999], np.where(later.ids == batch.ids[0], 0.25, 1)[:999], 1e-4)
+        if is_mixed:
+            batch.update_priorities(1)
+        become(any_client, how, tmp_path, {"kind": "prioritized", "alpha": 1})
+        batch = list(islice(batches, 6))[-1]
+        # They add up to the number of rows, as a uniform table's masses do.
+        high, low = batch.ids[:999].min(), batch.ids[:999].max()
+        batch.update_priorities(np.select([batch.ids == high, batch.ids == low], [1.5, 0.5], 1))
+        batches.beta = 1
+        drawn = [list(islice(batches, 6))[-1], table.sample(999, beta=1, normalize="table")]
+    for later in drawn:
+        priorities = np.select([later.ids == high, later.ids == low], [1.5, 0.5], 1)[:999]
+        np.testing.assert_allclose(later.probabilities[:999], priorities / ROWS, 1e-4)
+        np.testing.assert_allclose(later.weights[:999], 0.5 / priorities, 1e-4)
+
+
+@pytest.mark.parametrize("beside", [None, "prioritized", "uniform"])
+def test_a_table_may_lose_its_priorities_under_it(any_client, beside):
+    table, other = make(any_client), make(any_client, "other", sampler=beside or "uniform")
+    with replayring.mix({table: 99, other: 99}).batches() if beside else table.batches(99) as batches:
+        old = list(islice(batches, 3))
+        old[0].update_priorities(old[0].ids % 7 + 1)
+        any_client.table("t").alter(sampler="uniform")
+        for batch in old:
+            batch.update_priorities(5)
+            next(batches)
+        new = list(islice(batches, 6))[-1]
+        assert (new.weights[:99] == 1).all()
+        np.testing.assert_allclose(new.probabilities[:99], 1 / ROWS, 1e-4)
+        if beside != "prioritized":
+            with pytest.raises(replayring.InvalidError, match="only a prioritized"):
+                new.update_priorities(9)
+            return
+        new.update_priorities(9)
+    assert set(other.get(new.ids[99:]).priorities) == {9}
+
+
+def test_shards_that_differ_in_their_sampler_give_the_true_probabilities(cluster):
+    table = make(cluster, sampler="uniform")
+    first = cluster.shards[0].table("t")
+    first.alter(sampler={"kind": "prioritized", "alpha": 1})
+    first.update(first.scan().ids, {"x": np.full(first.size(), 4)}, priority=4)
+    batch = table.sample(999, beta=1)
+    np.testing.assert_allclose(batch.probabilities, batch["x"] / (ROWS + 3 * first.size()), 1e-4)
+    np.testing.assert_allclose(batch.weights, 1 / batch["x"], 1e-4)
+
+
+def test_a_handle_learns_of_an_alter_from_a_reply(any_client):
+    table = make(any_client)
+    any_client.table("t").alter(add={"z": 0})
+    table.sample(1)
+    assert set(table.fields) == {"x", "y", "z"}
+    assert table.get(table.append({"x": 1, "y": 2, "z": 3}))["z"].tolist() == [3]
+
+
+@pytest.mark.parametrize(("was", "wanted"), [("uniform", "fifo"), ("fifo", "prioritized")])
+def test_no_table_becomes_a_queue_or_ceases_to_be_one_in_place(client, tmp_path, was, wanted):
+    saved = make(client, sampler=wanted)
+    client.checkpoint(tmp_path / "saved")
+    saved.delete()
+    table = make(client, sampler=was)
+    before = table.info()
+    with pytest.raises(replayring.ConflictError, match="could lose rows"):
+        table.alter(sampler=wanted)
+    with pytest.raises(replayring.ConflictError, match="could lose rows"):
+        client.restore(tmp_path / "saved", replace=True)
+    assert table.info() == before
+    assert table.copy("other", sampler=wanted).size() == ROWS
 
 
 def test_a_graph_goes_on_through_an_alter(client):

@@ -155,6 +155,8 @@ def test_a_mix_that_cannot_work_says_why(homes):
     demos, online = agents(homes)
     wide = homes[0].create_table("wide", capacity=1, fields={"obs": ("int16", [2]), "reward": "float32"})
     wide.append({"obs": [1, 2], "reward": 0})
+    apart = homes[1].create_table("apart", capacity=1, fields={"observation": "int16"})
+    apart.append({"observation": 0})
     queue = homes[0].create_table("queue", capacity=1, fields=STEP, sampler="fifo")
     for tables, options, words in [
         ({}, {}, "want a mapping"),
@@ -164,6 +166,11 @@ def test_a_mix_that_cannot_work_says_why(homes):
         ({demos: {"n": 1, "nstep": 3}}, {}, "'nstep'"),
         ({demos: 1}, {"n": 3}, "'n'"),
         ({demos: 1, queue: 1}, {}, "is a queue"),
+        (
+            {wide: 1, apart: 1},
+            {},
+            "share no field: table .wide. has obs, reward; table .apart. has observation",
+        ),
         ({demos: 1, online: 1}, {"fields": ["expert"]}, "expert"),
         ({demos: 1, online: 1}, {"gamma": 0.5}, "without n_step"),
         ({demos: 1, online: {"n": 1, "future": "obs"}}, {}, "nothing to go with it"),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._fields import parse_defaults, parse_fields
-from .._transport.call import resource_path
+from .._transport.call import resource_path, revision_of
 from .._transport.verbs import DEQUEUE, SAMPLE
 from .frames import parse_stackings
 
@@ -15,6 +15,7 @@ class TableSpec:
     def __init__(self, description: Mapping[str, Any]) -> None:
         self.name: str = description["name"]
         self.epoch: str = description["epoch"]
+        self.revision = revision_of(description.get("timeline"))  # a reply with another outdates this
         self.path = resource_path("tables", self.name)
         self.fields = parse_fields(description["fields"])
         self.defaults = {  # NaN and the infinities are described as text

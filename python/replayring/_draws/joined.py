@@ -3,9 +3,7 @@
 The batch is the one that a single server would make of the same draws.
 """
 
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -17,12 +15,11 @@ from .._data.spec import TableSpec
 from .._data.updates import Column, columns_of, cut, make_rewrite
 from .._errors import Error, InvalidError
 from .._transport.call import Reply, named_epochs
-from .._transport.retry import LAST_TRY, NO_WAIT, Options
+from .._transport.retry import NO_WAIT, Options
 from .._transport.session import SlotMemory
 from .table import TableStream, check_priorities, copy_fields
 
 _DEFAULT_GAMMA = 0.99
-_LOOK_SECONDS = 5.0
 
 
 class _SingleSteps(NamedTuple):
@@ -69,9 +66,15 @@ class Joiner:
             is_wanted = self._wanted is None or name in self._wanted
             if name.startswith("_") or (is_wanted and all(name in part for part in parts)):
                 batch[name] = self._concatenate(name, parts)
+        if self._wanted is None and all(name.startswith("_") for name in batch):
+            raise InvalidError(f"the tables of the mix share no field: {self._list_fields(parts)}")
         batch["_table"] = np.repeat(np.arange(len(parts)), [len(part["_id"]) for part in parts])
         epochs = zip(self._names, replies, strict=True)
         return Reply(batch, ",".join(f"{name}={reply.epoch}" for name, reply in epochs))
+
+    def _list_fields(self, parts: Sequence[Columns]) -> str:
+        fields = (", ".join(sorted(name for name in part if not name.startswith("_"))) for part in parts)
+        return "; ".join(f"table {name!r} has {own}" for name, own in zip(self._names, fields, strict=True))
 
     def _concatenate(self, name: str, parts: Sequence[Columns]) -> Array:
         giver = next(place for place, part in enumerate(parts) if name in part)
@@ -114,7 +117,6 @@ class JoinedStream:
         ends = list(accumulate(params["n"] for params in joiner.params))
         self._rows = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
         self._drawn: list[Reply] = []  # for a batch whose next table then raised
-        self._next_look = 0.0
 
     @property
     def beta(self) -> float | None:
@@ -136,21 +138,17 @@ class JoinedStream:
         return self._joiner.join(drawn)
 
     def set_priorities(self, ids: Any, priorities: Any, epoch: str | None) -> None:
-        if time.monotonic() >= self._next_look:
-            self._look_for_alters()
+        self._follow(epoch)
         check_priorities(self._tables)
         self._divide(columns_of(make_update(ids, priorities, epoch)), epoch)
 
     def set_fields(self, ids: Any, values: Mapping[str, Any], epoch: str | None) -> None:
+        self._follow(epoch)
         self._divide(copy_fields(self._tables, ids, values), epoch)
 
-    def _look_for_alters(self) -> None:
-        """A table without priorities is sent none, so nothing else would show that it has gained them."""
-        self._next_look = time.monotonic() + _LOOK_SECONDS
-        for table in self._tables:
-            if not table.spec.has_priorities:
-                with suppress(Error):  # its next draw meets that too
-                    table.refresh(LAST_TRY)
+    def _follow(self, epoch: str | None) -> None:
+        for table, (_, own) in zip(self._tables, named_epochs(epoch), strict=True):
+            table.follow(own)
 
     def _divide(self, values: dict[str, Column], epoch: str | None) -> None:
         """Every stream has its share before a closed one sends, which may fail."""

@@ -10,10 +10,10 @@ from .._cuda.slots import WantedGpu
 from .._data.arrays import Array
 from .._data.priorities import make_update
 from .._data.updates import ReadyUpdate, Rewrite, columns_of, make_rewrite
-from .._errors import AlreadyAppliedError, ConflictError, NoSessionError
+from .._errors import AlreadyAppliedError, ConflictError, InvalidError, NoSessionError
 from .._transport.call import Call, bare_epoch, named_epochs
 from .._transport.retry import Options
-from .._transport.samples import Pace, SampleStream, Stamp, warn_stale
+from .._transport.samples import Pace, SampleStream, Stamp, has_lost_priorities, warn_stale
 from .._transport.server import Server
 from .._transport.verbs import MIX
 from .table import Updatable, check_priorities, copy_fields
@@ -40,10 +40,13 @@ class MixStream(SampleStream):
     ) -> None:
         """`places` is the `_table` of every batch."""
         self._server, self._tables, self._places = server, tables, places
+        self._last_epoch: str | None = None  # that was followed
         self._has_priorities = False  # as far as is known
         super().__init__(server, call, f"the mix of {', '.join(t.spec.name for t in tables)}", pace, gpu)
 
     def set_priorities(self, ids: Any, priorities: Any, epoch: str | None) -> None:
+        if epoch != self._last_epoch:
+            self._follow(epoch)
         if not self._has_priorities:
             check_priorities(self._tables)
             self._has_priorities = True
@@ -52,9 +55,17 @@ class MixStream(SampleStream):
         self.add_update(make_rewrite(values, epoch))
 
     def set_fields(self, ids: Any, values: Mapping[str, Any], epoch: str | None) -> None:
+        if epoch != self._last_epoch:
+            self._follow(epoch)
         self.add_update(
             make_rewrite({**copy_fields(self._tables, ids, values), "_table": self._places}, epoch)
         )
+
+    def _follow(self, epoch: str | None) -> None:
+        epochs = dict(named_epochs(epoch))
+        for table in self._tables:
+            table.follow(epochs[table.spec.name])
+        self._last_epoch, self._has_priorities = epoch, False
 
     def _send(self, update: ReadyUpdate, stamp: Stamp, options: Options) -> None:
         """Sends a mix of no draws, since the stamp covers the whole update only if that stays one request."""
@@ -64,6 +75,9 @@ class MixStream(SampleStream):
                 self._server.call(call, options)
         except NoSessionError:
             raise
+        except InvalidError:
+            if not all(has_lost_priorities(self._server, table.spec.path, update) for table in self._tables):
+                raise
         except ConflictError as error:
             warn_stale(error)
             if rest := self._still_valid(update, options):

@@ -10,7 +10,7 @@ from .._data.spec import TableSpec
 from .._data.updates import Column, ReadyUpdate, copy_column, make_rewrite
 from .._errors import InvalidError
 from .._fields import Field
-from .._transport.call import Call, Reply
+from .._transport.call import Call, Reply, revision_of
 from .._transport.retry import NO_WAIT, Options
 from .._transport.samples import Pace, SampleStream, Stamp, send_update
 from .._transport.server import Target
@@ -47,9 +47,17 @@ class Updatable:
 
     def __init__(self, target: Target, spec: TableSpec) -> None:
         self.target, self.spec = target, spec
+        self.last_epoch: str | None = None  # that was followed
+        self._revisions = {spec.revision}  # those that the spec is no older than
 
-    def refresh(self, options: Options = NO_WAIT) -> TableSpec:
-        self.spec = TableSpec(self.target.call(Call(self.spec.path, DESCRIBE), options).result)
+    def follow(self, epoch: str | None) -> None:
+        """Makes the spec at least as new as the batch that has this epoch."""
+        if (revision := revision_of(epoch)) not in self._revisions:
+            self._revisions |= {revision, self.refresh().revision}
+        self.last_epoch = epoch
+
+    def refresh(self) -> TableSpec:
+        self.spec = TableSpec(self.target.call(Call(self.spec.path, DESCRIBE)).result)
         return self.spec
 
     def field(self, name: str) -> Field:
@@ -105,6 +113,8 @@ class TableStream(SampleStream):
         )
 
     def set_priorities(self, ids: Any, priorities: Any, epoch: str | None) -> None:
+        if epoch != self.table.last_epoch:
+            self.table.follow(epoch)
         if not self.table.spec.has_priorities:
             check_priorities([self.table])
         self._pending.append(make_update(ids, priorities, epoch))
@@ -112,8 +122,9 @@ class TableStream(SampleStream):
             self.close(NO_WAIT)
 
     def set_fields(self, ids: Any, values: Mapping[str, Any], epoch: str | None) -> None:
+        self.table.follow(epoch)
         self.add_update(make_rewrite(copy_fields([self.table], ids, values), epoch))
 
     def _send(self, update: ReadyUpdate, stamp: Stamp, options: Options) -> None:
         call = Call(self.call.path, UPDATE, inputs=update, epoch=update.epoch, stamp=stamp)
-        send_update(self._target, call, options)
+        send_update(self._target, call, options, was_checked=True)

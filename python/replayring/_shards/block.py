@@ -47,8 +47,6 @@ class Block:
         self._whole = Totals(
             sum(t.ready for t in totals.values()), mass, min(t.least for t in totals.values())
         )
-        # Rows weigh differently if the table has been altered to have priorities.
-        self._is_weighted |= calls[0].params["newest"] is None and mass != self._whole.ready
         pieces = [part.rows for part in parts]
         keep_shared(pieces)
         for part in parts:

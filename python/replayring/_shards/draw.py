@@ -3,6 +3,7 @@
 import operator
 import time
 from collections.abc import Mapping, Sequence
+from itertools import starmap
 
 import numpy as np
 from numpy.random import default_rng
@@ -20,9 +21,9 @@ _POLL_SECONDS = 0.05
 Masses = Mapping[int, float]  # by shard
 
 
-def draw(shards: Shards, call: Call, options: Options, is_weighted: bool) -> Reply:
+def draw(shards: Shards, call: Call, options: Options) -> Reply:
     """Draws from every shard in proportion to its mass. The waiting is done here, by asking again."""
-    deadline, batch = deadline_after(options.timeout), Draw(shards, [call], options, is_weighted)
+    deadline, batch = deadline_after(options.timeout), Draw(shards, [call], options)
     guess = shards.masses if call.seed is None and can_guess(shards, call) else {}
     try:
         while True:
@@ -96,10 +97,10 @@ class Draw:
     So a right guess takes one round. With no guess, the first round only asks for the masses.
     """
 
-    def __init__(self, shards: Shards, calls: Sequence[Call], options: Options, is_weighted: bool) -> None:
+    def __init__(self, shards: Shards, calls: Sequence[Call], options: Options) -> None:
         self.calls, self.count = calls, len(calls) * _count(calls[0])
         self.masses: Masses = {}  # the true ones
-        self._shards, self._call, self._is_weighted = shards, calls[0], is_weighted
+        self._shards, self._call = shards, calls[0]
         self._options = _on_one_shard(options)
         self._flight = Flight(shards, self._options)
         seed = self._call.seed
@@ -146,7 +147,10 @@ class Draw:
         # If a shard restarted between two parts, the earlier timeline is the one that spares its new rows.
         epoch = self._shards.epoch_with({part.shard: part.epoch for part in parts[::-1]})
         sources = {part.shard: part.totals for part in parts} | {index: totals[index] for index in willing}
-        return Block(self.calls, parts, sources, self._rng.permutation(self.count), epoch, self._is_weighted)
+        # Only a uniform sampler takes `newest`. A shard that gave no rows still counts in the weights.
+        answered = [(i, reply.epoch) for i, reply in replies.items()] + [(p.shard, p.epoch) for p in parts]
+        is_even = self._call.params["newest"] is not None or all(starmap(self._shards.drew_evenly, answered))
+        return Block(self.calls, parts, sources, self._rng.permutation(self.count), epoch, not is_even)
 
     def no_rows(self) -> Reply:
         """Takes the place of `finish` where the count is 0."""

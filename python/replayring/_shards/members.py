@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from .._data.spec import TableSpec
 from .._errors import (
     ConflictError,
     Error,
@@ -20,7 +21,7 @@ from .._errors import (
 )
 from .._fields import parse_fields
 from .._transport import exits, fork, threads
-from .._transport.call import Call, Reply, bare_epoch, open_call
+from .._transport.call import Call, Reply, bare_epoch, open_call, revision_of
 from .._transport.pipeline import SOCKET_BYTES
 from .._transport.retry import FAIL_FAST, LAST_TRY, Options
 from .._transport.sequence import Sequencer
@@ -85,6 +86,7 @@ class Shards:
         self.epochs = [""] * len(servers)  # the latest that each has given
         self.returns = [0] * len(servers)  # how often each has been taken back
         self.description: Mapping[str, Any] = {}  # from the first shard that answers
+        self._specs: dict[int, TableSpec] = {}  # as each last described itself
         self.masses: Mapping[int, float] = {}  # as the last sample found them
         self.block_bytes = SOCKET_BYTES  # the most that one request for several batches asks for
         self._faults: dict[int, Error] = {}  # why each shard that is down was left out
@@ -95,7 +97,7 @@ class Shards:
 
     def __reduce__(self) -> tuple[Any, ...]:
         learned = {"epochs": self.epochs, "returns": self.returns, "description": self.description}
-        return Shards, (self.servers, self.path, self._definition), learned
+        return Shards, (self.servers, self.path, self._definition), {**learned, "_specs": self._specs}
 
     def _after_fork(self) -> None:
         self._probing = [threading.Lock() for _ in self.servers]
@@ -134,6 +136,15 @@ class Shards:
     def epoch_with(self, given: Mapping[int, str | None]) -> str:
         """Returns the whole table's epoch, with those that some shards have given in their replies."""
         return ",".join(given.get(index) or epoch for index, epoch in enumerate(self.epochs))
+
+    def drew_evenly(self, index: int, epoch: str | None) -> bool:
+        """Reports whether a shard is known to have had a uniform sampler when it gave a reply."""
+        revision, spec = revision_of(epoch), self._specs.get(index)
+        if not spec or spec.revision != revision:
+            with suppress(Error):
+                description = self.servers[index].call(Call(self.path, DESCRIBE), LAST_TRY).result
+                spec = self._specs[index] = TableSpec(description)
+        return spec is not None and spec.revision == revision and not spec.draws_by_priority
 
     def in_doubt_on(self, sequencer: Sequencer | None) -> int | None:
         """Returns the shard that may have applied the sequencer's change. No other may be sent it."""
@@ -269,7 +280,7 @@ class Shards:
             )
         if description.get("altered", 0) > self.description.get("altered", 0):
             self.description = description
-        self.epochs[index] = description["timeline"]
+        self.epochs[index], self._specs[index] = description["timeline"], TableSpec(description)
 
 
 def _keep_probing(reference: "weakref.ref[Shards]", index: int) -> None:

@@ -7,7 +7,7 @@ from .._errors import Error, NotFoundError, logger
 from .._transport import fork
 from .._transport.call import Call
 from .._transport.retry import Options
-from .._transport.samples import PASSING_ERRORS, send_update, warn_stale
+from .._transport.samples import PASSING_ERRORS, Stamp, send_update, warn_stale
 from .._transport.sequence import new_writer_name
 from .._transport.server import Server
 
@@ -21,7 +21,7 @@ class Owed:
         fork.watch(self)
 
     def _after_fork(self) -> None:
-        self._updates: dict[object, Call] = {}  # by their stamps
+        self._updates: dict[Stamp, Call] = {}
         self._writer, self._seqs = new_writer_name(), itertools.count()
 
     def __bool__(self) -> bool:
@@ -40,14 +40,16 @@ class Owed:
             return None
         return sample.replace(inputs=updates[0].inputs, epoch=updates[0].epoch, stamp=updates[0].stamp)
 
-    def forget(self, stamp: object) -> None:
-        self._updates.pop(stamp, None)
+    def forget(self, stamp: Stamp | None) -> None:
+        if stamp:
+            self._updates.pop(stamp, None)
 
     def send(self, options: Options) -> None:
         """Keeps those that may yet succeed."""
         for stamp, update in self._updates.copy().items():
-            try:
-                send_update(self._server, update, options._replace(timeout=0, sequencer=None))
+            at_once = options._replace(timeout=0, sequencer=None)
+            try:  # an update that came with its stamp is an iterator's
+                send_update(self._server, update, at_once, was_checked=not stamp[0].startswith(self._writer))
             except PASSING_ERRORS:
                 raise
             except NotFoundError as error:

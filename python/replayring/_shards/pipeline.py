@@ -24,10 +24,8 @@ class BlockPipeline:
 
     slot_memory: SlotMemory = "none"
 
-    def __init__(
-        self, shards: Shards, series: Series, owe: Callable[[Call], None], is_weighted: bool
-    ) -> None:
-        self._shards, self._owe, self._is_weighted, self._depth = shards, owe, is_weighted, series.depth
+    def __init__(self, shards: Shards, series: Series, owe: Callable[[Call], None]) -> None:
+        self._shards, self._owe, self._depth = shards, owe, series.depth
         self._cancel = Cancel()
         self._options = Options(series.timeout, cancel=self._cancel)
         self._batch_bytes = slot_size(series.example)
@@ -70,7 +68,7 @@ class BlockPipeline:
         if self._waiting and not self._draw and len(self._block or ()) <= self._depth // 4:
             calls, self._waiting = self._waiting[: self._most], self._waiting[self._most :]
             self._owe_updates(calls)
-            self._draw = Draw(self._shards, calls, self._options, self._is_weighted)
+            self._draw = Draw(self._shards, calls, self._options)
             self._draw.begin(self._masses)
 
     def _land(self) -> None:

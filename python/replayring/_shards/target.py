@@ -57,12 +57,15 @@ class ShardedTable:
             raise InvalidError(f"got {len(servers)} servers, want at most {MOST_SHARDS}")
         self._shards = Shards(servers, path, definition)
         self._shards.open()
-        self.take_up(self._shards.description)
+        self._spec = TableSpec(self._shards.description)
+        self._router = StreamRouter(self._shards, self._spec.has_streams)
 
     def take_up(self, description: Mapping[str, Any]) -> None:
         """Goes by one shard's description from now on, as after an alter."""
-        self._shards.description, self._spec = description, TableSpec(description)
-        self._router = StreamRouter(self._shards, self._spec.has_streams)
+        spec, router = TableSpec(description), self._router  # which knows the streams that have moved
+        if spec.has_streams != self._spec.has_streams:
+            router = StreamRouter(self._shards, spec.has_streams)
+        self._shards.description, self._spec, self._router = description, spec, router
 
     @property
     def servers(self) -> Sequence[Server]:
@@ -78,7 +81,7 @@ class ShardedTable:
             series.gpu.fallback.warn(SHARDED)
         if not can_guess(self._shards, series.call) or not series.call.params["n"]:
             return ThreadPipeline(SerialPipeline(self, series.timeout))
-        blocks = BlockPipeline(self._shards, series, self._owe, self._spec.draws_by_priority)
+        blocks = BlockPipeline(self._shards, series, self._owe)
         return blocks if series.is_small else ThreadPipeline(blocks)
 
     def divide(self, rows: Columns) -> list[Columns]:
@@ -129,14 +132,13 @@ class ShardedTable:
     def _by_mass(self, call: Call, options: Options) -> Reply:
         """Each shard gets its part of the sample's update before it is next asked anything."""
         sample = call.replace(verb=self._spec.draw_verb, inputs=None, epoch=None, stamp=None)
-        is_weighted = self._spec.draws_by_priority
         if call.inputs and not call.stamp:  # so that a bad parameter changes nothing
             n = min(0, operator.index(call.params["n"]))
-            draw(self._shards, sample.replace(params={**call.params, "n": n}), options, is_weighted)
+            draw(self._shards, sample.replace(params={**call.params, "n": n}), options)
         if call.inputs:
             self._owe(call)
         try:
-            return draw(self._shards, sample, options, is_weighted)
+            return draw(self._shards, sample, options)
         except NotReadyError as error:
             if call.inputs:
                 error.args = (f"{error}; the priorities that came with the sample are set",)

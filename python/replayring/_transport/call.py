@@ -65,7 +65,7 @@ class Call:
 @dataclass(slots=True)
 class Reply:
     result: Any  # tensors by name, or the document of a JSON verb
-    epoch: str | None  # with its timeline, as EPOCH.TIMELINE
+    epoch: str | None  # with its timeline, as EPOCH.TIMELINE, and then .COUNT if the table was altered
 
 
 class Streamed(NamedTuple):
@@ -95,6 +95,12 @@ def read_refusal(status: int, body: bytes) -> Refusal:
 def bare_epoch(epoch: str | None) -> str | None:
     """Drops the timeline from an epoch, or from each of several shards' epochs."""
     return epoch and ",".join(part.partition(".")[0] for part in epoch.split(","))
+
+
+@lru_cache(maxsize=64)
+def revision_of(epoch: str | None) -> str:
+    """Drops only the timeline from an epoch. The rest changes when a table is altered, restored or remade."""
+    return re.sub(r"(^|,)(\w*)\.\w+", r"\1\2", epoch or "")
 
 
 @lru_cache(maxsize=64)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from .._cuda.slots import WantedGpu
 from .._data.priorities import Update
+from .._data.spec import TableSpec
 from .._data.updates import (
     AnyUpdate,
     ReadyUpdate,
@@ -41,6 +42,7 @@ from .prefetch import DeferredCall, Prefetcher
 from .retry import LAST_TRY, NO_WAIT, Options, deadline_after
 from .sequence import new_writer_name
 from .server import Target
+from .verbs import DESCRIBE
 
 _LAST_WAIT_SECONDS = 10.0  # for updates that are still on a GPU, whose stream may be stuck for good
 _SOCKET_BYTES = 192 << 10  # what a shared-memory session's socket takes at once
@@ -263,15 +265,28 @@ class SampleStream(Prefetcher):
         logger.warning("the last updates for %s were not sent: %s", self._label, why)
 
 
-def send_update(target: Target, update: Call, options: Options) -> None:
-    """Sends a stamped update, which may be applied already or be for an earlier epoch of the table."""
+def send_update(target: Target, update: Call, options: Options, *, was_checked: bool) -> None:
+    """Sends a stamped update, which may be applied already or be for an earlier epoch of the table.
+
+    If it `was_checked` against the table, priorities that an alter has since done away with are dropped.
+    """
     try:
         with suppress(AlreadyAppliedError):
             target.call(update, options)
     except NoSessionError:
         raise
+    except InvalidError:
+        if not (was_checked and has_lost_priorities(target, update.path, update.inputs)):
+            raise
     except ConflictError as error:
         warn_stale(error)
+
+
+def has_lost_priorities(target: Target, path: str, refused: Any) -> bool:
+    """Reports whether an iterator's update sets priorities, in a table that now has none."""
+    if "_priority" not in (refused if isinstance(refused, dict) else refused.columns()):
+        return False
+    return not TableSpec(target.call(Call(path, DESCRIBE), LAST_TRY).result).has_priorities
 
 
 def warn_stale(error: Error) -> None:
