@@ -18,6 +18,7 @@ from ._fields import (
     field_like,
     fields_json,
     fields_like,
+    frames_json,
     parse_defaults,
     parse_fields,
     parse_shape,
@@ -128,7 +129,7 @@ class Client:
             "rate_limit": rate_limit,
             "episodes": episodes,
             "sequence": sequence,
-            "frames": frames,
+            "frames": frames_json(frames, parsed),
             "device": device,
         }
         return open_table(

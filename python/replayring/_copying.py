@@ -9,7 +9,7 @@ import numpy as np
 
 from ._data.arrays import add_once, as_array
 from ._errors import Error, InvalidError, PartlyAppliedError
-from ._fields import field_like, fields_json, is_field_spec, parse_defaults, parse_fields
+from ._fields import field_like, fields_json, frames_json, is_field_spec, leaves, parse_defaults, parse_fields
 from ._transport.call import Call, resource_path
 from ._transport.retry import Options
 from ._transport.server import Server
@@ -34,20 +34,25 @@ class Changes:
             add_once(self._add, name, described)
 
     def patches(self, descriptions: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        if not (self._add or self._drop):
-            return [self._keys] * len(descriptions)
         shards = [self._keys.get("fields") or description["fields"] for description in descriptions]
+        if not (self._add or self._drop):
+            return [self._keys | self._frames(fields) for fields in shards]
         names = sorted({name for fields in shards for name in fields})
         dropped = set[str]()
         for name in self._drop:  # a nested field stands for all that it holds
-            if not (found := {name} & {*names} or {n for n in names if n.startswith(f"{name}.")}):
+            if not (found := {*leaves(name, names)} & {*names}):
                 raise InvalidError(f"cannot drop {name!r}: the fields are {', '.join(names)}")
             dropped |= found
         for name in self._add:
             if name in dropped or all(name in fields for fields in shards):
                 raise InvalidError(f"cannot add {name!r}, which is a field already")
         kept = [{name: fields[name] for name in fields if name not in dropped} for fields in shards]
-        return [self._keys | {"fields": fields | self._add} for fields in kept]
+        return [
+            self._keys | {"fields": fields | self._add} | self._frames(fields | self._add) for fields in kept
+        ]
+
+    def _frames(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {"frames": frames_json(self._keys["frames"], fields)} if "frames" in self._keys else {}
 
 
 def _new_fields(add: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

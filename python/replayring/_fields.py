@@ -108,13 +108,34 @@ def fields_like(row: Mapping[str, Any]) -> dict[str, Field]:
     return {name: field_like(name, value) for name, value in leaves if name not in WRITER_EXTRAS}
 
 
+def leaves(name: str, fields: Collection[str]) -> list[str]:
+    """Returns the fields that a nested one holds, and any other name alone."""
+    return [name] if name in fields else [f for f in fields if f.startswith(f"{name}.")] or [name]
+
+
+def frames_json(frames: Any, fields: Collection[str]) -> Any:
+    """Returns `frames` as a definition has it, by flat names. The server refuses what is malformed."""
+    if isinstance(frames, list | tuple):
+        return [frames_json(group, fields) for group in frames]
+    if not isinstance(frames, Mapping) or not isinstance(names := frames.get("fields"), list | tuple):
+        return frames
+    return {
+        **frames,
+        "fields": [f for n in names for f in (leaves(n, fields) if isinstance(n, str) else [n])],
+    }
+
+
 def fields_json(fields: Mapping[str, Field], defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Returns fields as a definition has them. `defaults` gives numbers for some, by flat name."""
+    """Returns fields as a definition has them. `defaults` gives numbers for some, by flat name.
+
+    The default of a nested field is that of all that it holds, but for those that have a nearer one.
+    """
     described = {name: field._asdict() for name, field in fields.items()}
-    for name, value in (defaults or {}).items():
-        if name not in fields:
-            raise InvalidError(f"there is a default for {name!r}, but the fields are {', '.join(fields)}")
-        described[name]["default"] = _default_json(name, value)
+    for name, value in sorted((defaults or {}).items(), key=lambda item: len(item[0])):
+        for leaf in leaves(name, fields):
+            if leaf not in fields:
+                raise InvalidError(f"there is a default for {name!r}, but the fields are {', '.join(fields)}")
+            described[leaf]["default"] = _default_json(name, value)
     return described
 
 

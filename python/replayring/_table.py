@@ -15,7 +15,7 @@ from ._data.offsets import Pad, Steps, spell_steps
 from ._data.spec import TableSpec
 from ._draws.table import Updatable
 from ._errors import AlreadyAppliedError, ConflictError, Error, InvalidError, StrandedError
-from ._fields import Field, add_extra, convert, leading_axes
+from ._fields import Field, add_extra, convert, leading_axes, leaves
 from ._graph import ops
 from ._graph.trace import current, refuse_in_graph, tracing
 from ._shards.target import ShardedTable
@@ -389,9 +389,7 @@ class Table:
         return ",".join([leaf for name in listed for leaf in self._leaves(name)])
 
     def _leaves(self, name: str) -> list[str]:
-        """Returns the fields that a nested one holds, and any other name alone."""
-        fields = self._spec.fields
-        return [name] if name in fields else [f for f in fields if f.startswith(f"{name}.")] or [name]
+        return leaves(name, self._spec.fields)
 
 
 def open_table(servers: Sequence[Server], name: str, definition: _Named | None) -> Table:

@@ -93,3 +93,20 @@ def test_early_evictions_are_counted_over_all_shards(cluster):
     table.append({"x": np.arange(120)}, stream=np.arange(120) % 12)
     info = table.info()
     assert info["evicted_early"] == 120 - info["size"] == 120 - 4 * len(info["shards"])
+
+
+def test_a_nested_name_stands_for_its_fields_in_frames_and_defaults(client):
+    cameras = {"left": ("uint8", [2, 3]), "right": ("uint8", [2, 3])}
+    fields = {"obs": cameras, "next_obs": cameras, "o": {"p": "uint8", "q": "int8"}}
+    frames = {"fields": ["obs", "next_obs"], "stack": 2}
+    table = client.create_table("t", capacity=9, fields=fields, frames=frames, defaults={"o.q": 2, "o": 1})
+    info = table.info()
+    assert info["frames"]["fields"] == ["next_obs.left", "next_obs.right", "obs.left", "obs.right"]
+    assert [info["fields"][name]["default"] for name in ("o.p", "o.q")] == [1, 2]
+
+    copy = table.copy("u", frames=[{"fields": ["obs"], "stack": 2}])
+    assert copy.info()["frames"]["fields"] == ["obs.left", "obs.right"]
+    with pytest.raises(replayring.InvalidError, match=r'"obs\.left" is .* "obs\.q" is .* a group for each'):
+        client.create_table(
+            "v", capacity=9, fields={"obs": cameras | {"q": "int8"}}, frames=frames | {"fields": ["obs"]}
+        )
