@@ -99,7 +99,7 @@ func (c *Conversion) readAhead(work *device.Work, in Batch, slots []rows.Slot) (
 	}
 	err = t.links.ReadBatch(work, in, len(slots), func() (err error) {
 		if t.storage.Frames != nil {
-			sharer, err = t.storage.Frames.MatchCopied(work, in, c.from.storage, slots, t.links.Last)
+			sharer, err = t.storage.Frames.MatchCopied(work, in, c.from.storage, slots, t.links)
 		}
 		return err
 	})

@@ -105,9 +105,9 @@ func (tr *trial) evictEarly() {
 	info := tr.Info("table/t")
 	size, counted := int(info.Numbers("size")[0]), int(info.Numbers("evicted_early")[0])
 	lost := len(tr.rows) - size
-	// However frames are shared, a row has four, and one is shared for at most a quarter of the ring or one row.
+	// However frames are shared, a row has four, and one is shared for at most two thirds of the ring.
 	// The second camera has half the frames in half the ring.
-	if lost > 0 && tr.next-1-tr.rows[lost-1].id >= (tr.frames-max(tr.frames/4, 4))/4 {
+	if lost > 0 && tr.next-1-tr.rows[lost-1].id >= tr.frames/3/4 {
 		tr.rows = tr.rows[lost:]
 		tr.seen["early eviction"]++
 	}

@@ -180,7 +180,7 @@ func (t *Table) readAhead(tx *state.Tx, in Batch, n int) (sharer storage.Sharer,
 	}
 	err = t.links.ReadBatch(tx.Work, in, n, func() (err error) {
 		if frames != nil {
-			sharer, err = frames.Match(tx.Work, in, n, t.links.Last)
+			sharer, err = frames.Match(tx.Work, in, n, t.links)
 		}
 		return err
 	})

@@ -157,16 +157,32 @@ func (g *FrameGroup) checkStack(field tensor.Spec, key string) error {
 
 func (g *FrameGroup) leastCapacity() int { return 2 * g.PerRow() }
 
-// defaultCapacity has room for one new frame a row from each camera, and a tenth more for the starts of episodes.
+// cameras returns how many new frames a row is expected to have.
 // A field with "next" in its name repeats another field's frames, and so is no camera.
-func (g *FrameGroup) defaultCapacity(rows int) int {
-	cameras := 0
+func (g *FrameGroup) cameras() (count int) {
 	for _, name := range g.Fields {
 		if !strings.Contains(name, "next") {
-			cameras++
+			count++
 		}
 	}
-	return min(max(cameras, 1)*max(g.leastCapacity(), rows+rows/10), maxSlots)
+	return max(count, 1)
+}
+
+// defaultCapacity has room for one new frame a row from each camera, and a tenth more for the starts of episodes.
+func (g *FrameGroup) defaultCapacity(rows int) int {
+	return min(g.cameras()*max(g.leastCapacity(), rows+rows/10), maxSlots)
+}
+
+// Reach returns the age, in frames stored since, at which a ring of some capacity no longer shares a frame, while some
+// streams take turns. Without that, a still image would tie the newest rows to the frame that is next to be overwritten.
+//
+// It is a sixteenth of the ring, and up to a quarter of a small one. Many streams raise it to twice what the others store
+// while a frame slides through a stack, but not so far that sharing would hold fewer rows than storing each row's frames.
+// A row's own new frames must never overwrite the ones that it shares.
+func (g *FrameGroup) Reach(capacity, streams int) int {
+	perRow := g.PerRow()
+	forTurns := min(2*(streams-1)*g.Stack*g.cameras(), capacity-capacity/(g.Stack+1))
+	return min(capacity-perRow, max(capacity/16, min(capacity/4, 256*perRow), perRow, forTurns))
 }
 
 // WithRingsOf returns a copy of t in which each group that left its capacity out has that of the stored table's group.

@@ -109,6 +109,16 @@ func (l *Links) Last(stream int64) rows.Slot {
 	return t.last
 }
 
+// CountOpen returns how many streams have a row that their next will continue. It looks at every stream.
+func (l *Links) CountOpen() (count int) {
+	for i := range l.streams.all {
+		if l.streams.all[i].tail.isOpen() {
+			count++
+		}
+	}
+	return count
+}
+
 // isLast reports whether a row is the last of an open segment.
 func (l *Links) isLast(slot rows.Slot) bool {
 	return l.next.At(slot) == rows.None && l.flags.At(slot)&l.closes == 0

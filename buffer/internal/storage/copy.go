@@ -44,13 +44,13 @@ func (st *Storage) TakesFrames(original *Storage, field int) bool {
 
 // MatchCopied is Match for a batch of the rows in some slots of an original, which must be locked until the Sharer's Write.
 // Each row that this table holds must be one of the original's.
-func (f *Frames) MatchCopied(work *device.Work, in column.Batch, original *Storage, slots []rows.Slot, last func(stream int64) rows.Slot) (_ Sharer, err error) {
+func (f *Frames) MatchCopied(work *device.Work, in column.Batch, original *Storage, slots []rows.Slot, streams Streams) (_ Sharer, err error) {
 	all := make(sharers, len(f.groups))
 	for i, g := range f.groups {
 		all[i].overflow = g.overflow
 		if source := g.source(original); source != nil {
 			all[i].Sharer = &copied{batch: batch{group: g}, source: source, slots: slots}
-		} else if all[i].Sharer, err = g.match(work, in, len(slots), last); err != nil {
+		} else if all[i].Sharer, err = g.match(work, in, len(slots), streams); err != nil {
 			return nil, err
 		}
 	}
@@ -69,9 +69,9 @@ type copied struct {
 func (c *copied) Place(row int, slot rows.Slot) (displaced rows.ID) {
 	own, id := c.edit(slot)
 	oldest, _ := c.source.ring.Bounds()
-	newest := c.source.stored.Get() - 1
+	stored := c.source.stored.Get()
 	for i, frame := range c.source.of(c.slots[row]) {
-		number := newest - (newest-int64(frame))%int64(c.source.capacity)
+		number := stored - 1 - c.source.ageAfter(stored, frame)
 		own[i] = int32(number % int64(c.capacity))
 		// The original has not overwritten the frames of any row from its oldest on, so a slot that one of those uses has this frame.
 		if c.until.At(own[i]) <= oldest {

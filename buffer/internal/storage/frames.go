@@ -12,6 +12,14 @@ import (
 // Frames keeps a table's stacked fields. Each group of them has a ring of its own, and knows nothing of the others.
 type Frames struct{ groups []*group }
 
+// Streams tells which rows a table's next rows may share frames with.
+type Streams interface {
+	// Last returns the row that a stream's next row will continue, or None.
+	Last(stream int64) rows.Slot
+	// CountOpen returns how many streams have such a row. It may take time in proportion.
+	CountOpen() int
+}
+
 // Sharer stores the frames of one appended batch: Place for each row in turn, then Write.
 type Sharer interface {
 	// Place chooses the frames of the table's next row, which is to lie in an empty slot.
@@ -34,12 +42,12 @@ func (f *Frames) ReadIndex(work *device.Work, in column.Batch) error {
 }
 
 // Match finds out which frames of a batch of n rows are equal, and may wait for the table's device to do so. It must
-// follow the transaction's earlier writes. last gives the row that a stream's next row will continue, or None.
-func (f *Frames) Match(work *device.Work, in column.Batch, n int, last func(stream int64) rows.Slot) (_ Sharer, err error) {
+// follow the transaction's earlier writes.
+func (f *Frames) Match(work *device.Work, in column.Batch, n int, streams Streams) (_ Sharer, err error) {
 	all := make(sharers, len(f.groups))
 	for i, g := range f.groups {
 		all[i].overflow = g.overflow
-		if all[i].Sharer, err = g.match(work, in, n, last); err != nil {
+		if all[i].Sharer, err = g.match(work, in, n, streams); err != nil {
 			return nil, err
 		}
 	}

@@ -18,13 +18,14 @@ import (
 // group keeps some stacked fields in a ring of their own, where the rows of a stream share their equal frames.
 // A row has only the slots of its frames. Overwriting a frame displaces every row up to the last that uses it.
 type group struct {
+	definition      *schema.FrameGroup
 	ring            *rows.Ring
 	columns         *column.List
 	fields          []int // their columns, in the order in which a row lists their frames
 	indexed         column.FrameColumns
 	capacity, width int // of the ring, in frames; of a frame, in bytes
 	stack, perRow   int // the frames of one field, and of one row
-	reach           int // see reachOf
+	leastReach      int // the definition's Reach, however few the streams
 	layout          layout
 
 	frames   *state.Column
@@ -42,12 +43,12 @@ type counter interface {
 
 func newGroup(s *state.Set, ring *rows.Ring, all schema.Frames, number int, columns *column.List, log *slog.Logger) *group {
 	d, suffix := &all[number], all.Suffix(number)
-	g := &group{ring: ring, columns: columns, indexed: columns.Frames.Of(number), capacity: *d.Capacity, stack: d.Stack, perRow: d.PerRow()}
+	g := &group{definition: d, ring: ring, columns: columns, indexed: columns.Frames.Of(number), capacity: *d.Capacity, stack: d.Stack, perRow: d.PerRow()}
 	for _, name := range d.Fields {
 		g.fields = append(g.fields, columns.ByName[name])
 	}
 	g.width, _ = columns.All[g.indexed.Sent].Size()
-	g.reach, g.layout = g.reachOf(g.capacity), newLayout(d, columns.All[g.fields[0]].Spec)
+	g.leastReach, g.layout = d.Reach(g.capacity, 0), newLayout(d, columns.All[g.fields[0]].Spec)
 
 	if number == 0 {
 		g.stored = state.NewCount[int64](s, effect.NextFrame)
@@ -59,18 +60,29 @@ func newGroup(s *state.Set, ring *rows.Ring, all schema.Frames, number int, colu
 	g.frames, g.until = state.NewColumn(slots, "_frame"+suffix, g.width), state.NewArray[rows.ID](slots, "")
 	g.overflow = newOverflow(s, ring, sideRing{
 		name: "frames (" + strings.Join(d.Fields, ", ") + ")", suffix: suffix, capacity: g.capacity,
-		usable: func(capacity int) int { return capacity - g.reachOf(capacity) },
+		usable: func(capacity int) int { return capacity - d.Reach(capacity, 0) }, growth: g.newFramesPerRow,
 	}, log)
 	return g
 }
 
-// reachOf returns the age, in frames stored since, at which a ring of some capacity no longer shares a frame.
-// Without that, a still image would tie the newest rows to the frame that is next to be overwritten.
-//
-// It is a sixteenth of the ring, but in a small one enough for a few hundred streams to take turns.
-// A row's own new frames must never overwrite the ones that it shares.
-func (g *group) reachOf(capacity int) int {
-	return min(capacity-g.perRow, max(capacity/16, min(capacity/4, 256*g.perRow), g.perRow))
+// ageAfter returns how many frames come after the one in a slot, once some number have been stored.
+func (g *group) ageAfter(stored int64, frame int32) int64 {
+	return (stored - 1 - int64(frame)) % int64(g.capacity)
+}
+
+// newFramesPerRow returns at least the mean number of frames that the rows now held have stored.
+// That leaves out what the oldest share with rows that are gone, which grows with the streams and not with the rows.
+func (g *group) newFramesPerRow() float64 {
+	for id, next := g.ring.Bounds(); id < next; id++ {
+		if slot := g.ring.Slot(id); g.ring.Has(slot) {
+			since := int64(g.capacity)
+			for _, frame := range g.of(slot) {
+				since = min(since, g.ageAfter(g.stored.Get(), frame))
+			}
+			return float64(since+int64(g.perRow)) / float64(next-id)
+		}
+	}
+	return float64(g.perRow)
 }
 
 // inUse returns how many of the ring's slots have ever had a frame.

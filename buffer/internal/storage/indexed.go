@@ -42,7 +42,7 @@ type indexed struct {
 	newest []int64
 }
 
-// unstored is the newest copy of a frame that has none. It is out of any reach.
+// unstored is the newest copy of a frame that has none.
 const unstored = math.MinInt64
 
 func newIndexed(work *device.Work, b batch, n int) (_ Sharer, err error) {
@@ -131,7 +131,7 @@ func (s *indexed) firstRows(n int) (frames device.Frames, numbers []int32) {
 		if seen[stream] {
 			continue
 		}
-		if last := s.last(stream); last != rows.None {
+		if last := s.streams.Last(stream); last != rows.None {
 			seen[stream] = true
 			frames.Previous = append(frames.Previous, int32(len(frames.Previous)))
 			frames.Stored, numbers = append(frames.Stored, s.of(last)...), append(numbers, s.numbers(row)...)
@@ -143,9 +143,8 @@ func (s *indexed) firstRows(n int) (frames device.Frames, numbers []int32) {
 func (s *indexed) Place(row int, slot rows.Slot) (displaced rows.ID) {
 	own, id := s.edit(slot)
 	stored := s.next
-	oldest := stored - int64(s.reach) // that may be shared
 	for i, number := range s.numbers(row) {
-		if s.newest[number] < oldest {
+		if s.newest[number] == unstored || !s.reaches(s.next-1-s.newest[number]) {
 			s.newest[number], s.fresh = stored, append(s.fresh, row*s.perRow+i)
 			stored, displaced = stored+1, max(displaced, s.until.At(int32(stored%int64(s.capacity))))
 		}

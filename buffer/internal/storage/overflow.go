@@ -18,6 +18,8 @@ type sideRing struct {
 	capacity int
 	// usable returns how much of a ring of some capacity is sure to hold the values of rows that are still there.
 	usable func(capacity int) int
+	// growth returns how much more of the ring one more row takes, or more.
+	growth func() float64
 }
 
 // overflow counts the rows that a side ring has evicted early, and works out the capacity that would have kept them.
@@ -80,8 +82,9 @@ func (o *overflow) tableCapacity() int {
 // enough returns a capacity with which the table would fill, if later rows take as much room as those before the
 // latest eviction did, or a tenth more.
 func (o *overflow) enough() int {
-	perRow := float64(o.capacity) / float64(o.record.Get().span)
-	used := int(min(math.Ceil(perRow*float64(o.tableCapacity())), math.MaxInt32))
+	capacityNow, fit := float64(o.capacity), float64(o.record.Get().span)
+	perRow := min(capacityNow/fit, o.growth())
+	used := int(min(math.Ceil(capacityNow+perRow*(float64(o.tableCapacity())-fit)), math.MaxInt32))
 	capacity := used + used/10
 	for o.usable(capacity) < used {
 		capacity += used - o.usable(capacity)

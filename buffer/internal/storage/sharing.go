@@ -9,12 +9,12 @@ import (
 )
 
 // match is Frames.Match for one group.
-func (g *group) match(work *device.Work, in column.Batch, n int, last func(stream int64) rows.Slot) (Sharer, error) {
+func (g *group) match(work *device.Work, in column.Batch, n int, streams Streams) (Sharer, error) {
 	fresh, err := device.Scratch[int](work, n*g.perRow)
 	if err != nil {
 		return nil, err
 	}
-	b := batch{group: g, in: in, last: last, fresh: fresh[:0], next: g.stored.Get()}
+	b := batch{group: g, in: in, streams: streams, fresh: fresh[:0], next: g.stored.Get()}
 	if in.Has(g.indexed.Index) {
 		return newIndexed(work, b, n)
 	}
@@ -24,10 +24,11 @@ func (g *group) match(work *device.Work, in column.Batch, n int, last func(strea
 // batch is what both kinds of a group's Sharer have.
 type batch struct {
 	*group
-	in    column.Batch
-	last  func(stream int64) rows.Slot
-	fresh []int // the frames to store, each as its row × perRow + its number in the row
-	next  int64 // frames ever stored, with those of the rows that have been placed
+	in      column.Batch
+	streams Streams
+	reach   int   // for the table's streams; 0 until a frame is old enough for that to matter
+	fresh   []int // the frames to store, each as its row × perRow + its number in the row
+	next    int64 // frames ever stored, with those of the rows that have been placed
 }
 
 func (b *batch) streamOf(row int) int64 {
@@ -44,8 +45,17 @@ func (b *batch) edit(slot rows.Slot) (own []int32, id rows.ID) {
 }
 
 // age returns how many frames have been stored since the one in a slot.
-func (b *batch) age(frame int32) int64 {
-	return (b.next - 1 - int64(frame)) % int64(b.capacity)
+func (b *batch) age(frame int32) int64 { return b.ageAfter(b.next, frame) }
+
+// reaches reports whether a frame of some age may still be shared.
+func (b *batch) reaches(age int64) bool {
+	if age < int64(b.leastReach) {
+		return true
+	}
+	if b.reach == 0 {
+		b.reach = b.definition.Reach(b.capacity, b.streams.CountOpen())
+	}
+	return age < int64(b.reach)
 }
 
 // write is Sharer.Write. locate says in which of the sources a fresh frame lies, and where.

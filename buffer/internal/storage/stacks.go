@@ -56,9 +56,9 @@ func (s *stacks) findPreviousRows(batch *device.Frames) {
 	latest := map[int64]int32{} // each stream's latest row, as device.Frames numbers them
 	for row := range batch.Previous {
 		stream := s.streamOf(row)
-		if _, seen := latest[stream]; !seen && s.last(stream) != rows.None {
+		if _, seen := latest[stream]; !seen && s.streams.Last(stream) != rows.None {
 			latest[stream] = int32(len(latest))
-			batch.Stored = append(batch.Stored, s.of(s.last(stream))...)
+			batch.Stored = append(batch.Stored, s.of(s.streams.Last(stream))...)
 		}
 	}
 	stored := len(latest)
@@ -73,7 +73,7 @@ func (s *stacks) findPreviousRows(batch *device.Frames) {
 
 func (s *stacks) Place(row int, slot rows.Slot) (displaced rows.ID) {
 	var previous []int32 // nil if the row starts a segment, and so shares nothing with the one before
-	if last := s.last(s.streamOf(row)); last != rows.None {
+	if last := s.streams.Last(s.streamOf(row)); last != rows.None {
 		previous = s.of(last)
 	}
 	own, id := s.edit(slot)
@@ -82,7 +82,7 @@ func (s *stacks) Place(row int, slot rows.Slot) (displaced rows.ID) {
 		switch match := int(s.matches[row*s.perRow+i]); {
 		case match != device.NoMatch && match < s.perRow:
 			own[i] = own[match]
-		case match != device.NoMatch && previous != nil && s.age(previous[match-s.perRow]) < int64(s.reach):
+		case match != device.NoMatch && previous != nil && s.reaches(s.age(previous[match-s.perRow])):
 			own[i] = previous[match-s.perRow]
 		default:
 			own[i] = int32(stored % int64(s.capacity))
