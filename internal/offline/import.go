@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/replayring/replayring/client"
@@ -66,12 +67,19 @@ func (m Import) Run(ctx context.Context) (Imported, error) {
 	if err := m.checkRoom(definition, table, done.Rows); err != nil {
 		return Imported{}, err
 	}
+	// Rings need not hold a file whose rows are allowed to push each other out.
+	if done.Rows <= definition.Capacity && (!exists || !m.Overwrite) {
+		rows.rings = newRings(definition)
+	}
 	err = rows.check(func(end int) error {
 		m.Progress("checking", end, done.Rows)
 		return context.Cause(ctx)
 	})
 	if err != nil {
 		return Imported{}, inFile(m.Path, err)
+	}
+	if err := m.fitRings(definition, rows.rings, exists); err != nil {
+		return Imported{}, err
 	}
 	if exists {
 		err = m.fill(ctx, rows, definition, table.Epoch)
@@ -150,6 +158,22 @@ func (m Import) checkRoom(definition *schema.Table, table client.Description, ro
 	return nil
 }
 
+// fitRings enlarges the rings of a new table that are too small for the file, and refuses those of one that exists.
+func (m Import) fitRings(definition *schema.Table, rings []*ring, exists bool) error {
+	var raises []string
+	for i, r := range rings {
+		if r.stored > *r.Capacity {
+			raises = append(raises, fmt.Sprintf("%s.capacity from %d to %d", definition.Frames.Key(i), *r.Capacity, r.enough()))
+			definition.Frames[i].Capacity = new(r.enough())
+		}
+	}
+	if exists && raises != nil {
+		return fault.Conflict.Errorf("table %q has too little room for the file's frames; raise %s, or allow overwrite to drop the oldest rows",
+			m.Table, strings.Join(raises, " and "))
+	}
+	return nil
+}
+
 // create makes the table and fills it. It sets a rate limit only afterwards, since that would block the appends.
 func (m Import) create(ctx context.Context, rows *plan, definition *schema.Table) (created bool, err error) {
 	free := *definition
@@ -195,7 +219,7 @@ func (m Import) fill(ctx context.Context, rows *plan, definition *schema.Table, 
 	if err != nil {
 		return fmt.Errorf("stopped after %d of %d rows: %w", done, total, err)
 	}
-	// The ring of frames can fill before the table does, which drops rows. Only the size afterwards shows that.
+	// Another writer may have filled a ring of frames meanwhile, which drops rows.
 	if definition.Frames == nil || m.Overwrite {
 		return nil
 	}

@@ -179,7 +179,7 @@ func TestAnImportLosesNoRowToAFullRingOfFrames(t *testing.T) {
 	if done := must(Import{Server: c, Table: "copy", Path: path, Capacity: 100, Progress: quiet}.Run(ctx)); done.Size != 50 {
 		t.Errorf("a table of twice the capacity holds %d rows, want 50", done.Size)
 	}
-	for table, words := range map[string]string{"copy": "may push out its 50 rows", "cramped": "last 25 of the file's 50"} {
+	for table, words := range map[string]string{"copy": "may push out its 50 rows", "cramped": "raise frames.capacity from 100 to 210"} {
 		_, err := Import{Server: c, Table: table, Path: path, Progress: quiet}.Run(ctx)
 		if !errors.Is(err, fault.Conflict) || !strings.Contains(err.Error(), words) {
 			t.Errorf("%s: got %v, want a conflict that says %q", table, err, words)

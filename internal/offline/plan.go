@@ -23,6 +23,7 @@ type plan struct {
 	dtypes     map[string]tensor.DType
 	ignored    []string
 	streams    *streams // nil unless the table has episodes
+	rings      []*ring  // count the file's frames during its check
 	streamMask int64    // see newMask
 }
 
@@ -83,6 +84,9 @@ func (p *plan) check(progress func(end int) error) error {
 	err := p.read(func(first int, chunk []tensor.Tensor) error {
 		if p.streams != nil {
 			p.streams.survey(chunk)
+		}
+		for _, r := range p.rings {
+			r.count(chunk, first, p.streams)
 		}
 		return progress(first + chunk[0].Shape[0])
 	})
