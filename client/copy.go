@@ -16,9 +16,10 @@ import (
 type Changes struct {
 	// Keys replace those of the definition, each whole. A nil value removes its key.
 	Keys map[string]any
-	// Add and Drop change some fields, and leave the others. They do not combine with the key "fields".
-	Add  map[string]NewField
-	Drop []string
+	// Add, Drop and Defaults change some fields, and leave the others. They do not combine with the key "fields".
+	Add      map[string]NewField
+	Drop     []string
+	Defaults map[string]any // each as in NewField, or nil to take a field's default away
 }
 
 // NewField is a field to add. Default is its value in the rows that are there, and in later ones that leave it out.
@@ -61,13 +62,15 @@ func (c *Client) Alter(ctx context.Context, table string, changes Changes) (Desc
 
 func (changes Changes) patch(original Description) ([]byte, error) {
 	keys := map[string]any{}
-	if maps.Copy(keys, changes.Keys); len(changes.Add)+len(changes.Drop) == 0 {
+	if maps.Copy(keys, changes.Keys); len(changes.Add)+len(changes.Drop)+len(changes.Defaults) == 0 {
 		return json.Marshal(keys)
 	}
 	if _, given := keys["fields"]; given {
-		return nil, errors.New(`give either all its "fields", or some to add and drop`)
+		return nil, errors.New(`give either all its "fields", or some to add, drop or give defaults`)
 	}
-	var described struct{ Fields map[string]json.RawMessage } // as text, which keeps their defaults exact
+	var described struct {
+		Fields map[string]map[string]json.RawMessage
+	} // as text, which keeps their defaults exact
 	if err := json.Unmarshal(original.JSON, &described); err != nil {
 		return nil, err
 	}
@@ -83,6 +86,19 @@ func (changes Changes) patch(original Description) ([]byte, error) {
 	for _, name := range changes.Drop {
 		if delete(fields, name); described.Fields[name] == nil {
 			return nil, fmt.Errorf("cannot drop %q, which is no field", name)
+		}
+	}
+	for name, value := range changes.Defaults {
+		field, kept := fields[name].(map[string]json.RawMessage)
+		if !kept {
+			return nil, fmt.Errorf("there is a default for %q, which is not among the fields that stay", name)
+		}
+		text, err := json.Marshal(value)
+		if err != nil {
+			return nil, fmt.Errorf("the default of %q: %w", name, err)
+		}
+		if field["default"] = text; string(text) == "null" {
+			delete(field, "default")
 		}
 	}
 	keys["fields"] = fields

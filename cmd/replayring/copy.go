@@ -53,11 +53,15 @@ type changeFlags struct {
 	Capacity string      `env:"-" placeholder:"ROWS" help:"A new capacity. In a smaller one, evict chooses the rows to keep."`
 	Add      []fieldFlag `env:"-" sep:"none" placeholder:"NAME:DTYPE[:SHAPE]=DEFAULT" help:"A new field, such as value:float32=0 or latent:float16:4x8=0. May repeat."`
 	Drop     []string    `env:"-" placeholder:"NAME" help:"A field to drop. May repeat."`
+	Default  []keyFlag   `env:"-" sep:"none" placeholder:"NAME=VALUE" help:"A default for a field, which appends may then leave out, or null for none. May repeat."`
 	Set      []keyFlag   `env:"-" sep:"none" placeholder:"KEY=JSON" help:"Any other key of the definition, such as device=disk, 'sampler={\"kind\":\"prioritized\"}' or sequence=null. May repeat."`
 }
 
 func (f *changeFlags) copy(ctx context.Context, server *replay.Client, table, to string) (a answer, err error) {
-	changes := replay.Changes{Keys: map[string]any{}, Add: map[string]replay.NewField{}, Drop: f.Drop}
+	changes := replay.Changes{Keys: map[string]any{}, Add: map[string]replay.NewField{}, Drop: f.Drop, Defaults: map[string]any{}}
+	for _, given := range f.Default {
+		changes.Defaults[given.key] = given.value
+	}
 	for _, set := range f.Set {
 		changes.Keys[set.key] = set.value
 	}
@@ -87,7 +91,7 @@ type keyFlag struct {
 func (f *keyFlag) UnmarshalText(text []byte) error {
 	key, value, found := strings.Cut(string(text), "=")
 	if !found {
-		return fmt.Errorf("got %q, want KEY=JSON", text)
+		return fmt.Errorf("got %q, want a name, then =, then its value", text)
 	}
 	f.key, f.value = key, jsonOrWord(value)
 	return nil

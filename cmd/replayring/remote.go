@@ -8,10 +8,12 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
 	replay "github.com/replayring/replayring/client"
+	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/textfile"
 )
 
@@ -50,7 +52,16 @@ func (f *remoteFlags) ask(question func(context.Context, *replay.Client) (answer
 	defer stop()
 	context.AfterFunc(ctx, stop) // restores the default handling, for a second signal
 	a, err := question(ctx, server)
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = interruption(err)
+	}
 	return f.print(a, advise(err))
+}
+
+// interruption explains the error of a command that a signal has ended, and keeps what else it says.
+func interruption(err error) error {
+	return fault.Unavailable.Errorf("%s; the server gives up what it had not finished",
+		strings.Replace(err.Error(), context.Canceled.Error(), "interrupted", 1))
 }
 
 // advise adds the next step to a failure to reach the server.

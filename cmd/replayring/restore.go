@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	replay "github.com/replayring/replayring/client"
@@ -24,6 +25,9 @@ func (*restoreCommand) Help() string {
 func (c *restoreCommand) Run() error {
 	return c.ask(func(ctx context.Context, server *replay.Client) (answer, error) {
 		done, err := offline.Restore(ctx, server, c.File, replay.RestoreOptions{Replace: c.Replace, Check: c.Check})
+		if refusal, ok := errors.AsType[*replay.Error](err); ok {
+			refusal.Detail = strings.Replace(refusal.Detail, "replace=true", "--replace", 1)
+		}
 		a := answer{data: done}
 		if c.Check {
 			a.addf("%s can be restored. Nothing was changed.", c.File)

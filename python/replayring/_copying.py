@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._data.arrays import add_once, as_array
+from ._data.arrays import add_once, as_array, flatten
 from ._errors import Error, InvalidError, PartlyAppliedError
 from ._fields import field_like, fields_json, frames_json, is_field_spec, leaves, parse_defaults, parse_fields
 from ._transport.call import Call, resource_path
@@ -22,8 +22,19 @@ class Changes:
     """How a copy is to differ. Each shard gets a patch of its own, so a second call can finish an alter."""
 
     def __init__(
-        self, add: Mapping[str, Any] | None, drop: str | Sequence[str], keys: Mapping[str, Any]
+        self,
+        add: Mapping[str, Any] | None,
+        drop: str | Sequence[str],
+        defaults: Mapping[str, Any] | None,
+        keys: Mapping[str, Any],
     ) -> None:
+        for key, given, each in (("add", add, "new field"), ("defaults", defaults, "field")):
+            if not isinstance(given, Mapping | None):
+                raise InvalidError(
+                    f"{key} is {given!r:.80}, want each {each}'s name with its default, "
+                    f"as in {key}={{'value': 0.0}}"
+                )
+        self._defaults = flatten(defaults or {})
         self._keys, self._drop = dict(keys), [drop] if isinstance(drop, str) else list(drop)
         if isinstance(sampler := keys.get("sampler"), str):
             self._keys["sampler"] = {"kind": sampler}
@@ -35,7 +46,7 @@ class Changes:
 
     def patches(self, descriptions: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         shards = [self._keys.get("fields") or description["fields"] for description in descriptions]
-        if not (self._add or self._drop):
+        if not (self._add or self._drop or self._defaults):
             return [self._keys | self._frames(fields) for fields in shards]
         names = sorted({name for fields in shards for name in fields})
         dropped = set[str]()
@@ -47,9 +58,13 @@ class Changes:
             if name in dropped or all(name in fields for fields in shards):
                 raise InvalidError(f"cannot add {name!r}, which is a field already")
         kept = [{name: fields[name] for name in fields if name not in dropped} for fields in shards]
-        return [
-            self._keys | {"fields": fields | self._add} | self._frames(fields | self._add) for fields in kept
-        ]
+        changed = [self._with_defaults(fields | self._add) for fields in kept]
+        return [self._keys | {"fields": fields} | self._frames(fields) for fields in changed]
+
+    def _with_defaults(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        named = {leaf for name in self._defaults for leaf in leaves(name, fields)}
+        described = fields_json(parse_fields(fields), self._defaults)
+        return {name: described[name] if name in named else field for name, field in fields.items()}
 
     def _frames(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         return {"frames": frames_json(self._keys["frames"], fields)} if "frames" in self._keys else {}
@@ -59,6 +74,12 @@ def _new_fields(add: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
     """Describes nested fields, each given as its default or as a description that has one."""
     for key, value in add.items():
         name = f"{prefix}{key}"
+        if _is_only_a_type(value):
+            ((dtype, shape),) = parse_fields({name: value}).values()
+            described = {name: {"dtype": dtype, "shape": list(shape), "default": 0}}
+            raise InvalidError(
+                f"the new field {name!r} needs a default for the rows that are there: write add={described}"
+            )
         if not isinstance(value, Mapping):
             if len(distinct := np.unique(as_array(name, value))) != 1:
                 raise InvalidError(f"the default of {name!r} has {len(distinct)} different numbers, want one")
@@ -67,6 +88,12 @@ def _new_fields(add: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from fields_json(parse_fields({name: value}), parse_defaults({name: value})).items()
         else:
             yield from _new_fields(value, f"{name}.")
+
+
+def _is_only_a_type(value: Any) -> bool:
+    """Reports whether a value is a dtype or (dtype, shape), as `create_table` takes a field."""
+    first = value[0] if isinstance(value, tuple | list) and value else value
+    return isinstance(first, str | type | np.dtype) or type(first).__name__ == "dtype"  # as torch's is
 
 
 def copy_table(servers: Sequence[Server], name: str, to: str, changes: Changes) -> list[Mapping[str, Any]]:

@@ -135,7 +135,9 @@ def fields_json(fields: Mapping[str, Field], defaults: Mapping[str, Any] | None 
         for leaf in leaves(name, fields):
             if leaf not in fields:
                 raise InvalidError(f"there is a default for {name!r}, but the fields are {', '.join(fields)}")
-            described[leaf]["default"] = _default_json(name, value)
+            described[leaf].pop("default", None)
+            if value is not None:
+                described[leaf]["default"] = _default_json(name, value)
     return described
 
 

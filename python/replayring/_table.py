@@ -301,23 +301,38 @@ class Table:
         self._target.call(Call(self._spec.path, TUNE, inputs=patch))
 
     def copy(
-        self, name: str, *, add: _Named | None = None, drop: str | Sequence[str] = (), **changes: Any
+        self,
+        name: str,
+        *,
+        add: _Named | None = None,
+        drop: str | Sequence[str] = (),
+        defaults: _Named | None = None,
+        **changes: Any,
     ) -> "Table":
         """Returns a new table with these rows, under the same ids. It takes `alter`'s changes."""
         refuse_in_graph("copy")
         if name == self.name:
             raise ConflictError(f"table {name!r} exists; to change it in place, use alter")
-        copy_table(self._target.servers, self.name, name, Changes(add, drop, changes))
+        copy_table(self._target.servers, self.name, name, Changes(add, drop, defaults, changes))
         return open_table(self._target.servers, name, None)
 
-    def alter(self, *, add: _Named | None = None, drop: str | Sequence[str] = (), **changes: Any) -> None:
+    def alter(
+        self,
+        *,
+        add: _Named | None = None,
+        drop: str | Sequence[str] = (),
+        defaults: _Named | None = None,
+        **changes: Any,
+    ) -> None:
         """Changes the definition in place, while appends and samples go on.
 
-        `add` gives each new field its default, whose dtype and shape it takes. `changes` are keys of the
-        definition, such as `capacity` or `sampler`. Each replaces the old one whole, and None removes it.
+        `add` gives each new field its default, whose dtype and shape it takes. `defaults` gives other fields
+        theirs, or None for none. `changes` are keys of the definition, such as `capacity` or `sampler`.
+        Each replaces the old one whole, and None removes it.
         """
         refuse_in_graph("alter")
-        description = copy_table(self._target.servers, self.name, self.name, Changes(add, drop, changes))[0]
+        wanted = Changes(add, drop, defaults, changes)
+        description = copy_table(self._target.servers, self.name, self.name, wanted)[0]
         if isinstance(self._target, ShardedTable):
             self._target.take_up(description)
             description = self._target.description

@@ -1,10 +1,14 @@
 """Copying and altering a table, and what happens to the handles that others hold."""
 
 import math
+import signal
+import socket
+import subprocess
 
 import numpy as np
 import pytest
 from commands import result, run
+from conftest import BINARY
 from test_shards import eventually
 
 import replayring
@@ -75,6 +79,17 @@ def test_a_new_field_takes_its_dtype_and_shape_from_its_default(client):
     assert set(table.fields) == {"x", "old", "n", "flag"}
 
 
+def test_a_field_is_given_a_default_and_loses_it(any_client):
+    table = filled(any_client, n=1)
+    table.alter(defaults={"old": 0.5})
+    table.append({"x": 1})
+    stored = table.scan()
+    assert dict(zip(stored["x"], stored["old"].tolist(), strict=True)) == {0: [0] * 3, 1: [0.5] * 3}
+    assert table.copy("fork", defaults={"x": 3}).defaults == {"x": 3, "old": 0.5}
+    table.alter(defaults={"old": None})
+    assert table.defaults == {}
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
@@ -82,6 +97,14 @@ def test_a_new_field_takes_its_dtype_and_shape_from_its_default(client):
         ({"add": {"x": 0}}, "a field already"),
         ({"add": {"v": [1, 2]}}, "2 different numbers"),
         ({"add": {"v": {"dtype": "int8"}}}, 'needs a "default"'),
+        ({"add": {"h": "float32"}}, "needs a default.*'h': {'dtype': 'float32', 'shape': .., 'default': 0}"),
+        ({"add": {"h": ("float32", [3])}}, "needs a default.*'dtype': 'float32', 'shape': .3., 'default'"),
+        ({"add": {"h": np.int8}}, "needs a default.*'dtype': 'int8'"),
+        ({"add": ["h"]}, "want each new field's name with its default"),
+        ({"defaults": {"h": 1}}, "default for 'h', but the fields are old, x"),
+        ({"defaults": {"old": 1}, "drop": "old"}, "default for 'old', but the fields are x"),
+        ({"defaults": {"x": 0.5}}, "default"),
+        ({"defaults": ["x"]}, "want each field's name with its default"),
         ({"drop": ["x", "old"]}, '"fields" is missing or empty'),
         ({"fields": {"x": "int64"}}, "cannot become int64"),
         ({"capacty": 5}, 'unknown key "capacty"'),
@@ -103,9 +126,7 @@ def test_a_queue_goes_on_where_it_was(any_client):
     assert sorted(taken) == list(range(40))
 
 
-def test_another_clients_handles_go_on_after_a_field_is_added_and_fail_clearly_after_one_is_dropped(
-    any_client,
-):
+def test_another_clients_handles_go_on_after_a_field_is_added_or_dropped(any_client):
     table, owner = filled(any_client), any_client.table("t")
     writer, batches = table.writer(), table.batches(64)
 
@@ -133,10 +154,45 @@ def test_another_clients_handles_go_on_after_a_field_is_added_and_fail_clearly_a
         with pytest.raises(InvalidError, match=r"\bold\b"):
             send()
     writer.extend(rows(42, 1))
-    with pytest.raises(InvalidError, match=r"field .old."), writer:
-        writer.flush()
+    writer.close()
     batches.close()
-    assert table.size() == 42
+    assert sorted(table.scan()["x"]) == list(range(43))
+
+
+@pytest.mark.parametrize("by_its_own_handle", [True, False])
+def test_a_writer_leaves_out_just_what_the_table_keeps_no_longer(any_client, by_its_own_handle, caplog):
+    table = filled(any_client, n=0, sampler="prioritized", episodes={"terminated": "", "truncated": ""})
+    owner = table if by_its_own_handle else any_client.table("t")
+    with table.writer() as writer:
+        for first, changes in [
+            (0, {"sampler": "uniform", "episodes": None, "drop": "old"}),
+            (10, {"sampler": "prioritized", "add": {"old": 5}}),
+        ]:
+            owner.alter(**changes)
+            writer.extend(rows(first, 10), streams=np.arange(10), priorities=7)
+            writer.flush()
+    stored = any_client.table("t").scan()
+    got = sorted(zip(stored["x"], stored.priorities, stored["old"], strict=True))
+    assert got == [(x, 1 if x < 10 else 7, 5) for x in range(20)]
+    assert caplog.text.count("leaves out _priority, old") == 1
+
+
+def test_a_writer_splits_its_batches_for_a_smaller_queue(client):
+    table = client.create_table("t", capacity=500, fields=FIELDS, sampler="fifo")
+    with table.writer() as writer:
+        client.table("t").alter(capacity=10)
+        writer.extend(rows(0, 35))
+        assert [x for _ in range(7) for x in table.sample(5, timeout=30)["x"]] == list(range(35))
+
+
+def test_a_writer_drops_no_field_for_another_table_of_the_same_name(client):
+    writer = filled(client).writer()
+    client.table("t").delete()
+    table = client.create_table("t", capacity=9, fields={"x": "int32"})
+    writer.extend(rows(0, 1))
+    with pytest.raises(InvalidError, match='no field "old"'), writer:
+        writer.flush()
+    assert table.size() == 0
 
 
 def test_a_writer_of_frames_never_fills_another_field(client):
@@ -146,9 +202,8 @@ def test_a_writer_of_frames_never_fills_another_field(client):
     writer = table.writer()
     client.table("t").alter(drop="a", frames={"fields": ["b"], "stack": 2})
     writer.add(row)
-    with pytest.raises(InvalidError, match='no field "a"'), writer:
-        writer.flush()
-    assert table.size() == 0
+    writer.close()
+    np.testing.assert_array_equal(table.scan()["b"], [row["b"]])
 
 
 def test_shards_that_are_partly_altered_give_what_they_share_until_the_alter_is_finished(cluster):
@@ -161,9 +216,11 @@ def test_shards_that_are_partly_altered_give_what_they_share_until_the_alter_is_
         everything = handle.scan()
         for batch in (everything, handle.get(everything.ids), handle.sample(200, seed=0)):
             assert fields_of(batch) == {"x"}
+    with table.writer() as writer:
+        writer.extend(rows(40, 20), streams=np.arange(20))
     graph.delete()
     cluster.table("t").alter(add={"value": 1.0}, drop="old")
-    assert table.scan()["value"].tolist() == [1] * 40
+    assert table.scan()["value"].tolist() == [1] * 60
     assert [shard["altered"] for shard in table.info()["shards"]] == [1, 1, 1]
 
     last.create_table("fork", capacity=1, fields=FIELDS)
@@ -212,7 +269,20 @@ def test_the_command_line_copies_and_alters(client, server, monkeypatch):
         ("copy t t", "invalid"),
         ("copy t fork", "conflict"),
         ("alter t --drop x", "invalid"),
+        ("alter t --default x=1", "invalid"),
     ]:
         assert result(*words.split(), status=1)["code"] == code
     assert "NAME:DTYPE=DEFAULT" in run("alter", "t", "--add", "v=0", status=80).stderr
     assert table.info()["altered"] == 1
+    fields = result("alter", "t", "--default", "old=0.5", "--default", "n=null")["fields"]
+    assert (fields["old"]["default"], fields["n"]) == (0.5, {"dtype": "int64", "shape": []})
+
+
+def test_ctrl_c_on_the_command_line_says_what_it_has_done():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(30)
+        words = [BINARY, "alter", "t", "--capacity=9", f"--url=http://127.0.0.1:{silent.getsockname()[1]}"]
+        with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as command, silent.accept()[0]:
+            command.send_signal(signal.SIGINT)
+            assert "interrupted; the server gives up" in command.communicate(timeout=30)[1]
+    assert command.returncode == 1

@@ -255,7 +255,8 @@ def test_the_commands_save_and_restore(client, server, tmp_path):
     client.variable("v", 1)
     assert result("checkpoint", path, "--tables=t", url) == {"bytes": path.stat().st_size}
     assert result("checkpoint", path, url, status=1)["code"] == "conflict"
-    assert result("restore", path, url, status=1)["code"] == "conflict"
+    refusal = {"code": "conflict", "detail": 'table "t" exists; pass --replace to replace it'}
+    assert result("restore", path, url, status=1) == refusal
     table.clear()
     assert "Nothing was changed" in run("restore", path, "--replace", "--check", url).stdout
     assert table.size() == 0

@@ -22,6 +22,7 @@ class TableSpec:
             name: float(value) if isinstance(value, str) else value
             for name, value in parse_defaults(description["fields"]).items()
         }
+        self.was_altered = bool(description.get("altered"))
         self.capacity: int = description["capacity"]
         self.device: str = description["device"]
         self.episode_roles: Mapping[str, str] = description.get("episodes") or {}

@@ -100,6 +100,8 @@ class ShardedTable:
 
     def call(self, call: Call, options: Options = NO_WAIT) -> Reply:
         match call.verb.spread:
+            case "by stream" if options.sequencer:  # from a writer, which fits its rows to each shard itself
+                return self._router.append(call, call.columns(), options)
             case "by stream":
                 columns, spec = call.columns(), self._spec
                 rows = conform_append(

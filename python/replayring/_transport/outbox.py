@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from .._data.arrays import Columns
-from .._data.frames import FRAMES, take_rows, whole_stacks
+from .._data.frames import take_rows
+from .._data.refit import refit
 from .._data.spec import TableSpec
 from .._errors import (
     AlreadyAppliedError,
@@ -15,12 +16,13 @@ from .._errors import (
     NoSessionError,
     StrandedError,
     TooLargeError,
+    logger,
 )
 from .call import Call
 from .retry import Cancel, Options
 from .sequence import Sequencer
 from .server import Target
-from .verbs import APPEND
+from .verbs import APPEND, DESCRIBE
 
 OUT_OF_ORDER = {"since": 2**63 - 1}  # the parameters of an append that continues no stream
 
@@ -84,6 +86,7 @@ class TableOutbox:
         self._next = _Parts()
         self._stranded: list[_Parts] = []  # each is in doubt on a shard that was down
         self._through = 0  # the rows up to the end of the newest batch
+        self._has_warned = False
         self.sent = 0
 
     @property
@@ -157,11 +160,33 @@ class TableOutbox:
             parts.rows.extendleft(reversed(halves(parts.rows.popleft())))
             count = 0
         except InvalidError:
-            # The table's frames may have been altered since the writer was made. Whole stacks fit any.
-            if not any(name.startswith(FRAMES) for name in rows):
+            if not (refitted := self._refit(rows, parts.sequencer.url, options)):
                 raise
-            parts.rows[0], count = whole_stacks(rows, self._spec.stackings), 0
+            parts.rows.popleft()
+            parts.rows.extendleft(reversed(refitted))
+            count = 0
         else:
             parts.rows.popleft()
         parts.sequencer.next_change()
         return count
+
+    def _refit(self, rows: Columns, url: str, options: Options) -> list[Columns]:
+        """Returns refused rows as the table on one server now takes them, or nothing if that is no different.
+
+        It remembers nothing of the table, which another alter may give its priorities or a field back.
+        """
+        server = next((server for server in self._target.servers if server.url == url), None)
+        if server is None:
+            return []
+        now = TableSpec(server.call(Call(self._spec.path, DESCRIBE), options._replace(timeout=0)).result)
+        refitted = refit(rows, self._spec, now)
+        if refitted and not self._has_warned:
+            self._has_warned = True
+            lost = sorted(rows.keys() & {*self._spec.fields, "_priority"} - refitted[0].keys())
+            logger.warning(
+                "table %r has changed since its writer was made, which now sends some rows twice%s; "
+                "open the table again for a new writer",
+                now.name,
+                f" and leaves out {', '.join(lost)}" if lost else "",
+            )
+        return refitted
