@@ -48,10 +48,10 @@ func (c *Conversion) copyRows(tx *state.Tx, ids []rows.ID, slots []rows.Slot) er
 	}
 	placed := c.insert(in, ids, slots, sharer)
 	if sharer != nil {
-		if err := c.to.storage.Frames.CheckKeptAll(c.from.storage); err != nil {
+		if err := sharer.Write(tx); err != nil {
 			return err
 		}
-		if err := sharer.Write(tx); err != nil {
+		if err := c.to.storage.Frames.CheckKeptAll(c.from.storage); err != nil {
 			return err
 		}
 	}

@@ -208,7 +208,7 @@ def test_a_writer_of_frames_never_fills_another_field(client):
 
 def test_shards_that_are_partly_altered_give_what_they_share_until_the_alter_is_finished(cluster):
     table = filled(cluster)
-    last = cluster.shards[-1]
+    last, writer = cluster.shards[-1], table.writer()
     graph = last.graph("g", lambda: {"old": last.table("t").scan(fields="old")["old"]})
     with pytest.raises(PartlyAppliedError, match="first 2 shards"):
         table.alter(add={"value": 1.0}, drop="old")
@@ -216,7 +216,7 @@ def test_shards_that_are_partly_altered_give_what_they_share_until_the_alter_is_
         everything = handle.scan()
         for batch in (everything, handle.get(everything.ids), handle.sample(200, seed=0)):
             assert fields_of(batch) == {"x"}
-    with table.writer() as writer:
+    with writer:
         writer.extend(rows(40, 20), streams=np.arange(20))
     graph.delete()
     cluster.table("t").alter(add={"value": 1.0}, drop="old")

@@ -97,7 +97,7 @@ func (c *copied) Write(tx *state.Tx) error {
 }
 
 // CheckKeptAll returns fault.Conflict if a ring has pushed out rows that were copied from an original.
-// Only the table's own capacity may cost a copy rows.
+// Only the table's own capacity may cost a copy rows. It must follow the Sharer's Write, which counts the frames.
 func (f *Frames) CheckKeptAll(original *Storage) error {
 	for _, g := range f.groups {
 		if o := g.overflow; o.record.Get().rows > 0 {
