@@ -11,7 +11,7 @@ from .._errors import MalformedError
 from .call import Refusal, read_refusal
 
 _PIECE_BYTES = 1 << 20
-_WRITE_BACK_BYTES = 16 << 20
+_CACHED_BYTES = 16 << 20
 
 # A checkpoint ends with a record that gives its length. One that failed ends with a problem and its length.
 _START, _END, _FAILED = b"RRINGCKP", b"RRINGEND", b"RRINGERR"
@@ -37,11 +37,11 @@ def _length(tail: bytes) -> int | None:
     return int.from_bytes(tail[-_END_BYTES:][:8], "little") + _UNCOUNTED_BYTES
 
 
-def _start_write_back(file: IO[bytes]) -> None:
-    """Advises the system to write while more arrives, and to keep the file out of the page cache."""
-    if sys.platform == "linux":
+def _leave_behind(file: IO[bytes], done: int, last: int) -> None:
+    """Now and then, has the system write out the part that is done, and reuse its pages of the cache."""
+    if sys.platform == "linux" and done % _CACHED_BYTES < last:
         with suppress(OSError):
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(file.fileno(), 0, file.tell(), os.POSIX_FADV_DONTNEED)
 
 
 class Download:
@@ -58,8 +58,8 @@ class Download:
                 with _on_file():
                     self._file.write(piece)
                 self.size += len(piece)
-                if self._will_sync and self.size % _WRITE_BACK_BYTES < len(piece):
-                    _start_write_back(self._file)
+                if self._will_sync:
+                    _leave_behind(self._file, self.size, len(piece))
                 tail = piece if len(piece) >= _PROBLEM_BYTES else tail[-_PROBLEM_BYTES:] + piece
         except (ConnectionError, http.client.IncompleteRead):
             if not tail.endswith(_FAILED):
@@ -90,6 +90,7 @@ class Upload:
             left = self.size
             while left and (piece := self._file.read(min(left, _PIECE_BYTES))):
                 left -= len(piece)
+                _leave_behind(self._file, self.size - left, len(piece))
                 yield piece
         if left:
             raise MalformedError("the checkpoint's file became shorter while it was read")
