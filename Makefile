@@ -30,12 +30,12 @@ $(GOLANGCI_LINT):
 lint-go: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run --allow-serial-runners --build-tags realkafka
 
-# Under the race detector the host leaves out its assembly, the store most of its sweeps, and allocations cannot be
-# counted, so these also run without it.
+# Under the race detector the host leaves out its assembly, the store and the property test most of their cases,
+# and allocations cannot be counted, so these also run without it.
 test-go:
 	go test -race ./...
 	REPLAYRING_TEST_LARGE=1 go test ./internal/device/host ./internal/store
-	go test ./buffer -run Allocations
+	go test ./buffer -run 'Allocations|TablesAgreeWithASlowModel'
 
 # One sub-make for them all: two that ran side by side would each build what they share.
 test-all-cuda: $(GOLANGCI_LINT) bin/replayring .venv/test.stamp

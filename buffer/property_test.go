@@ -81,7 +81,7 @@ func TestTablesAgreeWithASlowModel(t *testing.T) {
 	const trials = 240
 	dev := devicetest.Device(t)
 	var seen []map[string]int // by each trial that has passed
-	for seed := range uint64(trials) {
+	for seed := range uint64(trials / thinning) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			tr := newTrial(t, dev, rand.New(rand.NewPCG(seed, 0)))
 			for range 50 {
@@ -91,7 +91,7 @@ func TestTablesAgreeWithASlowModel(t *testing.T) {
 			seen = append(seen, tr.seen)
 		})
 	}
-	if len(seen) == trials { // and not when -run picks a seed
+	if len(seen) == trials { // and not when it is thinned, or -run picks a seed
 		checkEvents(t, seen)
 		checkMixing(t, seen)
 	}

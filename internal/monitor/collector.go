@@ -105,9 +105,7 @@ func (o output) table(e *graph.Engine, name string) error {
 	o.add("table_ready_rows", "Rows that a draw can start at.", float64(t.Ready))
 	o.add("table_capacity_rows", "Rows that the table can hold.", t.Capacity)
 	o.add("table_bytes", "Memory reserved, on all devices.", t.Bytes)
-	if t.DiskBytes > 0 {
-		o.add("table_disk_bytes", "Size of the file of a table on disk.", t.DiskBytes)
-	}
+	o.add("table_disk_bytes", "Size of the table's file, which is 0 unless it is on disk.", t.DiskBytes)
 	o.add("table_appended_rows_total", "Rows appended.", float64(t.Appended))
 	o.add("table_sampled_rows_total", "Draws made; a window is one.", float64(t.Sampled))
 	o.add("table_evicted_early_rows_total", "Rows that went because a ring of frames was full.", float64(t.EvictedEarly))

@@ -224,7 +224,7 @@ def leak_from_a_branch(x):
         (lambda x: float(x[0]), "astype"),
         (lambda x: x + [x[0], x[1]], r"np\.stack"),  # noqa: RUF005
         (lambda x: np.tanh(x), r"no np\.tanh.*sqrt"),
-        (lambda x: x[None][[0], [0]], "one axis at a time"),
+        (lambda x: x[None][[0], [0]], "one value from each row"),
         (lambda x: cond(x.any(), lambda: (x, x), lambda: x), "otherwise gives"),
         (lambda x: while_loop(lambda s: True, lambda s: None, x), "body gives nothing"),
         (leak_from_a_branch, "Return it"),
