@@ -1,6 +1,7 @@
 package client_test
 
 import (
+	"sync"
 	"testing"
 	"time"
 
@@ -21,7 +22,9 @@ func TestWeightsArePublishedAndFetched(t *testing.T) {
 	refused(t, err, client.NotReady, "no value yet")
 	holds[int64](t, must(c.Publish(ctx, "w", state(5))), "_version", 0)
 	refused(t, second(c.Publish(ctx, "w", state(5)[:1])), client.Invalid, `"step"`)
-	go func() { must(c.Publish(ctx, "w", state(6))) }()
+	var publisher sync.WaitGroup
+	defer publisher.Wait()
+	publisher.Go(func() { must(c.Publish(ctx, "w", state(6))) })
 	version, fetched, err := c.Fetch(ctx, "w", client.Param("after", 0), client.Param("timeout", time.Minute))
 	if version != 1 || err != nil {
 		t.Fatalf("got version %d and %v", version, err)
