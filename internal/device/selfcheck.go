@@ -53,10 +53,6 @@ var selfChecks = []struct {
 		err := p.Match(frames, matches)
 		return p.upload(elem.Bytes(matches)), err
 	}},
-	{"a transposition", func(p *probe) (Span, error) {
-		out := p.bits(tensor.Uint8, 2, 37, 4, 3)
-		return out.Span, p.Transpose(out.Span, p.bits(tensor.Uint8, 2, 4, 37, 3))
-	}},
 	{"a conversion", func(p *probe) (Span, error) {
 		out := p.bits(tensor.BFloat16, 300)
 		return out.Span, p.Convert([]Conversion{{Out: out, In: p.bits(tensor.Int64, 300)}}, Span{})
@@ -68,6 +64,10 @@ var selfChecks = []struct {
 	{"a broadcast division", func(p *probe) (Span, error) {
 		out := p.floats(9, 37)
 		return out.Span, p.Map(Div, out, p.floats(9, 1), p.floats(37))
+	}},
+	{"a transposition", func(p *probe) (Span, error) {
+		out := p.bits(tensor.Uint8, 2, 37, 4, 3)
+		return out.Span, p.Transpose(out.Span, p.bits(tensor.Uint8, 2, 4, 37, 3))
 	}},
 	{"a cast", func(p *probe) (Span, error) {
 		out := p.bits(tensor.Float16, 300)
