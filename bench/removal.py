@@ -6,14 +6,13 @@ import numpy as np
 
 import replayring
 
-from . import wire
 from .arena import Arena
 from .data import BETA, Rows, require
-from .results import Result, Timing, at_least, ratio
+from .results import Result, at_least, ratio
 from .sides.base import random_priorities
 from .sides.ours import DEFINITIONS
 from .system import is_shared_memory, serve
-from .turns import take_turns
+from .turns import race_iterators
 
 REMOVED, WHOLE = "90% removed", "none removed"
 
@@ -33,7 +32,7 @@ def _check(batch: replayring.Batch, rows: Rows, is_held: np.ndarray) -> None:
 
 def removal(arena: Arena, kind: str, n: int) -> Result:
     arena.empty()
-    rows, result = Rows(arena.rows("control")), Result()
+    rows = Rows(arena.rows("control"))
     is_held = {REMOVED: np.random.default_rng(0).random(rows.capacity) < 0.1}
     is_held[WHOLE] = np.ones(rows.capacity, bool)
     with ExitStack() as cleanup:
@@ -48,9 +47,7 @@ def removal(arena: Arena, kind: str, n: int) -> Result:
             for _ in range(16):
                 _check(next(batches), rows, held)
             sides[name] = batches
-            result.timings[name] = Timing(f"batches({n}), prefetch={batches.prefetch}", transport=wire.SHARED)
-        calls = {name: batches.__next__ for name, batches in sides.items()}
-        take_turns(arena, result, calls, max(batches.prefetch for batches in sides.values()), server.pid)
+        result = race_iterators(arena, sides, n, server.pid)
     speed = ratio(result.timings[WHOLE].wall, result.timings[REMOVED].wall)
     result.verdicts = [at_least("speed against the table with none removed", speed, 0.8)]
     return result

@@ -6,12 +6,11 @@ import numpy as np
 
 import replayring
 
-from . import wire
 from .arena import Arena
 from .data import EPISODE, Columns, Rows, require
-from .results import Result, Timing, at_least, ratio
+from .results import Result, at_least, ratio
 from .system import is_shared_memory, serve
-from .turns import take_turns
+from .turns import race_iterators
 
 STEPS = {"action": range(8), "obs": range(-1, 1)}
 FIELDS = ("obs", "action", "reward", "terminated", "truncated")
@@ -48,18 +47,16 @@ def _check(batch: replayring.Batch, rows: Rows) -> None:
 
 def steps(arena: Arena, workload: str, n: int) -> Result:
     arena.empty()
-    rows, result = Rows(arena.rows(workload)), Result()
+    rows = Rows(arena.rows(workload))
     with ExitStack() as cleanup:
         server = cleanup.enter_context(serve(str(arena.scratch)))
         stepped, plain = _fill(cleanup.enter_context(replayring.connect(server.url)), rows)
         sides = {STEPPED: stepped.batches(n, steps=STEPS, pad="edge"), PLAIN: plain.batches(n)}
-        for name, batches in sides.items():
+        for batches in sides.values():
             next(cleanup.enter_context(batches))
             for _ in range(16):
                 _check(next(batches), rows)
-            result.timings[name] = Timing(f"batches({n}), prefetch={batches.prefetch}", transport=wire.SHARED)
-        calls = {name: batches.__next__ for name, batches in sides.items()}
-        take_turns(arena, result, calls, max(batches.prefetch for batches in sides.values()), server.pid)
+        result = race_iterators(arena, sides, n, server.pid)
     speed = ratio(result.timings[PLAIN].wall, result.timings[STEPPED].wall)
     result.verdicts = [at_least("speed against a plain gather of as many bytes", speed, 0.8)]
     return result

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Mapping
 
+from replayring import Batches
+
+from . import wire
 from .arena import Arena
-from .results import Result
+from .results import Result, Timing
 from .sides.ours import PREFETCHES_IN_A_PASS
 
 
@@ -17,3 +20,13 @@ def take_turns(
             for _ in range(stride):  # uses up what was drawn ahead
                 sides[name]()
             result.timings[name].time(sides[name], stride, arena.size.seconds, [server])
+
+
+def race_iterators(arena: Arena, sides: Mapping[str, Batches], n: int, server: int) -> Result:
+    """Times iterators of batches of n rows over shared memory, in turns."""
+    result = Result()
+    for name, batches in sides.items():
+        result.timings[name] = Timing(f"batches({n}), prefetch={batches.prefetch}", transport=wire.SHARED)
+    calls = {name: batches.__next__ for name, batches in sides.items()}
+    take_turns(arena, result, calls, max(batches.prefetch for batches in sides.values()), server)
+    return result

@@ -2,7 +2,7 @@ import json
 import sys
 
 import pytest
-from bench.tests.test_harness import run
+from test_harness import run
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
