@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/replayring/replayring/graph"
@@ -125,10 +124,7 @@ func restoreOptions(r *http.Request) (options graph.RestoreOptions, err error) {
 		return params[name] == "true"
 	}
 	options = graph.RestoreOptions{Replace: flag("replace"), Check: flag("check")}
-	if encoding := r.Header.Get("Content-Encoding"); err == nil && encoding != "" && !strings.EqualFold(encoding, "identity") {
-		err = fault.Malformed.Errorf("got the Content-Encoding %.40q, and a checkpoint takes none", encoding)
-	}
-	return options, err
+	return options, cmp.Or(err, checkUnencoded(r, "a checkpoint"))
 }
 
 // answeringEarly sends a reply as soon as there is one, and then reads what is left of the body, within its deadline.

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/replayring/replayring/internal/fault"
@@ -37,6 +38,14 @@ func (t *transfer) step(move func([]byte) (int, error), data []byte) (int, error
 	}
 	t.err = err
 	return n, err
+}
+
+// checkUnencoded refuses a compressed body, since a streamed one is read as it is.
+func checkUnencoded(r *http.Request, what string) error {
+	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
+		return fault.Malformed.Errorf("got the Content-Encoding %.40q, and %s takes none", encoding, what)
+	}
+	return nil
 }
 
 type streamedBody struct {

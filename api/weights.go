@@ -6,13 +6,11 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/access"
-	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/inspect"
 )
 
@@ -88,8 +86,8 @@ func (h *Handler) servePublish(w http.ResponseWriter, r *http.Request, grant *ac
 	if err != nil {
 		return err
 	}
-	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
-		return fault.Malformed.Errorf("got the Content-Encoding %.40q, and publish takes none", encoding)
+	if err := checkUnencoded(r, "publish"); err != nil {
+		return err
 	}
 	file := h.streamedBody(w, r)
 	stop := interruptible(&file.transfer)

@@ -63,8 +63,8 @@ func asConflict(err error) error {
 
 // mayGoOn returns the reason to give up a long task, if there is one.
 func (e *Engine) mayGoOn(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return fault.Unavailable.Errorf("the request was given up: %w", err)
+	if err := abandoned(ctx); err != nil {
+		return err
 	}
 	if e.draining.Err() != nil {
 		return errShuttingDown

@@ -142,7 +142,7 @@ func (r *run) waitAndRetry(timeout time.Duration, body func() error, err error) 
 			e.lapses.add(shown.asker, shown.since, time.Now())
 			return shown.reason()
 		case <-r.ctx.Done():
-			return r.abandoned()
+			return abandoned(r.ctx)
 		case <-e.draining.Done():
 			return errShuttingDown
 		case <-e.stopped:
@@ -153,8 +153,8 @@ func (r *run) waitAndRetry(timeout time.Duration, body func() error, err error) 
 }
 
 // abandoned returns an error once the client has gone.
-func (r *run) abandoned() error {
-	if err := r.ctx.Err(); err != nil {
+func abandoned(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
 		return fault.Unavailable.Errorf("the request was given up: %w", err)
 	}
 	return nil
@@ -212,7 +212,7 @@ func (e *Engine) stopOnPanic() {
 
 func (r *run) commit(sequenced bool) (err error) {
 	e := r.engine
-	if err := r.abandoned(); err != nil {
+	if err := abandoned(r.ctx); err != nil {
 		return err
 	}
 	copiesReply := sequenced && r.keepsReply && !r.program.isAppend

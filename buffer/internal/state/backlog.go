@@ -118,9 +118,6 @@ func (s *Set) touchDirty() {
 func (a *Array[T]) touched() (string, []int32)  { return a.name, a.slots }
 func (s *Sparse[T]) touched() (string, []int32) { return s.column.name, s.changed }
 
-// Touch tells the backlogs that some slots have new values. Write does so itself.
-func (c *Column) Touch(slots []int32) { c.set.touch(c.name, slots) }
-
 // Counters returns the set's counters.
 func (b *Backlog) Counters() []uint64 { return b.set.saveCounters() }
 

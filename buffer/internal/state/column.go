@@ -159,7 +159,7 @@ func (c *Column) write(tx *Tx, slots, picks []int32, batch device.Span) (err err
 		return err
 	}
 	c.set.changed = true
-	c.Touch(slots)
+	c.set.touch(c.name, slots)
 	tx.Work.Keep(device.HostSpan(elem.Bytes(slots)))
 	if tx.Journaled {
 		data, err := tx.Work.Download(batch)
