@@ -11,6 +11,7 @@ from . import _checkpoint
 from ._checkpoint import File, Restored
 from ._data.arrays import as_array, flatten
 from ._data.trees import Framework
+from ._definition import consumers_json, groups_json
 from ._errors import InvalidError
 from ._fields import (
     Field,
@@ -110,12 +111,16 @@ class Client:
         sequence: Mapping[str, Any] | None = None,
         frames: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         evict: str | None = None,
+        ragged: Mapping[str, Mapping[str, int]] | None = None,
+        consumers: Mapping[str, Mapping[str, Any]] | None = None,
+        groups: Mapping[str, Any] | None = None,
         device: str | None = None,
     ) -> Table:
         """Creates a table, or opens it if it exists with this definition.
 
         Give either `fields`, where each is a dtype or (dtype, shape), or `like`, an example of one row.
-        `defaults` gives a number for each field that an append may leave out.
+        `defaults` gives a number for each field that an append may leave out. A consumer's `lease` and the
+        `timeout` of `groups` are seconds, a timedelta, or a string such as "20m".
         """
         if (fields is None) == (like is None):
             raise InvalidError("create_table needs either fields= or like=, and not both")
@@ -130,6 +135,9 @@ class Client:
             "episodes": episodes,
             "sequence": sequence,
             "frames": frames_json(frames, parsed),
+            "ragged": ragged,
+            "consumers": consumers_json(consumers, parsed),
+            "groups": groups_json(groups),
             "device": device,
         }
         return open_table(
