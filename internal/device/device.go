@@ -39,7 +39,7 @@ type Device interface {
 // a ring need only be held while work is queued, and not until it is done.
 //
 // Every span passed to a stream is on its own device and aligned for its dtype, but the source of a
-// gather or a scatter may be host memory. That memory, and slices of slots, columns and shapes, are not
+// gather or a scatter may be host memory. That memory, and slices of slots, extents, columns and shapes, are not
 // used after the call returns. Empty work is valid. A call that fails leaves the stream usable and, but for
 // Draw, has queued nothing, unless the device's Err is set.
 type Stream interface {
@@ -94,17 +94,32 @@ type Stream interface {
 }
 
 // Column pairs one field of a ring with a dense batch of that field.
-// Consecutive columns that share one Slots slice are moved together.
+// Consecutive columns that share one Slots slice, or one Extents slice, are moved together.
 type Column struct {
 	Ring   Span // starts at the field's place in slot 0
 	Stride int  // bytes from one slot to the next
 	Width  int  // bytes of the field in one slot
 	Slots  []int32
 	Batch  Span // Width bytes for each row
+	// Extents may stand in for Slots if Stride is Width and there are no Picks. The batch holds their slots end to end.
+	Extents []Extent
 
 	// Slots[i] goes with row i of the batch, and bytes are copied as they are. Only a scatter may set these:
 	Picks []int32 // if not nil, Slots[i] takes row Picks[i] instead
 	Bools bool    // any byte but 0 is stored as 1
+}
+
+// Extent is Count consecutive slots, which do not wrap round. Count may be 0.
+// A Slot of -1 stands for Count slots of -1.
+type Extent struct{ Slot, Count int32 }
+
+// Rows returns how many slots a column names, by its Slots or its Extents.
+func (c *Column) Rows() int {
+	rows := len(c.Slots)
+	for _, e := range c.Extents {
+		rows += int(e.Count)
+	}
+	return rows
 }
 
 // Conversion pairs two arrays with the same number of elements.

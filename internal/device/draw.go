@@ -15,7 +15,7 @@ type Draw struct {
 	FirstID                int64
 
 	IDs     Span     // gets an int64 for each row, unless it is empty
-	Columns []Column // are gathered. One whose Slots are nil takes the rows that are drawn
+	Columns []Column // are gathered. One whose Slots and Extents are nil takes the rows that are drawn
 	Transitions
 }
 

@@ -208,11 +208,17 @@ func checkDisjoint(columns []device.Column) {
 	type write struct{ from, to uint64 }
 	var writes []write
 	for _, c := range columns {
-		for _, slot := range c.Slots {
-			if slot >= 0 && c.Width > 0 {
+		add := func(slot int32, size int) {
+			if slot >= 0 && size > 0 {
 				from := c.Ring.Address + uint64(slot)*uint64(c.Stride)
-				writes = append(writes, write{from, from + uint64(c.Width)})
+				writes = append(writes, write{from, from + uint64(size)})
 			}
+		}
+		for _, slot := range c.Slots {
+			add(slot, c.Width)
+		}
+		for _, e := range c.Extents {
+			add(e.Slot, int(e.Count)*c.Width)
 		}
 	}
 	slices.SortFunc(writes, func(a, b write) int { return cmp.Compare(a.from, b.from) })

@@ -18,7 +18,8 @@ type placedColumn struct {
 	ring, batch   int
 	stride, width int
 	slots, picks  []int32
-	rows          int // of the batch
+	extents       []device.Extent // if not nil, the device gets these, and slots spells them out
+	rows          int             // of the batch
 	bools         bool
 }
 
@@ -62,6 +63,12 @@ func (r *rig) move(what string, l *layout, scatter bool) {
 		columns[i] = device.Column{
 			Ring: ringSpan.Slice(c.ring, l.ring), Stride: c.stride, Width: c.width,
 			Slots: c.slots, Batch: batchSpan.Slice(c.batch, c.batch+c.rows*c.width), Picks: c.picks, Bools: c.bools,
+		}
+		if c.extents != nil {
+			columns[i].Slots, columns[i].Extents = nil, c.extents
+		}
+		if rows := columns[i].Rows(); rows != len(c.slots) {
+			r.Fatalf("%s: column %d counts %d rows, want %d", what, i, rows, len(c.slots))
 		}
 		for row, slot := range c.slots {
 			if c.picks != nil {

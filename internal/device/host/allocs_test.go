@@ -19,8 +19,9 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 	ring := must(dev.Reserve(rows * width))
 	defer dev.Free(ring)
 	slots, columns, inputs := make([]int32, rows), make([]device.Column, 1), make([]device.Array, 2)
+	extents := make([]device.Extent, rows)
 	for i := range slots {
-		slots[i] = int32(i)
+		slots[i], extents[i] = int32(i), device.Extent{Slot: int32(rows - 1 - i), Count: 1}
 	}
 	cube, row, deadline := []int{1, 40, 40}, []int{1, 40}, time.Now().Add(time.Hour)
 
@@ -28,6 +29,9 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 		s := must(dev.Open())
 		for _, n := range []int{1, rows} {
 			columns[0] = device.Column{Ring: ring, Stride: width, Width: width, Slots: slots[:n], Batch: must(s.Alloc(n * width))}
+			must(0, s.Gather(columns))
+			must(0, s.Scatter(columns))
+			columns[0].Slots, columns[0].Extents = nil, extents[:n]
 			must(0, s.Gather(columns))
 			must(0, s.Scatter(columns))
 		}

@@ -128,6 +128,40 @@ func raceScatter(b *testing.B, s device.Stream, columns []device.Column, fields 
 	}, func() { must(0, s.Scatter(groups)) })
 }
 
+// BenchmarkExtents gathers three columns by random extents, and then as many bytes in as many rows of one size.
+func BenchmarkExtents(b *testing.B) {
+	for _, c := range []struct{ n, least, most, width int }{{512, 256, 4096, 4}, {32, 256, 4096, 4}, {4096, 1, 31, 1}} {
+		const ringSize = 128 << 20
+		dev, random, rowSize := New(0), rand.New(rand.NewPCG(1, 0)), (c.least+c.most)/2*c.width
+		s, extents, slots := must(dev.Open()), make([]device.Extent, c.n), make([]int32, c.n)
+		var ragged, fixed []device.Column
+		for range 3 {
+			ring, batch := must(dev.Reserve(ringSize)), must(s.Alloc(c.n*rowSize))
+			ragged = append(ragged, device.Column{Ring: ring, Stride: c.width, Width: c.width, Extents: extents, Batch: batch})
+			fixed = append(fixed, device.Column{Ring: ring, Stride: rowSize, Width: rowSize, Slots: slots, Batch: batch})
+		}
+		for i := 0; i < c.n; i += 2 { // each pair has twice the mean
+			count := c.least + random.IntN(c.most-c.least+1)
+			extents[i].Count, extents[i+1].Count = int32(count), int32(c.least+c.most-count)
+		}
+		for i, columns := range [][]device.Column{ragged, fixed} {
+			b.Run(fmt.Sprintf("%dx%d/%s", c.n, rowSize, []string{"extents", "rows"}[i]), func(b *testing.B) {
+				b.SetBytes(int64(3 * c.n * rowSize))
+				for b.Loop() {
+					for i := range slots {
+						extents[i].Slot, slots[i] = random.Int32N(int32(ringSize/c.width-c.most)), random.Int32N(int32(ringSize/rowSize))
+					}
+					must(0, s.Gather(columns))
+				}
+			})
+		}
+		s.Close()
+		for _, column := range fixed {
+			dev.Free(column.Ring)
+		}
+	}
+}
+
 func BenchmarkArithmetic(b *testing.B) {
 	s := must(New(0).Open())
 	defer s.Close()

@@ -56,7 +56,7 @@ func (s *stream) gatherTransitions(t *device.Transitions, firsts []int32) error 
 func (s *stream) gatherAt(slots []int32, columns ...device.Column) error {
 	columns = slices.Clone(columns)
 	for i := range columns {
-		if columns[i].Slots == nil {
+		if columns[i].Slots == nil && columns[i].Extents == nil {
 			columns[i].Slots = slots
 		}
 	}

@@ -45,6 +45,16 @@ func rowsOf(f *file, width int, slots ...int32) []device.Column {
 	return []device.Column{{Ring: device.HostSpan(f.data), Stride: width, Width: width, Slots: slots, Batch: batch}}
 }
 
+// extentsOf is rowsOf with an extent of single bytes for each row.
+func extentsOf(f *file, width int, slots ...int32) []device.Column {
+	c := device.Column{Ring: device.HostSpan(f.data), Stride: 1, Width: 1, Batch: device.HostSpan(make([]byte, width*len(slots)))}
+	for _, slot := range slots {
+		c.Extents = append(c.Extents, device.Extent{Slot: max(-1, slot*int32(width)), Count: int32(width)})
+	}
+	c.Extents = append(c.Extents, device.Extent{})
+	return []device.Column{c}
+}
+
 func TestAFileIsPrivateNamelessAndAllocatedWhole(t *testing.T) {
 	const size = 8<<20 + 1
 	f, _ := reserveFile(t, size)
@@ -94,10 +104,12 @@ func TestALostPageIsAFaultOfTheDevice(t *testing.T) {
 		many[i] = int32(i)
 	}
 	for name, use := range map[string]func(*file, *stream) error{
-		"small gather":  func(f *file, s *stream) error { return s.Gather(rowsOf(f, 8, 1, 2)) },
-		"large gather":  func(f *file, s *stream) error { return s.Gather(rowsOf(f, 8192, many...)) },
-		"small scatter": func(f *file, s *stream) error { return s.Scatter(rowsOf(f, 8, 1)) },
-		"large scatter": func(f *file, s *stream) error { return s.Scatter(rowsOf(f, 8192, many...)) },
+		"small gather":       func(f *file, s *stream) error { return s.Gather(rowsOf(f, 8, 1, 2)) },
+		"large gather":       func(f *file, s *stream) error { return s.Gather(rowsOf(f, 8192, many...)) },
+		"small scatter":      func(f *file, s *stream) error { return s.Scatter(rowsOf(f, 8, 1)) },
+		"large scatter":      func(f *file, s *stream) error { return s.Scatter(rowsOf(f, 8192, many...)) },
+		"gather of extents":  func(f *file, s *stream) error { return s.Gather(extentsOf(f, 8192, many...)) },
+		"scatter of extents": func(f *file, s *stream) error { return s.Scatter(extentsOf(f, 8, 1)) },
 		"stacks": func(f *file, s *stream) error {
 			return s.Gather(slices.Concat(rowsOf(f, 4096, many[:400]...), rowsOf(f, 4096, many[1:401]...)))
 		},
@@ -120,6 +132,11 @@ func TestALostPageIsAFaultOfTheDevice(t *testing.T) {
 }
 
 func TestAColdBatchIsAskedForWholeAndNothingElseIs(t *testing.T) {
+	t.Run("slots", func(t *testing.T) { checkReadAhead(t, rowsOf) })
+	t.Run("extents", func(t *testing.T) { checkReadAhead(t, extentsOf) })
+}
+
+func checkReadAhead(t *testing.T, columnsOf func(f *file, width int, slots ...int32) []device.Column) {
 	const rows, pages = 64, 2 * requestBytes / 4096 // of a row
 	width := pages * pageSize
 	f, s := reserveFile(t, rows*width)
@@ -140,7 +157,7 @@ func TestAColdBatchIsAskedForWholeAndNothingElseIs(t *testing.T) {
 		}
 		return whole, total
 	}
-	columns := rowsOf(f, width, 40, 7, -1, 8, 63)
+	columns := columnsOf(f, width, 40, 7, -1, 8, 63)
 	if f.isCold(columns) || f.isColdToWrite(columns) {
 		t.Error("rows that were just written are cold")
 	}
@@ -148,7 +165,7 @@ func TestAColdBatchIsAskedForWholeAndNothingElseIs(t *testing.T) {
 	if _, total := cachedRows(); total > 0 {
 		t.Skip("this file system keeps its pages")
 	}
-	if !f.isCold(rowsOf(f, width, 3)) || !f.isCold(rowsOf(f, width)) || !f.isColdToWrite(columns) {
+	if !f.isCold(columnsOf(f, width, 3)) || !f.isCold(columnsOf(f, width)) || !f.isColdToWrite(columns) {
 		t.Error("dropped rows are not cold, or the next gather has forgotten that")
 	}
 

@@ -52,13 +52,19 @@ func (s *stream) scatter(columns []device.Column) {
 
 // normalizeBools turns each byte that is not 0 into 1, in a column's slots.
 func normalizeBools(c *device.Column) {
-	for _, slot := range c.Slots {
-		if slot >= 0 && c.Width > 0 {
-			values := c.Ring.Host[int(slot)*c.Stride:][:c.Width]
+	normalize := func(slot int32, size int) {
+		if slot >= 0 && size > 0 {
+			values := c.Ring.Host[int(slot)*c.Stride:][:size]
 			for i, value := range values {
 				values[i] = min(value, 1)
 			}
 		}
+	}
+	for _, slot := range c.Slots {
+		normalize(slot, c.Width)
+	}
+	for _, e := range c.Extents {
+		normalize(e.Slot, int(e.Count)*c.Width)
 	}
 }
 
@@ -70,6 +76,7 @@ type group struct {
 	narrow, wide []field // with picks, every field counts as wide
 	width        int     // of all the columns
 	narrowWidth  int
+	ragged       ragged
 }
 
 // field is a column as the copies take it, by unchecked pointers. Its width is positive.
@@ -83,6 +90,10 @@ var moveRows = parallel.NewLoop(func(g **group, from, to int) { (*g).move(from, 
 func (g *group) moveAll(columns []device.Column, scatter bool) {
 	g.scatter = scatter
 	for ; len(columns) > 0; columns = columns[len(g.columns):] {
+		if columns[0].Extents != nil {
+			g.columns = g.ragged.moveLeading(columns, scatter)
+			continue
+		}
 		if s := leadingStacks(columns); s != nil && !scatter {
 			s.gather()
 			g.columns = s
@@ -111,7 +122,7 @@ func (g *group) take(columns []device.Column) {
 			panic("host: a pick is negative")
 		}
 	}
-	for ; n < len(columns) && sameSlice(columns[n].Slots, g.slots) && sameSlice(columns[n].Picks, g.picks); n++ {
+	for ; n < len(columns) && sameSlots(&columns[n], &columns[0]) && sameSlice(columns[n].Picks, g.picks); n++ {
 		c := &columns[n]
 		if c.Width < 0 || c.Stride < 0 || rows*c.Width > len(c.Batch.Host) {
 			panic("host: a column is larger than its batch")
@@ -126,7 +137,12 @@ func (g *group) take(columns []device.Column) {
 	g.columns = columns[:n]
 }
 
-func sameSlice(a, b []int32) bool {
+// sameSlots reports whether two columns share their slice of slots or extents.
+func sameSlots(a, b *device.Column) bool {
+	return sameSlice(a.Slots, b.Slots) && sameSlice(a.Extents, b.Extents)
+}
+
+func sameSlice[T any](a, b []T) bool {
 	return len(a) == len(b) && unsafe.SliceData(a) == unsafe.SliceData(b)
 }
 
@@ -142,15 +158,26 @@ func (g *group) move(from, to int) {
 	if len(g.wide) == 0 {
 		return
 	}
-	switch size := len(g.slots) * g.width; {
-	case size < coldBytes && (g.scatter || len(g.slots) == 1), // what is copied is probably in the cache
-		g.width < wideBytes: // picked rows, too short to write past it
+	if g.width < wideBytes { // picked rows, too short to write past the cache
 		g.copyWide(from, slots, copyBytes)
-	case size < uncachedBytes && !g.scatter: // the batch is about to be read, and rows in a ring are not
-		g.copyWide(from, slots, copyCold)
-	default:
-		g.copyWide(from, slots, copyUncached)
+		return
+	}
+	by, uncached := wideCopy(len(g.slots)*g.width, len(g.slots), g.scatter)
+	if g.copyWide(from, slots, by); uncached {
 		finishUncached()
+	}
+}
+
+// wideCopy chooses how to copy the wide values of a move that has size bytes, in some rows or extents.
+// If the copy is uncached, finishUncached must follow it.
+func wideCopy(size, pieces int, scatter bool) (by func(dst, src []byte), uncached bool) {
+	switch {
+	case size < coldBytes && (scatter || pieces == 1): // what is copied is probably in the cache
+		return copyBytes, false
+	case size < uncachedBytes && !scatter: // the batch is about to be read, and rows in a ring are not
+		return copyCold, false
+	default:
+		return copyUncached, true
 	}
 }
 

@@ -18,29 +18,38 @@ const (
 	coldReads = 64
 	// A look at the cache would add a fifth to a gather of less than smallBytes. While none is cold, one in smallPerLook looks.
 	smallBytes, smallPerLook = 128 << 10, 8
-	// mostExtents bounds the memory of a stream's list.
-	mostExtents = 4096
+	// mostRanges bounds the memory of a stream's list.
+	mostRanges = 4096
 	// requestBytes is the most to ask for at once. Linux cuts a request down to the device's read-ahead, which is rarely less.
 	requestBytes = 128 << 10
 )
 
 var pageSize = os.Getpagesize()
 
-// extent is some whole pages of a file, as offsets. The last page may be short.
-type extent struct{ from, to int }
+// pageRange is some whole pages of a file, as offsets. The last page may be short.
+type pageRange struct{ from, to int }
 
-// extentOf returns the pages of a column's value in a slot. They are none if it is not in the file.
-func (f *file) extentOf(c *device.Column, slot int32) extent {
-	at := uintptr(start(c.Ring.Host)) + uintptr(int(slot)*c.Stride)
-	if slot < 0 || c.Width <= 0 || !f.holds(at) {
-		return extent{}
+// piecesOf returns how many slots or extents a column has.
+func piecesOf(c *device.Column) int { return len(c.Slots) + len(c.Extents) }
+
+// pagesOf returns the pages of a column's i-th slot or extent. They are none if it is not in the file.
+func (f *file) pagesOf(c *device.Column, i int) pageRange {
+	e := device.Extent{Count: 1}
+	if c.Extents != nil {
+		e = c.Extents[i]
+	} else {
+		e.Slot = c.Slots[i]
+	}
+	at, size := uintptr(start(c.Ring.Host))+uintptr(int(e.Slot)*c.Stride), int(e.Count)*c.Width
+	if e.Slot < 0 || size <= 0 || !f.holds(at) {
+		return pageRange{}
 	}
 	from := int(at - f.start())
-	return extent{from &^ (pageSize - 1), min((from+c.Width+pageSize-1)&^(pageSize-1), len(f.data))}
+	return pageRange{from &^ (pageSize - 1), min((from+size+pageSize-1)&^(pageSize-1), len(f.data))}
 }
 
-// absorb grows e to hold another extent, and reports whether it could, which takes that they touch.
-func (e *extent) absorb(other extent) bool {
+// absorb grows e to hold another range, and reports whether it could, which takes that they touch.
+func (e *pageRange) absorb(other pageRange) bool {
 	if other.from > e.to || other.to < e.from {
 		return false
 	}
@@ -48,9 +57,13 @@ func (e *extent) absorb(other extent) bool {
 	return true
 }
 
-// lacks reports whether the cache lacks the end of a column's value in its i-th slot.
+// lacks reports whether the cache lacks the end of a column's i-th slot or extent.
+// An extent with no pages, as an empty string has, tells nothing, so the one before it stands in.
 func (f *file) lacks(c *device.Column, i int) bool {
-	e := f.extentOf(c, c.Slots[i])
+	e := f.pagesOf(c, i)
+	for ; e.to == 0 && i > 0 && c.Extents != nil; i-- {
+		e = f.pagesOf(c, i-1)
+	}
 	return e.to > 0 && !isCached(f.data[(e.to-1)&^(pageSize-1):e.to])
 }
 
@@ -66,15 +79,23 @@ func (f *file) isCold(columns []device.Column) bool {
 	// The widest column is the likeliest to be out of the cache, so it is looked at half of the time.
 	c := &columns[rand.IntN(len(columns))]
 	for i, widest := 0, rand.IntN(2) == 0; widest && i < len(columns); i++ {
-		if columns[i].Width > c.Width {
+		if bytesPerPiece(&columns[i]) > bytesPerPiece(c) {
 			c = &columns[i]
 		}
 	}
-	if len(c.Slots) > 0 && f.lacks(c, rand.IntN(len(c.Slots))) {
+	if n := piecesOf(c); n > 0 && f.lacks(c, rand.IntN(n)) {
 		f.coldReads.Store(coldReads)
 		return true
 	}
 	return f.coldReads.Load() > 0 && f.coldReads.Add(-1) >= 0
+}
+
+// bytesPerPiece returns the size of a column's value in a slot, or its mean size in an extent.
+func bytesPerPiece(c *device.Column) int {
+	if len(c.Extents) > 0 {
+		return c.Batch.Size / len(c.Extents)
+	}
+	return c.Width
 }
 
 // isColdToWrite reports whether a scatter should be read ahead, since a page is read before it is written.
@@ -82,8 +103,8 @@ func (f *file) isCold(columns []device.Column) bool {
 func (f *file) isColdToWrite(columns []device.Column) bool {
 	for i := range columns {
 		c := &columns[i]
-		startsGroup := i == 0 || !sameSlice(c.Slots, columns[i-1].Slots)
-		if len(c.Slots) > 0 && (startsGroup || c.Width >= pageSize) && f.lacks(c, len(c.Slots)-1) {
+		hasOwnPages := i == 0 || !sameSlice(c.Slots, columns[i-1].Slots) || c.Extents != nil || c.Width >= pageSize
+		if last := piecesOf(c) - 1; last >= 0 && hasOwnPages && f.lacks(c, last) {
 			return true
 		}
 	}
@@ -93,13 +114,13 @@ func (f *file) isColdToWrite(columns []device.Column) bool {
 // readAhead asks for every page of the columns' slots, and waits for none.
 func (s *stream) readAhead(f *file, columns []device.Column) {
 	for len(columns) > 0 {
-		slots, n := columns[0].Slots, 1
-		for n < len(columns) && sameSlice(columns[n].Slots, slots) {
+		n := 1 // columns that share pages, as the fields of a row do
+		for n < len(columns) && columns[0].Extents == nil && sameSlots(&columns[n], &columns[0]) {
 			n++
 		}
-		for _, slot := range slots {
+		for piece := range piecesOf(&columns[0]) {
 			for i := range n {
-				s.want(f, f.extentOf(&columns[i], slot))
+				s.want(f, f.pagesOf(&columns[i], piece))
 			}
 		}
 		columns = columns[n:]
@@ -107,26 +128,26 @@ func (s *stream) readAhead(f *file, columns []device.Column) {
 	s.request(f)
 }
 
-func (s *stream) want(f *file, e extent) {
-	if n := len(s.extents); e.to == 0 || n > 0 && s.extents[n-1].absorb(e) {
+func (s *stream) want(f *file, e pageRange) {
+	if n := len(s.wanted); e.to == 0 || n > 0 && s.wanted[n-1].absorb(e) {
 		return
 	}
-	if s.extents = append(s.extents, e); len(s.extents) == mostExtents {
+	if s.wanted = append(s.wanted, e); len(s.wanted) == mostRanges {
 		s.request(f)
 	}
 }
 
-// request asks for the listed extents, in the order of the file and joined where they touch, and empties the list.
+// request asks for the listed ranges, in the order of the file and joined where they touch, and empties the list.
 func (s *stream) request(f *file) {
-	slices.SortFunc(s.extents, func(a, b extent) int { return cmp.Compare(a.from, b.from) })
-	for i := 0; i < len(s.extents); {
-		e := s.extents[i]
-		for i++; i < len(s.extents) && e.absorb(s.extents[i]); {
+	slices.SortFunc(s.wanted, func(a, b pageRange) int { return cmp.Compare(a.from, b.from) })
+	for i := 0; i < len(s.wanted); {
+		e := s.wanted[i]
+		for i++; i < len(s.wanted) && e.absorb(s.wanted[i]); {
 			i++
 		}
 		for part := range slices.Chunk(f.data[e.from:e.to], requestBytes) {
 			startReading(part)
 		}
 	}
-	s.extents = s.extents[:0]
+	s.wanted = s.wanted[:0]
 }

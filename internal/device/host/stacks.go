@@ -15,7 +15,7 @@ func leadingStacks(columns []device.Column) stacks {
 	first, n := &columns[0], 1
 	for first.Width >= wideBytes && n < len(columns) {
 		c := &columns[n]
-		if start(c.Ring.Host) != start(first.Ring.Host) || c.Width != first.Width || len(c.Slots) != len(first.Slots) {
+		if start(c.Ring.Host) != start(first.Ring.Host) || c.Width != first.Width || c.Extents != nil || len(c.Slots) != len(first.Slots) {
 			break
 		}
 		n++

@@ -13,8 +13,8 @@ type stream struct {
 	open    bool
 	scratch arena
 	group   group
-	extents []extent // that readAhead is about to ask for
-	failure error    // of a disk device whose file it has used
+	wanted  []pageRange // that readAhead is about to ask for
+	failure error       // of a disk device whose file it has used
 	tiles   [4]tile
 }
 
