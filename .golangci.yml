@@ -49,7 +49,7 @@ linters:
           allow: [*elem, *fault, *tensor, *schema, *device, &effect github.com/replayring/replayring/internal/effect]
         parts-of-a-table: # which do not know each other
           list-mode: lax
-          files: ["**/buffer/internal/{episode,limiter,rows,sampler,storage}/*.go", "!$test"]
+          files: ["**/buffer/internal/{consumer,episode,group,late,limiter,rows,sampler,storage}/*.go", "!$test"]
           deny: *module
           allow:
             - *elem

@@ -43,6 +43,8 @@ func Decode(text []byte, definition any) error {
 	switch {
 	case errors.Is(err, json.ErrUnknownName):
 		return fault.Invalid.Errorf("unknown key %s, want one of %s", place, strings.Join(keysOf(semantic.GoType), ", "))
+	case semantic.GoType == reflect.TypeFor[Duration]() && semantic.JSONKind != '"':
+		return fault.Invalid.Errorf(`%s: got %s, want a duration with its unit, such as "60s"`, place, jsonKinds[semantic.JSONKind])
 	case semantic.Err != nil:
 		return fault.Invalid.Errorf("%s: %w", place, semantic.Err)
 	}

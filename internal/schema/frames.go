@@ -2,6 +2,7 @@ package schema
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -201,11 +202,17 @@ func (t *Table) WithRingsOf(stored *Table) *Table {
 // Resize changes the capacity of a parsed table, and its room for frames in proportion.
 // A copy of t that was made before keeps its own.
 func (t *Table) Resize(capacity int) {
+	scale := func(ring int) int {
+		return int(min(math.Ceil(float64(ring)*float64(capacity)/float64(t.Capacity)), maxSlots))
+	}
 	t.Frames = slices.Clone(t.Frames)
 	for i := range t.Frames {
 		g := &t.Frames[i]
-		scaled := math.Ceil(float64(*g.Capacity) * float64(capacity) / float64(t.Capacity))
-		g.Capacity = new(max(g.leastCapacity(), int(min(scaled, maxSlots))))
+		g.Capacity = new(max(g.leastCapacity(), scale(*g.Capacity)))
+	}
+	t.Ragged = maps.Clone(t.Ragged)
+	for name, axis := range t.Ragged {
+		t.Ragged[name] = axis.resized(scale(*axis.Capacity))
 	}
 	t.Capacity = capacity
 }

@@ -14,16 +14,19 @@ import (
 
 // Table is a table's definition. Once parsed, its optional values are all filled in.
 type Table struct {
-	Capacity  int              `json:"capacity"`
-	Fields    map[string]Field `json:"fields"`
-	Sampler   Sampler          `json:"sampler"`
-	Evict     string           `json:"evict,omitzero"` // empty for Oldest
-	MinSize   int              `json:"min_size"`
-	RateLimit *RateLimit       `json:"rate_limit,omitzero"`
-	Episodes  *Episodes        `json:"episodes,omitzero"`
-	Sequence  *Sequence        `json:"sequence,omitzero"`
-	Frames    Frames           `json:"frames,omitzero"`
-	Device    string           `json:"device,omitzero"`
+	Capacity  int                 `json:"capacity"`
+	Fields    map[string]Field    `json:"fields"`
+	Sampler   Sampler             `json:"sampler"`
+	Evict     string              `json:"evict,omitzero"` // empty for Oldest
+	MinSize   int                 `json:"min_size"`
+	RateLimit *RateLimit          `json:"rate_limit,omitzero"`
+	Episodes  *Episodes           `json:"episodes,omitzero"`
+	Sequence  *Sequence           `json:"sequence,omitzero"`
+	Frames    Frames              `json:"frames,omitzero"`
+	Ragged    map[string]Axis     `json:"ragged,omitzero"`
+	Consumers map[string]Consumer `json:"consumers,omitzero"`
+	Groups    *Groups             `json:"groups,omitzero"`
+	Device    string              `json:"device,omitzero"`
 }
 
 // The kinds of sampler.
@@ -96,7 +99,10 @@ func ParseTable(text []byte, maxFields, maxRank int) (*Table, error) {
 	if err := t.checkFields(maxFields, maxRank); err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{t.Sampler.complete, t.completeEviction, t.completeEpisodes, t.completeSequence, t.completeFrames, t.checkGates} {
+	for _, step := range []func() error{
+		t.Sampler.complete, t.completeEviction, t.completeEpisodes, t.completeSequence, t.completeFrames,
+		t.completeAxes, t.checkLate, t.completeGroups, t.completeConsumers, t.checkGates,
+	} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -139,11 +145,7 @@ func (t *Table) checkFields(maxFields, maxRank int) error {
 			return err
 		}
 		field := t.Fields[name]
-		err := checkStored(field.Spec, maxRank)
-		if err == nil {
-			err = field.completeDefault()
-		}
-		if err != nil {
+		if err := field.complete(name, maxRank); err != nil {
 			return fmt.Errorf("field %q: %w", name, err)
 		}
 		t.Fields[name] = field

@@ -26,7 +26,8 @@ func (b Batch) Any() bool {
 }
 
 // The columns of every table, in the order of a reply. The table's fields follow in the order of their names,
-// then, if it has episodes, a _future column for each and a _mask column for each, and last, if it has frames, those of [FrameColumns].
+// then, if it has episodes, a _future column for each and a _mask column for each, then the _length of each axis
+// and the _has of each late field, and last, if it has frames, those of [FrameColumns].
 const (
 	ID = iota
 	Priority
@@ -34,6 +35,9 @@ const (
 	Step
 	Position
 	Gap
+	Group
+	Version
+	Lease
 	Found
 	Mask
 	Probability
@@ -52,6 +56,9 @@ var own = [FirstField]Column{
 	Step:        scalar("_step", tensor.Int64),
 	Position:    scalar("_position", tensor.Int64),
 	Gap:         scalar("_gap", tensor.Bool),
+	Group:       scalar("_group", tensor.Int64),
+	Version:     scalar("_version", tensor.Int64),
+	Lease:       scalar("_lease", tensor.Int64),
 	Found:       scalar("_found", tensor.Bool),
 	Mask:        scalar("_mask", tensor.Bool),
 	Probability: scalar("_probability", tensor.Float32),
@@ -69,12 +76,19 @@ func scalar(name string, dtype tensor.DType) Column {
 	return Column{Name: name, Spec: tensor.Spec{DType: dtype}}
 }
 
-// Column is a tensor that a table takes or gives, with the shape that it has for one row.
+// Column is a tensor that a table takes or gives, with the shape that it has for one row, or for one step of a ragged field.
 type Column struct {
 	Name string
 	tensor.Spec
 	Role    Role
-	Default []byte // the element that fills a field which an append leaves out, or nil
+	Default []byte // the element that fills a field which an append leaves out, or nil. A string's is its whole text
+
+	Axis           string // of a ragged field or a _length
+	IsString, Late bool
+	// Length and Has are the columns of a ragged field's _length and a late field's _has. Otherwise they are 0.
+	Length, Has int
+	// Of lists the fields that a _length or a _has is about.
+	Of []int
 }
 
 // Role is what a field means to the table's episodes and frames. It is a set of bits.
@@ -93,10 +107,12 @@ const (
 
 // List is all of a table's columns.
 type List struct {
-	All    []Column
-	Fields []Column // those of All from FirstField on that are the table's fields
-	ByName map[string]int
-	Frames FrameColumns
+	All     []Column
+	Fields  []Column // those of All from FirstField on that are the table's fields
+	ByName  map[string]int
+	Frames  FrameColumns
+	Lengths []int // the _length columns, in the order of the axes' names
+	Late    []int // the late fields' columns
 
 	HasDefaults bool // whether any field has one
 
@@ -108,10 +124,12 @@ func NewList(definition *schema.Table) *List {
 	l, names := &List{All: slices.Clone(own[:]), ByName: map[string]int{}}, definition.FieldNames()
 	for _, name := range names {
 		field := definition.Fields[name]
-		l.All = append(l.All, Column{Name: name, Spec: field.Spec, Role: roleOf(definition, name), Default: field.DefaultElement()})
+		l.All = append(l.All, Column{
+			Name: name, Spec: field.Spec, Role: roleOf(definition, name), Default: field.DefaultElement(),
+			Axis: field.Ragged, IsString: field.IsString, Late: field.Late,
+		})
 		l.HasDefaults = l.HasDefaults || field.Default != nil
 	}
-	l.Fields = l.All[FirstField:]
 	if definition.Episodes != nil {
 		for _, name := range names {
 			l.All = append(l.All, Column{Name: "_future." + name, Spec: definition.Fields[name].Spec})
@@ -120,12 +138,47 @@ func NewList(definition *schema.Table) *List {
 			l.All = append(l.All, scalar("_mask."+name, tensor.Bool))
 		}
 	}
+	l.addLengths(definition.AxisNames(), len(names))
+	l.addHas(len(names))
 	l.addFrameColumns(definition)
+	l.Fields = l.All[FirstField:][:len(names)]
 	for i, c := range l.All {
 		l.ByName[c.Name] = i
 	}
 	return l
 }
+
+func (l *List) addLengths(axes []string, fields int) {
+	for _, axis := range axes {
+		length := scalar("_length."+axis, tensor.Int64)
+		for field := FirstField; field < FirstField+fields; field++ {
+			if l.All[field].Axis == axis {
+				l.All[field].Length, length.Of = len(l.All), append(length.Of, field)
+			}
+		}
+		length.Axis = axis
+		l.Lengths, l.All = append(l.Lengths, len(l.All)), append(l.All, length)
+	}
+}
+
+func (l *List) addHas(fields int) {
+	for field := FirstField; field < FirstField+fields; field++ {
+		if l.All[field].Late {
+			has := scalar("_has."+l.All[field].Name, tensor.Bool)
+			l.All[field].Has, has.Of = len(l.All), []int{field}
+			l.Late, l.All = append(l.Late, field), append(l.All, has)
+		}
+	}
+}
+
+// IsRagged reports whether a column is a ragged field or a string, whose tensor has its rows' steps end to end.
+func (c *Column) IsRagged() bool { return c.Length != 0 }
+
+// IsLength reports whether a column is the _length of an axis.
+func (c *Column) IsLength() bool { return c.Of != nil && c.Axis != "" }
+
+// IsHas reports whether a column is the _has of a late field.
+func (c *Column) IsHas() bool { return c.Of != nil && c.Axis == "" }
 
 func roleOf(definition *schema.Table, name string) (role Role) {
 	if e := definition.Episodes; e != nil {
