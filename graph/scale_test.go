@@ -61,6 +61,9 @@ func remake(r *graphtest.Rig, kind graph.Kind, definition string) func() {
 	}
 }
 
+// unusedDepth gives each decoding limits of its own. The process remembers headers with their limits, so none is found again.
+var unusedDepth = 64
+
 // tableJobs adds the work on a batch and its table, which is named for what varies.
 func tableJobs(r *graphtest.Rig, all map[string]func(), name string, rows, fields int) {
 	definition := fmt.Sprintf(`{"capacity": %d, "sampler": {"kind": "prioritized"}, "fields": {%s}}`, 4*rows, list(fields, `"f#": {"dtype": "float32", "shape": [2]}`))
@@ -74,7 +77,8 @@ func tableJobs(r *graphtest.Rig, all map[string]func(), name string, rows, field
 	decode := func(format func(tensor.Decoder, []byte) ([]tensor.Tensor, error), body []byte) func() {
 		decoder := tensor.Decoder{DTypeOf: func(string) (tensor.DType, error) { return tensor.Float64, nil }}
 		return func() {
-			decoder.Limits.Depth = max(decoder.Limits.Depth, 64) + 1 // so that no header is remembered
+			unusedDepth++
+			decoder.Limits.Depth = unusedDepth
 			_, err := format(decoder, body)
 			r.Check(err)
 		}
