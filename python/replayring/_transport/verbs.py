@@ -41,6 +41,22 @@ EPISODE = SCAN._replace(spread="by episode")  # a scan of one episode, which lie
 REMOVE = Verb("remove", "by id", changes=True, results=("_found",))
 CLEAR = Verb("clear", "all", changes=True)
 
+# Consumers and groups.
+CONSUME = Verb(
+    "consume",
+    "any one",
+    waits=True,
+    changes=True,
+    results=(FIELDS, "_id", "_lease", "_mask", "_discount", STEP_MASKS),
+    repeats=True,
+)
+ACK = Verb("ack", "by id", changes=True, results=("_found",))
+RENEW = Verb("renew", "by id", results=("_found",))  # a repeat does no harm, so it is never in doubt
+RELEASE = Verb("release", "by id", changes=True, results=("_found",))
+OPEN = Verb("open", "any one", waits=True, changes=True, results=("_group",))
+SEAL = Verb("seal", "by id", changes=True, results=("_found",))
+EXPIRE = Verb("expire", "all", changes=True)
+
 MIX = Verb("mix", waits=True, repeats=True)  # of several tables on one server
 
 # Variables and graphs.
