@@ -1,0 +1,156 @@
+"""Makes calls whose reply is the only delivery of some rows, so that no exception on the way loses any."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from .._errors import AlreadyAppliedError, NotReadyError, StrandedError
+from . import fork
+from .call import Call, Reply
+from .retry import Options, deadline_after
+from .sequence import Sequencer
+from .server import Server, Target
+
+_T = TypeVar("_T")
+
+Send = Callable[[Call, Options], Reply | None]  # None if the shard that it asks is down
+
+_RECHECK_SECONDS = 0.5  # for a shard that may owe rows to come back
+
+
+@dataclass(eq=False)
+class Claim:
+    """Rows that a server has given out, or may have, and that no caller has got. It has one user at a time."""
+
+    sequencer: Sequencer
+    user: object = None
+    call: Call | None = None  # the latest, whose parameters say what the rows hold
+    is_open: bool = False  # that call's answer is not among the rows yet
+    rows: Reply | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self.rows.result["_id"]) if self.rows else 0
+
+    @property
+    def is_owed(self) -> bool:
+        return self.is_open and self.sequencer.may_have_applied
+
+    def ask(self, send: Send, call: Call, options: Options) -> None:
+        """Makes a new call, and adds its rows to the others. The claim must not be owed any."""
+        self.is_open = False
+        self.sequencer.next_change()
+        self.call, self.is_open = call, True
+        self.ask_again(send, options)
+
+    def ask_again(self, send: Send, options: Options) -> None:
+        """Repeats the latest call under the same seq."""
+        assert self.call
+        try:
+            reply = send(self.call, options._replace(sequencer=self.sequencer))
+        except AlreadyAppliedError:  # the server no longer has the rows
+            self.is_open = False
+            raise
+        if reply and self.rows:
+            reply = join_replies(self.rows, reply)
+        self.rows, self.is_open = reply or self.rows, False
+
+
+class _Claims:
+    """Those of one source of rows. All of a client's objects for it share them, and so their writer names."""
+
+    def __init__(self) -> None:
+        self._after_fork()
+        fork.watch(self)
+
+    def _after_fork(self) -> None:
+        self.all: list[Claim] = []
+        self.lock = threading.RLock()
+
+
+_by_server: WeakKeyDictionary[Server, dict[tuple[str, ...], _Claims]] = WeakKeyDictionary()
+
+
+class Claimant(ABC):
+    """The rows that a failed or interrupted call took go to the next call that asks for the same fields."""
+
+    _AMOUNTS: ClassVar[dict[str, None]]  # the parameters that say how many rows to take, not what they hold
+
+    def __init__(self, target: Target, *source: str) -> None:
+        """`source` names where the rows come from. A subclass takes the same arguments."""
+        self._target, self._source = target, source
+        self._claims = _by_server.setdefault(target.servers[0], {}).setdefault(source, _Claims())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._target, *self._source)
+
+    @abstractmethod
+    def _new_claim(self) -> Claim: ...
+
+    @abstractmethod
+    def _fill(self, claim: Claim, call: Call, options: Options) -> tuple[Reply, Reply | None]:
+        """Returns the rows that the call asks for, and any others that the claim holds."""
+
+    def take(self, call: Call, options: Options, finish: Callable[[Reply], _T]) -> _T:
+        """Returns `finish` of the rows. The caller must return that in turn, with no call in between."""
+        deadline, user, claim = deadline_after(options.timeout), object(), None
+        try:
+            while True:
+                with self._claims.lock:
+                    if claim:
+                        claim.user = None
+                    claim = self._choose(call)
+                    claim.user = user
+                left = max(0.0, deadline - time.monotonic())
+                is_stranded = any(other.is_owed and not other.user for other in self._claims.all)
+                wait = min(left, _RECHECK_SECONDS) if is_stranded else left
+                try:
+                    wanted, rest = self._fill(claim, call, options._replace(timeout=wait))
+                except StrandedError:
+                    continue
+                except NotReadyError:
+                    if wait == left:
+                        raise
+                    continue
+                result = finish(wanted)
+                claim.rows = rest  # from Python 3.11, no signal handler runs between here and the caller
+                return result
+        finally:
+            if claim and claim.user is user:
+                claim.user = None
+
+    def forget(self) -> None:
+        """Drops the rows that no caller has got, as the table is cleared."""
+        with self._claims.lock:
+            for claim in self._claims.all:
+                if not claim.user:
+                    claim.rows, claim.is_open = None, False
+
+    def _choose(self, call: Call) -> Claim:
+        """Returns a claim for calls like this one: with rows if there is one, and otherwise empty."""
+        empty, amounts = None, self._AMOUNTS
+        for claim in self._claims.all:
+            if claim.user or (claim.call and {**claim.call.params, **amounts} != {**call.params, **amounts}):
+                continue
+            if not (claim.rows or claim.is_owed):
+                empty = empty or claim
+            elif not claim.is_owed or self._target.can_settle(claim.sequencer):
+                return claim
+        if not empty:
+            self._claims.all.append(empty := self._new_claim())
+        return empty
+
+
+def join_replies(first: Reply, second: Reply) -> Reply:
+    joined = {name: np.concatenate([first.result[name], x]) for name, x in second.result.items()}
+    return Reply(joined, second.epoch)
+
+
+def cut_reply(rows: Reply, part: slice) -> Reply:
+    return Reply({name: column[part] for name, column in rows.result.items()}, rows.epoch)
