@@ -11,7 +11,7 @@ from . import _checkpoint
 from ._checkpoint import File, Restored
 from ._data.arrays import as_array, flatten
 from ._data.trees import Framework
-from ._definition import consumers_json, groups_json
+from ._definition import spell_keys
 from ._errors import InvalidError
 from ._fields import (
     Field,
@@ -136,13 +136,12 @@ class Client:
             "sequence": sequence,
             "frames": frames_json(frames, parsed),
             "ragged": ragged,
-            "consumers": consumers_json(consumers, parsed),
-            "groups": groups_json(groups),
+            "consumers": consumers,
+            "groups": groups,
             "device": device,
         }
-        return open_table(
-            self._servers, name, {key: value for key, value in definition.items() if value is not None}
-        )
+        given = {key: value for key, value in definition.items() if value is not None}
+        return open_table(self._servers, name, spell_keys(given, parsed))
 
     def table(self, name: str) -> Table:
         """Opens a table that exists."""

@@ -10,16 +10,14 @@ from ._errors import InvalidError
 from ._fields import leaves
 
 
-def consumers_json(consumers: Any, fields: Collection[str]) -> Any:
-    """Returns `consumers` as a definition has it, by flat names. The server refuses what is malformed."""
-    if not isinstance(consumers, Mapping):
-        return consumers
-    return {name: _consumer_json(name, consumer, fields) for name, consumer in consumers.items()}
-
-
-def groups_json(groups: Any) -> Any:
-    """Returns `groups` as a definition has it. The server refuses what is malformed."""
-    return _with_duration(groups, "timeout", "groups")
+def spell_keys(keys: Mapping[str, Any], fields: Collection[str]) -> dict[str, Any]:
+    """Returns some keys of a definition as the server wants them. The server refuses what is malformed."""
+    spelt = dict(keys)
+    if isinstance(consumers := keys.get("consumers"), Mapping):
+        spelt["consumers"] = {name: _consumer_json(name, one, fields) for name, one in consumers.items()}
+    if "groups" in keys:
+        spelt["groups"] = _with_duration(keys["groups"], "timeout", "groups")
+    return spelt
 
 
 def _consumer_json(name: str, consumer: Any, fields: Collection[str]) -> Any:
