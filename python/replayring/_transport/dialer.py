@@ -21,6 +21,7 @@ Transport = Literal["auto", "shared", "tcp", "http"]
 
 _RECHECK_SECONDS = 60.0  # until a kind of session that was refused is asked for again
 _HELLO_SECONDS = 10.0
+_SPARE_CONNECTIONS = 8
 _PROTOCOL = "replayring-session"
 
 
@@ -32,7 +33,8 @@ class Dialer:
             raise InvalidError(f'transport is {transport!r}, want "auto", "shared", "tcp" or "http"')
         self._url, self._token, self._transport = url, token, transport
         self._address = parse_address(url)
-        self._tls = ssl.create_default_context(cafile=ca_file) if self._address.scheme == "https" else None
+        # The system's certificates are slow to load, so they wait for the first connection.
+        self._tls = ssl.create_default_context(cafile=ca_file) if ca_file and self._is_secure else None
         self._idle: dict[str, list[Channel]] = {"shared": [], "tcp": [], "http": []}
         self._refused_until = {
             kind: 0.0 if transport in (kind, "auto") else math.inf for kind in ("shared", "tcp")
@@ -45,7 +47,7 @@ class Dialer:
     def connection(self, silence: float) -> Channel:
         """Returns an idle or a new HTTP connection."""
         try:
-            return _take(self._idle["http"]) or Connection(self._address, self._tls, self._token, silence)
+            return _take(self._idle["http"]) or Connection(self._address, self._trust(), self._token, silence)
         except CONNECTION_ERRORS:
             self.note_outage()
             raise
@@ -93,6 +95,15 @@ class Dialer:
         if self._transport == "auto":
             self._refused_until.update(shared=0.0, tcp=0.0)
 
+    @property
+    def _is_secure(self) -> bool:
+        return self._address.scheme == "https"
+
+    def _trust(self) -> ssl.SSLContext | None:
+        if self._is_secure and not self._tls:
+            self._tls = ssl.create_default_context()
+        return self._tls
+
     def _open_shared(self, silence: float, kind: type[SharedSession] = SharedSession) -> Session | None:
         if time.monotonic() < self._refused_until["shared"]:
             return None
@@ -115,7 +126,10 @@ class Dialer:
             if self._transport == "shared" or isinstance(error, TimeoutError):
                 raise
             return str(error)  # a proxy may refuse a route by hanging up
-        self.keep(connection)
+        if len(self._idle["http"]) < _SPARE_CONNECTIONS:
+            self.keep(connection)
+        else:  # or a burst of calls would hold two descriptors each
+            connection.close()
         if isinstance(answer, Refusal):
             return self._reason(answer, passing=("unavailable",))
         try:

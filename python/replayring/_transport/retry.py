@@ -3,9 +3,11 @@
 import math
 import ssl
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._errors import AlreadyAppliedError, Error, InvalidError, NotReadyError, UnavailableError, logger
+from . import interrupts
 from .call import Call, Reply
 from .channel import Channel
 from .http import CONNECTION_ERRORS
@@ -77,7 +79,32 @@ def call_with_retries(server: "Server", call: Call, options: Options, sequencer:
 
     A change in doubt is never reported as refused. A refusal that does not settle the doubt counts as an
     outage, which ends in an UnavailableError that says so.
+
+    A change that is in doubt when its call is cancelled is withdrawn. If it had been applied, its reply is
+    returned all the same, so that the caller can give back what it took.
     """
+    before = interrupts.current()
+    try:
+        return _keep_trying(server, call, options, sequencer)
+    except interrupts.Interrupted:
+        if not sequencer or call.verb.is_json or not _has_applied(server, sequencer):
+            raise
+    reply = _keep_trying(server, call, Options(silence=options.silence), sequencer)
+    interrupts.resume(before)
+    return reply
+
+
+def _has_applied(server: "Server", sequencer: Sequencer) -> bool:
+    """Withdraws the current change, unless it is too late. If the server stays away, so does the doubt."""
+    with suppress(Error):
+        if sequencer.may_have_applied:
+            if server.call(sequencer.withdrawal()).result["applied"]:
+                return True
+            sequencer.next_change()
+    return False
+
+
+def _keep_trying(server: "Server", call: Call, options: Options, sequencer: Sequencer | None) -> Reply:
     deadline, outage = deadline_after(options.timeout), None
     last_try = deadline if call.verb.waits else time.monotonic() + server.retry
     if sequencer:
@@ -86,6 +113,7 @@ def call_with_retries(server: "Server", call: Call, options: Options, sequencer:
     refusal: Exception | None = None
     has_arrived = False
     while True:
+        interrupts.check()
         wait, began, current = wait_until(deadline), time.monotonic(), outage.options if outage else options
         try:
             if refusal and sequencer and not has_arrived:
@@ -100,7 +128,7 @@ def call_with_retries(server: "Server", call: Call, options: Options, sequencer:
             in_doubt = sequencer is not None and sequencer.may_have_applied
             if isinstance(error, NotReadyError) and time.monotonic() < last_try:
                 outage = None
-                time.sleep(_FIRST_PAUSE_SECONDS)  # a server with too many waiters refuses at once
+                interrupts.sleep(_FIRST_PAUSE_SECONDS)  # a server with too many waiters refuses at once
             elif not in_doubt and (mistake := _tls_mistake(server.url, error)):
                 raise mistake from error
             elif in_doubt and call.verb.once:
@@ -157,5 +185,5 @@ class _Outage:
         if lasted >= _WARN_AFTER_SECONDS and not self._warned:
             self._warned = True
             logger.warning("%s is unavailable (%s); retrying for up to %g s", url, cause, retry)
-        time.sleep(min(self._pause, retry - lasted))
+        interrupts.sleep(min(self._pause, retry - lasted))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)

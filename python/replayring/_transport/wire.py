@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any, TypeVar
 
-from . import fork
+from . import fork, interrupts
 from .call import Body
 
 if sys.platform == "linux":
@@ -74,7 +74,12 @@ class Wire:
                 return receive(argument)
             except _WOULD_BLOCK:
                 pass
-            self._await()
+            if interrupts.current():
+                with interrupts.woken_by(self.hang_up):
+                    self._await()
+                interrupts.check()
+            else:
+                self._await()
 
     def is_quiet(self) -> bool:
         """Reports whether the socket is open, with nothing to read. A close by the peer is readable."""
