@@ -43,7 +43,7 @@ func anyWrite(t *rapid.T) effect.Write {
 		first := rapid.SampledFrom([]int32{-1, 0, 7, math.MaxInt32 - 2}).Draw(t, "first")
 		wrap := rapid.IntRange(1, 9).Draw(t, "wrap")
 		for i := range slots {
-			slots[i] = first + int32(i%wrap)
+			slots[i] = max(-1, first+int32(i%wrap)) // past the last slot, they are skipped
 		}
 	}
 	column := func(t *rapid.T) effect.Column { return effect.Column{Name: anyText(t), Data: anyBlob(t)} }
@@ -101,6 +101,43 @@ func TestAPayloadHasTheDocumentedBytes(t *testing.T) {
 		"\x01\x01k\x01" + "\x00\x00\x00\x00\x00\x00\x00" + "v"
 	if got := stored(sampleSet(), 0)[recordHeaderSize:]; string(got) != want {
 		t.Errorf("got  %q\nwant %q", got, want)
+	}
+}
+
+func TestRunsOfSlotsTakeAFewBytesEach(t *testing.T) {
+	const runs, length = 100, 1000
+	var slots []int32
+	for run := range int32(runs) {
+		for i := range int32(length) {
+			if slots = append(slots, (runs-run)*2*length+i); run%10 == 3 {
+				slots[len(slots)-1] = -1
+			}
+		}
+	}
+	write := effect.Write{Slots: slots, Columns: []effect.Column{{Name: "text", Data: make([]byte, len(slots))}}}
+	payload := stored(&effect.Set{Changes: []effect.Change{{Writes: []effect.Write{write}}}}, 0)[recordHeaderSize:]
+	if extra := len(payload) - len(slots); extra > 8*runs {
+		t.Errorf("%d runs of slots take %d bytes", runs, extra)
+	}
+	if set, ok := decode(aligned(payload)); !ok || !slices.Equal(set.Changes[0].Writes[0].Slots, slots) {
+		t.Error("the slots do not read back")
+	}
+}
+
+// Each payload has one write, with these slots and a column of 64 bytes.
+func TestRangesCannotNameMoreSlotsThanAPayloadHasBytes(t *testing.T) {
+	for slots, valid := range map[string]bool{
+		"\x03\x00\x10\x20\x10\xff\xff\xff\xff\x0f\x20": true,
+		"\x03\x00\x40\x00\x40\x00\x40":                 false, // each would fit alone
+		"\x01\xff\xff\xff\xff\x0f\xff\x7f":             false, // too many are skipped
+		"\x01\xff\xff\xff\xff\x07\x02":                 false, // past the last slot
+		"\xff\xff\xff\xff\x07\x00\x01":                 false, // 2^31 ranges
+	} {
+		payload := []byte("\x00\x01\x00\x00\x01" + slots + "\x01\x00\x40")
+		payload = append(payload, make([]byte, padding(len(payload))+64+1)...)
+		if _, ok := decode(aligned(payload)); ok != valid {
+			t.Errorf("the slots %q: accepted is %v", slots, ok)
+		}
 	}
 }
 

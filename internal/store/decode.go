@@ -57,19 +57,25 @@ func (d *decoder) column() effect.Column { return effect.Column{Name: d.text(), 
 func (d *decoder) mark() effect.Mark { return effect.Mark{Key: d.text(), Value: d.blob()} }
 
 func (d *decoder) slots() (slots []int32) {
-	ranges := d.number(2)
+	ranges := d.length()
 	if ranges == 0 {
 		data := d.blob()
 		d.bad = d.bad || len(data)%4 != 0
 		return elem.View[int32](data[:len(data)&^3])
 	}
-	for range ranges {
-		first := d.number(math.MaxInt32)
-		count := d.number(min(len(d.payload)-d.offset, math.MaxInt32-first+1, d.ranged))
+	for ; ranges > 0 && !d.bad; ranges-- {
+		first, step := int32(d.number(math.MaxUint32)), int32(1)
+		most := min(len(d.payload)-d.offset, d.ranged)
+		if first < 0 {
+			step = 0
+		} else {
+			most = min(most, math.MaxInt32-int(first)+1)
+		}
+		count := d.number(most)
 		d.ranged -= count
-		slots = slices.Grow(slots, count)
-		for i := range count {
-			slots = append(slots, int32(first+i))
+		slots = slices.Grow(slots, count)[:len(slots)+count]
+		for run := slots[len(slots)-count:]; len(run) > 0; run, first = run[1:], first+step {
+			run[0] = first
 		}
 	}
 	return slots

@@ -111,33 +111,21 @@ func (r *record) change(c effect.Change) {
 	}
 }
 
-// slots stores consecutive slots of a ring as one range, or two if they wrap, and any others as a list.
+// slots stores a write's slots as ranges if there are only two, as when a ring wraps, or if that is surely smaller than a list.
 func (r *record) slots(w effect.Write) {
+	ranges := 0
 	// The decoder bounds a range's length by the bytes that follow it, so a range needs a byte of data for each slot.
-	backed := slices.ContainsFunc(w.Columns, func(c effect.Column) bool { return len(c.Data) >= len(w.Slots) })
-	first := consecutive(w.Slots)
-	second := consecutive(w.Slots[len(first):])
-	if !backed || len(first) == 0 || len(first)+len(second) < len(w.Slots) {
-		r.number(0)
+	if slices.ContainsFunc(w.Columns, func(c effect.Column) bool { return len(c.Data) >= len(w.Slots) }) {
+		ranges = effect.CountRuns(w.Slots, max(2, len(w.Slots)/2)) // a short range takes up to 6 bytes, and two listed slots take 8
+	}
+	if r.number(ranges); ranges == 0 {
 		r.blob(elem.Bytes(w.Slots))
 		return
 	}
-	ranges := [][]int32{first, second}[:1+min(1, len(second))]
-	r.number(len(ranges))
-	for _, slots := range ranges {
-		r.number(int(slots[0]))
-		r.number(len(slots))
+	for first, count := range effect.Runs(w.Slots) {
+		r.copied = binary.AppendUvarint(r.copied, uint64(uint32(first)))
+		r.number(count)
 	}
-}
-
-// consecutive returns the leading slots that count up by one.
-func consecutive(slots []int32) []int32 {
-	for i, slot := range slots {
-		if slot < 0 || int(slot) != int(slots[0])+i {
-			return slots[:i]
-		}
-	}
-	return slots
 }
 
 func (r *record) number(n int) { r.copied = binary.AppendUvarint(r.copied, uint64(n)) }
