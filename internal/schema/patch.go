@@ -2,6 +2,8 @@ package schema
 
 import (
 	"bytes"
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -27,7 +29,8 @@ func (p Patch) Has(key string) bool { return p[key] != nil }
 
 // Patched returns the definition of a copy of t. It refuses one that the rows of t could not be given.
 //
-// Where the patch leaves them out, episodes and frames follow its fields, and the rings of frames follow its capacity.
+// Where the patch leaves them out, episodes, frames, axes and consumers follow its fields and its sequence,
+// and the rings of frames and of steps follow its capacity.
 func (t *Table) Patched(patch Patch, maxFields, maxRank int) (*Table, error) {
 	var kept, given Table // a copy of t that shares no memory with it, and the patch's keys alone
 	if err := Decode(Encode(t), &kept); err != nil {
@@ -43,12 +46,20 @@ func (t *Table) Patched(patch Patch, maxFields, maxRank int) (*Table, error) {
 	}
 	if len(given.Fields) > 0 {
 		kept.followFields(given.Fields)
+		kept.followRaggedFields(given.Fields)
+		kept.followLateFields(given.Fields)
+	}
+	if patch.Has("sequence") {
+		kept.followSequence(given.Sequence)
 	}
 	patched, err := ParseTable(patch.applyTo(parts(Encode(&kept))), maxFields, maxRank)
 	if err != nil {
 		return nil, err
 	}
 	patched.keepRings(kept.Frames)
+	if patch.Has("ragged") {
+		patched.keepAxes(kept.Ragged, given.Ragged)
+	}
 	return patched, patched.checkFieldsFrom(t)
 }
 
@@ -63,6 +74,15 @@ func (t *Table) keepRings(original Frames) {
 			}
 		}
 		g.defaulted = false
+	}
+}
+
+// keepAxes is keepRings for the axes of strings, whose capacity a patch's axes may leave out.
+func (t *Table) keepAxes(original, given map[string]Axis) {
+	for name, was := range original {
+		if axis, kept := t.Ragged[name]; kept && given[name].Capacity == nil && *axis.Capacity < *was.Capacity {
+			t.Ragged[name] = Axis{was.Capacity, cmp.Or(given[name].Max, was.Capacity)}
+		}
 	}
 }
 
@@ -104,6 +124,34 @@ func (t *Table) followFields(fields map[string]Field) {
 	t.Frames = groups
 }
 
+// followRaggedFields drops the axes that are about to lose their last field.
+func (t *Table) followRaggedFields(fields map[string]Field) {
+	next := Table{Fields: fields}
+	maps.DeleteFunc(t.Ragged, func(axis string, _ Axis) bool { return len(next.FieldsOn(axis)) == 0 && !fields[axis].IsString })
+}
+
+// followLateFields takes the fields that will not be late out of what consumers need. One that needs every late field goes on doing so.
+func (t *Table) followLateFields(fields map[string]Field) {
+	late := t.LateNames()
+	for name, c := range t.Consumers {
+		if len(c.Needs) == len(late) {
+			c.Needs = (&Table{Fields: fields}).LateNames()
+		}
+		c.Needs = slices.DeleteFunc(c.Needs, func(field string) bool { return !fields[field].Late })
+		t.Consumers[name] = c
+	}
+}
+
+// followSequence leaves out each consumer's stride that is the table's, or all if there are to be no windows.
+func (t *Table) followSequence(next *Sequence) {
+	for name, c := range t.Consumers {
+		if t.Sequence != nil && (next == nil || *c.Stride == *t.Sequence.Stride) {
+			c.Stride = nil
+			t.Consumers[name] = c
+		}
+	}
+}
+
 // defaultEpisodes returns the reward and the next fields that episodes has by default.
 func defaultEpisodes(fields map[string]Field) *Episodes {
 	t := Table{Fields: fields, Episodes: &Episodes{}}
@@ -113,15 +161,28 @@ func defaultEpisodes(fields map[string]Field) *Episodes {
 
 // checkFieldsFrom checks that the rows of an original have, or can be given, each of t's fields.
 func (t *Table) checkFieldsFrom(original *Table) error {
+	isKept := func(name string) bool { return t.Fields[name].Ragged != "" }
 	for _, name := range t.FieldNames() {
 		field := t.Fields[name]
 		switch was, exists := original.Fields[name]; {
-		case !exists && field.Default == nil:
+		case !exists && field.Default == nil && !field.Late:
 			return fault.Invalid.Errorf(`field %q is new, so it needs a "default" for the rows that are there`, name)
-		case exists && (field.DType != was.DType || !slices.Equal(field.Shape, was.Shape)):
-			return fault.Invalid.Errorf("field %q is %s %v and cannot become %s %v; drop it, and add a field of another name",
-				name, was.DType, was.Shape, field.DType, field.Shape)
+		case !exists && field.IsString && slices.ContainsFunc(original.FieldsOn(name), isKept):
+			return fault.Invalid.Errorf("field %q is a new string, and the rows have their lengths on the axis of that name; give it another name", name)
+		case exists && field.kind() != was.kind():
+			return fault.Invalid.Errorf("field %q is %s and cannot become %s; drop it, and add a field of another name", name, was.kind(), field.kind())
 		}
 	}
 	return nil
+}
+
+// kind describes all of a parsed field that its stored values depend on.
+func (f Field) kind() string {
+	switch {
+	case f.IsString:
+		return "a string"
+	case f.Ragged != "":
+		return fmt.Sprintf("%s %v on the axis %q", f.DType, f.Shape, f.Ragged)
+	}
+	return fmt.Sprintf("%s %v", f.DType, f.Shape)
 }
