@@ -147,6 +147,29 @@ func TestABatchIsOneWaitAndUploadsOnlyWhatTheHostChose(t *testing.T) {
 	}
 }
 
+func TestExtentsShareTheLaunchAndUploadNothingForTheirSteps(t *testing.T) {
+	const extents, longest = 50, 1000
+	s := newStation(t, "", false)
+	stream, err := s.gpu.Open()
+	must(t, err)
+	defer stream.Close()
+	columns := []device.Column{{Ring: s.slot(64), Stride: 8, Width: 8, Slots: []int32{3, 1}, Batch: s.slot(16)}}
+	shared := make([]device.Extent, extents)
+	for range 3 {
+		columns = append(columns, device.Column{Ring: s.slot(4 * extents * longest), Stride: 4, Width: 4, Extents: shared, Batch: s.slot(4 * extents * longest)})
+	}
+	for _, count := range []int32{1, longest} {
+		for i := range shared {
+			shared[i] = device.Extent{Slot: int32(i) * longest, Count: count}
+		}
+		for _, move := range []func([]device.Column) error{stream.Gather, stream.Scatter} {
+			if got, up, _ := measure(func() { must(t, move(columns)) }); got != (cost{1, 1, 0, 0}) || up != 72*len(columns)+8+16*extents {
+				t.Errorf("extents of %d steps cost %+v, with %d bytes up", count, got, up)
+			}
+		}
+	}
+}
+
 // The host would need 4 bytes of working memory for each slot alone.
 func TestAUniformBatchTakesNoHostMemoryForItsRows(t *testing.T) {
 	s := newStation(t, "", false)

@@ -3,6 +3,7 @@
 package gpu
 
 import (
+	"math"
 	"slices"
 
 	"github.com/replayring/replayring/internal/device"
@@ -23,23 +24,25 @@ type column struct {
 	ring, stride, batch uint64
 	slots, picks        uint64
 	unitsPerRow, units  uint64
-	unitSize            uint16
+	extents             uint32
+	unitSize            uint8
 	hasPicks, bools     bool
 	choice              choice
 }
 
 // choice says where a column's slots come from.
-type choice uint32
+type choice uint8
 
 const (
-	fromList   choice = iota
-	firstSteps        // the rows that a Draw draws
-	lastSteps         // the last steps of their transitions
+	fromList choice = iota
+	fromExtents
+	firstSteps // the rows that a Draw draws
+	lastSteps  // the last steps of their transitions
 )
 
 // mover builds the descriptors of one gather, scatter or draw, so that it takes one upload and one launch:
 //
-//	| sources that were in host memory | a column for each field | each distinct list of slots or picks |
+//	| sources that were in host memory | a column for each field | each distinct list of slots, extents or picks |
 //
 // The buffer may move when it grows, so an uploaded source's address is first an offset, and is fixed up at the end.
 type mover struct {
@@ -52,15 +55,17 @@ type mover struct {
 	tiles    int
 }
 
-// listKey identifies a slice of slots by its address, so that columns which share one upload it once.
+// listKey identifies a slice of slots or extents by its address, so that columns which share one upload it once.
 type listKey struct {
 	first  *int32
 	length int
+	choice choice
 }
 
 type slotList struct {
 	choice          choice
-	start, length   int // in mover.slots, if they are from a list
+	start           int // in mover.slots, of a list or of extents
+	length, extents int // the rows, and the extents that they lie in
 	lowest, highest int
 }
 
@@ -85,13 +90,21 @@ func (s *stream) move(columns []device.Column, scatter bool) error {
 	return s.launch(k, m.tiles*blockThreads, table, uint64(len(m.columns)), uint64(m.tiles))
 }
 
-// addColumns checks some columns and gives them to the mover. Those whose slots are nil take the drawn ones.
+// addColumns checks some columns and gives them to the mover. Those with neither slots nor extents take the drawn ones.
 func (s *stream) addColumns(columns []device.Column, drawn slotList, scatter bool) error {
 	m := &s.mover
 	for _, c := range columns {
 		list := drawn
-		if c.Slots != nil {
+		switch {
+		case c.Extents != nil && (c.Slots != nil || c.Picks != nil || c.Stride != c.Width):
+			return fault.Internal.Errorf("%s was given extents with a stride, slots or picks", s.card.name)
+		case c.Extents != nil:
+			list = m.listExtents(c.Extents)
+		case c.Slots != nil:
 			list = m.list(c.Slots)
+		}
+		if list.lowest < -1 {
+			return fault.Internal.Errorf("%s was given slot %d", s.card.name, list.lowest)
 		}
 		if list.length == 0 || c.Width == 0 {
 			continue
@@ -149,9 +162,6 @@ func (m *mover) carry(data []byte) uint64 {
 }
 
 func (s *stream) checkColumn(c device.Column, list slotList) error {
-	if list.lowest < -1 {
-		return fault.Internal.Errorf("%s was given slot %d", s.card.name, list.lowest)
-	}
 	if list.highest >= 0 {
 		if err := s.check(c.Ring, list.highest*c.Stride+c.Width); err != nil {
 			return err
@@ -172,17 +182,53 @@ func (m *mover) list(slots []int32) slotList {
 	if len(slots) == 0 {
 		return slotList{}
 	}
-	key := listKey{&slots[0], len(slots)}
+	key := listKey{&slots[0], len(slots), fromList}
 	list, known := m.lists[key]
 	if !known {
-		if m.lists == nil {
-			m.lists = map[listKey]slotList{}
-		}
 		list = slotList{start: len(m.slots), length: len(slots), lowest: int(slices.Min(slots)), highest: int(slices.Max(slots))}
-		m.lists[key] = list
+		m.remember(key, list)
 		m.slots = append(m.slots, slots...)
 	}
 	return list
+}
+
+// listExtents is list for extents. Each that is not empty is sent as an Extent of kernels/move.cuh.
+// A negative count makes the lowest slot invalid.
+func (m *mover) listExtents(extents []device.Extent) slotList {
+	if len(extents) == 0 {
+		return slotList{}
+	}
+	key := listKey{&extents[0].Slot, len(extents), fromExtents}
+	list, known := m.lists[key]
+	if known {
+		return list
+	}
+	if len(m.slots)%2 != 0 { // an Extent is aligned to 8 bytes
+		m.slots = append(m.slots, 0)
+	}
+	list = slotList{choice: fromExtents, start: len(m.slots), highest: -1}
+	for _, e := range extents {
+		if e.Count < 0 {
+			return slotList{lowest: math.MinInt32}
+		}
+		if e.Count == 0 {
+			continue
+		}
+		if list.lowest = min(list.lowest, int(e.Slot)); e.Slot >= 0 {
+			list.highest = max(list.highest, int(e.Slot)+int(e.Count)-1)
+		}
+		m.slots = append(m.slots, int32(list.length), int32(list.length>>32), e.Slot, e.Count)
+		list.length, list.extents = list.length+int(e.Count), list.extents+1
+	}
+	m.remember(key, list)
+	return list
+}
+
+func (m *mover) remember(key listKey, list slotList) {
+	if m.lists == nil {
+		m.lists = map[listKey]slotList{}
+	}
+	m.lists[key] = list
 }
 
 func (m *mover) add(c device.Column, list slotList) {
@@ -210,8 +256,8 @@ func (m *mover) addBytes(c device.Column, list slotList, from, to int) {
 	units := list.length * int(width/unit)
 	m.columns = append(m.columns, column{
 		firstTile: uint64(m.tiles), ring: ring, stride: uint64(c.Stride), batch: batch,
-		slots: uint64(4 * list.start), unitsPerRow: width / unit, units: uint64(units), unitSize: uint16(unit), choice: list.choice,
-		picks: uint64(4 * m.list(c.Picks).start), hasPicks: c.Picks != nil, bools: c.Bools,
+		slots: uint64(4 * list.start), unitsPerRow: width / unit, units: uint64(units), unitSize: uint8(unit), choice: list.choice,
+		extents: uint32(list.extents), picks: uint64(4 * m.list(c.Picks).start), hasPicks: c.Picks != nil, bools: c.Bools,
 	})
 	m.tiles += divideUp(units, tileUnits)
 }

@@ -86,7 +86,7 @@ func (r raw) wantHost(value byte) {
 
 // gatherOne launches a gather of one unit, with none of the checks of Gather.
 func (r raw) gatherOne(unit, ring, batch uint64) {
-	table := elem.Bytes([]column{{ring: ring, batch: batch, slots: uint64(elem.Size[column]()), unitSize: uint16(unit), unitsPerRow: 1, units: 1}})
+	table := elem.Bytes([]column{{ring: ring, batch: batch, slots: uint64(elem.Size[column]()), unitSize: uint8(unit), unitsPerRow: 1, units: 1}})
 	r.want(r.setDescriptors(append(table, 0, 0, 0, 0)), nil)
 	r.want(r.launch(r.card.kernels.gather, 1, r.descriptors.address, 1, 1), nil)
 }

@@ -72,8 +72,8 @@ extern "C" __global__ void walk(u64 rows, u64 key, u64 count, u64 first, u64 cap
 }
 
 // As gather, but a column may take the drawn rows or their last steps. It also writes their ids, unless that address is 0.
-extern "C" __global__ void draw(u64 table, u64 columns, u64 tiles, u64 rows, u64 key, u64 count, u64 first, u64 capacity, u64 lasts,
-                                u64 first_id, u64 ids) {
+extern "C" __global__ void GATHER_BOUNDS draw(u64 table, u64 columns, u64 tiles, u64 rows, u64 key, u64 count, u64 first,
+                                              u64 capacity, u64 lasts, u64 first_id, u64 ids) {
   Chosen chosen{{table}, {key, count, first, capacity}, lasts};
   move_tiles<false>(table, columns, tiles, chosen);
   for (u64 row = thread_number(); ids && row < rows; row += thread_count()) store(ids + 8 * row, first_id + chosen.draw.rank(row));

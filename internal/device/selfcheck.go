@@ -34,6 +34,14 @@ var selfChecks = []struct {
 		}
 		return ring, p.Scatter(columns)
 	}},
+	{"a gather of extents", func(p *probe) (Span, error) {
+		columns, _, batches := p.extents()
+		return batches, p.Gather(columns)
+	}},
+	{"a scatter of extents", func(p *probe) (Span, error) {
+		columns, rings, _ := p.extents()
+		return rings, p.Scatter(columns)
+	}},
 	{"a draw", func(p *probe) (Span, error) {
 		draw, outputs := p.draw()
 		return outputs, p.Draw(draw)
@@ -201,6 +209,22 @@ func (p *probe) columns() (columns []Column, ring, batches Span) {
 		offset += width
 	}
 	return columns, ring, batches
+}
+
+// extents is like columns, but each field has a ring of its own, and they share some extents.
+func (p *probe) extents() (columns []Column, rings, batches Span) {
+	const capacity, rows, stride = 96, 80, 23
+	extents := []Extent{{50, 41}, {7, 0}, {-1, 5}, {3, 1}, {10, 33}}
+	rings, batches = p.bytes(capacity*stride), p.bytes(rows*stride)
+	offset := 0
+	for _, width := range []int{16, 4, 3} {
+		columns = append(columns, Column{
+			Ring: rings.Slice(capacity*offset, capacity*(offset+width)), Stride: width, Width: width,
+			Extents: extents, Batch: batches.Slice(rows*offset, rows*(offset+width)),
+		})
+		offset += width
+	}
+	return columns, rings, batches
 }
 
 // draw returns a draw of one field, and a span with 24 bytes for each row. The ids and the field take the first half.

@@ -90,7 +90,9 @@ func drawMatchesModel(r *rig) {
 			}
 			listed := c.column([]int{capacity - 1, 0}, 8, 8)
 			listed.Slots = []int32{int32(capacity - 1), 0}
-			if c.Columns = append(c.Columns, listed, c.column(c.firsts, 0, 4)); capacity != 7 {
+			ragged := c.column([]int{capacity - 1, 0}, 4, 4)
+			ragged.Extents = []device.Extent{{Slot: int32(capacity - 1), Count: 1}, {Count: 1}}
+			if c.Columns = append(c.Columns, listed, ragged, c.column(c.firsts, 0, 4)); capacity != 7 {
 				c.wantIDs()
 			}
 			c.check()
