@@ -49,7 +49,7 @@ func wantsSafetensors(r *http.Request) bool {
 var replyWriters = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 128<<10) }}
 
 // writeTensors answers a run that has committed, so it has no error to report but a lost client.
-func (h *Handler) writeTensors(w http.ResponseWriter, r *http.Request, tensors []tensor.Tensor, asJSON bool) {
+func (h *Handler) writeTensors(w http.ResponseWriter, r *http.Request, result *graph.Result, asJSON bool) {
 	h.beginReply(w)
 	out := replyWriters.Get().(*bufio.Writer)
 	out.Reset(w)
@@ -57,15 +57,15 @@ func (h *Handler) writeTensors(w http.ResponseWriter, r *http.Request, tensors [
 	if asJSON {
 		write = writeJSONTensors
 	}
-	if err := write(w.Header(), out, tensors); err != nil {
+	if err := write(w.Header(), out, result); err != nil {
 		h.config.Logger.Warn("reply not delivered", "path", r.URL.Path, "client", r.RemoteAddr, "error", err)
 	}
 	out.Reset(nil)
 	replyWriters.Put(out)
 }
 
-func writeSafetensors(header http.Header, out *bufio.Writer, tensors []tensor.Tensor) error {
-	parts, size := tensor.EncodeSafetensors(tensors), 0
+func writeSafetensors(header http.Header, out *bufio.Writer, result *graph.Result) error {
+	parts, size := tensor.EncodeSafetensors(result.Outputs), 0
 	for _, part := range parts {
 		size += len(part)
 	}
@@ -82,9 +82,9 @@ func writeSafetensors(header http.Header, out *bufio.Writer, tensors []tensor.Te
 	return out.Flush()
 }
 
-func writeJSONTensors(header http.Header, out *bufio.Writer, tensors []tensor.Tensor) error {
+func writeJSONTensors(header http.Header, out *bufio.Writer, result *graph.Result) error {
 	header.Set("Content-Type", jsonType)
-	if err := tensor.WriteJSON(out, tensors); err != nil {
+	if err := result.WriteJSON(out); err != nil {
 		return err
 	}
 	// A text that outgrew the buffer is already going out in chunks, and this has no effect.

@@ -52,7 +52,7 @@ func (h *Handler) serveRun(w http.ResponseWriter, r *http.Request, grant *access
 	}
 	defer result.Release()
 	header.update(result.Program())
-	h.writeTensors(w, r, result.Outputs, request.AsJSON)
+	h.writeTensors(w, r, result, request.AsJSON)
 	return nil
 }
 
@@ -64,15 +64,18 @@ func (h *Handler) decode(r *http.Request, body *body, program *graph.Program) ([
 		return h.decoder(program).Safetensors(body.bytes)
 	}
 	// Two bytes of text, such as "0,", can come to eight.
-	decoded := 4*len(body.bytes) + program.DefaultBytes(body.bytes, h.config.MaxBody)
-	if err := body.reserve(min(decoded, h.config.MaxBody)); err != nil {
+	decoder := h.decoder(program)
+	decoder.Reserve = func(size int) error { return body.reserve(min(size, h.config.MaxBody-body.reserved)) }
+	if err := decoder.Reserve(4 * len(body.bytes)); err != nil {
 		return nil, err
 	}
-	return h.decoder(program).JSON(body.bytes)
+	return decoder.JSON(body.bytes)
 }
 
 func (h *Handler) decoder(program *graph.Program) tensor.Decoder {
-	return tensor.Decoder{DTypeOf: program.Input, DefaultOf: program.Default, Limits: h.config.Limits, MaxBytes: h.config.MaxBody}
+	decoder := program.Decoder()
+	decoder.Limits, decoder.MaxBytes = h.config.Limits, h.config.MaxBody
+	return decoder
 }
 
 // epochHeaders holds the values of Replayring-Epoch and Replayring-Timeline, which share one allocation.

@@ -103,7 +103,7 @@ func (h *Handler) servePublish(w http.ResponseWriter, r *http.Request, grant *ac
 		w.Header().Del("Connection") // the body has ended, so the connection can go on
 	}
 	setEpochs(w, result.Program())
-	h.writeTensors(w, r, result.Outputs, !wantsSafetensors(r))
+	h.writeTensors(w, r, result, !wantsSafetensors(r))
 	return nil
 }
 

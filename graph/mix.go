@@ -115,6 +115,16 @@ func (m *mix) addTensor(name string, spec tensor.Spec) {
 	}
 }
 
+// form is that of a tensor in the first table that has it. A run fails if the tables disagree about one that it takes or gives.
+func (m *mix) form(k int) tensor.Form {
+	for _, part := range m.parts {
+		if c := part.columns[k]; c >= 0 {
+			return formOf(part.rows, c, false)
+		}
+	}
+	return tensor.Form{}
+}
+
 // tableTensor returns the number of the tensor _table.
 func (m *mix) tableTensor() int { return len(m.outputs) - 1 }
 

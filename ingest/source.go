@@ -74,7 +74,8 @@ func openSource(engine *graph.Engine, name string, config Source, options Option
 	s := &source{
 		name: name, config: config, options: options, engine: engine, target: target, client: client,
 		decoder: tensor.Decoder{
-			DTypeOf: target.dtypeOf, DefaultOf: target.defaultOf, Ignore: config.Ignore, Limits: options.Limits, MaxBytes: options.MaxBody,
+			DTypeOf: target.dtypeOf, DefaultOf: target.defaultOf, FormOf: target.formOf,
+			Ignore: config.Ignore, Limits: options.Limits, MaxBytes: options.MaxBody,
 		},
 		log:      options.Logger.With("source", name),
 		serverID: target.serverID(name), rewinds: make(chan *rewind), siblings: new(siblings), state: starting,

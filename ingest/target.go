@@ -74,6 +74,8 @@ func (t *target) dtypeOf(input string) (tensor.DType, error) { return t.program(
 
 func (t *target) defaultOf(input string) []byte { return t.program().Default(input) }
 
+func (t *target) formOf(input string) tensor.Form { return t.program().Form(input) }
+
 func epochsOf(p *graph.Program) []string { return slices.Sorted(slices.Values(p.Writes().Epochs)) }
 
 func shareAny(some, others []string) bool {

@@ -54,9 +54,14 @@ type Decoder struct {
 	// DTypeOf gives the dtype for a tensor. An error from it ends the decoding, and is returned unchanged.
 	DTypeOf func(name string) (DType, error)
 	// DefaultOf, unless nil, gives the one element, in the tensor's dtype, that fills its value in the JSON rows which lack it
-	// while others have it. It returns nil for a tensor that all rows must then have.
+	// while others have it. It returns nil for a tensor that all rows must then have. For a string it gives the whole text.
 	DefaultOf func(name string) []byte
-	Limits    Limits
+	// FormOf, unless nil, says which tensors JSON holds as ragged lists, as strings or as late fields.
+	FormOf func(name string) Form
+	// Reserve, unless nil, is called before JSON takes memory for what its text does not spell out, such as defaults and lengths.
+	// An error from it ends the decoding, and is returned unchanged.
+	Reserve func(bytes int) error
+	Limits  Limits
 	// MaxBytes bounds the decoded data of one body. Zero is no limit.
 	MaxBytes int
 	// Ignore lists keys to drop, by their flattened names: "info" also drops "info.time". In JSON such a key may hold

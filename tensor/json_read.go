@@ -7,8 +7,6 @@ import (
 	"math"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
@@ -19,26 +17,19 @@ import (
 // One object gives the shapes as written. An array of objects, or several objects, are rows: they
 // are stacked on a new first axis. An empty body, or an array of no rows, holds no tensors.
 // The result shares no memory with body.
+//
+// A field whose Form has an axis comes back with its values end to end, beside _length.AXIS, which the body may also give.
+// In one object, its [] is no rows if every tensor is [], and otherwise the empty value of one row.
+// A late field that only some rows give comes back with zeros for the others, beside _has.FIELD.
 func (d Decoder) JSON(body []byte) ([]Tensor, error) {
 	if looksLikeSafetensors(body) {
 		return nil, fault.Malformed.Errorf("the body is read as JSON but looks like safetensors; give it the content type application/x-safetensors")
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), body)
-	if err != nil {
-		return nil, fault.Malformed.Errorf("the body is not text: %w", err)
-	}
-	r := &rowReader{parser: newParser(d, text), byName: map[string]*column{}}
+	r := &rowReader{parser: newParser(d, asUTF8(body)), byName: map[string]*column{}}
 	if err := r.readAll(); err != nil {
 		return nil, err
 	}
-	tensors := make([]Tensor, len(r.columns))
-	for i, c := range r.columns {
-		if r.stacked {
-			c.Shape = append([]int{r.row}, c.Shape...)
-		}
-		tensors[i] = c.Tensor
-	}
-	return tensors, nil
+	return r.finish()
 }
 
 // rowReader reads objects into one column for each flattened name.
@@ -47,6 +38,10 @@ type rowReader struct {
 	columns []*column
 	byName  map[string]*column
 	name    []byte // of the value being read
+
+	axes     []*axis
+	made     []Tensor // those that the body implies
+	unquoted []byte   // the last string that had escapes
 }
 
 func (r *rowReader) readAll() error {
@@ -99,8 +94,11 @@ func (r *rowReader) readRow() error {
 		if c.rows > r.row {
 			continue
 		}
-		if c.fill == nil {
+		if !c.mayLack() {
 			return r.invalid("tensor %q is missing, but earlier rows have it", c.Name)
+		}
+		if c.field != nil {
+			continue // finish fills it in, since a later field may give its length
 		}
 		if err := r.addDefaults(c, c.rows, 1); err != nil {
 			return err
@@ -113,20 +111,28 @@ func (r *rowReader) readRow() error {
 // addDefaults puts some rows of its default into a column that has at least one row, before the row at.
 func (r *rowReader) addDefaults(c *column, at, rows int) error {
 	width := len(c.Data) / c.rows
-	size, ok := Spec{DType: Uint8, Shape: []int{rows, width}}.Size()
-	if !ok || size > math.MaxInt-r.decoded {
-		return fault.TooLarge.Errorf("%d rows of tensor %q are too large", rows, c.Name)
-	}
-	r.decoded += size
-	if err := r.checkBytes(r.decoded); err != nil {
+	if err := r.makeUp(c.Name, rows, width); err != nil {
 		return err
 	}
+	size := rows * width
 	c.grow(size)
 	room := c.Data[at*width:]
 	copy(room[size:], room)
 	elem.Repeat(room[:size], c.fill)
 	c.rows, c.count = c.rows+rows, len(c.Data)/c.DType.Size()
 	return nil
+}
+
+// makeUp counts memory that the body's text does not spell out, before it is taken: n values of width bytes.
+func (r *rowReader) makeUp(name string, n, width int) error {
+	size, ok := Spec{DType: Uint8, Shape: []int{n, width}}.Size()
+	if !ok || size > math.MaxInt-r.decoded {
+		return fault.TooLarge.Errorf("%d values of tensor %q are too large", n, name)
+	}
+	if err := r.count(size); err != nil || r.Reserve == nil {
+		return err
+	}
+	return r.Reserve(size)
 }
 
 // readObject reads an object whose keys follow the prefix in r.name.
@@ -174,6 +180,9 @@ func (r *rowReader) readMember() error {
 	if c.rows > r.row {
 		return r.invalid("tensor %q is given twice", c.Name)
 	}
+	if c.field != nil {
+		return r.readField(c)
+	}
 	c.rows++
 	if err := r.readValue(c); err != nil || known || r.row == 0 {
 		return err
@@ -190,7 +199,12 @@ func (r *rowReader) addColumn(name string) (*column, error) {
 	if r.DefaultOf != nil {
 		c.fill = r.DefaultOf(name)
 	}
-	if r.row > 0 && c.fill == nil {
+	if r.FormOf != nil {
+		if form := r.FormOf(name); form.Axis != "" || form.Late {
+			r.addField(c, form)
+		}
+	}
+	if r.row > 0 && !c.mayLack() {
 		return nil, r.invalid("tensor %q is here, but earlier rows lack it", name)
 	}
 	if err := r.Limits.checkCount(len(r.columns) + 1); err != nil {

@@ -23,6 +23,17 @@ type column struct {
 	rows  int // that have given it a value
 
 	fill []byte // the element of rows that give none, or nil
+
+	*field     // nil for a plain tensor
+	outer  int // how many axes of the parser's index come before those of Shape
+}
+
+// why says where the shape that a value must have comes from, for errors.
+func (c *column) why() string {
+	if c.field == nil {
+		return " like the earlier ones"
+	}
+	return fmt.Sprintf(", since the field's shape is %v", c.Form.Shape)
 }
 
 func newColumn(name string, dtype DType) *column {
@@ -63,7 +74,7 @@ func newParser(d Decoder, text []byte) *parser {
 
 // readValue reads an array or an element at p.index, and checks it against the shape that c has so far.
 func (p *parser) readValue(c *column) error {
-	axis, kind := len(p.index), p.tokens.PeekKind()
+	axis, kind := len(p.index)-c.outer, p.tokens.PeekKind()
 	if kind == '[' && (c.rank == unknown || axis < c.rank) {
 		return p.readAxis(c, axis)
 	}
@@ -72,9 +83,9 @@ func (p *parser) readValue(c *column) error {
 	}
 	switch {
 	case axis < c.rank:
-		return p.unexpected(c, fmt.Sprintf("an array of %d like the earlier ones", c.Shape[axis]))
+		return p.unexpected(c, fmt.Sprintf("an array of %d%s", c.Shape[axis], c.why()))
 	case kind == '[':
-		return p.unexpected(c, "a single value like the earlier ones")
+		return p.unexpected(c, "a single value"+c.why())
 	case kind == '{':
 		return p.unexpected(c, c.DType.domain())
 	}
@@ -89,26 +100,50 @@ func (p *parser) readAxis(c *column, axis int) error {
 		}
 		c.Shape = append(c.Shape, unknown)
 	}
-	if err := p.open(); err != nil {
+	length, err := p.readList(func() error { return p.readValue(c) })
+	if err != nil {
 		return err
 	}
-	for p.index = append(p.index, 0); p.tokens.PeekKind() != ']'; p.index[axis]++ {
-		if err := p.readValue(c); err != nil {
-			return err
-		}
-	}
-	length := p.index[axis]
-	p.index = p.index[:axis]
 	if c.rank == unknown {
 		c.rank = axis + 1
 	}
-	if c.Shape[axis] == unknown {
-		c.Shape[axis] = length
+	if c.field != nil && length != c.Shape[axis] {
+		return p.invalid("%s: got an array of %d, want %d%s", element(c.Name, p.index), length, c.Shape[axis], c.why())
 	}
-	if err := p.skipToken(); err != nil || length == c.Shape[axis] {
-		return err
+	return p.checkLength(c, &c.Shape[axis], length)
+}
+
+// readList reads an array, with each item's place at the end of p.index, and returns its length.
+func (p *parser) readList(readItem func() error) (int, error) {
+	if err := p.open(); err != nil {
+		return 0, err
 	}
-	return p.invalid("%s: got an array of %d, want %d like the earlier ones", element(c.Name, p.index), length, c.Shape[axis])
+	depth := len(p.index)
+	for p.index = append(p.index, 0); p.tokens.PeekKind() != ']'; p.index[depth]++ {
+		if err := readItem(); err != nil {
+			return 0, err
+		}
+	}
+	length := p.index[depth]
+	p.index = p.index[:depth]
+	return length, p.skipToken()
+}
+
+// checkLength compares the array that was just read with the earlier ones on its axis. The first sets *want.
+func (p *parser) checkLength(c *column, want *int, length int) error {
+	if *want == unknown {
+		*want = length
+	}
+	if length != *want {
+		return p.invalid("%s: got an array of %d, want %d like the earlier ones", element(c.Name, p.index), length, *want)
+	}
+	return nil
+}
+
+// count adds to the bytes that have been decoded.
+func (p *parser) count(size int) error {
+	p.decoded += size
+	return p.checkBytes(p.decoded)
 }
 
 func (p *parser) readElement(c *column, kind jsontext.Kind) error {
@@ -135,8 +170,7 @@ func (p *parser) readElement(c *column, kind jsontext.Kind) error {
 	if !fits {
 		return p.invalid("%s: got %s, want %s", element(c.Name, p.index), describe(text), c.DType.domain())
 	}
-	p.decoded += c.DType.Size()
-	if err := p.checkBytes(p.decoded); err != nil {
+	if err := p.count(c.DType.Size()); err != nil {
 		return err
 	}
 	c.push(word)
@@ -212,11 +246,15 @@ func describe(text jsontext.Value) string {
 
 // invalid returns an error about the token that was read last, with its row and its place in the text.
 func (p *parser) invalid(format string, args ...any) error {
+	return p.invalidAt(p.tokens.InputOffset()-1, format, args...)
+}
+
+func (p *parser) invalidAt(offset int64, format string, args ...any) error {
 	row := ""
 	if p.stacked {
 		row = fmt.Sprintf("row %d: ", p.row)
 	}
-	return fault.Invalid.Errorf("%s%s%s", row, fmt.Sprintf(format, args...), p.place(p.tokens.InputOffset()-1))
+	return fault.Invalid.Errorf("%s%s%s", row, fmt.Sprintf(format, args...), p.place(offset))
 }
 
 // malformed explains the tokenizer's error.

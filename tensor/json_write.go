@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"io"
 	"math"
+	"slices"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -15,15 +17,22 @@ const flushBytes = 32 << 10
 //
 // A float has the fewest digits that read back as the same float64 or, for narrower dtypes, float32,
 // and always a point or an exponent. "NaN", "Infinity" and "-Infinity" are strings.
-func WriteJSON(w io.Writer, tensors []Tensor) error {
+func WriteJSON(w io.Writer, tensors []Tensor) error { return WriteRaggedJSON(w, tensors, nil) }
+
+// WriteRaggedJSON is WriteJSON as a table's routes write it. Each row of a field whose Form has an axis is a list or a string,
+// and these nest as the tensor _length.AXIS does, which must be among the tensors. formOf may be nil.
+func WriteRaggedJSON(w io.Writer, tensors []Tensor, formOf func(name string) Form) error {
 	out := jsonWriter{w: w, text: append(make([]byte, 0, 512), '{')}
 	for i, t := range tensors {
 		if i > 0 {
 			out.text = append(out.text, ',')
 		}
 		out.text = append(appendName(out.text, t.Name), ':')
-		out.next = 0
-		if err := out.writeValue(&t, t.Shape); err != nil {
+		var form Form
+		if formOf != nil {
+			form = formOf(t.Name)
+		}
+		if err := out.writeTensor(&t, form, tensors); err != nil {
 			return err
 		}
 	}
@@ -34,31 +43,77 @@ func WriteJSON(w io.Writer, tensors []Tensor) error {
 type jsonWriter struct {
 	w    io.Writer
 	text []byte
-	next int // element of the tensor being written
 }
 
-func (out *jsonWriter) writeValue(t *Tensor, shape []int) error {
-	if len(out.text) >= flushBytes {
-		if err := out.flush(); err != nil {
-			return err
+func (out *jsonWriter) writeTensor(t *Tensor, form Form, batch []Tensor) error {
+	next := 0
+	writeElement := func() error {
+		out.text = t.DType.appendJSON(out.text, t.DType.load(t.Data, next))
+		next++
+		return nil
+	}
+	if form.Axis == "" {
+		return out.nest(t.Shape, writeElement)
+	}
+	rows, err := FindRagged(batch, t.Name, form.Axis)
+	if err != nil {
+		return err
+	}
+	row, shape := -1, slices.Clone(t.Shape)
+	return out.nest(rows.Lengths.Shape, func() error {
+		if row++; form.IsString {
+			return out.writeString(rows.bytes(row))
 		}
+		shape[0] = rows.length(row)
+		return out.nest(shape, writeElement)
+	})
+}
+
+// nest writes nested arrays of a shape, with an item in each place.
+func (out *jsonWriter) nest(shape []int, writeItem func() error) error {
+	if err := out.flushIfFull(); err != nil {
+		return err
 	}
 	if len(shape) == 0 {
-		out.text = t.DType.appendJSON(out.text, t.DType.load(t.Data, out.next))
-		out.next++
-		return nil
+		return writeItem()
 	}
 	out.text = append(out.text, '[')
 	for i := range shape[0] {
 		if i > 0 {
 			out.text = append(out.text, ',')
 		}
-		if err := out.writeValue(t, shape[1:]); err != nil {
+		if err := out.nest(shape[1:], writeItem); err != nil {
 			return err
 		}
 	}
 	out.text = append(out.text, ']')
 	return nil
+}
+
+// writeString quotes a long string in pieces, since escapes can make it six times as long.
+func (out *jsonWriter) writeString(s []byte) error {
+	out.text = append(out.text, '"')
+	for len(s) > 0 {
+		end := min(len(s), flushBytes)
+		for more := 1; more < utf8.UTFMax && end < len(s) && !utf8.RuneStart(s[end]); more++ {
+			end++
+		}
+		start := len(out.text)
+		quoted, _ := jsontext.AppendQuote(out.text, s[:end]) // the only error reports that invalid UTF-8 was replaced
+		out.text, s = append(quoted[:start], quoted[start+1:len(quoted)-1]...), s[end:]
+		if err := out.flushIfFull(); err != nil {
+			return err
+		}
+	}
+	out.text = append(out.text, '"')
+	return nil
+}
+
+func (out *jsonWriter) flushIfFull() error {
+	if len(out.text) < flushBytes {
+		return nil
+	}
+	return out.flush()
 }
 
 func (out *jsonWriter) flush() error {

@@ -161,12 +161,12 @@ func call(e *graph.Engine, route, body string) (string, error) {
 	}
 	defer result.Release()
 	var reply strings.Builder
-	err = tensor.WriteJSON(&reply, result.Outputs)
+	err = result.WriteJSON(&reply)
 	return strings.TrimSpace(reply.String()), err
 }
 
 func inputs(program *graph.Program, body string) ([]tensor.Tensor, error) {
-	return tensor.Decoder{DTypeOf: program.Input}.JSON([]byte(body))
+	return program.Decoder().JSON([]byte(body))
 }
 
 // probes are the samples that show how a table's rows are linked. A queue's or a limiter's would change it.

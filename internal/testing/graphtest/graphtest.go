@@ -153,7 +153,7 @@ func (r *Rig) Prepare(path, body string) (*graph.Program, graph.Request, error) 
 			request.Params[name] = text
 		}
 	}
-	request.Inputs, err = tensor.Decoder{DTypeOf: p.Input, DefaultOf: p.Default}.JSON([]byte(body))
+	request.Inputs, err = p.Decoder().JSON([]byte(body))
 	return p, request, err
 }
 
@@ -169,7 +169,7 @@ func (r *Rig) Try(ctx context.Context, path, body string) (reply Reply, err erro
 	}
 	defer result.Release()
 	var text bytes.Buffer
-	if err := tensor.WriteJSON(&text, result.Outputs); err != nil {
+	if err := result.WriteJSON(&text); err != nil {
 		return nil, err
 	}
 	err = json.Unmarshal(text.Bytes(), &reply)
