@@ -6,8 +6,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from ._data.arrays import Array
+from ._data.arrays import Array, as_array
 from ._errors import InvalidError
+from ._fields import HAS
+from ._ragged import Ragged
 from ._shards.ids import are_within
 from ._transport.call import bare_epoch, named_epochs
 
@@ -96,7 +98,7 @@ class _Result:
 class Batch(Mapping[str, Any]):
     """Arrays by name. A nested field is both batch["obs.image"] and batch["obs"]["image"].
 
-    The arrays are the caller's own, and may be written to.
+    The arrays are the caller's own, and may be written to. A ragged field is a Ragged, and strings a list.
     """
 
     __slots__ = ("_tensors",)
@@ -107,11 +109,9 @@ class Batch(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name in self._tensors:
             return self._tensors[name]
-        prefix = f"{name}."
-        inner = {key[len(prefix) :]: value for key, value in self._tensors.items() if key.startswith(prefix)}
-        if not inner:
+        if not (inner := self._under(f"{name}.")):
             raise KeyError(f"no {name!r} among {', '.join(self._tensors) or 'no tensors'}")
-        return Batch(inner)
+        return inner
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)
@@ -120,22 +120,39 @@ class Batch(Mapping[str, Any]):
         return len(self._tensors)
 
     def __repr__(self) -> str:
-        parts = (
-            f"{name}: {value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else name
-            for name, value in self._tensors.items()
-        )
-        return f"Batch({', '.join(parts)})"
+        return f"Batch({', '.join(name + _describe(value) for name, value in self._tensors.items())})"
 
     @property
-    def fields(self) -> dict[str, Array]:
-        """The rows without the names that start with "_", as `append` takes them."""
-        return {name: value for name, value in self._tensors.items() if not name.startswith("_")}
+    def fields(self) -> dict[str, Any]:
+        """The rows without the names that start with "_", as `append` takes them.
+
+        If some rows lack a late field, its `_has.FIELD` stays, so that their zeros do not pass for values.
+        """
+        return {
+            name: value
+            for name, value in self._tensors.items()
+            if not name.startswith("_") or (name.startswith(HAS) and self._lacks(name))
+        }
+
+    def _lacks(self, has: str) -> bool:
+        flags = self._tensors[has]
+        if has.removeprefix(HAS) not in self._tensors:
+            return False
+        return hasattr(flags, "_reference") or not as_array(has, flags).all()  # a traced value may lack any
+
+    @property
+    def has(self) -> "Batch":
+        """Which rows have each late field: `has["reward"]` is `batch["_has.reward"]`."""
+        return self._under(HAS)
 
     @property
     def masks(self) -> "Batch":
         """Where the fields that `steps` named have rows: `masks["obs"]` is `batch["_mask.obs"]`."""
+        return self._under("_mask.")
+
+    def _under(self, prefix: str) -> "Batch":
         named = self._tensors.items()
-        return Batch({name.removeprefix("_mask."): mask for name, mask in named if name.startswith("_mask.")})
+        return Batch({name.removeprefix(prefix): value for name, value in named if name.startswith(prefix)})
 
     ids = _Result("_id")
     weights = _Result("_weight")
@@ -146,3 +163,14 @@ class Batch(Mapping[str, Any]):
     discounts = _Result("_discount")
     streams = _Result("_stream")
     tables = _Result("_table")
+    groups = _Result("_group")
+    versions = _Result("_version")
+    leases = _Result("_lease")
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f": {value.dtype}{list(value.shape)}"
+    if isinstance(value, list):
+        return f": string[{len(value)}]"
+    return f": {value!r}" if isinstance(value, Ragged) else ""

@@ -11,11 +11,11 @@ from ._batch import Batch, RecentIds, with_epoch
 from ._cuda.fallback import FallbackWarning
 from ._cuda.slots import HOST_IDS, WantedGpu
 from ._data.arrays import as_array
+from ._data.axes import RaggedFields
 from ._data.spec import TableSpec
 from ._data.torch import find_device, to_torch
 from ._draws.table import Source, TableStream, Updatable
 from ._errors import InvalidError, UnavailableError
-from ._fields import Field
 from ._transport.call import Reply
 from ._transport.queue import QueueReader
 from ._transport.retry import NO_WAIT, Options
@@ -46,31 +46,35 @@ class DrawnBatch(Batch):
 
     def update(self, values: Mapping[str, Any]) -> None:
         """Rewrites some fields of the batch's rows. Padding and rows that are gone are skipped."""
-        self._stream.set_fields(self._ids, values, self._epoch)
+        self._stream.set_fields(self._ids, values, self._tensors, self._epoch)
 
 
 class Wrapper:
     """Makes batches of a source's replies."""
 
-    def __init__(
-        self, source: Source, fields: Mapping[str, Field], place: Any, recent: RecentIds | None = None
-    ) -> None:
-        """`place` is a torch device, or None. `recent` is told whenever the epoch changes."""
-        self.source, self._recent = source, recent
-        self._convert = None if place is None else to_torch(place, fields)
+    def __init__(self, source: Source, table: Updatable, place: Any, recent: RecentIds | None = None) -> None:
+        """`table` has all the fields. `place` is a torch device, or None. `recent` hears of new epochs."""
+        self.source, self._table, self._recent = source, table, recent
+        self._convert = None if place is None else to_torch(place, table.spec.fields)
         self._epoch: str | None = None
+        self._ragged: RaggedFields | None = None
 
     def wrap(self, reply: Reply) -> DrawnBatch:
         tensors, epoch = reply.result, reply.epoch
         ids = tensors["_id"]
-        if epoch != self._epoch and self._recent and isinstance(ids, np.ndarray):
-            self._recent.note(with_epoch(ids, epoch))
+        is_on_host = isinstance(ids, np.ndarray)
+        if epoch != self._epoch:
+            self._ragged = self._table.ragged_in(reply)
+            if self._recent and is_on_host:
+                self._recent.note(with_epoch(ids, epoch))
             self._epoch = epoch
+        if self._ragged:
+            tensors = self._ragged.present(tensors, self._convert if is_on_host else None)
         if self._convert is None:
             tensors["_id"] = with_epoch(ids, epoch)
             return DrawnBatch(tensors, ids, epoch, self.source)
-        if isinstance(ids, np.ndarray):
-            tensors, ids = self._convert(tensors), ids.copy()
+        if is_on_host:
+            tensors, ids = tensors if self._ragged else self._convert(tensors), ids.copy()
         else:  # the batch is on the GPU already
             ids = tensors.pop(HOST_IDS, ids)
         tensors["_id"].epoch = epoch  # for Table.update and Table.get
@@ -163,7 +167,7 @@ def table_batches(
 ) -> Batches:
     place = None if device is None else find_device(device)
     stream = TableStream(table, params, pace, wanted_gpu(place, [table.spec]))
-    wrapper = Wrapper(stream, table.spec.fields, place, recent)
+    wrapper = Wrapper(stream, table, place, recent)
     return _QueueBatches(wrapper, stream, queue, pace.timeout) if queue else Batches(wrapper)
 
 

@@ -90,7 +90,7 @@ class Mix:
         if self._server:
             call = mix_call([table.name for table in self._tables], params)
             return self._single.wrap(self._server.call(call.replace(seed=seed), wait))
-        joiner, replies = Joiner([table._spec for table in self._tables], params), []
+        joiner, replies = Joiner(self._updatables(), params), []
         for place, (table, own) in enumerate(zip(self._tables, joiner.params, strict=True)):
             own_seed = None if seed is None else (operator.index(seed) * _MOST_TABLES + place) % 2**64
             replies.append(table._target.call(Call(table._spec.path, SAMPLE, own, seed=own_seed), wait))
@@ -112,7 +112,7 @@ class Mix:
         source = self._source(
             self._params(options), Pace(checked_depth(prefetch), seed, rank, timeout), place
         )
-        return Batches(Wrapper(source, self._tables[0].fields, place))
+        return Batches(Wrapper(source, self._updatables()[0], place))
 
     @cached_property
     def _single(self) -> Wrapper:
@@ -120,7 +120,10 @@ class Mix:
         counts = [dict.fromkeys(DRAW_PARAMS) | {"n": share["n"]} for share in self._shares]
         source = self._source(counts, Pace(0, None, 0, 0), None)
         source.close(NO_WAIT)
-        return Wrapper(source, {}, None)
+        return Wrapper(source, self._updatables()[0], None)
+
+    def _updatables(self) -> list[Updatable]:
+        return [Updatable(table._target, table._spec) for table in self._tables]
 
     def _params(self, options: _Named) -> list[_Named]:
         _check_names(options, "n", "the call")
@@ -141,7 +144,7 @@ class Mix:
         return [leaf for leaf in leaves if all(leaf in table.fields for table in self._tables)] or leaves
 
     def _source(self, params: Sequence[_Named], pace: Pace, place: Any) -> Source:
-        tables = [Updatable(table._target, table._spec) for table in self._tables]
+        tables = self._updatables()
         specs = [table.spec for table in tables]
         gpu = wanted_gpu(place, specs)
         if self._server:
@@ -151,7 +154,7 @@ class Mix:
             )
         if gpu:
             gpu.fallback.warn("the tables are on several servers")
-        joiner = Joiner(specs, params)
+        joiner = Joiner(tables, params)
         paces = [pace._replace(rank=pace.rank * _MOST_TABLES + i) for i in range(len(tables))]
         parts = zip(tables, joiner.params, paces, strict=True)
         return JoinedStream(

@@ -11,13 +11,15 @@ from ._copying import Changes, copy_table
 from ._cuda.inputs import GpuInputs
 from ._data import safetensors
 from ._data.arrays import Array, Columns, as_array, as_columns
+from ._data.axes import ragged_fields
 from ._data.offsets import Pad, Steps, spell_steps
 from ._data.spec import TableSpec
 from ._draws.table import Updatable
-from ._errors import AlreadyAppliedError, ConflictError, Error, InvalidError, StrandedError
-from ._fields import Field, add_extra, convert, leading_axes, leaves
+from ._errors import AlreadyAppliedError, ConflictError, Error, InvalidError, StrandedError, TooLargeError
+from ._fields import Field, add_extra, axis_of, convert, leading_axes, leaves, parse_fields
 from ._graph import ops
 from ._graph.trace import current, refuse_in_graph, tracing
+from ._ragged import Ragged
 from ._shards.target import ShardedTable
 from ._transport.call import Call, Reply, open_call, resource_path, revision_of
 from ._transport.queue import QueueReader
@@ -28,6 +30,7 @@ from ._transport.verbs import APPEND, CLEAR, DELETE, DESCRIBE, EPISODE, GET, REM
 from ._writer import Writer, table_destination
 
 _Named = Mapping[str, Any]
+_SHORTER_SCANS = (250, 64, 16, 4, 1)
 DRAW_PARAMS = (
     "n",
     "beta",
@@ -98,7 +101,12 @@ class Table:
     @property
     def columns(self) -> Mapping[str, Field]:
         """The fields with a batch axis of any length, to declare a graph's inputs."""
-        return {name: Field(dtype, (-1, *shape)) for name, (dtype, shape) in self._spec.fields.items()}
+        return {
+            name: field._replace(late=False)
+            if axis_of(name, field)
+            else Field(field.dtype, (-1, *field.shape))
+            for name, field in self._spec.fields.items()
+        }
 
     def append(
         self,
@@ -234,11 +242,15 @@ class Table:
     ) -> Batch:
         """Returns up to n rows (1000 by default) in id order, from the id `start` or the oldest row.
 
-        `newest` leaves out all but that many of the newest rows.
+        `newest` leaves out all but that many of the newest rows. With no n, long ragged rows come in fewer.
         """
         params = {"from": start, "n": n, "newest": newest, "fields": self._expand(fields)}
         if tracing():
             return self._node(SCAN, {}, {}, params)
+        for fewer in _SHORTER_SCANS if n is None and self._spec.ragged else ():
+            with suppress(TooLargeError):
+                return self._call(Call(self._spec.path, SCAN, params))
+            params = {**params, "n": fewer}
         return self._call(Call(self._spec.path, SCAN, params))
 
     def episode(
@@ -350,8 +362,11 @@ class Table:
         refuse_in_graph("delete")
         self._target.call(Call(self._spec.path, DELETE))
 
-    def _as_columns(self, rows: Mapping[str, Any]) -> Columns:
-        return self._gpu_inputs.as_columns(rows) if self._gpu_inputs else as_columns(rows)
+    def _as_columns(self, rows: Mapping[str, Any], lead: tuple[int, ...] | None = None) -> Columns:
+        """`lead` is the shape of the rows' ids, if they have any yet."""
+        if self._gpu_inputs:
+            return self._gpu_inputs.as_columns(rows, lead)
+        return self._spec.ragged.as_columns(rows, lead) if self._spec.ragged else as_columns(rows)
 
     def _call(self, call: Call, timeout: float | None = 0) -> Batch:
         if self._gpu_inputs:
@@ -364,7 +379,7 @@ class Table:
         if "_id" in (tensors := reply.result):
             tensors["_id"] = ids = with_epoch(tensors["_id"], reply.epoch)
             self._recent_ids.note(ids)
-        return Batch(tensors)
+        return Batch(self._spec.ragged.present(tensors) if self._spec.ragged else tensors)
 
     def _node(self, verb: Verb, rows: _Named, extras: _Named, params: _Named) -> Batch:
         current(verb.name).recent_ids[self.name] = self._recent_ids
@@ -384,8 +399,9 @@ class Table:
 
     def _with_ids(self, ids: Any, values: _Named, priority: Any) -> tuple[Columns, str | None]:
         """Returns inputs that name rows, and the epoch of the table that gave out their ids."""
-        inputs = self._as_columns(values)
-        add_extra(inputs, "_id", as_array("_id", ids), ())
+        array = as_array("_id", ids)
+        inputs = self._as_columns(values, array.shape)
+        add_extra(inputs, "_id", array, ())
         add_extra(inputs, "_priority", priority, inputs["_id"].shape[:1])
         return inputs, epoch_for(self.name, ids) or self._recent_ids.epoch_of(inputs["_id"])
 
@@ -428,15 +444,25 @@ class _LostReply(Mapping[str, Array]):
     __getitem__ = __iter__ = __len__ = _raise
 
 
-def encode(rows: Mapping[str, Any], *, stream: Any = None, priority: Any = None, step: Any = None) -> bytes:
+def encode(
+    rows: Mapping[str, Any],
+    *,
+    stream: Any = None,
+    priority: Any = None,
+    step: Any = None,
+    group: Any = None,
+    fields: Table | _Named | None = None,
+) -> bytes:
     """Returns one row or a batch as a safetensors file: the value of a Kafka record.
 
-    `stream`, `priority` and `step` have one value for each row.
+    `stream`, `priority`, `step` and `group` have one value for each row. Ragged values and strings need
+    `fields`: the table, or its fields as `create_table` takes them.
     """
-    columns = as_columns(rows)
-    first_axes = {column.shape[:1] for column in columns.values()}
+    ragged = fields._spec.ragged if isinstance(fields, Table) else ragged_fields(parse_fields(fields or {}))
+    columns = ragged.as_columns(rows) if ragged else as_columns(rows)
+    first_axes = {(x.lengths if isinstance(x, Ragged) else x).shape[:1] for x in columns.values()}
     may_be_batch = len(first_axes) == 1 and () not in first_axes
-    for name, value in (("_stream", stream), ("_priority", priority), ("_step", step)):
+    for name, value in (("_stream", stream), ("_priority", priority), ("_step", step), ("_group", group)):
         add_extra(columns, name, value, ())
         if value is not None and may_be_batch and columns[name].ndim == 0:
             raise InvalidError(

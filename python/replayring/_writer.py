@@ -21,7 +21,7 @@ from ._data.spec import TableSpec
 from ._data.steps import StepCounter
 from ._errors import Error, InvalidError, UnavailableError, logger
 from ._fields import WRITER_EXTRAS, add_extra, conform_rows, fields_for, leading_axes
-from ._transport import exits, fork, threads
+from ._transport import exits, fork, interrupts, threads
 from ._transport.outbox import Outbox, TableOutbox
 from ._transport.retry import deadline_after
 from ._transport.server import Server, Target
@@ -289,7 +289,7 @@ class Writer:
             self._wake_sender()
             try:
                 if not is_done():
-                    woken.get(timeout=None if patience == math.inf else patience)
+                    interrupts.get(woken, None if patience == math.inf else patience)
             except Empty:
                 raise UnavailableError(f"no batch was acknowledged for {patience:g} s") from None
 

@@ -11,9 +11,11 @@ import numpy as np
 
 from .._data.arrays import Columns, as_array, flatten
 from .._data.layout import Place
-from .._data.safetensors import encode
+from .._data.ragged_input import is_on_host, on_host
+from .._data.safetensors import encode, with_lengths
 from .._data.spec import TableSpec
 from .._errors import Error
+from .._ragged import values_of
 from .._transport.call import Body, Call
 from .._transport.shared import GPU_INPUTS_SLOT, SharedSession
 from .._transport.slots import ALIGNMENT
@@ -33,11 +35,13 @@ class GpuInputs:
         self._spec, self.fallback = spec, FallbackWarning(f"CUDA arrays for table {spec.name!r}")
         self._refused_until: dict[int, float] = {}  # by GPU
 
-    def as_columns(self, rows: Mapping[str, Any]) -> Columns:
+    def as_columns(self, rows: Mapping[str, Any], lead: tuple[int, ...] | None = None) -> Columns:
         """Leaves the fields that are CUDA arrays as they are.
 
         The server keeps ids, streams and priorities on the host, so reading those here spares it a wait.
         """
+        if self._spec.ragged:
+            return self._spec.ragged.as_columns(rows, lead, self._stays)
         columns = flatten(rows)
         for name, value in columns.items():
             if type(value) is np.ndarray or not self._stays(name, value):
@@ -56,6 +60,8 @@ class GpuInputs:
     def wrap(self, call: Call) -> Call:
         """Takes a call whose inputs came from `as_columns`, and returns one that a channel can encode."""
         arrays = {name: x for name, x in (call.inputs or {}).items() if not isinstance(x, np.ndarray)}
+        if arrays and self._spec.ragged:
+            arrays = {name: values_of(x) for name, x in arrays.items() if not is_on_host(x)}
         return call.replace(inputs=_CudaColumns(self, call, arrays)) if arrays else call
 
     def place(self, session: SharedSession, route: str, arrays: Mapping[str, Any]) -> list[Place]:
@@ -113,7 +119,7 @@ class _CudaColumns(NamedTuple):
         is_local = isinstance(channel, SharedSession)
         places = self.table.place(channel, self.call.route, self.arrays) if is_local else []
         placed = {place["name"] for place in places}
-        rest = self._on_host(placed)
+        rest = _on_host(with_lengths(self.call.inputs), placed)
         if left := [name for name in self.arrays if name not in placed]:
             why = f"{left[0]!r} is on another GPU, or is strided and has no copy method"
             self.table.fallback.warn(why if is_local else NOT_LOCAL)
@@ -121,7 +127,8 @@ class _CudaColumns(NamedTuple):
 
     def columns(self) -> Columns:
         self.table.fallback.warn(SHARDED)
-        return self._on_host(set())
+        return _on_host(self.call.inputs, set())
 
-    def _on_host(self, placed: set[str]) -> Columns:
-        return {name: as_array(name, x) for name, x in self.call.inputs.items() if name not in placed}
+
+def _on_host(columns: Mapping[str, Any], placed: set[str]) -> Columns:
+    return {name: on_host(name, column) for name, column in columns.items() if name not in placed}

@@ -16,7 +16,7 @@ Array = NDArray[Any]
 Columns = dict[str, Array]
 
 _EXACT_IN_FLOAT64 = 2.0**53
-_PLAIN_DTYPES = {np.dtype(code) for code in "?bBhHiIqQefd"}
+PLAIN_DTYPES = {np.dtype(code) for code in "?bBhHiIqQefd"}
 _COMMON_LEAVES = {np.ndarray, bool, int, float}  # these skip the slower isinstance test for a Mapping
 
 
@@ -48,7 +48,7 @@ def add_once(named: dict[str, Any], name: str, value: Any) -> None:
 def as_columns(nested: Mapping[str, Any]) -> Columns:
     if type(nested) is dict:
         for name, value in nested.items():
-            if type(value) is not np.ndarray or type(name) is not str or value.dtype not in _PLAIN_DTYPES:
+            if type(value) is not np.ndarray or type(name) is not str or value.dtype not in PLAIN_DTYPES:
                 break
         else:
             return dict(nested)  # the usual batch, at a fifth of the cost
@@ -59,6 +59,8 @@ def as_array(name: str, value: Any) -> Array:
     """Returns the same numbers in a dtype that both NumPy and the server have. May share value's memory."""
     if type(value) is np.ndarray:
         array = value
+    elif getattr(value, "is_nested", False):
+        raise InvalidError(f"{name!r} has ragged rows, but is not known to be a ragged field")
     elif is_torch(value):
         widened = value.detach().float() if is_bfloat16(value) else value
         array = np.asarray(widened.numpy(force=True))
@@ -74,6 +76,8 @@ def as_array(name: str, value: Any) -> Array:
         return array.astype(np.float32)
     if array.dtype == object:
         return _from_objects(name, array)
+    if array.dtype.kind in "TU":
+        raise InvalidError(f"{name!r} holds text, but is not known to be a string field: want numbers")
     raise InvalidError(f"{name!r} has the dtype {array.dtype}, want booleans, integers or floats")
 
 

@@ -2,13 +2,14 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .._errors import MalformedError
+from .._ragged import LENGTH, Ragged, RowList, values_of
 from .arrays import Array, Columns
 from .layout import Layout
 
@@ -31,7 +32,10 @@ Bits = Mapping[str, tuple[str, Array]]  # each tensor's dtype, and an array that
 
 def encode(tensors: Mapping[str, Array]) -> list[bytes | memoryview]:
     """Returns the pieces of a file, in order. Large ones share memory with their arrays, if they can."""
-    header, layout = write_header(tuple([(name, a.dtype, a.shape) for name, a in tensors.items()]))
+    try:
+        header, layout = write_header(tuple([(name, a.dtype, a.shape) for name, a in tensors.items()]))
+    except AttributeError:  # a Ragged has no shape. Asking first would slow every other call
+        return _encode_ragged(tensors)
     pieces: list[bytes | memoryview] = [header]
     for name, dtype, _ in layout:
         array = tensors[name]
@@ -40,6 +44,31 @@ def encode(tensors: Mapping[str, Array]) -> list[bytes | memoryview]:
         elif array.size:
             pieces.append(np.ascontiguousarray(array, dtype).data.cast("B"))
     return pieces
+
+
+def _encode_ragged(columns: Mapping[str, Any]) -> list[bytes | memoryview]:
+    """Writes each Ragged as its values, and adds the lengths of its axis."""
+    runs: dict[str, Sequence[Array]] = {}  # each tensor's parts along its first axis
+    entries: dict[str, _Entry] = {}
+    for name, column in with_lengths(columns).items():
+        if isinstance(column, RowList):
+            first, runs[name] = column.rows[0], column.rows
+            entries[name] = name, first.dtype, (int(column.lengths.sum()), *first.shape[1:])
+        else:
+            array = values_of(column)
+            runs[name], entries[name] = [array], (name, array.dtype, array.shape)
+    # These headers seldom repeat, and would push the others out of the cache.
+    header, layout = write_header.__wrapped__(tuple(entries.values()))
+    pieces: list[bytes | memoryview] = [header]
+    for name, dtype, _ in layout:
+        pieces += [np.ascontiguousarray(part, dtype).data.cast("B") for part in runs[name] if part.size]
+    return pieces
+
+
+def with_lengths(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds `_length.AXIS` for each Ragged."""
+    lengths = {f"{LENGTH}{x._axis}": x.lengths for x in columns.values() if isinstance(x, Ragged)}
+    return {**columns, **lengths}
 
 
 @lru_cache(maxsize=256)

@@ -5,13 +5,14 @@ import time
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from .._cuda.arrays import Download, can_copy, cuda_ordinal
 from .._errors import Error
 from .._fields import ROW_EXTRAS, Field, check_shape, conform, numpy_dtype
+from .._ragged import Ragged, unchecked, with_values
 from . import safetensors
 from .arrays import Array, Columns, as_array
 from .priorities import LateUpdate, Update
@@ -26,11 +27,13 @@ class LateColumn(NamedTuple):
     field: Field
     lead: tuple[int, ...]
     rows: slice = slice(None)  # the part of it that the update takes
+    ragged: Ragged | None = None  # has the lengths, if the download is its steps
 
-    def arrive(self, name: str) -> Array:
+    def arrive(self, name: str) -> Any:
         values = self.download.result()
         values = values if values.ndim else np.full(self.lead, values)  # one priority for all
-        return conform(name, values, self.field, self.lead)[self.rows]
+        values = conform(name, values, self.field, self.lead)
+        return (values if self.ragged is None else with_values(self.ragged, values))[self.rows]
 
     @property
     def nbytes(self) -> int:
@@ -73,11 +76,20 @@ AnyUpdate = ReadyUpdate | LateUpdate | LateRewrite
 
 def copy_column(name: str, value: Any, field: Field, lead: tuple[int, ...]) -> Column:
     """Checks a value for each row, and copies it. The caller may change it as soon as this returns."""
+    if type(value) is not np.ndarray and isinstance(value, Ragged):
+        return _copy_ragged(name, value, field)
     if type(value) is not np.ndarray and (ordinal := cuda_ordinal(value)) is not None and can_copy(value):
         check_shape(name, tuple(value.shape), lead + field.shape)
         if math.prod(lead):
             return LateColumn(Download(name, value, ordinal), field, lead)
     return np.array(conform(name, as_array(name, value), field, lead), order="C")
+
+
+def _copy_ragged(name: str, rows: Ragged, field: Field) -> Column:
+    steps = copy_column(name, rows.values, field, (rows.values.shape[0],))
+    if isinstance(steps, LateColumn):
+        return steps._replace(ragged=unchecked(None, rows.lengths.copy(), rows._axis))
+    return cast(Array, unchecked(steps, rows.lengths.copy(), rows._axis))
 
 
 def make_rewrite(values: dict[str, Any], epoch: str | None) -> Rewrite | LateRewrite:

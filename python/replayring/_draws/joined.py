@@ -14,10 +14,12 @@ from .._data.priorities import make_update
 from .._data.spec import TableSpec
 from .._data.updates import Column, columns_of, cut, make_rewrite
 from .._errors import Error, InvalidError
+from .._fields import HAS
+from .._ragged import LENGTH, Ragged
 from .._transport.call import Reply, named_epochs
 from .._transport.retry import NO_WAIT, Options
 from .._transport.session import SlotMemory
-from .table import TableStream, check_priorities, copy_fields
+from .table import TableStream, Updatable, check_priorities, copy_fields
 
 _DEFAULT_GAMMA = 0.99
 
@@ -32,7 +34,8 @@ class _SingleSteps(NamedTuple):
 class Joiner:
     """Knows what to ask of each table, and how to make one batch of the replies."""
 
-    def __init__(self, specs: Sequence[TableSpec], params: Sequence[Mapping[str, Any]]) -> None:
+    def __init__(self, tables: Sequence[Updatable], params: Sequence[Mapping[str, Any]]) -> None:
+        self._tables, specs = tables, [table.spec for table in tables]
         self._names, self.params = [spec.name for spec in specs], [dict(some) for some in params]
         self._wanted = None if params[0]["fields"] is None else params[0]["fields"].split(",")
         self._single_steps: dict[int, _SingleSteps] = {}
@@ -54,6 +57,9 @@ class Joiner:
 
     def join(self, replies: Sequence[Reply]) -> Reply:
         parts: list[Columns] = [reply.result for reply in replies]
+        for table, reply in zip(self._tables, replies, strict=True):
+            if ragged := table.ragged_in(reply):
+                ragged.group(reply.result)
         for place, (gamma, flag) in self._single_steps.items():
             part = parts[place]
             if f"_mask.{flag}" in part:
@@ -63,14 +69,21 @@ class Joiner:
                 part["_discount"][part[flag].ravel() != 0] = 0
         batch = {}
         for name in dict.fromkeys(name for part in parts for name in part):
-            is_wanted = self._wanted is None or name in self._wanted
-            if name.startswith("_") or (is_wanted and all(name in part for part in parts)):
+            if self._is_given(name, parts):
                 batch[name] = self._concatenate(name, parts)
         if self._wanted is None and all(name.startswith("_") for name in batch):
             raise InvalidError(f"the tables of the mix share no field: {self._list_fields(parts)}")
         batch["_table"] = np.repeat(np.arange(len(parts)), [len(part["_id"]) for part in parts])
         epochs = zip(self._names, replies, strict=True)
         return Reply(batch, ",".join(f"{name}={reply.epoch}" for name, reply in epochs))
+
+    def _is_given(self, name: str, parts: Sequence[Columns]) -> bool:
+        is_shared = all(name in part for part in parts)
+        if name.startswith(HAS):
+            return self._is_given(name.removeprefix(HAS), parts)
+        if name.startswith(LENGTH) or name in ("_group", "_version"):
+            return is_shared
+        return name.startswith("_") or (is_shared and (self._wanted is None or name in self._wanted))
 
     def _list_fields(self, parts: Sequence[Columns]) -> str:
         fields = (", ".join(sorted(name for name in part if not name.startswith("_"))) for part in parts)
@@ -81,19 +94,26 @@ class Joiner:
         like, pieces = parts[giver][name], []
         for table, part in zip(self._names, parts, strict=True):
             if (piece := part.get(name)) is None:
-                if not (name.startswith("_mask.") and name.removeprefix("_mask.") in part):
+                if not (name.startswith(("_mask.", HAS)) and name.partition(".")[2] in part):
                     gives = f"table {self._names[giver]!r} gives {name!r}"
                     raise InvalidError(f"{gives}, and table {table!r} has nothing to go with it")
-                # The field came whole from the drawn row.
+                # The field came whole from the drawn row, or is not late in this table.
                 piece = np.ones((len(part["_id"]), *like.shape[1:]), bool)
-            elif piece.dtype != like.dtype or piece.shape[1:] != like.shape[1:]:
+            elif _kind(piece) != _kind(like):
                 raise InvalidError(
-                    f"each draw's {name!r} is {like.dtype} {list(like.shape[1:])} from table "
-                    f"{self._names[giver]!r} and {piece.dtype} {list(piece.shape[1:])} from table {table!r}; "
+                    f"each draw's {name!r} is {_kind(like)} from table "
+                    f"{self._names[giver]!r} and {_kind(piece)} from table {table!r}; "
                     "a mix needs the same windows and steps, and leaves out a field that is not in its fields"
                 )
             pieces.append(piece)
         return np.concatenate(pieces)
+
+
+def _kind(column: Any) -> str:
+    """Describes one draw's value. Columns of one kind can be joined."""
+    if isinstance(column, Ragged):
+        return f"{column.dtype} {[*column.lengths.shape[1:], column._axis, *column.values.shape[1:]]}"
+    return f"{column.dtype} {list(column.shape[1:])}"
 
 
 def _terminated(spec: TableSpec, leader: TableSpec) -> str:
@@ -142,9 +162,11 @@ class JoinedStream:
         check_priorities(self._tables)
         self._divide(columns_of(make_update(ids, priorities, epoch)), epoch)
 
-    def set_fields(self, ids: Any, values: Mapping[str, Any], epoch: str | None) -> None:
+    def set_fields(
+        self, ids: Any, values: Mapping[str, Any], batch: Mapping[str, Any], epoch: str | None
+    ) -> None:
         self._follow(epoch)
-        self._divide(copy_fields(self._tables, ids, values), epoch)
+        self._divide(copy_fields(self._tables, ids, values, batch), epoch)
 
     def _follow(self, epoch: str | None) -> None:
         for table, (_, own) in zip(self._tables, named_epochs(epoch), strict=True):

@@ -54,11 +54,13 @@ class MixStream(SampleStream):
         values["_table"] = self._places
         self.add_update(make_rewrite(values, epoch))
 
-    def set_fields(self, ids: Any, values: Mapping[str, Any], epoch: str | None) -> None:
+    def set_fields(
+        self, ids: Any, values: Mapping[str, Any], batch: Mapping[str, Any], epoch: str | None
+    ) -> None:
         if epoch != self._last_epoch:
             self._follow(epoch)
         self.add_update(
-            make_rewrite({**copy_fields(self._tables, ids, values), "_table": self._places}, epoch)
+            make_rewrite({**copy_fields(self._tables, ids, values, batch), "_table": self._places}, epoch)
         )
 
     def _follow(self, epoch: str | None) -> None:

@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+from .._cuda.arrays import cuda_ordinal
 from .._cuda.slots import WantedGpu
-from .._data.arrays import flatten
+from .._data.arrays import as_array, flatten
+from .._data.axes import RaggedFields, check_same_lengths, has_lengths
 from .._data.priorities import make_update
 from .._data.spec import TableSpec
 from .._data.updates import Column, ReadyUpdate, copy_column, make_rewrite
 from .._errors import InvalidError
 from .._fields import Field
-from .._transport.call import Call, Reply, revision_of
+from .._ragged import LENGTH, Ragged
+from .._transport.call import Call, Reply, named_epochs, revision_of
 from .._transport.retry import NO_WAIT, Options
 from .._transport.samples import Pace, SampleStream, Stamp, send_update
 from .._transport.server import Target
@@ -34,8 +37,10 @@ class Source(Protocol):
     def set_priorities(self, ids: Any, priorities: Any, epoch: str | None) -> None:
         """Takes the first id of each row or window, on the host."""
 
-    def set_fields(self, ids: Any, values: Mapping[str, Any], epoch: str | None) -> None:
-        """Takes all of a batch's ids, which may be on a GPU."""
+    def set_fields(
+        self, ids: Any, values: Mapping[str, Any], batch: Mapping[str, Any], epoch: str | None
+    ) -> None:
+        """Takes all of a batch's ids, which may be on a GPU. `batch` has its ragged rows' lengths."""
 
     def close(self, options: Options) -> None: ...
 
@@ -55,6 +60,13 @@ class Updatable:
         if (revision := revision_of(epoch)) not in self._revisions:
             self._revisions |= {revision, self.refresh().revision}
         self.last_epoch = epoch
+
+    def ragged_in(self, reply: Reply) -> RaggedFields | None:
+        """Returns the ragged fields of a reply of this table, or of a mix that starts with it."""
+        if not has_lengths(reply.result):
+            return None
+        self.follow(next((own for _, own in named_epochs(reply.epoch)), reply.epoch))
+        return self.spec.ragged
 
     def refresh(self) -> TableSpec:
         self.spec = TableSpec(self.target.call(Call(self.spec.path, DESCRIBE)).result)
@@ -81,19 +93,23 @@ def check_priorities(tables: Sequence[Updatable]) -> None:
         )
 
 
-def copy_fields(tables: Sequence[Updatable], ids: Any, values: Mapping[str, Any]) -> dict[str, Column]:
+def copy_fields(
+    tables: Sequence[Updatable], ids: Any, values: Mapping[str, Any], batch: Mapping[str, Any]
+) -> dict[str, Column]:
     """Returns the ids and the values, if every table can take them."""
     try:
-        return _copy_fields(tables, ids, values)
+        return _copy_fields(tables, ids, values, batch)
     except InvalidError:
         for table in tables:
             table.refresh()
-    return _copy_fields(tables, ids, values)
+    return _copy_fields(tables, ids, values, batch)
 
 
-def _copy_fields(tables: Sequence[Updatable], ids: Any, values: Mapping[str, Any]) -> dict[str, Column]:
+def _copy_fields(
+    tables: Sequence[Updatable], ids: Any, values: Mapping[str, Any], batch: Mapping[str, Any]
+) -> dict[str, Column]:
     lead, columns = tuple(ids.shape), {}
-    for name, value in flatten(values).items():
+    for name, value in _with_ragged(tables[0].spec.ragged, values, batch, lead).items():
         field, *others = {table.field(name) for table in tables}
         if others:
             raise InvalidError(f"the tables of the mix differ in {name!r}: {field} and {others[0]}")
@@ -101,6 +117,20 @@ def _copy_fields(tables: Sequence[Updatable], ids: Any, values: Mapping[str, Any
     if not columns:
         raise InvalidError("the update has no fields")
     return {"_id": copy_column("_id", ids, _ID, lead), **columns}
+
+
+def _with_ragged(
+    ragged: RaggedFields | None, values: Mapping[str, Any], batch: Mapping[str, Any], lead: tuple[int, ...]
+) -> dict[str, Any]:
+    """Flattens the values. The ragged ones are checked against the batch's lengths."""
+    if not ragged:
+        return flatten(values)
+    columns = ragged.as_columns(values, lead, lambda _, value: cuda_ordinal(value) is not None)
+    for name, column in columns.items():
+        if isinstance(column, Ragged) and (key := f"{LENGTH}{column._axis}") in batch:
+            held = as_array(key, batch[key])
+            check_same_lengths(str(column._axis), ("the batch", held), (f"its new {name!r}", column.lengths))
+    return columns
 
 
 class TableStream(SampleStream):
@@ -121,9 +151,11 @@ class TableStream(SampleStream):
         if self._closed:
             self.close(NO_WAIT)
 
-    def set_fields(self, ids: Any, values: Mapping[str, Any], epoch: str | None) -> None:
+    def set_fields(
+        self, ids: Any, values: Mapping[str, Any], batch: Mapping[str, Any], epoch: str | None
+    ) -> None:
         self.table.follow(epoch)
-        self.add_update(make_rewrite(copy_fields([self.table], ids, values), epoch))
+        self.add_update(make_rewrite(copy_fields([self.table], ids, values, batch), epoch))
 
     def _send(self, update: ReadyUpdate, stamp: Stamp, options: Options) -> None:
         call = Call(self.call.path, UPDATE, inputs=update, epoch=update.epoch, stamp=stamp)

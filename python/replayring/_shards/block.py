@@ -68,7 +68,9 @@ class Block:
         call, batch = self._calls.popleft(), self._rows
         if self._places:
             places = self._places.pop()
-            batch = {name: column.take(places, 0) for name, column in batch.items()}
+            batch = {
+                name: x.take(places, 0) if type(x) is np.ndarray else x[places] for name, x in batch.items()
+            }
         if self._is_weighted:
             batch["_weight"] = self._weights(batch["_probability"], call.params)
         batch["_probability"] = batch["_probability"].astype(np.float32)

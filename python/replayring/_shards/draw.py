@@ -10,6 +10,7 @@ from numpy.random import default_rng
 
 from .._data.arrays import Columns
 from .._errors import InvalidError, NotReadyError, UnavailableError
+from .._transport import interrupts
 from .._transport.call import Call, Reply, bare_epoch
 from .._transport.retry import Options, deadline_after, silence_within
 from .block import Block, Part, Totals
@@ -38,7 +39,7 @@ def draw(shards: Shards, call: Call, options: Options) -> Reply:
                     raise
             if options.is_cancelled:
                 raise UnavailableError("the sample was cancelled")
-            time.sleep(_POLL_SECONDS)
+            interrupts.sleep(_POLL_SECONDS)
     finally:
         batch.abandon()
 

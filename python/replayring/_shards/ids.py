@@ -1,12 +1,14 @@
 """Across several servers, an id holds its shard's number in its top 16 bits."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .._data.arrays import Array, Columns
 from .._data.frames import take_rows
 from .._errors import ConflictError
+from .._ragged import Ragged, place_rows
 
 _LOCAL_BITS = 48
 MOST_SHARDS = 1 << 15  # more would make ids negative
@@ -50,11 +52,16 @@ def keep_shared(parts: Sequence[Columns]) -> None:
 
 
 def join_rows(parts: Sequence[Columns], places: Sequence[Array], count: int | None = None) -> Columns:
-    """Puts each part's rows at its places among `count` rows. The others are zeros."""
+    """Puts each part's rows at its places among `count` rows. The others are zeros, or empty."""
     count = sum(map(len, places)) if count is None else count
-    whole = {name: np.zeros((count, *column.shape[1:]), column.dtype) for name, column in parts[0].items()}
-    for part, where in zip(parts, places, strict=True):
-        for name, column in part.items():
+    whole: dict[str, Any] = {}
+    for name, first in parts[0].items():
+        columns: list[Any] = [part[name] for part in parts]
+        if isinstance(first, Ragged):
+            whole[name] = place_rows(columns, places, count)
+            continue
+        whole[name] = np.zeros((count, *first.shape[1:]), first.dtype)
+        for column, where in zip(columns, places, strict=True):
             whole[name][where] = column
     return whole
 

@@ -10,12 +10,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from .._data.axes import RaggedFields, has_lengths
+from .._data.spec import TableSpec
 from .._errors import AlreadyAppliedError, NotReadyError, StrandedError
+from .._ragged import Ragged
 from . import fork
-from .call import Call, Reply
+from .call import Call, Reply, resource_path
 from .retry import Options, deadline_after
 from .sequence import Sequencer
 from .server import Server, Target
+from .verbs import DESCRIBE
 
 _T = TypeVar("_T")
 
@@ -83,7 +87,7 @@ class Claimant(ABC):
     _AMOUNTS: ClassVar[dict[str, None]]  # the parameters that say how many rows to take, not what they hold
 
     def __init__(self, target: Target, *source: str) -> None:
-        """`source` names where the rows come from. A subclass takes the same arguments."""
+        """`source` names the rows' table, and more. A subclass takes the same arguments."""
         self._target, self._source = target, source
         self._claims = _by_server.setdefault(target.servers[0], {}).setdefault(source, _Claims())
 
@@ -132,6 +136,13 @@ class Claimant(ABC):
                 if not claim.user:
                     claim.rows, claim.is_open = None, False
 
+    def _group(self, rows: Reply) -> None:
+        """Makes a Ragged of each ragged field, so that the rows can be cut and joined. It seldom has to."""
+        if has_lengths(rows.result) and Ragged not in map(type, rows.result.values()):
+            describe = Call(resource_path("tables", self._source[0]), DESCRIBE)
+            if ragged := TableSpec(self._target.call(describe).result).ragged:
+                ragged.group(rows.result)
+
     def _choose(self, call: Call) -> Claim:
         """Returns a claim for calls like this one: with rows if there is one, and otherwise empty."""
         empty, amounts = None, self._AMOUNTS
@@ -148,9 +159,14 @@ class Claimant(ABC):
 
 
 def join_replies(first: Reply, second: Reply) -> Reply:
+    """The first must have been through `Claimant._group`."""
+    RaggedFields.like(first.result).group(second.result)
     joined = {name: np.concatenate([first.result[name], x]) for name, x in second.result.items()}
     return Reply(joined, second.epoch)
 
 
 def cut_reply(rows: Reply, part: slice) -> Reply:
+    """Unless the part is all of them, the rows must have been through `Claimant._group`."""
+    if len(rows.result["_id"][part]) == len(rows.result["_id"]):
+        return Reply(dict(rows.result), rows.epoch)
     return Reply({name: column[part] for name, column in rows.result.items()}, rows.epoch)

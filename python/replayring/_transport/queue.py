@@ -25,9 +25,14 @@ class QueueReader(Claimant):
                 claim.ask_again(self._target.call, options._replace(timeout=0))
         n = operator.index(call.params["n"])
         while not claim.rows or not 0 <= n <= claim.count:  # the reply may be to an earlier call, for fewer
+            if claim.rows:
+                self._group(claim.rows)
             lacking = (
                 call.replace(params={**call.params, "n": n - claim.count}) if claim.rows and n > 0 else call
             )
             claim.ask(self._target.call, lacking, options)
-        rest = cut_reply(claim.rows, slice(n, None)) if claim.count > n else None
+        rest = None
+        if claim.count > n:
+            self._group(claim.rows)
+            rest = cut_reply(claim.rows, slice(n, None))
         return cut_reply(claim.rows, slice(n)), rest
