@@ -9,10 +9,29 @@ import threading
 from functools import partial
 
 
+class Delay:
+    """A fault that holds a "request" or its "reply" back, from when it sets `has_come` until `go` is set."""
+
+    def __init__(self, what):
+        self.what = what
+        self.has_come, self.go, self.is_answered = threading.Event(), threading.Event(), threading.Event()
+
+    def relay(self, forward):
+        reply = self._forward(forward) if self.what == "reply" else None
+        self.has_come.set()
+        self.go.wait()
+        return reply or self._forward(forward)
+
+    def _forward(self, forward):
+        reply = forward()
+        self.is_answered.set()
+        return reply
+
+
 class FaultyLink(socketserver.ThreadingTCPServer):
     """Each request takes the next of `faults`: "request", "reply" or "half" is lost, or a function is called
-    and the reply lost. `requests` holds the first line of each request that came, over HTTP or in a session,
-    and `framed` counts the latter. `upgrades` says how it treats the request for a session."""
+    and the reply lost, or it is a `Delay`. `requests` holds the first line of each request that came, over
+    HTTP or in a session, and `framed` counts the latter. `upgrades` says how it treats the request for one."""
 
     daemon_threads = True
 
@@ -79,6 +98,9 @@ class _Relay(socketserver.StreamRequestHandler):
         fault = None
         with contextlib.suppress(IndexError):
             fault = self.server.faults.popleft()
+        if isinstance(fault, Delay):
+            self.wfile.write(fault.relay(forward))
+            return
         self.server.lost += fault is not None
         if fault != "request":
             reply = forward()

@@ -6,6 +6,8 @@ import threading
 from typing import Protocol
 from weakref import WeakSet
 
+from . import interrupts
+
 
 class Holder(Protocol):
     def _close_quietly(self) -> None:
@@ -16,7 +18,11 @@ _watched: WeakSet[Holder] = WeakSet()
 
 
 def watch(holder: Holder) -> None:
+    """If a call of an asyncio client has made the holder, closing that client closes it too."""
     _watched.add(holder)
+    if state := interrupts.current():
+        with (scope := state[0].background).lock:
+            scope.holders.add(holder)
 
 
 @atexit.register

@@ -10,8 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from queue import Empty, SimpleQueue
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakSet
+
+if TYPE_CHECKING:
+    from .exits import Holder
 
 _T = TypeVar("_T")
 
@@ -28,9 +31,10 @@ class Scope:
     def __init__(self, background: "Scope | None" = None) -> None:
         self.background = background or self
         self.threads: WeakSet[threading.Thread] = WeakSet()
+        self.holders: WeakSet[Holder] = WeakSet()
         self.undos: list[Callable[[], object]] = []
         self.level = 0
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # the garbage collector may run a finalizer under it
         self.wakers: dict[Callable[[], object], int] = {}  # with the level that each heeds
 
     def run(self, work: Callable[[], _T], heeds: int) -> _T:
@@ -113,3 +117,7 @@ def if_dropped(undo: Callable[[], object]) -> None:
     """
     if (state := current()) and state[0] is not state[0].background:
         state[0].undos.append(undo)
+
+
+def has_undo() -> bool:
+    return bool((state := current()) and state[0].undos)

@@ -1,0 +1,1 @@
+"""What `replayring.aio` is made of."""
