@@ -20,6 +20,7 @@ from ._fields import (
     fields_json,
     fields_like,
     frames_json,
+    mark_fields,
     parse_defaults,
     parse_fields,
     parse_shape,
@@ -111,7 +112,8 @@ class Client:
         sequence: Mapping[str, Any] | None = None,
         frames: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         evict: str | None = None,
-        ragged: Mapping[str, Mapping[str, int]] | None = None,
+        ragged: Mapping[str, int | Mapping[str, Any]] | None = None,
+        late: str | Sequence[str] = (),
         consumers: Mapping[str, Mapping[str, Any]] | None = None,
         groups: Mapping[str, Any] | None = None,
         device: str | None = None,
@@ -119,12 +121,15 @@ class Client:
         """Creates a table, or opens it if it exists with this definition.
 
         Give either `fields`, where each is a dtype or (dtype, shape), or `like`, an example of one row.
-        `defaults` gives a number for each field that an append may leave out. A consumer's `lease` and the
-        `timeout` of `groups` are seconds, a timedelta, or a string such as "20m".
+        `defaults` gives a number for each field that an append may leave out. `late` names fields that are
+        set afterwards. `ragged` gives each axis its capacity, or a mapping with "capacity", "max" and the
+        "fields" that lie on it. A consumer's `lease` and the `timeout` of `groups` are seconds, a timedelta,
+        or a string such as "20m".
         """
         if (fields is None) == (like is None):
             raise InvalidError("create_table needs either fields= or like=, and not both")
         parsed = parse_fields(fields or {}) if like is None else fields_like(like)
+        parsed, axes = mark_fields(parsed, ragged, late, are_examples=like is not None)
         definition = {
             "capacity": capacity,
             "fields": fields_json(parsed, parse_defaults(fields or {}) | flatten(defaults or {})),
@@ -135,7 +140,7 @@ class Client:
             "episodes": episodes,
             "sequence": sequence,
             "frames": frames_json(frames, parsed),
-            "ragged": ragged,
+            "ragged": axes,
             "consumers": consumers,
             "groups": groups,
             "device": device,
