@@ -8,7 +8,6 @@ import re
 import subprocess
 import sys
 import threading
-import typing
 from pathlib import Path
 
 import numpy as np
@@ -29,9 +28,16 @@ def public_names(kind):
     return {name for name in dir(kind) if not name.startswith("_")}
 
 
+def result_of(method):
+    result = method.__annotations__["return"]
+    return getattr(result, "__name__", result)
+
+
 def test_every_class_that_makes_calls_has_a_twin():
     exported = [getattr(replayring, name) for name in set(replayring.__all__) - MAKE_NO_CALLS]
-    classes = {kind for kind in exported if isinstance(kind, type) and not issubclass(kind, tuple | Exception)}
+    classes = {
+        kind for kind in exported if isinstance(kind, type) and not issubclass(kind, tuple | Exception)
+    }
     assert classes - {replayring.Value} == set(TWINS)
 
 
@@ -45,8 +51,8 @@ def test_a_twin_has_every_method_with_its_signature(kind):
         own = getattr(twin, name)
         if own.__qualname__ != "Table.copy":  # which passes all its keywords on
             assert list(inspect.signature(own).parameters) == list(inspect.signature(method).parameters), name
-        if (result := typing.get_type_hints(method).get("return")) in TWINS:  # which would block the loop
-            assert (getattr(own, "gives", None) or typing.get_type_hints(own)["return"]) is TWINS[result], name
+        if (result := result_of(method)) in aio.__all__:  # unless that is wrapped too, it blocks the loop
+            assert (own.gives.__name__ if hasattr(own, "gives") else result_of(own)) == result, name
 
 
 @pytest.fixture(params=["shared", "tcp", "http", "sharded"])
@@ -218,7 +224,9 @@ def test_the_end_sends_a_writers_rows_and_leaves_nothing(
         urls.append((down := start_server()).url)
         down.kill()
     code = f"import replayring.aio\n{LEAVING}"
-    done = subprocess.run([sys.executable, "-c", code, ending, *urls], capture_output=True, text=True, timeout=60)
+    done = subprocess.run(
+        [sys.executable, "-c", code, ending, *urls], capture_output=True, text=True, timeout=60
+    )
     assert (done.returncode, done.stdout) == (0, printed), done.stderr
     assert sorted(client.table("t").scan()["x"].tolist()) == [0, 1]
 

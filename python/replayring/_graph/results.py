@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from .._errors import AlreadyAppliedError, ConflictError, Error
+from .._transport import interrupts
 from .._transport.call import Call, Reply, bare_epoch, resource_path
 from .._transport.prefetch import DeferredCall, Prefetcher, Receipt
 from .._transport.retry import Options
@@ -68,6 +69,7 @@ class RunStream(Prefetcher):
                 receipt.user = user
                 reply = receipt.reply or self.next(receipt)
             result = finish(reply)
+            interrupts.if_dropped(partial(self._keep, reply))
             receipt.reply = None  # from Python 3.11, no signal handler runs between here and the caller
             return result
         finally:
@@ -84,6 +86,12 @@ class RunStream(Prefetcher):
         replies = [kept.reply for kept in self._receipts if self._changes and kept.reply and not kept.user]
         replies += [self._server.call(call) for call in applied]
         return self._forget([finish(reply) for reply in replies])
+
+    def _keep(self, reply: Reply) -> None:
+        """Takes back a reply that reached no caller. It takes no lock, since a `take` may be waiting."""
+        receipt = Receipt()
+        receipt.reply = reply
+        self._receipts.append(receipt)
 
     def _idle_receipt(self) -> Receipt:
         """Returns one with a reply if there is one, and otherwise an empty one."""
