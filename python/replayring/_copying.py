@@ -8,8 +8,21 @@ from typing import Any
 import numpy as np
 
 from ._data.arrays import add_once, as_array, flatten
+from ._data.safetensors import DTYPE_CODES
+from ._definition import spell_keys
 from ._errors import Error, InvalidError, PartlyAppliedError
-from ._fields import field_like, fields_json, frames_json, is_field_spec, leaves, parse_defaults, parse_fields
+from ._fields import (
+    STRING,
+    Field,
+    field_like,
+    fields_json,
+    frames_json,
+    is_field_spec,
+    leaves,
+    parse_defaults,
+    parse_fields,
+    ragged_json,
+)
 from ._transport.call import Call, resource_path
 from ._transport.retry import Options
 from ._transport.server import Server
@@ -47,7 +60,7 @@ class Changes:
     def patches(self, descriptions: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         shards = [self._keys.get("fields") or description["fields"] for description in descriptions]
         if not (self._add or self._drop or self._defaults):
-            return [self._keys | self._frames(fields) for fields in shards]
+            return [self._spelt(fields) for fields in shards]
         names = sorted({name for fields in shards for name in fields})
         dropped = set[str]()
         for name in self._drop:  # a nested field stands for all that it holds
@@ -59,28 +72,35 @@ class Changes:
                 raise InvalidError(f"cannot add {name!r}, which is a field already")
         kept = [{name: fields[name] for name in fields if name not in dropped} for fields in shards]
         changed = [self._with_defaults(fields | self._add) for fields in kept]
-        return [self._keys | {"fields": fields} | self._frames(fields) for fields in changed]
+        return [self._spelt(fields) | {"fields": fields} for fields in changed]
 
     def _with_defaults(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         named = {leaf for name in self._defaults for leaf in leaves(name, fields)}
         described = fields_json(parse_fields(fields), self._defaults)
         return {name: described[name] if name in named else field for name, field in fields.items()}
 
-    def _frames(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        return {"frames": frames_json(self._keys["frames"], fields)} if "frames" in self._keys else {}
+    def _spelt(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the keys as the server wants them, for a table with these fields."""
+        keys = spell_keys(self._keys, fields)
+        if "frames" in keys:
+            keys["frames"] = frames_json(keys["frames"], fields)
+        if "ragged" in keys:
+            keys["ragged"] = ragged_json(keys["ragged"])
+        return keys
 
 
 def _new_fields(add: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Describes nested fields, each given as its default or as a description that has one."""
+    """Describes nested fields, each given as its default, or as a description that has one or is late."""
     for key, value in add.items():
         name = f"{prefix}{key}"
         if _is_only_a_type(value):
-            ((dtype, shape),) = parse_fields({name: value}).values()
-            described = {name: {"dtype": dtype, "shape": list(shape), "default": 0}}
-            raise InvalidError(
-                f"the new field {name!r} needs a default for the rows that are there: write add={described}"
-            )
-        if not isinstance(value, Mapping):
+            if not (field := parse_fields({name: value})[name]).late:
+                raise InvalidError(
+                    f"the new field {name!r} needs a default for the rows that are there: "
+                    f"write add={ ({name: _with_a_default(field)}) }"
+                )
+            yield from fields_json({name: field}).items()
+        elif not isinstance(value, Mapping):
             if len(distinct := np.unique(as_array(name, value))) != 1:
                 raise InvalidError(f"the default of {name!r} has {len(distinct)} different numbers, want one")
             yield from fields_json({name: field_like(name, value)}, {name: distinct[0]}).items()
@@ -88,6 +108,12 @@ def _new_fields(add: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from fields_json(parse_fields({name: value}), parse_defaults({name: value})).items()
         else:
             yield from _new_fields(value, f"{name}.")
+
+
+def _with_a_default(field: Field) -> dict[str, Any]:
+    if field.dtype not in DTYPE_CODES:  # it is "string", or the text that was meant as a default
+        return {"dtype": STRING, "default": "" if field.dtype == STRING else field.dtype}
+    return {**field._asdict(), "shape": list(field.shape), "default": 0}
 
 
 def _is_only_a_type(value: Any) -> bool:

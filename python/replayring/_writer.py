@@ -15,18 +15,18 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from ._data.arrays import Columns
-from ._data.packing import Chunk, Packer
+from ._data.arrays import Columns, add_once, flatten
+from ._data.packing import BATCH_BYTES, Chunk, Packer
 from ._data.spec import TableSpec
 from ._data.steps import StepCounter
+from ._data.varied_packing import VariedPacker, packer_for
 from ._errors import Error, InvalidError, UnavailableError, logger
-from ._fields import WRITER_EXTRAS, add_extra, conform_rows, fields_for, leading_axes
 from ._transport import exits, fork, interrupts, threads
 from ._transport.outbox import Outbox, TableOutbox
 from ._transport.retry import deadline_after
 from ._transport.server import Server, Target
 
-_BATCH_ROWS, _BATCH_BYTES = 1024, 4 << 20
+_BATCH_ROWS = 1024
 _LIMITED_BATCH_ROWS = 256  # for a queue or a rate limit, where a larger append waits longer
 _PENDING_BATCHES = 8
 _LAST_FLUSH_SECONDS = 3.0  # with no batch acknowledged
@@ -55,11 +55,11 @@ def table_destination(target: Target, spec: TableSpec, timeout: float | None) ->
         counters = _counters.setdefault(target.servers[0], {})
         counter = counters.setdefault((spec.name, spec.epoch), StepCounter())
     return Destination(
-        Packer(spec.fields, spec, spec.stackings),
+        packer_for(spec.fields, spec, spec.stackings),
         partial(TableOutbox, target, spec, timeout),
         counter,
         spec.blocks_writers,
-        spec.capacity if spec.draws_remove_rows else math.inf,
+        spec.capacity if spec.draws_remove_rows or spec.holds_rows else math.inf,
     )
 
 
@@ -101,6 +101,8 @@ class Writer:
         # A backlog goes in longer batches, but leaves the callers room to add the next one meanwhile.
         self._backlog_rows = max(self._batch_size, min(self._chunk_rows, self._max_pending // 2))
         self._packer.expect_batches(max(self._batch_size, self._chunk_rows))
+        self._counts_bytes = isinstance(self._packer, VariedPacker)
+        self._max_bytes = math.inf if max_pending else _PENDING_BATCHES * BATCH_BYTES
         self._closed = False  # to new rows
         self._start_afresh(stream)
         fork.watch(self)
@@ -113,8 +115,9 @@ class Writer:
         self._outbox = self._open_outbox()
         self._counter_id = _new_counter_id()
         # Set if the last call added nothing: its rows, or no chunks if they cannot be offered again.
-        self._refused: list[Chunk] | None = None
+        self._not_added: list[Chunk] | None = None
         self._added = self._taken = self._flush_to = 0  # rows, counted from the start
+        self._added_bytes = self._taken_bytes = 0  # likewise, if rows differ in size
         self._due = 0.0  # when a batch that is not full is sent
         self._is_sending = False
         self._failure: Exception | None = None
@@ -141,15 +144,29 @@ class Writer:
         """The stream of rows that name none. A random one is below 2**62, so `stream + i` are streams too."""
         return self._stream
 
+    @property
+    def refused(self) -> int:
+        """How many rows the table has turned away, since their groups were sealed, dropped or stale."""
+        return self._outbox.refused
+
     def add(
-        self, row: Mapping[str, Any], *, stream: int | None = None, priority: Any = None, step: Any = None
+        self,
+        row: Mapping[str, Any],
+        *,
+        stream: int | None = None,
+        priority: Any = None,
+        step: Any = None,
+        group: Any = None,
     ) -> None:
         """Checks and copies one row. Blocks while `max_pending` rows are unsent.
 
         `step` is its place in its stream or episode. By default it is one more than the stream's last.
+        A table with groups needs the row's `group`.
         """
         chunk = None
         try:
+            if group is not None:
+                add_once(row := flatten(row), "_group", group)
             chunk = self._packer.pack_row(row, stream, step, priority, self._stream)
             with self._lock:
                 # The usual case: there is room, and the row does not fill a batch, so nobody waits or wakes.
@@ -158,7 +175,8 @@ class Writer:
                     and self._added - self._taken + 1 != self._batch_size
                     and self._is_sending
                     and not self._closed
-                    and self._refused is None
+                    and self._not_added is None
+                    and not self._counts_bytes
                 ):
                     self._added += 1
                     self._chunks.append(chunk)
@@ -174,23 +192,28 @@ class Writer:
             raise
 
     def extend(
-        self, columns: Mapping[str, Any], *, streams: Any = None, priorities: Any = None, steps: Any = None
+        self,
+        columns: Mapping[str, Any],
+        *,
+        streams: Any = None,
+        priorities: Any = None,
+        steps: Any = None,
+        groups: Any = None,
+        version: int | None = None,
     ) -> None:
         """Checks and copies a batch, such as one step of a vector environment with a stream for each row.
 
-        `streams` and `priorities` may be one number. `steps` has one for each row.
+        `streams`, `priorities` and `groups` may be one number. `steps` has one for each row. With no
+        `groups`, the rows of a table that has them must be whole groups, which are opened with `version`.
         """
-        fields, chunks = self._packer.fields, []
+        chunks = []
         try:
-            rows = self._packer.as_columns(columns)
-            lead = leading_axes(rows, fields)
-            if streams is None and "_stream" not in rows:
+            if groups is not None:
+                add_once(columns := flatten(columns), "_group", groups)
+            if streams is None and not (isinstance(columns, Mapping) and "_stream" in columns):
                 streams = self._stream
-            add_extra(rows, "_stream", streams, lead)
-            add_extra(rows, "_priority", priorities, lead)
-            add_extra(rows, "_step", steps, ())
-            fields = fields_for(rows, fields, self._packer.defaults)
-            chunks = self._packer.pack_rows(conform_rows(rows, fields, WRITER_EXTRAS), self._chunk_rows)
+            extras = {"_stream": streams, "_priority": priorities, "_step": steps}
+            chunks = self._packer.pack_batch(columns, extras, version, self._chunk_rows)
             self._enqueue(chunks)
         except BaseException as error:
             self._note_refusal(chunks, error)
@@ -229,7 +252,17 @@ class Writer:
 
     @property
     def _is_batch_full(self) -> bool:
-        return self._added - self._taken >= self._batch_size
+        return self._added - self._taken >= self._batch_size or self._queued_bytes >= BATCH_BYTES
+
+    @property
+    def _queued_bytes(self) -> int:
+        return self._added_bytes - self._taken_bytes
+
+    def _can_add(self) -> bool:
+        has_room = (
+            self._added - self._outbox.sent < self._max_pending and self._queued_bytes < self._max_bytes
+        )
+        return has_room or self._closed
 
     def _check(self) -> None:
         if self._closed:
@@ -243,25 +276,23 @@ class Writer:
 
     def _note_refusal(self, chunks: list[Chunk], error: BaseException) -> None:
         """Makes the next call put a gap in every stream, unless it offers just these rows again."""
-        is_all_that_is_missing = isinstance(error, Exception) and self._refused in (None, chunks)
-        self._refused = chunks if is_all_that_is_missing else []
+        is_all_that_is_missing = isinstance(error, Exception) and self._not_added in (None, chunks)
+        self._not_added = chunks if is_all_that_is_missing else []
 
     def _note_loss(self) -> None:
         if self._counter:
             self._counter.note_loss()
 
     def _enqueue(self, chunks: list[Chunk]) -> None:
-        count = sum(chunk[0] for chunk in chunks)
+        count, size = sum(chunk[0] for chunk in chunks), sum(self._packer.sizes(chunks))
         self._check()
-        self._wait_until(
-            lambda: self._closed or self._added - self._outbox.sent < self._max_pending, math.inf
-        )
+        self._wait_until(self._can_add, math.inf)
         with self._lock:
             if self._closed:
                 raise Error("the writer is closed")
-            if count and self._refused is not None:
-                chunks, self._refused = chunks if chunks == self._refused else [_GAP, *chunks], None
-            self._added += count
+            if count and self._not_added is not None:
+                chunks, self._not_added = chunks if chunks == self._not_added else [_GAP, *chunks], None
+            self._added, self._added_bytes = self._added + count, self._added_bytes + size
             self._chunks.extend(chunks)
         if not self._is_sending or self._is_batch_full:
             self._wake_sender()
@@ -275,7 +306,7 @@ class Writer:
             return self._outbox.has_all_before(target)
 
         self._wait_until(is_flushed, patience)
-        if self._refused is not None:  # and the next row of its stream may come from another writer
+        if self._not_added is not None:  # and the next row of its stream may come from another writer
             self._note_loss()
 
     def _wait_until(self, is_done: Callable[[], bool], patience: float) -> None:
@@ -371,6 +402,9 @@ class Writer:
         _, alike = next(groupby(self._chunks[: self._backlog_rows], operator.itemgetter(1)))
         totals = list(accumulate(map(operator.itemgetter(0), alike)))
         taken = self._chunks[: max(1, bisect_right(totals, self._backlog_rows))]
+        if sizes := list(accumulate(self._packer.sizes(taken))):
+            del taken[max(1, bisect_right(sizes, BATCH_BYTES)) :]
+            self._taken_bytes += sizes[len(taken) - 1]
         del self._chunks[: len(taken)]
         if not self._chunks:
             self._due = time.monotonic() + self._interval
@@ -384,7 +418,7 @@ class Writer:
 
 
 def _fitting(row_bytes: int) -> int:
-    return max(1, _BATCH_BYTES // row_bytes)
+    return max(1, BATCH_BYTES // row_bytes)
 
 
 def _new_counter_id() -> int:

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ._data.packing import Packer
 from ._data.safetensors import DTYPE_CODES
 from ._data.steps import StepCounter
+from ._data.varied_packing import VariedPacker, packer_for
 from ._errors import InvalidError
-from ._fields import Field, parse_fields
-from ._kafka.outbox import TopicOutbox, rows_per_record
+from ._fields import STRING, Field, parse_fields
+from ._kafka.outbox import TopicOutbox, record_room
 from ._kafka.settings import producer_settings, record_limit
 from ._table import Table
 from ._transport.retry import deadline_after
@@ -17,8 +17,9 @@ from ._writer import Destination, Writer
 
 __all__ = ["writer"]
 
-# A source never splits a record, so one must fit a queue beside the rows of a sample that is not yet whole.
+# A source never splits a record, so one must fit beside the rows that a reader or a consumer waits for.
 _RECORDS_IN_A_QUEUE = 64
+_DTYPES = (*DTYPE_CODES, STRING)
 
 
 def writer(
@@ -42,14 +43,17 @@ def writer(
     if not isinstance(topic, str) or not topic:
         raise InvalidError(f"the topic is {topic!r}, want a string that is not empty")
     deadline_after(timeout)
-    packer = (
-        Packer(fields.fields, fields._spec) if isinstance(fields, Table) else Packer(_check(fields), None)
-    )
+    spec, parsed = (fields._spec, fields.fields) if isinstance(fields, Table) else (None, _check(fields))
+    packer = packer_for(parsed, spec)
     settings = producer_settings(brokers, config or {})
-    record_rows = rows_per_record(packer.fields, record_limit(settings))
-    if isinstance(fields, Table) and fields._spec.draws_remove_rows:
-        record_rows = min(record_rows, max(1, fields._spec.capacity // _RECORDS_IN_A_QUEUE))
-    open_outbox = partial(TopicOutbox, settings, topic, record_rows, timeout)
+    room = record_room({**parsed, **packer.fields}, record_limit(settings), packer.group_size)
+    if spec and (spec.draws_remove_rows or spec.holds_rows):
+        room = room._replace(rows=min(room.rows, max(1, spec.capacity // _RECORDS_IN_A_QUEUE)))
+    if isinstance(packer, VariedPacker):
+        packer.most_bytes = room.size
+        if isinstance(fields, Table) and len(fields._target.servers) > 1:
+            packer.why_no_group = "Kafka cannot take a row to its group's shard: extend with whole groups"
+    open_outbox = partial(TopicOutbox, settings, topic, room, timeout)
     return Writer(Destination(packer, open_outbox, StepCounter()), stream, batch_size, interval, max_pending)
 
 
@@ -58,9 +62,9 @@ def _check(specs: Mapping[str, Any]) -> dict[str, Field]:
     if not isinstance(specs, Mapping) or not (fields := parse_fields(specs)):
         raise InvalidError(f"fields is {specs!r:.80}, want a table, or a mapping from names to dtypes")
     for name, (dtype, shape) in fields.items():
-        if name.startswith("_") or dtype not in DTYPE_CODES or min(shape, default=1) < 1:
+        if name.startswith("_") or dtype not in _DTYPES or min(shape, default=1) < 1:
             raise InvalidError(
                 f"field {name!r} is {dtype} of the shape {list(shape)}, want a name that does not start "
-                f"with _, axes of 1 or more, and one of {', '.join(DTYPE_CODES)}"
+                f"with _, axes of 1 or more, and one of {', '.join(_DTYPES)}"
             )
     return fields

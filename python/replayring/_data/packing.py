@@ -11,7 +11,18 @@ import numpy as np
 
 from .._cuda.fallback import FallbackWarning
 from .._errors import InvalidError
-from .._fields import WRITER_EXTRAS, Field, check_names, conform, fields_for, numpy_dtype, row_bytes
+from .._fields import (
+    WRITER_EXTRAS,
+    Field,
+    add_extra,
+    check_names,
+    conform,
+    conform_rows,
+    fields_for,
+    leading_axes,
+    numpy_dtype,
+    row_bytes,
+)
 from .arrays import Array, Columns, add_once, as_array, as_columns, flatten
 from .frames import FrameFinder, Stacking, index_frames
 from .spec import TableSpec
@@ -23,6 +34,8 @@ from .spec import TableSpec
 Chunk = tuple[Any, ...]
 
 _Pack = Callable[[Any], bytes]
+
+BATCH_BYTES = 4 << 20
 
 _ONLY_STREAM = ("_stream",)
 _EXTRAS = {name: (name, numpy_dtype(f.dtype), f.shape) for name, f in WRITER_EXTRAS.items()}
@@ -44,12 +57,18 @@ _STRUCT_CODES = {
 class Packer:
     """Turns rows into bytes in the table's dtypes, and chunks of those bytes back into a batch."""
 
+    group_size: int | None = None
+
     def __init__(
-        self, fields: Mapping[str, Field], table: TableSpec | None, stackings: Iterable[Stacking] = ()
+        self,
+        fields: Mapping[str, Field],
+        table: TableSpec | None,
+        stackings: Iterable[Stacking] = (),
+        defaults: Mapping[str, Any] | None = None,
     ) -> None:
         """With no `table`, nothing is known of it but the fields. With `stackings`, it shares frames."""
         self._table, self.fields = table, fields
-        self.defaults = table.defaults if table else {}
+        self.defaults = table.defaults if table and defaults is None else defaults or {}
         self._left_out = dict.fromkeys(self.defaults, _LEFT_OUT)
         self._fallback = None
         if table and table.is_on_gpu:
@@ -91,6 +110,7 @@ class Packer:
         packed = self._pack_fields(row) if type(row) is dict and len(row) == len(self.fields) else None
         if packed is None:
             row = flatten(row)
+            refuse_groups(None if self.group_size else row.get("_group"), None)
             check_names(row, fields_for(row, self.fields, self.defaults), complete=True, extras=WRITER_EXTRAS)
             stream, priority = _either(row, "_stream", stream), _either(row, "_priority", priority)
             step, packed = _either(row, "_step", step), self._pack_fields(self._left_out | row)
@@ -132,12 +152,27 @@ class Packer:
             return None
         return packed
 
-    def as_columns(self, rows: Mapping[str, Any]) -> Columns:
+    def pack_batch(
+        self, batch: Mapping[str, Any], extras: Mapping[str, Any], version: int | None, most: int
+    ) -> list[Chunk]:
+        """Checks and copies a batch, into chunks of at most `most` rows. `extras` came as keywords."""
         if self._fallback:
-            for name, value in flatten(rows).items():
+            for name, value in flatten(batch).items():
                 if type(value) is not _NDARRAY and name in self.fields:
                     self._notice(value)
-        return as_columns(rows)
+        columns = as_columns(batch)
+        refuse_groups(columns.get("_group"), version)
+        return self.pack_rows(self._conform(columns, extras), most)
+
+    def _conform(self, columns: Columns, extras: Mapping[str, Any]) -> Columns:
+        lead = leading_axes(columns, self.fields)
+        for name, value in extras.items():
+            add_extra(columns, name, value, () if name == "_step" else lead)
+        return conform_rows(columns, fields_for(columns, self.fields, self.defaults), WRITER_EXTRAS)
+
+    def sizes(self, chunks: Iterable[Chunk]) -> Iterable[int]:
+        """Returns each chunk's bytes, or nothing if its rows are all of one size."""
+        return ()
 
     def _notice(self, value: Any) -> None:
         if self._fallback:
@@ -188,6 +223,12 @@ class Packer:
     def _allow_priority(self) -> None:
         if self._table and not self._table.has_priorities:
             raise InvalidError(f"table {self._table.name!r} is not prioritized, so it refuses '_priority'")
+
+
+def refuse_groups(group: Any, version: Any) -> None:
+    if group is not None or version is not None:
+        given = "version" if group is None else "group"
+        raise InvalidError(f"got a {given}, but the writer was not made from a table that has groups")
 
 
 def _copy(columns: list[Array]) -> list[Any]:

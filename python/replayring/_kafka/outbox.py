@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from .._data import safetensors
 from .._data.arrays import Columns
+from .._data.spans import VERSION, row_sizes, rows_together, spans
 from .._errors import (
     Error,
     ForbiddenError,
@@ -21,7 +22,7 @@ from .._errors import (
     UnauthorizedError,
     UnavailableError,
 )
-from .._fields import WRITER_EXTRAS, Field, numpy_dtype, row_bytes
+from .._fields import WRITER_EXTRAS, Field, axis_of, numpy_dtype, row_bytes
 from .._shards.ids import pick_rows
 from .._shards.streams import group_by_home
 from .._transport import fork
@@ -46,13 +47,22 @@ _KINDS: dict[int, type[Error]] = {
 }
 
 
-def rows_per_record(fields: Mapping[str, Field], limit: int) -> int:
-    """Returns how many rows fit a record of at most `limit` bytes. It refuses fields of which none does."""
+class RecordRoom(NamedTuple):
+    """What one record may hold."""
+
+    rows: int
+    size: int  # of the rows, in bytes
+    group_size: int | None  # of the groups that it keeps whole
+
+
+def record_room(fields: Mapping[str, Field], limit: int, group_size: int | None) -> RecordRoom:
+    """Finds what fits a record of at most `limit` bytes. It refuses fields of which no row does."""
     layout = {**fields, **WRITER_EXTRAS}
     size = row_bytes(layout)
-    # No header is longer than that of more rows than fit.
+    # No header is longer than that of more rows than fit. A ragged field may have a step for each byte.
     entries = [
-        (name, numpy_dtype(dtype), (limit // size + 1, *shape)) for name, (dtype, shape) in layout.items()
+        (name, numpy_dtype(f.dtype), (limit if axis_of(name, f) else limit // size + 1, *f.shape))
+        for name, f in layout.items()
     ]
     overhead = len(safetensors.write_header(tuple(entries))[0]) + _FRAMING_BYTES
     if size + overhead > limit:
@@ -60,7 +70,7 @@ def rows_per_record(fields: Mapping[str, Field], limit: int) -> int:
             f"a record of one row takes {size + overhead} bytes, and may have {limit}: raise the topic's "
             "max.message.bytes, and give the same number as message.max.bytes in config"
         )
-    return (limit - overhead) // size
+    return RecordRoom((limit - overhead) // size, limit - overhead, group_size)
 
 
 @dataclass
@@ -80,9 +90,9 @@ class TopicOutbox:
     """
 
     def __init__(
-        self, settings: Mapping[str, Any], topic: str, record_rows: int, timeout: float | None
+        self, settings: Mapping[str, Any], topic: str, room: RecordRoom, timeout: float | None
     ) -> None:
-        self._settings, self._topic, self._record_rows, self._timeout = settings, topic, record_rows, timeout
+        self._settings, self._topic, self._room, self._timeout = settings, topic, room, timeout
         self._name = new_writer_name()
         self._producer: Producer | None = None  # made by the first send, and by the first after a failure
         self._troubles: deque[KafkaError] = deque(maxlen=1)  # the producer's latest with the brokers
@@ -92,7 +102,7 @@ class TopicOutbox:
         self._batch: Columns | None = None  # until it is cut into records
         self._through = 0  # the rows up to the end of the newest batch
         self._whole = 0  # the rows up to the end of the newest batch that has arrived
-        self.sent = self.stranded = 0
+        self.sent = self.stranded = self.refused = 0
         self.is_abandoned = False
         fork.watch(self)
 
@@ -160,11 +170,12 @@ class TopicOutbox:
             self._check_time(deadline)
 
     def _cut(self, batch: Columns) -> None:
-        for index, places in group_by_home(batch["_stream"], len(self._partitions)).items():
-            rows, most = pick_rows(batch, places), self._record_rows
-            for start in range(0, len(places), most):
-                record = {name: column[start : start + most] for name, column in rows.items()}
-                self._partitions[index].records.append(record)
+        room, together = self._room, rows_together(batch, self._room.group_size)
+        streams = batch["_stream"][::together].repeat(together)  # a whole group goes with its first row
+        for index, places in group_by_home(streams, len(self._partitions)).items():
+            rows = pick_rows(batch, places)
+            for part in spans(row_sizes(rows, len(places)), room.rows, room.size, together):
+                self._partitions[index].records.append({name: column[part] for name, column in rows.items()})
         self._batch = None
 
     def _deliver(self, producer: Producer, deadline: float) -> None:
@@ -184,9 +195,10 @@ class TopicOutbox:
                 isinstance(failure, TooLargeError) and not was_in_doubt
             ):  # the topic has a lower limit than ours
                 partition.is_in_doubt = False
-                if (count := len(partition.records[0]["_stream"])) > 1:
-                    self._record_rows = min(self._record_rows, (count + 1) // 2)
-                    partition.records.extendleft(reversed(halves(partition.records.popleft())))
+                if parts := halves(partition.records[0], self._room.group_size):
+                    self._room = self._room._replace(rows=min(self._room.rows, len(parts[1]["_stream"])))
+                    partition.records.popleft()
+                    partition.records.extendleft(reversed(parts))
                     return
             failures.append(failure)
 
@@ -211,15 +223,20 @@ class TopicOutbox:
 
     def _produce(self, producer: Producer, index: int, on_delivery: Any) -> None:
         partition, name = self._partitions[index], f"{self._name}-{index}"
+        rows = dict(partition.records[0])
+        grouping = {"version": str(rows.pop(VERSION)[0])} if VERSION in rows else {}
+        if epoch := getattr(rows.get("_group"), "epoch", None):
+            grouping["epoch"] = epoch
         producer.produce(
             self._topic,
-            b"".join(safetensors.encode(partition.records[0])),
+            b"".join(safetensors.encode(rows)),
             key=name,  # so that a tool that copies the topic by key keeps streams together
             partition=index % self._count,
             headers={
                 "writer": name,
                 "seq": str(partition.seq),
                 "content-type": safetensors.CONTENT_TYPE,
+                **grouping,
             },
             on_delivery=on_delivery,
         )

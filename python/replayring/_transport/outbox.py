@@ -8,17 +8,20 @@ from typing import Protocol
 from .._data.arrays import Columns
 from .._data.frames import take_rows
 from .._data.refit import refit
+from .._data.spans import VERSION, rows_together
 from .._data.spec import TableSpec
 from .._errors import (
+    AbortedError,
     AlreadyAppliedError,
     ConflictError,
+    Error,
     InvalidError,
     NoSessionError,
     StrandedError,
     TooLargeError,
     logger,
 )
-from .call import Call
+from .call import Call, bare_epoch
 from .retry import Cancel, Options
 from .sequence import Sequencer
 from .server import Target
@@ -31,6 +34,7 @@ class Outbox(Protocol):
     """Sends batches in order, and each once. Only the sender thread changes it, except to end it."""
 
     sent: int  # rows that have arrived, or that are set aside
+    refused: int  # those of them that the table turned away, since their groups had ended
 
     @property
     def has_batch(self) -> bool:
@@ -59,9 +63,11 @@ class Outbox(Protocol):
         """Lets go of its connections, once every row has arrived."""
 
 
-def halves(rows: Columns) -> list[Columns]:
-    middle = len(rows["_stream"]) // 2
-    return [take_rows(rows, half) for half in (slice(middle), slice(middle, None))]
+def halves(rows: Columns, group_size: int | None) -> list[Columns]:
+    """Returns none for one row, or for one group that must stay whole."""
+    together = rows_together(rows, group_size)
+    middle = len(rows["_stream"]) // together // 2 * together
+    return [take_rows(rows, half) for half in (slice(middle), slice(middle, None))] if middle else []
 
 
 @dataclass(eq=False)
@@ -87,7 +93,7 @@ class TableOutbox:
         self._stranded: list[_Parts] = []  # each is in doubt on a shard that was down
         self._through = 0  # the rows up to the end of the newest batch
         self._has_warned = False
-        self.sent = 0
+        self.sent = self.refused = 0
 
     @property
     def has_batch(self) -> bool:
@@ -146,29 +152,54 @@ class TableOutbox:
     def _send_first(self, parts: _Parts, params: dict[str, int], options: Options) -> int:
         """Returns how many rows have gone."""
         rows = parts.rows[0]
-        count = len(rows["_stream"])
+        count, inputs = len(rows["_stream"]), dict(rows)
+        if VERSION in inputs:
+            params = {**params, "version": int(inputs.pop(VERSION)[0])}
+        call = Call(self._spec.path, APPEND, params, inputs, getattr(rows.get("_group"), "epoch", None))
         try:
             with suppress(AlreadyAppliedError):
-                self._target.call(
-                    Call(self._spec.path, APPEND, params, rows), options._replace(sequencer=parts.sequencer)
-                )
-        except (ConflictError, TooLargeError) as error:
-            # The batch is above --max-body, or a queue cannot hold it beside the rows that its reader waits
-            # for. A refusal means that it is not in doubt, so it can be split.
-            if count == 1 or isinstance(error, NoSessionError):
+                reply = self._target.call(call, options._replace(sequencer=parts.sequencer))
+                if self._spec.group_size:
+                    self._note_refused(int((reply.result["_id"] < 0).sum()), "their groups have ended")
+            parts.rows.popleft()
+        except (AbortedError, ConflictError, InvalidError, TooLargeError) as error:
+            # A refusal means that the rows are not in doubt, so they can take another shape.
+            if isinstance(error, NoSessionError):
                 raise
-            parts.rows.extendleft(reversed(halves(parts.rows.popleft())))
-            count = 0
-        except InvalidError:
-            if not (refitted := self._refit(rows, parts.sequencer.url, options)):
+            instead = self._in_place_of(rows, error, parts.sequencer.url, options)
+            if not instead and not self._is_stale(call, error, options):
                 raise
             parts.rows.popleft()
-            parts.rows.extendleft(reversed(refitted))
-            count = 0
-        else:
-            parts.rows.popleft()
+            parts.rows.extendleft(reversed(instead))
+            self._note_refused(count := 0 if instead else count, error)
         parts.sequencer.next_change()
         return count
+
+    def _in_place_of(self, rows: Columns, error: Error, url: str, options: Options) -> list[Columns]:
+        """Returns other appends of some refused rows, if there are any that might be taken."""
+        if isinstance(error, InvalidError):
+            # Lengths or groups may add up to more than the table could ever take at once.
+            may_fit = self._spec.ragged or self._spec.holds_rows
+            return self._refit(rows, url, options) or (halves(rows, self._spec.group_size) if may_fit else [])
+        # The batch is above --max-body, or the table cannot hold it beside the rows that a reader waits for.
+        return [] if isinstance(error, AbortedError) else halves(rows, self._spec.group_size)
+
+    def _is_stale(self, call: Call, error: Error, options: Options) -> bool:
+        """Reports whether the rows' version has expired, or their groups were of an earlier table."""
+        if isinstance(error, ConflictError) and call.epoch:
+            now = self._target.call(Call(call.path, DESCRIBE), options._replace(timeout=0)).result
+            return bool(now["epoch"] != bare_epoch(call.epoch))
+        return isinstance(error, AbortedError) and "version" in call.params
+
+    def _note_refused(self, count: int, why: object) -> None:
+        if count and not self.refused:
+            logger.warning(
+                "table %r has turned away %d rows, and writer.refused counts any more: %s",
+                self._spec.name,
+                count,
+                str(why),
+            )
+        self.refused += count
 
     def _refit(self, rows: Columns, url: str, options: Options) -> list[Columns]:
         """Returns refused rows as the table on one server now takes them, or nothing if that is no different.
