@@ -1,9 +1,16 @@
 """The client of replayring, a replay-buffer service for reinforcement learning. Start with `connect`."""
 
+import importlib
+from types import ModuleType
+
 from ._batch import Batch
 from ._batches import Batches, DrawnBatch
 from ._checkpoint import Restored
 from ._client import Client, connect
+from ._consumers.batch import ConsumedBatch
+from ._consumers.batches import ConsumerBatches
+from ._consumers.consumer import Consumer
+from ._consumers.groups import GroupId
 from ._data.safetensors import CONTENT_TYPE
 from ._errors import (
     AbortedError,
@@ -13,6 +20,7 @@ from ._errors import (
     ForbiddenError,
     InternalError,
     InvalidError,
+    LeaseWarning,
     MalformedError,
     NotFoundError,
     NotReadyError,
@@ -30,6 +38,7 @@ from ._graph.ops import check
 from ._graph.results import Results
 from ._graph.value import Value, constant
 from ._mix import Mix, mix
+from ._ragged import Ragged
 from ._serve import PrivateClient, serve
 from ._table import Table, encode
 from ._variable import Assignment, Reading, Variable
@@ -47,14 +56,19 @@ __all__ = [
     "Batches",
     "Client",
     "ConflictError",
+    "ConsumedBatch",
+    "Consumer",
+    "ConsumerBatches",
     "DrawnBatch",
     "Error",
     "Fetched",
     "Field",
     "ForbiddenError",
     "Graph",
+    "GroupId",
     "InternalError",
     "InvalidError",
+    "LeaseWarning",
     "MalformedError",
     "Mix",
     "NotFoundError",
@@ -62,6 +76,7 @@ __all__ = [
     "OutOfSpaceError",
     "PartlyAppliedError",
     "PrivateClient",
+    "Ragged",
     "Reading",
     "Restored",
     "Results",
@@ -83,3 +98,10 @@ __all__ = [
     "serve",
     "while_loop",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports `replayring.aio` when it is first used, since asyncio is slow to import."""
+    if name == "aio":
+        return importlib.import_module(".aio", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

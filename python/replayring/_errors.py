@@ -87,4 +87,8 @@ class ShardWarning(RuntimeWarning):
     """One of several servers is down, and the call went on without it."""
 
 
+class LeaseWarning(RuntimeWarning):
+    """Some rows of a consumer's batch were not finished, as their leases had ended or they lacked values."""
+
+
 BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}

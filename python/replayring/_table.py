@@ -3,30 +3,29 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import EllipsisType, MappingProxyType
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
-from ._batch import Batch, RecentIds, epoch_for, with_epoch
+from ._batch import Batch
 from ._batches import Batches, checked_depth, table_batches
+from ._consumers.calls import ConsumerCalls
+from ._consumers.groups import GroupId
 from ._copying import Changes, copy_table
-from ._cuda.inputs import GpuInputs
 from ._data import safetensors
-from ._data.arrays import Array, Columns, as_array, as_columns
+from ._data.arrays import Array, as_columns
 from ._data.axes import ragged_fields
 from ._data.offsets import Pad, Steps, spell_steps
-from ._data.spec import TableSpec
 from ._draws.table import Updatable
-from ._errors import AlreadyAppliedError, ConflictError, Error, InvalidError, StrandedError, TooLargeError
-from ._fields import Field, add_extra, axis_of, convert, leading_axes, leaves, parse_fields
+from ._errors import AlreadyAppliedError, ConflictError, InvalidError, TooLargeError
+from ._fields import Field, add_extra, axis_of, convert, leading_axes, parse_fields
 from ._graph import ops
-from ._graph.trace import current, refuse_in_graph, tracing
+from ._graph.trace import refuse_in_graph, tracing
 from ._ragged import Ragged
 from ._shards.target import ShardedTable
-from ._transport.call import Call, Reply, open_call, resource_path, revision_of
-from ._transport.queue import QueueReader
-from ._transport.retry import LAST_TRY, Options
+from ._transport.call import Call, open_call, resource_path
+from ._transport.retry import Options
 from ._transport.samples import Pace
-from ._transport.server import Server, Target
-from ._transport.verbs import APPEND, CLEAR, DELETE, DESCRIBE, EPISODE, GET, REMOVE, SCAN, TUNE, UPDATE, Verb
+from ._transport.server import Server
+from ._transport.verbs import APPEND, CLEAR, DELETE, EPISODE, GET, REMOVE, SCAN, TUNE, UPDATE
 from ._writer import Writer, table_destination
 
 _Named = Mapping[str, Any]
@@ -46,47 +45,15 @@ DRAW_PARAMS = (
 )
 
 
-class Table:
+class Table(ConsumerCalls):
     """Rows on the server. Get one from `Client.create_table` or `Client.table`.
 
     A `timeout` is the seconds to wait for the table to be ready, and None waits for ever. Inside a graph's
     function, `size` and the calls that take or give rows add a node and return traced values.
     """
 
-    def __init__(self, target: Target, description: Mapping[str, Any]) -> None:
-        self._target, self._recent_ids = target, RecentIds(description["epoch"])
-        self._queue: QueueReader | None = None
-        self._last_epoch: str | None = None  # of a reply
-        self._take_up(description)
-
-    def _take_up(self, description: Mapping[str, Any]) -> None:
-        spec = TableSpec(description)
-        # A queue's reader outlives an alter, since it may have a batch in doubt.
-        queue = (
-            self._queue or QueueReader(self._target, spec.name, spec.epoch)
-            if spec.draws_remove_rows
-            else None
-        )
-        self._spec, self._queue, self._gpu_inputs = spec, queue, GpuInputs(spec) if spec.is_on_gpu else None
-
-    def _follow(self, epoch: str | None) -> None:
-        """Takes up the table's description if a reply shows that it was altered or restored."""
-        with suppress(Error):  # the reply stands, and the next one tries again
-            if epoch and revision_of(epoch) != self._spec.revision:
-                description = self._target.call(Call(self._spec.path, DESCRIBE), LAST_TRY).result
-                if isinstance(self._target, ShardedTable):
-                    shard = next(filter(None, description["shards"]))
-                    self._target.take_up(shard)
-                    description = shard | {key: description[key] for key in ("epoch", "timeline")}
-                self._take_up(description)
-            self._last_epoch = epoch
-
     def __repr__(self) -> str:
         return f"Table({self.name!r})"
-
-    @property
-    def name(self) -> str:
-        return self._spec.name
 
     @property
     def fields(self) -> Mapping[str, Field]:
@@ -115,20 +82,32 @@ class Table:
         stream: Any = None,
         priority: Any = None,
         step: Any = None,
+        group: Any = None,
+        version: int | None = None,
         timeout: float | None = None,
     ) -> Array:
         """Appends one row or a batch, and returns the ids. `stream` and `priority` may be one number.
 
         `step` is each row's place in its stream or episode. Rows whose steps skip are never joined.
+
+        `group` is an id from `open`, or one for each row. A row whose group is no longer open is not stored,
+        and its id is -1. With no `group`, each `size` rows in turn make a group of this `version`.
         """
+        params = {} if version is None else {"version": version}
         if tracing():
-            return self._node(APPEND, rows, {"_stream": stream, "_priority": priority, "_step": step}, {}).ids
+            extras = {"_stream": stream, "_priority": priority, "_step": step, "_group": group}
+            return self._node(APPEND, rows, extras, params).ids
         columns = self._as_columns(rows)
         lead = leading_axes(columns, self._spec.fields)
         add_extra(columns, "_stream", stream, lead)
         add_extra(columns, "_priority", priority, lead)
         add_extra(columns, "_step", step, ())
-        return self._call(Call(self._spec.path, APPEND, {}, columns), timeout).ids
+        if group is None and "_group" not in columns:
+            return self._call(Call(self._spec.path, APPEND, params, columns), timeout).ids
+        groups, epoch = self._recent_groups.read(rows["_group"] if group is None else group, self._spec.epoch)
+        add_extra(columns, "_group", None if group is None else groups, lead)
+        with self._following_conflicts():
+            return self._call(Call(self._spec.path, APPEND, params, columns, epoch), timeout).ids
 
     def sample(
         self,
@@ -228,9 +207,13 @@ class Table:
         params = {"fields": self._expand(fields), "n_step": n_step, "gamma": gamma, "pad": pad}
         return self._by_id(GET, ids, {**params, "steps": spell_steps(steps, self._leaves)}, {})
 
-    def remove(self, ids: Any) -> Batch:
-        """Takes out the rows with these ids. `found` says which of them the table held before the call."""
-        return self._by_id(REMOVE, ids, {}, {})
+    def remove(self, ids: Any = None, *, group: Any = None) -> Batch:
+        """Takes out the rows with these ids, or drops whole groups. `found` says which were there."""
+        if (ids is None) == (group is None):
+            raise InvalidError("remove needs either ids or group=, and not both")
+        if isinstance(ids, GroupId):
+            raise InvalidError(f"{ids} is a group's id, and not a row's: pass it as group=")
+        return self._by_id(REMOVE, ids, {}, {}) if group is None else self._by_group(REMOVE, group)
 
     def scan(
         self,
@@ -300,7 +283,7 @@ class Table:
     def info(self) -> dict[str, Any]:
         """Returns the definition, with size, ready, appended, sampled, bytes and device."""
         refuse_in_graph("info")
-        return dict(self._target.call(Call(self._spec.path, DESCRIBE)).result)
+        return self._describe()
 
     def tune(
         self, *, min_size: int | None = None, rate_limit: Mapping[str, float] | EllipsisType | None = ...
@@ -356,54 +339,12 @@ class Table:
         self._target.call(Call(self._spec.path, CLEAR))
         if self._queue:
             self._queue.forget()
+        self._forget_kept_rows()
 
     def delete(self) -> None:
         """Removes the table and frees its memory."""
         refuse_in_graph("delete")
         self._target.call(Call(self._spec.path, DELETE))
-
-    def _as_columns(self, rows: Mapping[str, Any], lead: tuple[int, ...] | None = None) -> Columns:
-        """`lead` is the shape of the rows' ids, if they have any yet."""
-        if self._gpu_inputs:
-            return self._gpu_inputs.as_columns(rows, lead)
-        return self._spec.ragged.as_columns(rows, lead) if self._spec.ragged else as_columns(rows)
-
-    def _call(self, call: Call, timeout: float | None = 0) -> Batch:
-        if self._gpu_inputs:
-            call = self._gpu_inputs.wrap(call)
-        return self._wrap(self._target.call(call, Options(timeout)))
-
-    def _wrap(self, reply: Reply) -> Batch:
-        if reply.epoch != self._last_epoch:
-            self._follow(reply.epoch)
-        if "_id" in (tensors := reply.result):
-            tensors["_id"] = ids = with_epoch(tensors["_id"], reply.epoch)
-            self._recent_ids.note(ids)
-        return Batch(self._spec.ragged.present(tensors) if self._spec.ragged else tensors)
-
-    def _node(self, verb: Verb, rows: _Named, extras: _Named, params: _Named) -> Batch:
-        current(verb.name).recent_ids[self.name] = self._recent_ids
-        return ops.table_op(self._target, self._spec, verb, rows, extras, params)
-
-    def _by_id(self, verb: Verb, ids: Any, params: _Named, values: _Named, priority: Any = None) -> Batch:
-        """Runs a verb that takes ids, or adds its node to the graph that is being traced."""
-        if tracing():
-            return self._node(verb, values, {"_id": ids, "_priority": priority}, params)
-        try:
-            return self._call(Call(self._spec.path, verb, params, *self._with_ids(ids, values, priority)))
-        except AlreadyAppliedError:
-            lost = f"the {verb.name} was applied, but its reply was lost with the connection"
-            return Batch(_LostReply(AlreadyAppliedError, lost))
-        except StrandedError as error:  # there has been a ShardWarning, and the caller goes on as after any
-            return Batch(_LostReply(StrandedError, str(error)))
-
-    def _with_ids(self, ids: Any, values: _Named, priority: Any) -> tuple[Columns, str | None]:
-        """Returns inputs that name rows, and the epoch of the table that gave out their ids."""
-        array = as_array("_id", ids)
-        inputs = self._as_columns(values, array.shape)
-        add_extra(inputs, "_id", array, ())
-        add_extra(inputs, "_priority", priority, inputs["_id"].shape[:1])
-        return inputs, epoch_for(self.name, ids) or self._recent_ids.epoch_of(inputs["_id"])
 
     def _draw_params(self, *values: Any) -> _Named:
         params = dict(zip(DRAW_PARAMS, values))  # noqa: B905 (the keyword doubles the cost)
@@ -411,16 +352,6 @@ class Table:
         params["fields"] = self._expand(params["fields"])
         params["steps"] = spell_steps(params["steps"], self._leaves)
         return params
-
-    def _expand(self, names: str | Sequence[str] | None) -> str | None:
-        """Lists fields as the server wants them: a nested field stands for all that it holds."""
-        if names is None:
-            return None
-        listed = [names] if isinstance(names, str) else names
-        return ",".join([leaf for name in listed for leaf in self._leaves(name)])
-
-    def _leaves(self, name: str) -> list[str]:
-        return leaves(name, self._spec.fields)
 
 
 def open_table(servers: Sequence[Server], name: str, definition: _Named | None) -> Table:
@@ -430,18 +361,6 @@ def open_table(servers: Sequence[Server], name: str, definition: _Named | None) 
         sharded = ShardedTable(servers, path, definition)
         return Table(sharded, sharded.description)
     return Table(servers[0], servers[0].call(open_call(path, definition)).result)
-
-
-class _LostReply(Mapping[str, Array]):
-    """Stands for the reply to a change that was, or may have been, applied. It raises only if it is read."""
-
-    def __init__(self, kind: type[Error], message: str) -> None:
-        self._kind, self._message = kind, message
-
-    def _raise(self, *_: Any) -> NoReturn:
-        raise self._kind(self._message)
-
-    __getitem__ = __iter__ = __len__ = _raise
 
 
 def encode(

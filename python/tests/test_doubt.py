@@ -160,7 +160,7 @@ class Cluster:
 
     def create(self, **options):
         table = self.client.create_table("t", **{"capacity": 1000, "fields": {"x": "int64"}, **options})
-        homes = table._target._router.by_home(np.arange(8))
+        homes = table._target._router.by_home({"_stream": np.arange(8)})
         self.streams = [int(homes[index][0]) for index in range(2)]
         return table
 

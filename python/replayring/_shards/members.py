@@ -1,14 +1,16 @@
 """Keeps track of which of a table's servers are up."""
 
+import itertools
 import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from .._data.axes import has_lengths
 from .._data.spec import TableSpec
 from .._errors import (
     ConflictError,
@@ -20,13 +22,14 @@ from .._errors import (
     logger,
 )
 from .._fields import parse_fields
-from .._transport import exits, fork, threads
+from .._transport import exits, fork, interrupts, threads
 from .._transport.call import Call, Reply, bare_epoch, open_call, revision_of
 from .._transport.pipeline import SOCKET_BYTES
 from .._transport.retry import FAIL_FAST, LAST_TRY, Options
 from .._transport.sequence import Sequencer
 from .._transport.server import Server
 from .._transport.verbs import DESCRIBE
+from .figures import setting
 from .ids import global_ids
 from .owed import Owed
 
@@ -34,9 +37,10 @@ _T = TypeVar("_T")
 
 _PROBE_SECONDS = 0.5
 _POLL_SECONDS = 0.2
-_MUST_AGREE = ("fields", "sampler", "evict", "episodes", "sequence")
+_MUST_AGREE = ("fields", "sampler", "evict", "episodes", "sequence", "consumers", "groups")
 _TUNABLE = ("min_size", "rate_limit")
-_ALTERABLE = (*_MUST_AGREE, *_TUNABLE, "capacity", "frames", "device")
+_ALTERABLE = (*_MUST_AGREE, *_TUNABLE, "capacity", "ragged", "frames", "device")
+ID_COLUMNS = ("_id", "_group")  # whose numbers hold their shard's
 _ABSENT = (UnavailableError, NotFoundError)
 
 
@@ -64,13 +68,13 @@ def _changed_like(description: Mapping[str, Any], definition: Mapping[str, Any])
     """Returns the definition with all that `tune` or `alter` may have changed on a live shard."""
     keys = _ALTERABLE if description.get("altered") else _TUNABLE
     kept = {key: value for key, value in definition.items() if key not in keys}
-    return kept | {key: description[key] for key in keys if description.get(key) is not None}
+    return kept | {key: setting(description, key) for key in keys if description.get(key) is not None}
 
 
 def _disagreement(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
     """Names a key in which two shards differ, unless an alter that has reached only one can explain it."""
     if one.get("altered") == other.get("altered"):
-        return next((key for key in _MUST_AGREE if one.get(key) != other.get(key)), None)
+        return next((key for key in _MUST_AGREE if setting(one, key) != setting(other, key)), None)
     ours, theirs = parse_fields(one["fields"]), parse_fields(other["fields"])
     return "fields" if any(ours[name] != theirs[name] for name in ours.keys() & theirs.keys()) else None
 
@@ -90,6 +94,9 @@ class Shards:
         self.masses: Mapping[int, float] = {}  # as the last sample found them
         self.block_bytes = SOCKET_BYTES  # the most that one request for several batches asks for
         self._faults: dict[int, Error] = {}  # why each shard that is down was left out
+        self._down_since: dict[int, float] = {}
+        self._turns: dict[str, Iterator[int]] = {}
+        self._expiries: dict[int, Call] = {}  # each goes before its shard is taken back
         self.owed = [Owed(server) for server in servers]  # each goes before any other call to its shard
         self._after_fork()
         fork.watch(self)
@@ -126,7 +133,13 @@ class Shards:
                 raise type(faults[0])(*faults[0].args)
             if time.monotonic() >= deadline or options.is_cancelled:
                 raise UnavailableError("every shard is down: " + "; ".join(map(str, faults.values())))
-            time.sleep(_POLL_SECONDS)
+            interrupts.sleep(_POLL_SECONDS)
+
+    def in_turn(self, taker: str, options: Options) -> list[int]:
+        """Returns the shards that are up, beginning with the next one each time for the same taker."""
+        live = self.live(options)
+        first = next(self._turns.setdefault(taker, itertools.count())) % len(live)
+        return live[first:] + live[:first]
 
     def is_up(self, index: int) -> bool:
         if is_down := index in self._faults:
@@ -137,14 +150,27 @@ class Shards:
         """Returns the whole table's epoch, with those that some shards have given in their replies."""
         return ",".join(given.get(index) or epoch for index, epoch in enumerate(self.epochs))
 
+    def epochs_in(self, epoch: str | None) -> list[str]:
+        """Splits the epoch that came with some ids into the shards' own."""
+        if len(epochs := str(epoch).split(",")) != len(self.servers):
+            raise ConflictError(
+                f"the ids come from {len(epochs)} servers, but this table is on {len(self.servers)}"
+            )
+        return epochs
+
     def drew_evenly(self, index: int, epoch: str | None) -> bool:
         """Reports whether a shard is known to have had a uniform sampler when it gave a reply."""
-        revision, spec = revision_of(epoch), self._specs.get(index)
-        if not spec or spec.revision != revision:
+        spec = self._spec_at(index, epoch)
+        return spec is not None and spec.revision == revision_of(epoch) and not spec.draws_by_priority
+
+    def _spec_at(self, index: int, epoch: str | None) -> TableSpec | None:
+        """Returns a shard's description, asking again if a reply with this epoch outdates it."""
+        spec = self._specs.get(index)
+        if not spec or spec.revision != revision_of(epoch):
             with suppress(Error):
                 description = self.servers[index].call(Call(self.path, DESCRIBE), LAST_TRY).result
                 spec = self._specs[index] = TableSpec(description)
-        return spec is not None and spec.revision == revision and not spec.draws_by_priority
+        return spec
 
     def in_doubt_on(self, sequencer: Sequencer | None) -> int | None:
         """Returns the shard that may have applied the sequencer's change. No other may be sent it."""
@@ -167,8 +193,10 @@ class Shards:
 
     def adopt(self, index: int, reply: Reply, known: str) -> Reply:
         """Turns a reply's ids into the whole table's. Its epoch counts if none has come since `known`."""
-        if "_id" in reply.result:
-            reply.result["_id"] = global_ids(reply.result["_id"], index)
+        if has_lengths(reply.result) and (spec := self._spec_at(index, reply.epoch)) and spec.ragged:
+            spec.ragged.group(reply.result)  # so that its rows can be cut and joined
+        for name in reply.result.keys() & ID_COLUMNS:
+            reply.result[name] = global_ids(reply.result[name], index)
             if self.epochs[index] == known:
                 self.epochs[index] = reply.epoch or ""
         return reply
@@ -200,9 +228,64 @@ class Shards:
                 raise StrandedError(str(error)) from error
             return None
 
+    def ask(self, index: int, call: Call, options: Options) -> Reply | None:
+        """As `try_call`, but it never waits for the shard, and the reply has the whole table's epoch."""
+        on_one = options._replace(fail_fast=True)
+        reply = self.try_call(index, call, on_one)
+        return reply and Reply(reply.result, self.epoch_with({index: reply.epoch}))
+
     def try_change(self, index: int, call: Call, options: Options) -> Reply | None:
         """As `try_call`, but a change in doubt is retried as on one server."""
         return self.try_call(index, call, options._replace(fail_fast=True, settle_doubt=True))
+
+    def insist(self, index: int, call: Call, options: Options) -> Reply:
+        """Runs a call that no other shard can take, unless that has been down for `retry` seconds.
+
+        With `fail_fast` it does not wait for the shard at all.
+        """
+        on_one = options._replace(fail_fast=True, settle_doubt=not options.fail_fast)
+        while True:
+            if not (fault := self._faults.get(index)):
+                if reply := self.try_call(index, call, on_one):
+                    return reply
+                continue
+            self._watch(index)
+            if not options.fail_fast:
+                self._probe(index)
+                if not (fault := self._faults.get(index)):
+                    continue
+            if not isinstance(fault, UnavailableError):
+                raise type(fault)(*fault.args)
+            down_for = time.monotonic() - self._down_since[index]
+            if options.fail_fast or options.is_cancelled or down_for >= self.servers[index].retry:
+                is_in_doubt = self.in_doubt_on(options.sequencer) is not None
+                outcome = "the request may have been applied" if is_in_doubt else "nothing was changed there"
+                kind = StrandedError if is_in_doubt else UnavailableError
+                raise kind(
+                    f"the shard at {self.servers[index].url} has been down for {down_for:.1f} s; {outcome}"
+                )
+            interrupts.sleep(_POLL_SECONDS)
+
+    def expire(self, call: Call) -> None:
+        """Expires groups on every shard. One that is down does so before this object uses it again."""
+        for index in range(len(self.servers)):
+            owed = self._expiries.get(index, call)
+            self._expiries[index] = max(call, owed, key=lambda each: each.params["below"])
+        self.each_live(self._send_expiry)
+        for index in self._expiries.copy():
+            warn(self.servers[index], UnavailableError("its groups expire when this process finds it again"))
+
+    def _send_expiry(self, index: int) -> None:
+        if call := self._expiries.get(index):
+            try:
+                self.servers[index].call_on_epoch(call, self.describe(index)["epoch"], FAIL_FAST)
+            except _ABSENT:
+                raise
+            except Error:
+                self._expiries.pop(index, None)
+                raise
+            if self._expiries.get(index) is call:
+                self._expiries.pop(index, None)
 
     def describe(
         self, index: int, definition: Mapping[str, Any] | None = None, options: Options = FAIL_FAST
@@ -232,6 +315,8 @@ class Shards:
         return results
 
     def _leave_out(self, index: int, cause: Error, *, quietly: bool = False) -> None:
+        if index not in self._faults:
+            self._down_since[index] = time.monotonic()
         if self._faults.setdefault(index, cause) is cause:
             self._watch(index)
             if not quietly:
@@ -252,6 +337,7 @@ class Shards:
         try:
             if index in self._faults:
                 self._accept(index, self._reopen(index))
+                self._send_expiry(index)
                 self.returns[index] += 1
                 del self._faults[index]
                 logger.info("the shard at %s is back", self.servers[index].url)
@@ -276,7 +362,7 @@ class Shards:
         if key := _disagreement(description, self.description):
             raise ConflictError(
                 f"table {description['name']!r} at {self.servers[index].url} has {key} "
-                f"{description.get(key)}, but another shard has {self.description.get(key)}"
+                f"{setting(description, key)}, but another shard has {setting(self.description, key)}"
             )
         if description.get("altered", 0) > self.description.get("altered", 0):
             self.description = description
@@ -285,7 +371,12 @@ class Shards:
 
 def _keep_probing(reference: "weakref.ref[Shards]", index: int) -> None:
     while True:
-        time.sleep(_PROBE_SECONDS)
+        try:
+            interrupts.sleep(_PROBE_SECONDS)
+        except interrupts.Interrupted:
+            if shards := reference():
+                shards._is_watched[index] = False
+            raise
         if not (shards := reference()):
             return
         shards._probe(index)

@@ -1,4 +1,4 @@
-"""Appends each stream's rows to one shard, and leaves a gap wherever a stream may have been on another."""
+"""Appends each group's or stream's rows to one shard, and leaves a gap where a stream may have moved."""
 
 import random
 import time
@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.arrays import Array, Columns
+from .._data.spec import TableSpec
 from .._data.steps import hash_streams
-from .._errors import Error, PartlyAppliedError
-from .._transport.call import Call, Reply
+from .._errors import ConflictError, Error, NoSessionError, PartlyAppliedError
+from .._transport import interrupts
+from .._transport.call import Call, Reply, bare_epoch
 from .._transport.outbox import OUT_OF_ORDER
 from .._transport.retry import Options, deadline_after, silence_within
-from .ids import group_by_shard, join_rows, local_ids, pick_rows
-from .members import Shards
+from .ids import group_by_shard, join_rows, local_ids, pick_rows, shard_of
+from .members import Shards, warn
 
 _random = random.SystemRandom()
 
@@ -38,35 +40,62 @@ class StreamRouter:
     the moves which other processes made meanwhile.
     """
 
-    def __init__(self, shards: Shards, has_streams: bool) -> None:
-        self._shards, self._has_streams = shards, has_streams
+    def __init__(self, shards: Shards, table: TableSpec) -> None:
+        self._shards, self._has_streams, self._has_groups = shards, table.has_streams, bool(table.group_size)
         self._routes = {home: _Route(home, (0, 0), 0) for home in range(len(shards.servers))}
 
-    def by_home(self, streams: Array) -> dict[int, Array]:
-        return group_by_home(streams, len(self._shards.servers))
+    def by_home(self, rows: Columns) -> dict[int, Array]:
+        """Returns the places of each shard's rows. Rows that open their own groups all follow the first."""
+        if "_group" in rows:
+            return group_by_shard(shard_of(rows["_group"]))
+        streams = rows["_stream"]
+        homes = group_by_home(streams[:1] if self._has_groups else streams, len(self._shards.servers))
+        return dict.fromkeys(homes, np.arange(len(streams))) if self._has_groups else homes
 
     def append(self, call: Call, rows: Columns, options: Options) -> Reply:
         deadline, count = deadline_after(options.timeout), len(next(iter(rows.values())))
-        if count and "_stream" in rows:
-            groups = self.by_home(rows["_stream"])
+        if count and ("_stream" in rows or "_group" in rows):
+            homes = self.by_home(rows)
         else:
-            groups = {_random.choice(self._shards.live(options)): np.arange(count)}
+            homes = {_random.choice(self._shards.live(options)): np.arange(count)}
         parts: list[Columns] = []
         epochs: dict[int, str | None] = {}
-        for home, places in groups.items():
+        deliver = self._deliver_to_group if count and "_group" in rows else self._deliver
+        for home, part in {home: pick_rows(rows, places) for home, places in homes.items()}.items():
             left = max(0.0, deadline - time.monotonic())
             try:
-                part = call.replace(inputs=pick_rows(rows, places))
-                index, reply = self._deliver(
-                    home, part, options._replace(timeout=left, silence=silence_within(options.timeout))
-                )
+                on_one = options._replace(timeout=left, silence=silence_within(options.timeout))
+                index, reply = deliver(home, call.replace(inputs=part), on_one)
             except Error as error:
                 if not parts:
                     raise
-                raise _partly_applied(parts, list(groups.values()), count, error) from error
+                raise _partly_applied(parts, list(homes.values()), count, error) from error
+            interrupts.defer()
             parts.append(reply.result)
             epochs.setdefault(index, reply.epoch)
-        return Reply(join_rows(parts, list(groups.values())), self._shards.epoch_with(epochs))
+        return Reply(join_rows(parts, list(homes.values())), self._shards.epoch_with(epochs))
+
+    def _deliver_to_group(self, index: int, call: Call, options: Options) -> tuple[int, Reply]:
+        """No other shard can take these rows. If theirs has lost its groups, they are refused."""
+        shards, rows = self._shards, call.inputs
+        refused = Reply({"_id": np.full(len(rows["_group"]), -1, np.int64)}, None)
+        if not 0 <= index < len(shards.servers):
+            return index, refused
+        epoch = shards.epochs_in(call.epoch)[index] or None if call.epoch else None
+        local = {**rows, "_group": local_ids(rows["_group"], index)}
+        params = {"since": call.params.get("since"), "version": call.params.get("version")}
+        try:
+            return index, shards.insist(
+                index, call.replace(params=params, inputs=local, epoch=epoch), options
+            )
+        except ConflictError as error:
+            if isinstance(error, NoSessionError) or bare_epoch(epoch) in (
+                None,
+                shards.describe(index)["epoch"],
+            ):
+                raise
+            warn(shards.servers[index], error)
+            return index, refused
 
     def _deliver(self, home: int, call: Call, options: Options) -> tuple[int, Reply]:
         try:
@@ -76,8 +105,8 @@ class StreamRouter:
                     if not (route := self._route(home, options)):
                         continue
                     index, since = route.shard, route.since
-                params = {"since": since, **call.params} if self._has_streams else {}
-                if reply := self._shards.try_change(index, call.replace(params=params), options):
+                params = {"since": since, **call.params} | ({} if self._has_streams else {"since": None})
+                if reply := self._shards.try_change(index, call.replace(params=params, epoch=None), options):
                     if since and (local_ids(reply.result["_id"][:1], index) < since).any():
                         self._routes.pop(home, None)  # the shard has lost rows, or the whole table
                     return index, reply

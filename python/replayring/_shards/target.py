@@ -1,7 +1,6 @@
 """A table whose rows are spread over several servers."""
 
 import operator
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -22,15 +21,17 @@ from .._errors import (
     StrandedError,
     UnavailableError,
 )
-from .._fields import ROW_EXTRAS, check_names, conform, convert, fields_for
+from .._fields import ROW_EXTRAS, Field, check_names, conform, convert, fields_for
 from .._transport import threads
 from .._transport.call import Call, Reply, bare_epoch
+from .._transport.claims import Send
 from .._transport.pipeline import Pipeline, SerialPipeline, Series, ThreadPipeline
 from .._transport.retry import LEAST_SILENCE_SECONDS, NO_WAIT, Cancel, Options
 from .._transport.sequence import Sequencer
 from .._transport.server import Server
-from .._transport.verbs import UPDATE
+from .._transport.verbs import EXPIRE, UPDATE
 from .draw import can_guess, dequeue, draw
+from .figures import add_up
 from .ids import (
     MOST_SHARDS,
     global_ids,
@@ -41,11 +42,11 @@ from .ids import (
     pick_rows,
     shard_of,
 )
-from .members import Shards, warn
+from .members import ID_COLUMNS, Shards, warn
 from .pipeline import BlockPipeline
 from .streams import StreamRouter
 
-_TOTALLED = ("capacity", "size", "holes", "ready", "appended", "sampled", "bytes", "mass", "evicted_early")
+_LEASE = Field("int64")
 _DEFAULT_SCAN = 1000
 
 
@@ -58,18 +59,22 @@ class ShardedTable:
         self._shards = Shards(servers, path, definition)
         self._shards.open()
         self._spec = TableSpec(self._shards.description)
-        self._router = StreamRouter(self._shards, self._spec.has_streams)
+        self._router = StreamRouter(self._shards, self._spec)
 
     def take_up(self, description: Mapping[str, Any]) -> None:
         """Goes by one shard's description from now on, as after an alter."""
         spec, router = TableSpec(description), self._router  # which knows the streams that have moved
-        if spec.has_streams != self._spec.has_streams:
-            router = StreamRouter(self._shards, spec.has_streams)
+        if (spec.has_streams, spec.group_size) != (self._spec.has_streams, self._spec.group_size):
+            router = StreamRouter(self._shards, spec)
         self._shards.description, self._spec, self._router = description, spec, router
 
     @property
     def servers(self) -> Sequence[Server]:
         return self._shards.servers
+
+    @property
+    def shards(self) -> Shards:
+        return self._shards
 
     @property
     def description(self) -> Mapping[str, Any]:
@@ -85,7 +90,30 @@ class ShardedTable:
         return blocks if series.is_small else ThreadPipeline(blocks)
 
     def divide(self, rows: Columns) -> list[Columns]:
-        return [pick_rows(rows, places) for places in self._router.by_home(rows["_stream"]).values()]
+        return [pick_rows(rows, places) for places in self._router.by_home(rows).values()]
+
+    def divide_by_id(self, call: Call) -> list[tuple[Call, Array]]:
+        """Checks a call that names rows, and returns each shard's part with the places of its rows."""
+        inputs = self._conform_with_ids(call.columns())
+        by_shard = group_by_shard(shard_of(inputs["_id"])).values()
+        return [(call.replace(inputs=pick_rows(inputs, places)), places) for places in by_shard]
+
+    def call_owner(self, call: Call, options: Options) -> Reply:
+        """Runs a call whose rows or groups are all on one shard, and waits for it as for one server."""
+        ((index, (part, _)),) = self._split(call, call.columns()).items()
+        return self._shards.insist(index, part, options)
+
+    def sender_for(self, sequencer: Sequencer) -> Send:
+        """Returns a way to the shard where a change is in doubt, which raises if that is down."""
+        index = self._shards.in_doubt_on(sequencer)
+        assert index is not None
+
+        def send(call: Call, options: Options) -> Reply:
+            if not (self._shards.is_up(index) and (reply := self._shards.ask(index, call, options))):
+                raise StrandedError(f"the shard at {sequencer.url} is down")
+            return reply
+
+        return send
 
     def can_settle(self, sequencer: Sequencer) -> bool:
         index = self._shards.in_doubt_on(sequencer)
@@ -105,7 +133,7 @@ class ShardedTable:
             case "by stream":
                 columns, spec = call.columns(), self._spec
                 rows = conform_append(
-                    columns, fields_for(columns, spec.fields, spec.defaults), spec.stackings
+                    columns, fields_for(columns, spec.fields, spec.optional), spec.stackings
                 )
                 return self._router.append(call, rows, options)
             case "by mass":
@@ -125,6 +153,9 @@ class ShardedTable:
                 return self._in_order(call)
             case "by episode":
                 return self._by_episode(call)
+            case "all" if call.verb is EXPIRE:
+                self._shards.expire(call)
+                return Reply({}, None)
             case "all":
                 return Reply(self._on_all(call, options), None)
             case "summed":
@@ -173,32 +204,26 @@ class ShardedTable:
 
     def _summed(self) -> dict[str, Any]:
         found = self._shards.each_live(self._shards.describe)
-        totals = Counter[str]()
-        for shard in found.values():
-            totals.update({key: shard[key] for key in _TOTALLED if key in shard})
         timeline = self._shards.epoch_with({index: shard["timeline"] for index, shard in found.items()})
         shards = [found.get(index) for index in range(len(self.servers))]
         whole = {"epoch": bare_epoch(timeline), "timeline": timeline, "shards": shards}
-        return {**next(iter(found.values())), **totals, **whole}
+        return add_up(list(found.values())) | whole
 
     def _split(self, call: Call, inputs: Columns) -> dict[int, tuple[Call, Array]]:
         """Returns, for each shard that the ids name, its call and the places of its rows."""
-        epochs = str(call.epoch).split(",")
-        if len(epochs) != len(self.servers):
-            raise ConflictError(
-                f"the ids come from {len(epochs)} servers, but this table is on {len(self.servers)}"
-            )
-        calls = {}
-        for index, places in group_by_shard(shard_of(inputs["_id"])).items():
+        epochs = self._shards.epochs_in(call.epoch)
+        calls, key = {}, _key_of(inputs)
+        for index, places in group_by_shard(shard_of(inputs[key])).items():
             if 0 <= index < len(epochs):
                 rows = pick_rows(inputs, places)
-                rows["_id"] = local_ids(rows["_id"], index)
+                rows[key] = local_ids(rows[key], index)
                 calls[index] = call.replace(inputs=rows, epoch=epochs[index] or None), places
         return calls
 
     def _by_id(self, call: Call) -> Reply:
         """Sends each row to the shard that its id names. The rows of a shard that is down are not found."""
         inputs, live, cancel = self._conform_with_ids(call.columns()), self._shards.live(), Cancel()
+        key = _key_of(inputs)
         calls = {index: part for index, part in self._split(call, inputs).items() if index in live}
 
         def ask(index: int) -> Reply | None:
@@ -212,10 +237,10 @@ class ShardedTable:
         _raise_worst(list(outcomes.values()), call.verb.changes)
         parts = {index: reply.result for index, reply in outcomes.items() if isinstance(reply, Reply)}
         if not parts:  # any shard can give the reply for ids that are not found
-            absent = {**inputs, "_id": np.full_like(inputs["_id"], -1)}
+            absent = {**inputs, key: np.full_like(inputs[key], -1)}
             return self._first_answer(call.replace(inputs=absent, epoch=None))
         keep_shared(list(parts.values()))
-        return Reply(join_rows(list(parts.values()), [calls[i][1] for i in parts], len(inputs["_id"])), None)
+        return Reply(join_rows(list(parts.values()), [calls[i][1] for i in parts], len(inputs[key])), None)
 
     def _by_episode(self, call: Call) -> Reply:
         """Asks the shard that the episode's id names. One that is down, or has lost its rows, gives none."""
@@ -246,13 +271,14 @@ class ShardedTable:
 
     def _conform_with_ids(self, inputs: Columns) -> Columns:
         """Checks the whole request first, so that a bad value changes no shard."""
-        ids, fields = convert("_id", inputs["_id"], "int64"), self._spec.fields
-        values = {name: array for name, array in inputs.items() if name != "_id"}
-        check_names(values, fields, complete=False)
-        checked = {"_id": ids}
+        key, fields, extras = _key_of(inputs), self._spec.fields, {**ROW_EXTRAS, "_lease": _LEASE}
+        ids = convert(key, inputs[key], "int64")
+        values = {name: array for name, array in inputs.items() if name != key}
+        check_names(values, fields, complete=False, extras=extras)
+        checked = {key: ids}
         for name, array in values.items():
-            lead = ids.shape[:1] if name in ROW_EXTRAS else ids.shape  # a window has one priority
-            checked[name] = conform(name, array, ROW_EXTRAS.get(name) or fields[name], lead)
+            lead = ids.shape[:1] if name in extras else ids.shape  # a window has one priority
+            checked[name] = conform(name, array, extras.get(name) or fields[name], lead)
         return checked if ids.ndim else {name: array[np.newaxis] for name, array in checked.items()}
 
     def _in_order(self, call: Call) -> Reply:
@@ -274,6 +300,11 @@ class ShardedTable:
         keep_shared(parts)
         rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return Reply(rows, self._shards.epoch_with({index: page.epoch for index, page in pages.items()}))
+
+
+def _key_of(inputs: Columns) -> str:
+    """Returns the name of the column that says which shard each row is for."""
+    return next(name for name in ID_COLUMNS if name in inputs)
 
 
 def _raise_worst(outcomes: Sequence[Reply | Exception | None], is_change: bool) -> None:

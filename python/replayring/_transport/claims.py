@@ -1,10 +1,12 @@
 """Makes calls whose reply is the only delivery of some rows, so that no exception on the way loses any."""
 
+import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -14,7 +16,7 @@ from .._data.axes import RaggedFields, has_lengths
 from .._data.spec import TableSpec
 from .._errors import AlreadyAppliedError, NotReadyError, StrandedError
 from .._ragged import Ragged
-from . import fork
+from . import fork, interrupts
 from .call import Call, Reply, resource_path
 from .retry import Options, deadline_after
 from .sequence import Sequencer
@@ -30,7 +32,7 @@ _RECHECK_SECONDS = 0.5  # for a shard that may owe rows to come back
 
 @dataclass(eq=False)
 class Claim:
-    """Rows that a server has given out, or may have, and that no caller has got. It has one user at a time."""
+    """Rows that have been given out, or may have, and that no caller has got. One call uses it at a time."""
 
     sequencer: Sequencer
     user: object = None
@@ -85,6 +87,7 @@ class Claimant(ABC):
     """The rows that a failed or interrupted call took go to the next call that asks for the same fields."""
 
     _AMOUNTS: ClassVar[dict[str, None]]  # the parameters that say how many rows to take, not what they hold
+    _longest_wait = math.inf  # of one request, after which it looks among the claims again
 
     def __init__(self, target: Target, *source: str) -> None:
         """`source` names the rows' table, and more. A subclass takes the same arguments."""
@@ -113,7 +116,7 @@ class Claimant(ABC):
                     claim.user = user
                 left = max(0.0, deadline - time.monotonic())
                 is_stranded = any(other.is_owed and not other.user for other in self._claims.all)
-                wait = min(left, _RECHECK_SECONDS) if is_stranded else left
+                wait = min(left, _RECHECK_SECONDS if is_stranded else self._longest_wait)
                 try:
                     wanted, rest = self._fill(claim, call, options._replace(timeout=wait))
                 except StrandedError:
@@ -123,6 +126,7 @@ class Claimant(ABC):
                         raise
                     continue
                 result = finish(wanted)
+                interrupts.if_dropped(partial(self.give_back, call, wanted))
                 claim.rows = rest  # from Python 3.11, no signal handler runs between here and the caller
                 return result
         finally:
@@ -136,6 +140,17 @@ class Claimant(ABC):
                 if not claim.user:
                     claim.rows, claim.is_open = None, False
 
+    def give_back(self, call: Call, rows: Reply) -> None:
+        """Takes back what `take` has returned to a caller who was no longer there."""
+        self._keep_for_next(call, rows)
+
+    def _keep_for_next(self, call: Call, rows: Reply) -> None:
+        with self._claims.lock:
+            empty = (claim for claim in self._idle_for(call) if not (claim.rows or claim.is_owed))
+            if not (claim := next(empty, None)):
+                self._claims.all.append(claim := self._new_claim())
+            claim.call, claim.rows = call, rows
+
     def _group(self, rows: Reply) -> None:
         """Makes a Ragged of each ragged field, so that the rows can be cut and joined. It seldom has to."""
         if has_lengths(rows.result) and Ragged not in map(type, rows.result.values()):
@@ -145,10 +160,8 @@ class Claimant(ABC):
 
     def _choose(self, call: Call) -> Claim:
         """Returns a claim for calls like this one: with rows if there is one, and otherwise empty."""
-        empty, amounts = None, self._AMOUNTS
-        for claim in self._claims.all:
-            if claim.user or (claim.call and {**claim.call.params, **amounts} != {**call.params, **amounts}):
-                continue
+        empty = None
+        for claim in self._idle_for(call):
             if not (claim.rows or claim.is_owed):
                 empty = empty or claim
             elif not claim.is_owed or self._target.can_settle(claim.sequencer):
@@ -156,6 +169,12 @@ class Claimant(ABC):
         if not empty:
             self._claims.all.append(empty := self._new_claim())
         return empty
+
+    def _idle_for(self, call: Call) -> Iterator[Claim]:
+        wanted = {**call.params, **self._AMOUNTS}
+        for claim in self._claims.all:
+            if not claim.user and (not claim.call or {**claim.call.params, **self._AMOUNTS} == wanted):
+                yield claim
 
 
 def join_replies(first: Reply, second: Reply) -> Reply:

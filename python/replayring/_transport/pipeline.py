@@ -11,7 +11,7 @@ from .._cuda.fallback import NOT_LOCAL
 from .._cuda.slots import WantedGpu
 from .._data.arrays import Columns
 from .._errors import Error, logger
-from . import threads
+from . import interrupts, threads
 from .call import Call, Refusal, Reply
 from .retry import SILENCE_SECONDS, Cancel, Options, deadline_after, wait_until
 from .session import Session, SlotMemory
@@ -136,7 +136,7 @@ class ThreadPipeline:
                 self._replies.put(None)
 
     def receive(self) -> Reply | Refusal | None:
-        return self._replies.get()
+        return interrupts.get(self._replies)
 
     def interrupt(self) -> None:
         self._is_interrupted = True

@@ -1,0 +1,1 @@
+"""Consumers and groups: taking rows, holding their leases, and ending them."""

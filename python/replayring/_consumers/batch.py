@@ -1,0 +1,203 @@
+"""A batch from a consumer, and what becomes of its leases."""
+
+import concurrent.futures
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._batch import Batch
+from .._data.arrays import Array, Columns, as_array
+from .._errors import InvalidError, LeaseWarning, PartlyAppliedError, UnavailableError
+from .groups import GroupId
+from .leases import FOUND, HELD, LOST, TOLD, Leases
+
+# Given ids, values and priorities, it returns the last two as columns.
+Encode = Callable[[Array, Mapping[str, Any], Any], Columns]
+
+
+class Holding:
+    """Ends a batch's leases as its user says, and tells the user of every one that was lost."""
+
+    def __init__(self, leases: Leases, rows: Columns, late: Collection[str], encode: Encode) -> None:
+        self.leases, self._encode, count = leases, encode, len(leases.states)
+        self._lacks = {name: _lacking(rows.get(f"_has.{name}"), count) for name in late}
+        self._is_unwritten = np.zeros(count, bool)  # an ack with no values would leave it without them
+
+    def ack(self, values: Mapping[str, Any] | None, priorities: Any, rows: Any) -> Array:
+        try:
+            places = self._places(rows)
+            columns = self._encode(self.leases.ids[places], {} if values is None else values, priorities)
+            for name in self._lacks.keys() & columns.keys():
+                self._is_unwritten |= self._lacks[name]
+            self.leases.ack(places, columns)
+        except BaseException:
+            self._is_unwritten |= values is not None or priorities is not None
+            raise
+        return self._tell("ack", places, expects_all=bool(columns))
+
+    def release(self, failed: bool, rows: Any) -> Array:
+        self.leases.release(places := self._places(rows), bool(failed))
+        return self._tell("release", places)
+
+    def renew(self) -> Array:
+        found = self.leases.renew(self._places(None))
+        self._warn("renewal", np.flatnonzero(~found & ~np.isin(self.leases.states, (FOUND, TOLD))))
+        return found
+
+    def finish(self) -> None:
+        """Acks the rows that are still held. After an exception they may still be."""
+        leases, states = self.leases, self.leases.states
+        if leases.is_inherited:
+            return
+        try:
+            leases.settle()
+            unwritten = np.flatnonzero((states == HELD) & self._is_unwritten)
+            if len(unwritten):
+                leases.give_back(failed=True, places=unwritten)
+                self._warn_unwritten(unwritten)
+            leases.ack(np.flatnonzero(states == HELD), {})
+        except (UnavailableError, PartlyAppliedError) as error:
+            if not leases.is_sharded:
+                raise
+            leases.let_go()
+            message = f"some rows of consumer {leases.consumer!r} were not acked, and may come again: {error}"
+            warnings.warn(message, LeaseWarning, stacklevel=3)
+        self._tell("ack", np.flatnonzero(states == LOST))
+
+    def _places(self, rows: Any) -> Array:
+        every = np.arange(len(self.leases.states))
+        if rows is None:
+            return every
+        index = rows if isinstance(rows, slice) else as_array("rows", rows)
+        try:
+            places = every[index if isinstance(index, slice) or index.size else slice(0)]
+        except (IndexError, TypeError) as error:
+            raise InvalidError(f"rows does not fit a batch of {len(every)}: {error}") from None
+        if places.ndim != 1 or len(np.unique(places)) < len(places):
+            raise InvalidError(f"rows is {rows!r:.80}, want a slice, a mask, or a list of different indexes")
+        return places
+
+    def _tell(self, what: str, places: Array, *, expects_all: bool = False) -> Array:
+        """Returns which were found. With `expects_all`, it also warns of rows that the user has ended."""
+        states = self.leases.states[places]
+        self.leases.states[places[np.isin(states, (FOUND, LOST))]] = TOLD
+        found: Array = states == FOUND
+        self._warn(what, places[~found & (expects_all | (states != TOLD))])
+        return found
+
+    def _warn(self, what: str, places: Array) -> None:
+        if len(places):
+            message = (
+                f"the {what} missed {self._describe(places)}, and wrote nothing to them: their leases had "
+                "ended, or they had been removed"
+            )
+            warnings.warn(message, LeaseWarning, stacklevel=5)
+
+    def _warn_unwritten(self, places: Array) -> None:
+        message = (
+            f"{self._describe(places)} were released as failed, and not acked: an ack of their batch had "
+            "values, and they got none. To finish rows without values, call ack(rows=...)"
+        )
+        warnings.warn(message, LeaseWarning, stacklevel=4)
+
+    def _describe(self, places: Array) -> str:
+        """Python shows each text of a warning once, so this names a row."""
+        first = self.leases.ids[places[0]].flat[0]
+        return f"{len(places)} rows of consumer {self.leases.consumer!r}, from id {first}"
+
+
+def _lacking(has: Array | None, count: int) -> Array:
+    return np.ones(count, bool) if has is None else np.asarray(~has.all(axis=tuple(range(1, has.ndim))))
+
+
+def is_failure(kind: type[BaseException]) -> bool:
+    """Reports whether an exception counts against the rows. Ctrl-C, an exit and a cancellation do not."""
+    return issubclass(kind, Exception) and not issubclass(kind, concurrent.futures.CancelledError)
+
+
+class ConsumedBatch(Batch):
+    """Rows from a consumer. Their leases are renewed until they are acked or released, or this is dropped.
+
+    As a context manager it acks at the end. An exception releases the rows as failed, and Ctrl-C or a
+    cancellation releases them at no cost. A lease that turns out to be lost gives a `LeaseWarning`.
+    """
+
+    __slots__ = ("_groups", "_holding", "_put_back")
+
+    def __init__(
+        self,
+        tensors: Mapping[str, Any],
+        groups: Any,
+        holding: Holding | None,
+        put_back: Callable[[], object],
+    ) -> None:
+        """`groups` are the rows' groups, on the host. `put_back` undoes the consume, and does not wait."""
+        super().__init__(tensors)
+        self._groups, self._holding, self._put_back = groups, holding, put_back
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Batch, (self._tensors,)
+
+    def __enter__(self) -> "ConsumedBatch":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if not (holding := self._holding):
+            return
+        if kind:
+            holding.leases.give_back(failed=is_failure(kind))
+            return
+        try:
+            holding.finish()
+        except BaseException:
+            holding.leases.let_go()
+            raise
+
+    @property
+    def is_leased(self) -> bool:
+        """Whether the consumer has a lease. If not, the rows were finished by being given out."""
+        return self._holding is not None
+
+    def ack(
+        self, values: Mapping[str, Any] | None = None, priorities: Any = None, *, rows: Any = None
+    ) -> Array:
+        """Finishes rows, writes their values and priorities in the same step, and returns which were found.
+
+        `rows` picks some by a slice, a mask or their indexes. The values are then for just those.
+        After an interrupt or an UnavailableError, the same call gives what the first one found.
+        """
+        return self._held("ack").ack(values, priorities, rows)
+
+    def renew(self) -> Array:
+        """Starts the leases' time again now, and returns which were found."""
+        return self._held("renew").renew()
+
+    def release(self, *, failed: bool = False, rows: Any = None) -> Array:
+        """Gives rows back, and returns which were found. With `failed`, that uses one of their attempts."""
+        return self._held("release").release(failed, rows)
+
+    def detach(self) -> None:
+        """Stops renewing, and will not ack or release by itself. The leases are then for someone else."""
+        self._held("detach").leases.detach()
+
+    def by_group(self) -> dict[GroupId, Array]:
+        """Returns the indexes of each group's rows, with the groups in the batch's order."""
+        if (groups := self._groups) is None:
+            raise InvalidError("the batch's table has no groups")
+        places: dict[int, list[int]] = {}
+        for place, group in enumerate(groups.tolist()):
+            places.setdefault(group, []).append(place)
+        return {GroupId(group, groups.epoch): np.array(rows) for group, rows in places.items()}
+
+    def _held(self, what: str) -> Holding:
+        if not self._holding:
+            raise InvalidError(
+                f"there is nothing to {what}: the consumer has no lease, so its rows are finished already"
+            )
+        return self._holding
+
+    def _give_back(self) -> None:
+        """Undoes the consume of a batch that no caller has got. It does not wait."""
+        self._put_back()
