@@ -41,12 +41,16 @@ func Values[T Element](batch Batch, name string) ([]T, error) {
 		if want := dtypeOf[T](); t.DType != want {
 			return nil, Invalid.errorf("tensor %q is %s, not %s", name, t.DType, want)
 		}
-		if len(t.Data) == 0 {
-			return nil, nil
-		}
-		return unsafe.Slice((*T)(unsafe.Pointer(&t.Data[0])), len(t.Data)/t.DType.Size()), nil
+		return elements[T](t), nil
 	}
 	return nil, NotFound.errorf("no tensor %q among %q", name, others)
+}
+
+func elements[T Element](t tensor.Tensor) []T {
+	if len(t.Data) == 0 {
+		return nil
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(&t.Data[0])), len(t.Data)/t.DType.Size())
 }
 
 var dtypes = [...]tensor.DType{

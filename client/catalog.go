@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-
-	"github.com/replayring/replayring/tensor"
 )
 
 // Kind is what a name on the server refers to.
@@ -21,34 +19,6 @@ const (
 	Graph    Kind = "graph"
 	Source   Kind = "source"
 )
-
-// Description is a thing's definition with its present figures. A field that its kind lacks is zero.
-type Description struct {
-	Name     string                 `json:"name"`
-	Epoch    string                 `json:"epoch"`
-	Timeline string                 `json:"timeline"` // of a table or variable, as in Batch.Epoch
-	Device   string                 `json:"device"`
-	Bytes    int64                  `json:"bytes"`
-	Capacity int64                  `json:"capacity"`
-	Evict    string                 `json:"evict"` // "random", "reservoir" or "lowest"; empty if the oldest row makes way
-	Fields   map[string]tensor.Spec `json:"fields"`
-	Size     int64                  `json:"size"`
-	Holes    int64                  `json:"holes"`
-	Ready    int64                  `json:"ready"`
-	Appended int64                  `json:"appended"`
-	Sampled  int64                  `json:"sampled"`
-	Altered  int64                  `json:"altered"` // how many times, in place
-
-	// DiskBytes is the size of the file of a table on disk. Bytes counts only memory.
-	DiskBytes int64 `json:"disk_bytes"`
-	// EvictedEarly counts the rows that went before the table was full, because a ring of frames was.
-	EvictedEarly int64 `json:"evicted_early"`
-
-	// JSON is the server's whole description, which has more than the fields above.
-	JSON json.RawMessage `json:"-"`
-	// Created is set by Define if the thing is new. It may be false if an attempt made the thing and its reply was lost.
-	Created bool `json:"-"`
-}
 
 // Define makes a thing, or describes it if it exists with this definition. Another definition is a Conflict.
 // The definition is JSON text, as a string or bytes, or a value for encoding/json to marshal.

@@ -23,9 +23,21 @@ type Changes struct {
 }
 
 // NewField is a field to add. Default is its value in the rows that are there, and in later ones that leave it out.
+// A late field has none, and those rows lack it.
 type NewField struct {
 	tensor.Spec
-	Default any `json:"default"` // a number or a bool, or "NaN", "Infinity" or "-Infinity"
+	Default  any    `json:"default"`          // a number or a bool, "NaN", "Infinity" or "-Infinity", or a string's text
+	Ragged   string `json:"ragged,omitempty"` // its axis
+	Late     bool   `json:"late,omitempty"`
+	IsString bool   `json:"-"` // in place of a Spec
+}
+
+func (f NewField) written() fieldJSON {
+	written := fieldJSON{f.DType.String(), f.Shape, f.Ragged, f.Late, f.Default}
+	if f.IsString {
+		written.DType = stringType
+	}
+	return written
 }
 
 // Copy makes a new table with the rows of another, under the same ids, while traffic goes on. It is a Conflict if the name is taken.
@@ -79,7 +91,7 @@ func (changes Changes) patch(original Description) ([]byte, error) {
 		fields[name] = field
 	}
 	for name, field := range changes.Add {
-		if fields[name] = field; described.Fields[name] != nil {
+		if fields[name] = field.written(); described.Fields[name] != nil {
 			return nil, fmt.Errorf("cannot add %q, which is a field already", name)
 		}
 	}

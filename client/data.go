@@ -67,7 +67,8 @@ func (o Option) addTo(query url.Values, namesTables bool, name string) {
 	}
 }
 
-// Append adds one row or a batch to a table, and gives _id. The rows may include _priority, _stream and _step.
+// Append adds one row or a batch to a table, and gives _id. The rows may include _priority, _stream, _step, _group and _has.FIELD.
+// The _id is -1 for a row whose group is not open. With no _group, Param("version", v) makes whole groups of the rows.
 func (c *Client) Append(ctx context.Context, table string, rows []tensor.Tensor, options ...Option) (Batch, error) {
 	return c.call(ctx, Table, table, "/append", rows, options)
 }
@@ -162,7 +163,7 @@ func (c *Client) exchange(ctx context.Context, kind Kind, name, verb string, inp
 	if verb == "/publish" {
 		r.wait = time.Duration(len(r.body)/slowestLog) * time.Second
 	}
-	r.needsReady = slices.Contains([]string{"", "/fetch", "/append", "/sample", "/mix", "/run"}, verb)
+	r.needsReady = slices.Contains([]string{"", "/fetch", "/append", "/sample", "/mix", "/run", "/consume", "/open"}, verb)
 	r.changes = !slices.Contains([]string{"", "/fetch", "/get", "/scan"}, verb)
 	var answer reply
 	var w writer
@@ -213,6 +214,10 @@ func encode(inputs []tensor.Tensor) ([]byte, error) {
 			return nil, Invalid.errorf("tensor %q has %d values of %s, which is not the shape %v",
 				t.Name, len(t.Data)/t.DType.Size(), t.DType, t.Shape)
 		}
+	}
+	inputs, err := withLengthsOnce(inputs)
+	if err != nil {
+		return nil, err
 	}
 	return slices.Concat(tensor.EncodeSafetensors(inputs)...), nil
 }
