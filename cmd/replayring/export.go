@@ -17,8 +17,9 @@ type exportCommand struct {
 
 // Help is the command's longer description, for kong.
 func (*exportCommand) Help() string {
-	return "The file holds the rows that the table has at the start, oldest first, with their ids, priorities and streams, " +
-		"and the table's definition. It appears whole or not at all. Exporting is not sampling, and leaves a queue as it is."
+	return "The file holds the rows that the table has at the start, oldest first, with their ids, priorities, streams and groups, " +
+		"and the table's definition. It does not hold what consumers have finished or leased, as a checkpoint does. " +
+		"It appears whole or not at all. Exporting is not sampling, and leaves a queue as it is."
 }
 
 // Run writes the file.

@@ -15,7 +15,7 @@ type importCommand struct {
 	Capacity  count         `env:"-" help:"Of a table that is made. Default: the exported table's, or else the file's rows."`
 	Overwrite bool          `env:"-" help:"Let the table evict rows if the file does not fit."`
 	OneStream bool          `env:"-" help:"For a table with episodes and a file without _stream: the rows follow each other in time."`
-	Timeout   time.Duration `env:"-" help:"How long each append may wait for the table's rate limit."`
+	Timeout   time.Duration `env:"-" help:"How long each append may wait for the table's rate limit, or for its consumers."`
 
 	EpisodeSteps count  `group:"Minari and HDF5" env:"-" help:"The environment's time limit, for an HDF5 file that has no timeouts."`
 	Python       string `group:"Minari and HDF5" default:"python3" placeholder:"PROGRAM" help:"A Python that has replayring[offline]. The command that pip installs names its own."`
@@ -46,6 +46,9 @@ func (c *importCommand) Run() error {
 		a.addf("Appended %s rows to %s, which holds %s.", whole(done.Rows), c.Table, whole(done.Size))
 		for _, name := range done.Ignored {
 			a.addf("Left out %s, which this table does not keep.", name)
+		}
+		for _, note := range done.Notes {
+			a.addf("Note: %s.", note)
 		}
 		return a, err
 	})

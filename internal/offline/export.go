@@ -2,7 +2,6 @@ package offline
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -60,7 +59,7 @@ func (e Export) Run(ctx context.Context) (done Exported, err error) {
 			return done, err
 		}
 		defer discard(file)
-		if err := e.pack(ctx, file, rows); err != nil {
+		if err := e.pack(ctx, file, rows, done.Rows); err != nil {
 			return done, err
 		}
 	}
@@ -76,24 +75,24 @@ func (e Export) checkPath() (format string, err error) {
 	return format, checkVacant(e.Path, e.Overwrite)
 }
 
-func (e Export) pack(ctx context.Context, file *os.File, safetensors string) error {
-	rows, err := openDataset(safetensors)
+func (e Export) pack(ctx context.Context, file *os.File, safetensors string, rows int) error {
+	columns, err := openDataset(safetensors)
 	if err != nil {
 		return err
 	}
-	defer rows.close()
-	return writeNPZ(ctx, file, rows, e.Progress)
+	defer columns.close()
+	return writeNPZ(ctx, file, columns, rows, e.Progress)
 }
 
-// download writes the table as safetensors. The first scan finds the oldest id, which bounds the number of rows and so
-// fixes the header. Each scan then writes its part of every column in place.
+// download writes the table as safetensors. The first scan finds the oldest id, which bounds the number of rows, as the
+// description bounds their steps. That fixes the header. Each scan then writes its part of every column in place.
 func (e Export) download(ctx context.Context, file *os.File, table client.Description) (done int, err error) {
 	definition, err := definitionOf(table)
 	if err != nil {
 		return 0, err
 	}
-	s := scanner{server: e.Server, table: table, step: chunkRows(fieldColumns(definition)), gaps: definition.Episodes != nil}
-	first, ids, err := s.scan(ctx, 0, int(table.Size))
+	s := newScanner(e.Server, table, definition)
+	first, ids, err := s.page(ctx, 0, int(table.Size))
 	if err != nil {
 		return 0, err
 	}
@@ -104,7 +103,13 @@ func (e Export) download(ctx context.Context, file *os.File, table client.Descri
 	if most <= 0 && table.Size > 0 {
 		return 0, e.overtaken(0)
 	}
-	planned := newLayout(first, most, definition)
+	axes := axesOf(s.columns)
+	planned := newLayout(file, definition, first.Tensors, func(name string) int {
+		if axis := axes[name]; axis != "" {
+			return int(table.Ragged[axis].Used)
+		}
+		return most
+	})
 	var from int64
 	for batch := first; done < most; {
 		rows, _ := slices.BinarySearch(ids, table.Appended) // later ones have come since the start
@@ -114,32 +119,30 @@ func (e Export) download(ctx context.Context, file *os.File, table client.Descri
 		if err := e.checkTimeline(ctx, table, batch, ids[:rows]); err != nil {
 			return 0, err
 		}
-		for _, t := range batch.Tensors {
-			width := len(t.Data) / len(ids)
-			if _, err := file.WriteAt(t.Data[:rows*width], planned.start(t.Name)+int64(done*width)); err != nil {
-				return 0, err
-			}
+		chunk, _ := cut(batch.Tensors, rows, axes)
+		if err := planned.add(chunk); err != nil {
+			return 0, err
 		}
 		done += rows
 		if e.Progress("exporting", done, most); done == most {
 			break
 		}
 		from = ids[rows-1] + 1
-		if batch, ids, err = s.scan(ctx, from, most-done); err != nil {
+		if batch, ids, err = s.page(ctx, from, most-done); err != nil {
 			return 0, err
 		}
 		if !definition.IsPool() && from < table.Appended && (len(ids) == 0 || ids[0] != from) {
-			if err := e.checkRemoved(ctx, &s, from, done); err != nil {
+			if err := e.checkRemoved(ctx, s, from, done); err != nil {
 				return 0, err
 			}
 		}
 	}
 	if definition.IsPool() && int64(done) < table.Size {
-		if err := e.checkNoneEvicted(ctx, &s, from, done); err != nil {
+		if err := e.checkNoneEvicted(ctx, s, from, done); err != nil {
 			return 0, err
 		}
 	}
-	return done, planned.finish(file, first, done, definition)
+	return done, planned.finish()
 }
 
 // checkTimeline fails if the server has come back from a backup since the export began, and given these ids to other rows.
@@ -160,7 +163,7 @@ func (e Export) checkTimeline(ctx context.Context, table client.Description, bat
 
 // checkRemoved tells why the rows from an id on are missing. They were removed, and not evicted, if an older one is left.
 func (e Export) checkRemoved(ctx context.Context, s *scanner, from int64, done int) error {
-	_, oldest, err := s.scan(ctx, 0, 1, client.Param("fields", []string{}))
+	oldest, err := s.oldest(ctx)
 	if err == nil && (len(oldest) == 0 || oldest[0] >= from) {
 		return e.overtaken(done)
 	}
@@ -184,7 +187,7 @@ func (e Export) overtaken(done int) error {
 		"no file was written: pause what appends to it, clears it or drains it, or export a copy of it", done, e.Table)
 }
 
-// definitionOf returns a table's definition without its device, which is for the importing server to choose.
+// definitionOf returns a table's definition without its figures, and without its device, which is for the importing server to choose.
 func definitionOf(table client.Description) (*schema.Table, error) {
 	var definition schema.Table
 	if err := json.Unmarshal(table.JSON, &definition); err != nil {
@@ -192,36 +195,4 @@ func definitionOf(table client.Description) (*schema.Table, error) {
 	}
 	definition.Device = ""
 	return &definition, nil
-}
-
-func fieldColumns(definition *schema.Table) (columns []column) {
-	for name, field := range definition.Fields {
-		columns = append(columns, column{name: name, Spec: field.Spec})
-	}
-	return columns
-}
-
-// scanner scans a table, and halves its step for as long as the server finds a reply too large.
-type scanner struct {
-	server *client.Client
-	table  client.Description
-	step   int
-	gaps   bool // whether the table has any
-}
-
-func (s *scanner) scan(ctx context.Context, from int64, most int, options ...client.Option) (client.Batch, []int64, error) {
-	all := []client.Option{client.Param("from", from), client.Param("n", min(s.step, most)), client.Param("epoch", s.table.Epoch)}
-	if s.gaps {
-		all = append(all, client.Param("gaps", true))
-	}
-	batch, err := s.server.Scan(ctx, s.table.Name, append(all, options...)...)
-	if errors.Is(err, client.TooLarge) && min(s.step, most) > 1 {
-		s.step = min(s.step, most) / 2
-		return s.scan(ctx, from, most, options...)
-	}
-	if err != nil {
-		return batch, nil, err
-	}
-	ids, err := client.Values[int64](batch, "_id")
-	return batch, ids, err
 }

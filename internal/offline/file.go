@@ -11,8 +11,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -27,11 +27,12 @@ const (
 // Progress is called with the rows that a stage has done so far.
 type Progress func(stage string, done, total int)
 
-// column is one array of a file. Its spec is that of a row.
+// column is one array of a file. Its spec is that of a row or, if it is ragged, of a step.
 type column struct {
 	name string
 	tensor.Spec
-	rows int
+	rows int                       // or steps
+	axis string                    // if it is ragged. Only a table's definition can tell
 	open func() (io.Reader, error) // gives the rows in order, row-major and little-endian
 }
 
@@ -56,16 +57,7 @@ func (c column) width() int {
 
 func (c column) shape(rows int) []int { return append([]int{rows}, c.Shape...) }
 
-// chunkRows returns how many rows fit in chunkBytes, and at least 1.
-func chunkRows(columns []column) int {
-	width := 1
-	for _, c := range columns {
-		width += min(c.width(), chunkBytes)
-	}
-	return max(1, chunkBytes/width)
-}
-
-// dataset is an open file: columns of one length, and perhaps a table's definition.
+// dataset is an open file: columns, and perhaps a table's definition.
 type dataset struct {
 	columns    []column
 	definition []byte
@@ -104,24 +96,43 @@ func openDataset(path string) (_ *dataset, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return d, d.checkLengths()
+	return d, d.checkNames()
 }
 
-func (d *dataset) checkLengths() error {
+func (d *dataset) checkNames() error {
 	if len(d.columns) == 0 {
 		return fault.Invalid.Errorf("the file holds no arrays")
 	}
-	first, seen := d.columns[0], map[string]bool{}
+	seen := map[string]bool{}
 	for _, c := range d.columns {
-		if c.rows != first.rows {
-			return fault.Invalid.Errorf("%q has %d rows and %q has %d, want the same number", first.name, first.rows, c.name, c.rows)
-		}
 		if seen[c.name] {
 			return fault.Malformed.Errorf("the file holds %q twice", c.name)
 		}
 		seen[c.name] = true
 	}
 	return nil
+}
+
+func (d *dataset) has(name string) bool {
+	return slices.ContainsFunc(d.columns, func(c column) bool { return c.name == name })
+}
+
+// arrange marks the columns that are ragged in a table, and returns the number of rows, on which the others must agree.
+func (d *dataset) arrange(table *schema.Table) (rows int, err error) {
+	var first *column
+	for i := range d.columns {
+		c := &d.columns[i]
+		switch c.axis = table.Fields[c.name].Ragged; {
+		case c.axis != "" && !d.has(tensor.LengthName(c.axis)):
+			return 0, fault.Invalid.Errorf("%q is ragged or a string, and the file lacks its lengths, %s", c.name, tensor.LengthName(c.axis))
+		case c.axis != "":
+		case first == nil:
+			first = c
+		case c.rows != first.rows:
+			return 0, fault.Invalid.Errorf("%q has %d rows and %q has %d, want the same number", first.name, first.rows, c.name, c.rows)
+		}
+	}
+	return first.rows, nil
 }
 
 func (d *dataset) close() {
@@ -133,53 +144,7 @@ func (d *dataset) close() {
 	}
 }
 
-// eachChunk reads the columns side by side, and calls use with each chunk of rows and the number of its first row.
-// A chunk is valid only during the call.
-func eachChunk(columns []column, use func(first int, chunk []tensor.Tensor) error) (err error) {
-	total := columns[0].rows
-	step := min(chunkRows(columns), total)
-	readers, chunk := make([]io.Reader, len(columns)), make([]tensor.Tensor, len(columns))
-	for i, c := range columns {
-		if readers[i], err = c.open(); err != nil {
-			return unreadable(c, err)
-		}
-		chunk[i] = tensor.Tensor{Name: c.name, DType: c.DType, Data: elem.Make(step * c.width())}
-	}
-	for first := 0; first < total; first += step {
-		rows := min(step, total-first)
-		for i, c := range columns {
-			chunk[i].Shape, chunk[i].Data = c.shape(rows), chunk[i].Data[:rows*c.width()]
-			if _, err := io.ReadFull(readers[i], chunk[i].Data); err != nil {
-				return unreadable(c, err)
-			}
-		}
-		if err := use(first, chunk); err != nil {
-			return err
-		}
-	}
-	for i, reader := range readers { // archive/zip tests a checksum only once it has read to the end
-		if _, err := io.Copy(io.Discard, reader); err != nil {
-			return unreadable(columns[i], err)
-		}
-	}
-	return nil
-}
-
-func unreadable(c column, err error) error {
-	return fault.Malformed.Errorf("cannot read %q: %w", c.name, err)
-}
-
 // unlimited turns off a limit here. The server applies its own, which the user can raise.
 const unlimited = 1 << 30
 
 func inFile(path string, err error) error { return fmt.Errorf("%s: %w", path, err) }
-
-// sliceRows returns views of some of a chunk's rows.
-func sliceRows(chunk []tensor.Tensor, from, to int) []tensor.Tensor {
-	part := make([]tensor.Tensor, len(chunk))
-	for i, t := range chunk {
-		width := len(t.Data) / t.Shape[0]
-		part[i] = tensor.Tensor{Name: t.Name, DType: t.DType, Shape: append([]int{to - from}, t.Shape[1:]...), Data: t.Data[from*width : to*width]}
-	}
-	return part
-}

@@ -97,7 +97,7 @@ func (d *dataset) unpack(member *zip.File) (*os.File, error) {
 }
 
 // writeNPZ writes the columns one after another, uncompressed, with bfloat16 as float32.
-func writeNPZ(ctx context.Context, w io.Writer, d *dataset, progress Progress) error {
+func writeNPZ(ctx context.Context, w io.Writer, d *dataset, rows int, progress Progress) error {
 	archive := zip.NewWriter(w)
 	begin := func(name, descr string, shape []int) (io.Writer, error) {
 		member, err := archive.CreateHeader(&zip.FileHeader{Name: name + ".npy", Method: zip.Store})
@@ -122,7 +122,8 @@ func writeNPZ(ctx context.Context, w io.Writer, d *dataset, progress Progress) e
 			return err
 		}
 		err = eachChunk([]column{c}, func(first int, chunk []tensor.Tensor) error {
-			progress("packing", (i*c.rows+first+chunk[0].Shape[0])/len(d.columns), c.rows)
+			share := float64(first+chunk[0].Shape[0]) / float64(c.rows) // a ragged column counts steps
+			progress("packing", (i*rows+int(share*float64(rows)))/len(d.columns), rows)
 			t, err := tensor.Convert(chunk[0], dtype)
 			if err == nil {
 				_, err = member.Write(t.Data)

@@ -40,15 +40,19 @@ func rowsOf(count, width int) []tensor.Tensor {
 	return []tensor.Tensor{client.Tensor("x", make([]uint8, count*width), count, width)}
 }
 
-// serve returns a server whose table "t" is full with three rows.
-func serve(t *testing.T, width int) *client.Client {
-	engine := graph.New(graph.Config{Host: host.New(64 << 20)})
+func serveWith(t *testing.T, limits graph.Limits) *client.Client {
+	engine := graph.New(graph.Config{Host: host.New(64 << 20), Limits: limits})
 	t.Cleanup(func() { graphtest.Close(t, engine) })
 	handler := api.New(api.Config{Engine: engine, Logger: slog.New(slog.DiscardHandler)})
 	handler.Start(nil, nil)
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
-	c := must(client.New(server.URL, client.Options{}))
+	return must(client.New(server.URL, client.Options{}))
+}
+
+// serve returns a server whose table "t" is full with three rows.
+func serve(t *testing.T, width int) *client.Client {
+	c := serveWith(t, graph.Limits{})
 	fields := map[string]tensor.Spec{"x": {DType: tensor.Uint8, Shape: []int{width}}}
 	must(c.Define(t.Context(), client.Table, "t", schema.Encode(map[string]any{"capacity": 3, "fields": fields})))
 	must(c.Append(t.Context(), "t", rowsOf(3, width)))

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/replayring/replayring/client"
-	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -29,14 +28,6 @@ type lastRow struct {
 
 // newMask returns a number that renumbers streams, and keeps them distinct, when it is xored into them.
 func newMask() int64 { return 1 + rand.Int64N(1<<62-1) }
-
-// valuesOf returns the elements of a chunk's tensor, or nil if there is none.
-func valuesOf[T any](chunk []tensor.Tensor, name string) []T {
-	if i := slices.IndexFunc(chunk, func(t tensor.Tensor) bool { return t.Name == name }); i >= 0 {
-		return elem.View[T](chunk[i].Data)
-	}
-	return nil
-}
 
 // survey must get every chunk in order, and then be followed by end.
 func (s *streams) survey(chunk []tensor.Tensor) {

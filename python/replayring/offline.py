@@ -51,11 +51,15 @@ def import_file(
     """Appends a safetensors or .npz file to a table, which it makes if there is none.
 
     `overwrite` lets the oldest rows go to make room. `one_stream` says that the rows of a file without
-    `_stream` follow each other in time. `timeout` is the seconds that an append may wait for a rate limit.
+    `_stream` follow each other in time. `timeout` is the seconds that an append may wait for a rate limit,
+    or for the table's consumers, which get every imported row.
     """
     flags = {"capacity": capacity, "overwrite": overwrite, "one_stream": one_stream}
-    for unused in _run(client, "import", name, path, progress, timeout=f"{timeout:f}s", **flags)["ignored"]:
+    done = _run(client, "import", name, path, progress, timeout=f"{timeout:f}s", **flags)
+    for unused in done["ignored"]:
         warnings.warn(f"left out {unused}, which table {name!r} does not keep", stacklevel=2)
+    for note in done.get("notes", ()):
+        warnings.warn(f"table {name!r}: {note}", stacklevel=2)
     return client.table(name)
 
 

@@ -1,0 +1,129 @@
+package offline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/replayring/replayring/client"
+	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
+	"github.com/replayring/replayring/tensor"
+)
+
+const (
+	cleanUpTime  = 10 * time.Second
+	overloadWait = time.Minute
+)
+
+// create makes the table and fills it. It sets a rate limit only afterwards, since that would block the appends.
+// So it does with a max_open that the file's groups are too many for.
+func (m Import) create(ctx context.Context, rows *plan, definition *schema.Table) (created bool, err error) {
+	free := *definition
+	free.RateLimit = nil
+	if rows.unbounded {
+		free.Groups = new(*definition.Groups)
+		free.Groups.MaxOpen = nil
+	}
+	table, err := m.Server.Define(ctx, client.Table, m.Table, schema.Encode(free))
+	if err != nil {
+		return false, err
+	}
+	err = m.fill(ctx, rows, definition, table)
+	if err == nil && rows.unbounded {
+		if _, err = m.Server.Alter(ctx, m.Table, client.Changes{Keys: map[string]any{"groups": definition.Groups}}); err != nil {
+			err = fmt.Errorf("setting groups.max_open, which the file's groups are too many for, takes an alter: %w", err)
+		}
+	}
+	if err == nil && definition.RateLimit != nil {
+		_, err = m.Server.Tune(ctx, m.Table, schema.Encode(map[string]any{"rate_limit": definition.RateLimit}))
+	}
+	if err != nil && table.Created {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime)
+		defer cancel()
+		if m.Server.Delete(ctx, client.Table, m.Table) == nil {
+			err = fmt.Errorf("%w; the new table was deleted", err)
+		}
+	}
+	return table.Created, err
+}
+
+// target is the table that is being filled, with the parameters of each call.
+type target struct {
+	server         *client.Client
+	table          string
+	epoch, timeout client.Option
+}
+
+// fill appends the rows. It halves its batches for as long as the server finds them too large.
+func (m Import) fill(ctx context.Context, rows *plan, definition *schema.Table, table client.Description) error {
+	to := target{m.Server, m.Table, client.Param("epoch", table.Epoch), client.Param("timeout", cmp.Or(m.Timeout, overloadWait))}
+	done, step, axes := 0, unlimited, axesOf(rows.columns)
+	err := rows.each(func(end int, chunk []tensor.Tensor) error {
+		for done < end {
+			count := min(step, end-done)
+			part, rest, err := to.prepare(ctx, chunk, count, axes, rows.groups)
+			if err != nil {
+				return err
+			}
+			count = part[0].Shape[0]
+			added, err := m.Server.Append(ctx, m.Table, part, to.epoch, to.timeout)
+			if count > 1 && isTooMany(err, definition) {
+				step = count / 2
+				continue
+			}
+			if err != nil {
+				return err
+			}
+			if rows.groups != nil {
+				err = rows.groups.settle(ctx, to, done, valuesOf[int64](chunk, "_group")[:count], valuesOf[int64](added.Tensors, "_id"))
+			}
+			if done, chunk = done+count, rest; err != nil {
+				return err
+			}
+			m.Progress("importing", done, rows.total)
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("stopped after %d of %d rows: %w", done, rows.total, err)
+	}
+	return m.checkKept(ctx, table)
+}
+
+// prepare cuts a batch of at most count rows from a chunk. With groups, it opens theirs and gives the rows their new _group.
+func (to target) prepare(ctx context.Context, chunk []tensor.Tensor, count int, axes map[string]string, gs *groups) (part, rest []tensor.Tensor, err error) {
+	if gs == nil {
+		part, rest = cut(chunk, count, axes)
+		return part, rest, nil
+	}
+	given, err := gs.admit(ctx, to, valuesOf[int64](chunk, "_group")[:count])
+	if err != nil {
+		return nil, nil, err
+	}
+	part, rest = cut(chunk, len(given), axes)
+	part[indexOf(part, "_group")] = client.Tensor("_group", given, len(given))
+	return slices.DeleteFunc(part, func(t tensor.Tensor) bool { return t.Name == "_version" }), rest, nil
+}
+
+// isTooMany reports whether an append may go with fewer rows. Where a consumer holds, a batch is invalid if it could never fit,
+// and a conflict if it leaves that consumer too few rows to go on.
+func isTooMany(err error, definition *schema.Table) bool {
+	return errors.Is(err, client.TooLarge) || definition.Holds() && (errors.Is(err, client.Invalid) || errors.Is(err, client.Conflict))
+}
+
+// checkKept fails if another writer has filled a ring of frames or an axis meanwhile, which evicts rows.
+func (m Import) checkKept(ctx context.Context, before client.Description) error {
+	if m.Overwrite {
+		return nil
+	}
+	table, err := m.Server.Describe(ctx, client.Table, m.Table)
+	if evicted := table.EvictedEarly - before.EvictedEarly; err == nil && evicted > 0 {
+		return fault.Conflict.Errorf("a ring of frames or an axis of table %q filled up during the import, and evicted %d rows; raise its capacity, or allow overwrite",
+			m.Table, evicted)
+	}
+	return err
+}
