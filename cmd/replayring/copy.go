@@ -51,7 +51,7 @@ func (c *alterCommand) Run() error {
 // changeFlags say how a copy or an altered table is to differ.
 type changeFlags struct {
 	Capacity string      `env:"-" placeholder:"ROWS" help:"A new capacity. In a smaller one, evict chooses the rows to keep."`
-	Add      []fieldFlag `env:"-" sep:"none" placeholder:"NAME:DTYPE[:SHAPE]=DEFAULT" help:"A new field, such as value:float32=0 or latent:float16:4x8=0. May repeat."`
+	Add      []fieldFlag `env:"-" sep:"none" placeholder:"NAME:DTYPE[:SHAPE][@AXIS]=DEFAULT" help:"A new field, such as value:float32=0, latent:float16:4x8=0, note:string=none or, late and ragged, ref:float32@tokens=late. May repeat."`
 	Drop     []string    `env:"-" placeholder:"NAME" help:"A field to drop. May repeat."`
 	Default  []keyFlag   `env:"-" sep:"none" placeholder:"NAME=VALUE" help:"A default for a field, which appends may then leave out, or null for none. May repeat."`
 	Set      []keyFlag   `env:"-" sep:"none" placeholder:"KEY=JSON" help:"Any other key of the definition, such as device=disk, 'sampler={\"kind\":\"prioritized\"}' or sequence=null. May repeat."`
@@ -105,7 +105,8 @@ func jsonOrWord(text string) any {
 	return text
 }
 
-// fieldFlag is NAME:DTYPE=DEFAULT, with any shape after another colon.
+// fieldFlag is NAME:DTYPE=DEFAULT, with any shape after another colon, and then any axis after @.
+// The default "late" makes a late field. That of a string is its text, whatever it is.
 type fieldFlag struct {
 	name string
 	replay.NewField
@@ -113,19 +114,28 @@ type fieldFlag struct {
 
 func (f *fieldFlag) UnmarshalText(text []byte) error {
 	field, value, found := strings.Cut(string(text), "=")
+	field, axis, isRagged := strings.Cut(field, "@")
 	parts := strings.Split(field, ":")
-	if !found || len(parts) < 2 || len(parts) > 3 {
-		return fmt.Errorf("got %q, want NAME:DTYPE=DEFAULT or NAME:DTYPE:SHAPE=DEFAULT, such as latent:float16:4x8=0", text)
+	if !found || len(parts) < 2 || len(parts) > 3 || isRagged && axis == "" {
+		return fmt.Errorf("got %q, want NAME:DTYPE=DEFAULT or NAME:DTYPE:SHAPE=DEFAULT, such as latent:float16:4x8=0 or ref:float32@tokens=late", text)
 	}
 	if len(parts) == 3 {
-		for axis := range strings.SplitSeq(parts[2], "x") {
-			length, err := strconv.Atoi(axis)
+		for word := range strings.SplitSeq(parts[2], "x") {
+			length, err := strconv.Atoi(word)
 			if err != nil {
 				return fmt.Errorf("the shape is %q, want lengths such as 8 or 4x8", parts[2])
 			}
 			f.Shape = append(f.Shape, length)
 		}
 	}
-	f.name, f.Default = parts[0], jsonOrWord(value)
+	switch f.name, f.Ragged = parts[0], axis; {
+	case parts[1] == "string":
+		f.IsString, f.Default = true, value
+		return nil
+	case value == "late":
+		f.Late = true
+	default:
+		f.Default = jsonOrWord(value)
+	}
 	return f.DType.UnmarshalText([]byte(parts[1]))
 }

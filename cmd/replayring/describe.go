@@ -5,14 +5,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	replay "github.com/replayring/replayring/client"
-	"github.com/replayring/replayring/internal/schema"
 )
 
 type describeCommand struct {
@@ -57,16 +54,15 @@ type partitionStatus struct {
 func describeMember(a *answer, described replay.Description, key string, value jsontext.Value) {
 	switch {
 	case key == "fields":
-		var fields map[string]schema.Field
-		_ = json.Unmarshal(value, &fields) // the client has read their dtypes and shapes already
-		for _, name := range slices.Sorted(maps.Keys(fields)) {
-			field := fields[name]
-			text := fmt.Sprint(field.DType, " ", field.Shape)
-			if field.Default != nil {
-				text += ", default " + string(field.Default)
-			}
-			a.add("field "+name, text)
-		}
+		describeFields(a, value)
+	case key == "ragged":
+		describeAxes(a, described)
+	case key == "consumers":
+		describeConsumers(a, described)
+	case key == "groups" && described.Groups != nil:
+		describeGroups(a, described)
+	case key == "dropped":
+		a.add("dropped rows", cmp.Or(droppedRows(described), "0"))
 	case key == "partitions":
 		var partitions []partitionStatus
 		_ = json.Unmarshal(value, &partitions) // what cannot be read is still there with --json

@@ -15,6 +15,7 @@ type commands struct {
 	Sample     sampleCommand     `cmd:"" help:"Draw rows from a table and print them."`
 	Copy       copyCommand       `cmd:"" help:"Copy a table, with any changes to its definition."`
 	Alter      alterCommand      `cmd:"" help:"Change a table's capacity, fields or sampler while it is in use."`
+	Expire     expireCommand     `cmd:"" help:"Drop a table's groups whose version is too old."`
 	Export     exportCommand     `cmd:"" help:"Write a table to a safetensors or .npz file."`
 	Import     importCommand     `cmd:"" help:"Append a safetensors, .npz or HDF5 file, or a Minari dataset, to a table."`
 	Checkpoint checkpointCommand `cmd:"" help:"Save tables and variables in a file, as they are at one moment."`

@@ -5,7 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -15,8 +15,6 @@ import (
 	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/tensor"
 )
-
-const valuesShown = 6
 
 type sampleCommand struct {
 	Table   string            `arg:"" help:"The table's name, or several with commas between them, for a mix."`
@@ -41,21 +39,29 @@ func (*sampleCommand) Help() string {
 func (c *sampleCommand) Run() error {
 	return c.ask(func(ctx context.Context, server *replay.Client) (a answer, err error) {
 		tables := strings.Split(c.Table, ",")
+		forms, err := c.inspect(ctx, server, tables)
+		if err != nil {
+			return a, err
+		}
 		batch, err := c.draw(ctx, server, tables)
 		if err != nil {
 			return a, err
 		}
 		if c.JSON {
 			var text bytes.Buffer
-			err := tensor.WriteJSON(&text, batch.Tensors)
+			err := tensor.WriteRaggedJSON(&text, batch.Tensors, func(name string) tensor.Form { return forms[name] })
 			return answer{data: json.RawMessage(text.Bytes())}, err
 		}
 		slices.SortFunc(batch.Tensors, func(a, b tensor.Tensor) int { return strings.Compare(a.Name, b.Name) })
 		a.lines = make([][]string, 1+len(tables)*int(c.N))
 		for _, t := range batch.Tensors {
+			cell, err := cellsOf(batch.Tensors, t, forms[t.Name])
+			if err != nil {
+				return a, err
+			}
 			a.lines[0] = append(a.lines[0], t.Name)
 			for row := range len(a.lines) - 1 {
-				a.lines[1+row] = append(a.lines[1+row], sampleCell(t, row))
+				a.lines[1+row] = append(a.lines[1+row], cell(row))
 			}
 		}
 		return a, nil
@@ -63,30 +69,31 @@ func (c *sampleCommand) Run() error {
 }
 
 func (c *sampleCommand) draw(ctx context.Context, server *replay.Client, tables []string) (replay.Batch, error) {
+	if len(tables) == 1 {
+		return server.Sample(ctx, c.Table, int(c.N), c.options()...)
+	}
 	var parts []replay.Part
 	for _, table := range tables {
-		if err := c.checkConsume(ctx, server, table); err != nil {
-			return replay.Batch{}, err
-		}
 		parts = append(parts, replay.Part{Table: table, N: int(c.N)})
-	}
-	if len(parts) == 1 {
-		return server.Sample(ctx, c.Table, int(c.N), c.options()...)
 	}
 	return server.Mix(ctx, parts, c.options()...)
 }
 
-// checkConsume refuses to sample a queue without --consume, since that removes the rows.
-func (c *sampleCommand) checkConsume(ctx context.Context, server *replay.Client, name string) error {
-	described, err := server.Describe(ctx, replay.Table, name)
-	var table struct{ Sampler schema.Sampler }
-	if err := cmp.Or(err, json.Unmarshal(described.JSON, &table)); err != nil {
-		return err
+// inspect returns the forms of the tables' fields. It refuses to sample a queue without --consume, since that removes the rows.
+func (c *sampleCommand) inspect(ctx context.Context, server *replay.Client, tables []string) (map[string]tensor.Form, error) {
+	forms := map[string]tensor.Form{}
+	for _, name := range tables {
+		described, err := server.Describe(ctx, replay.Table, name)
+		var table struct{ Sampler schema.Sampler }
+		if err := cmp.Or(err, json.Unmarshal(described.JSON, &table)); err != nil {
+			return nil, err
+		}
+		if table.Sampler.Consumes() && !c.Consume {
+			return nil, fault.Conflict.Errorf("table %q is a queue, so its reader would lose these rows; pass --consume to take them, or export it to look", name)
+		}
+		maps.Copy(forms, described.Forms)
 	}
-	if table.Sampler.Consumes() && !c.Consume {
-		return fault.Conflict.Errorf("table %q is a queue, so its reader would lose these rows; pass --consume to take them, or export it to look", name)
-	}
-	return nil
+	return forms, nil
 }
 
 func (c *sampleCommand) options() []replay.Option {
@@ -110,27 +117,4 @@ func (c *sampleCommand) options() []replay.Option {
 		options = append(options, replay.Param(key, value))
 	}
 	return options
-}
-
-// sampleCell shows one row of a tensor, or its first values and its shape. A scalar is the same for every row.
-func sampleCell(t tensor.Tensor, row int) string {
-	if len(t.Shape) > 0 {
-		if row >= t.Shape[0] {
-			return ""
-		}
-		width := len(t.Data) / t.Shape[0]
-		t.Shape, t.Data = t.Shape[1:], t.Data[row*width:][:width]
-	}
-	shape, values := t.Shape, len(t.Data)/t.DType.Size()
-	if values > valuesShown {
-		t.Shape, t.Data = []int{valuesShown}, t.Data[:valuesShown*t.DType.Size()]
-	}
-	var text strings.Builder
-	t.Name = ""
-	_ = tensor.WriteJSON(&text, []tensor.Tensor{t}) // a Builder cannot fail
-	_, cell, _ := strings.Cut(strings.TrimRight(text.String(), "}\n"), ":")
-	if cell = strings.ReplaceAll(cell, `"`, ""); values > valuesShown {
-		return fmt.Sprintf("%s,...] of %v", strings.TrimSuffix(cell, "]"), shape)
-	}
-	return cell
 }
