@@ -45,11 +45,18 @@ export const link = (id, text) => build(el("a"), { href: `#${id}` }, [text]);
 /** Makes a badge that leads to a section of the page. */
 export const notice = (tone, section, text) => build(el(`a.badge.${tone}`), { href: `#${section}` }, [text]);
 
+export const figure = (label, value, note) => el("div", el("dt", label), el("dd", el("b", value), el("small", note)));
+
+export const share = (part, all) => `${Math.floor((1000 * part) / all) / 10}%`;
 export const whole = (n) => n.toLocaleString("en");
 export const counted = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 /** Cuts the middle out of a long name, since names often differ only at one end. */
 export const short = (name) => (name.length > 40 ? `${name.slice(0, 20)}…${name.slice(-19)}` : name);
-export const spec = ({ dtype, shape }) => (shape?.length ? `${dtype} [${shape.join(", ")}]` : dtype);
+
+export function spec({ dtype, shape, ragged, late }) {
+  const axes = [...(ragged ? [ragged] : []), ...(shape ?? [])];
+  return `${dtype}${axes.length ? ` [${axes.join(", ")}]` : ""}${late ? ", late" : ""}`;
+}
 
 const formats = new Map(); // making one is slow
 

@@ -26,10 +26,10 @@ export function showSources(sources) {
   const headings = ["Source", "State", "Feeds", "Lag", "Rows", "Rejected", "Lost", "Last error"];
   section("sources", "Kafka sources", sources.length, headings, sources.map((source) => [
     el("span.name", source.name),
-    el(`span.badge.${tones[source.state]}`, source.state),
+    el("span", el(`span.badge.${tones[source.state]}`, source.state), source.waiting && el("small.prose.quiet", source.waiting)),
     el("span.name", `${source.topic} → ${source.table ?? source.graph}`),
     el("span", whole(source.lag), el("small.quiet", `in ${counted(source.partitions.length, "partition")}`)),
-    whole(source.rows),
+    el("span", whole(source.rows), source.refused > 0 && el("small.warn", `${whole(source.refused)} refused by their groups`)),
     whole(source.rejected),
     whole(source.lost),
     source.last_error ? el("span.prose.error", source.last_error) : el("span.quiet", "none"),

@@ -1,6 +1,7 @@
 import { ageChart, episodesChart, mean, priorityChart, ratesChart } from "./charts.js";
 import { get } from "./client.js";
-import { brief, byId, bytes, counted, el, link, notice, show, whole } from "./dom.js";
+import { consumersGrid, flowFigures } from "./consumers.js";
+import { brief, byId, bytes, counted, el, figure, link, notice, share, show, whole } from "./dom.js";
 import { hasImages, recentRows } from "./rows.js";
 
 const currentRates = 5; // how many of the latest are averaged
@@ -10,11 +11,13 @@ class Card {
   heading = el("div.heading");
   fill = el("div");
   figures = el("dl.figures");
+  consumers = el("div.consumers.list");
   failure = el("div.error");
   charts = el("div.charts");
   rows = el("div.rows", el("div.nothing", "not loaded yet"));
   details = Object.assign(el("details", el("summary", "Newest rows"), this.rows), { open: true });
-  root = el("section.card", this.heading, el("div.fill", this.fill), this.figures, el("div.plots", this.charts, this.failure), this.details);
+  root = el("section.card", this.heading, el("div.fill", this.fill), this.figures, this.consumers,
+    el("div.plots", this.charts, this.failure), this.details);
   rates = [];
   isStale = true; // whether its details are older than the last refresh
 
@@ -30,6 +33,7 @@ class Card {
     this.fill.style.width = `${(100 * table.size) / table.capacity}%`;
     show(this.heading, el("h2", link(this.root.id, table.name)), badges(table));
     show(this.figures, figures(table, this.rates.slice(-currentRates)));
+    show(this.consumers, consumersGrid(table));
   }
 
   get isNearScreen() {
@@ -54,7 +58,8 @@ class Card {
   }
 }
 
-function badges({ sampler, evict, episodes, sequence, frames, ready, min_size: minSize, waiting, evicted_early: early }) {
+function badges({ sampler, evict, episodes, sequence, frames, fields, size, ready, min_size: minSize, waiting, evicted_early: early }) {
+  const lacking = !sequence && Object.values(fields).some((field) => field.late) ? size - ready : 0;
   const kinds = [
     { uniform: "uniform", prioritized: `prioritized, α ${sampler.alpha}`, fifo: "queue" }[sampler.kind],
     { random: "evicts at random", reservoir: "reservoir", lowest: "evicts lowest priority" }[evict],
@@ -65,19 +70,19 @@ function badges({ sampler, evict, episodes, sequence, frames, ready, min_size: m
   return [
     ...kinds.map((text) => text && el("span.badge", text)),
     minSize > 1 && ready < minSize && el("span.badge.warn", `filling: ${whole(ready)} of ${whole(minSize)} ready`),
+    lacking > 0 && el("span.badge", `${counted(lacking, "row")} awaiting late fields`),
     early > 0 && el("span.badge.warn", `${counted(early, "row")} evicted early`),
     waiting > 0 && notice("warn", "waiters", `${whole(waiting)} waiting`),
   ];
 }
 
 function figures(table, rates) {
-  const figure = (label, value, note) => el("div", el("dt", label), el("dd", el("b", value), el("small", note)));
   const [appended, sampled] = ["appended", "sampled"].map((key) => mean(rates.map((rate) => rate[key])));
   const perSecond = (rate) => (rates.length ? `${brief(rate)}/s` : "–");
   const ratio = (draws, rows) => (rows > 0 ? brief(draws / rows) : "–");
   const limit = table.rate_limit;
   return [
-    figure("Fill", `${Math.floor((1000 * table.size) / table.capacity) / 10}%`, `${whole(table.size)} of ${counted(table.capacity, "row")}`),
+    figure("Fill", share(table.size, table.capacity), `${whole(table.size)} of ${counted(table.capacity, "row")}`),
     table.disk_bytes
       ? figure("Disk", bytes(table.disk_bytes), `and ${bytes(table.bytes)} of memory`)
       : figure("Memory", bytes(table.bytes), `on ${table.device}`),
@@ -85,6 +90,7 @@ function figures(table, rates) {
     figure("Sampled", perSecond(sampled), `${whole(table.sampled)} in all`),
     figure("Replay ratio", ratio(sampled, appended), `${ratio(table.sampled, table.appended)} in all`),
     limit && figure("Rate limit", brief(limit.samples_per_insert), `balance ${brief(table.balance)} of ±${brief(limit.tolerance)}`),
+    ...flowFigures(table),
   ];
 }
 
