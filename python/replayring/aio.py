@@ -6,19 +6,23 @@ Each method here is made from the synchronous one, which runs on another thread.
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from functools import partial, wraps
 from inspect import iscoroutinefunction
-from typing import Any, ParamSpec, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, overload
 
 import replayring as _sync
 
-from ._aio.proxy import Closable, Iterating, Opening, Proxy, awaited, makes, opens
+from ._aio.proxy import Closable, Iterating, Opening, Proxy, awaited, makes, opens, plain
 from ._aio.runner import Runner
 from ._errors import InvalidError
+from ._transport.interrupts import FORCE
 
 _P = ParamSpec("_P")
 
 __all__ = [
     "Batches",
     "Client",
+    "ConsumedBatch",
+    "Consumer",
+    "ConsumerBatches",
     "DrawnBatch",
     "Graph",
     "Mix",
@@ -59,9 +63,45 @@ class Batches(Iterating[DrawnBatch]):
     prefetch: int
 
 
+class ConsumedBatch(_Batch, Closable[Any]):
+    """Rows from a consumer. `async with` acks them at its end, or releases them if it is left early."""
+
+    is_leased: bool
+
+    ack = awaited(_sync.ConsumedBatch.ack)
+    by_group = plain(_sync.ConsumedBatch.by_group)
+    detach = plain(_sync.ConsumedBatch.detach)
+    release = awaited(_sync.ConsumedBatch.release, heeds=FORCE)
+    renew = awaited(_sync.ConsumedBatch.renew)
+
+    async def __aexit__(self, *exception: Any) -> None:
+        if self._runner.is_closed and self.is_leased and not exception[0]:
+            raise _sync.Error("the client was closed first, so any rows that were not acked are released")
+        await super().__aexit__(*exception)
+
+
+class ConsumerBatches(Iterating[ConsumedBatch]):
+    """An endless iterator for `async for`, which acks each batch when the next is asked for."""
+
+    _item = ConsumedBatch
+
+    prefetch: int
+
+
+class Consumer(Proxy[_sync.Consumer]):
+    """Get one from `Table.consumer`."""
+
+    name: str
+
+    batches = makes(_sync.Consumer.batches, ConsumerBatches)
+    consume = opens(_sync.Consumer.consume, ConsumedBatch)  # type: ignore[arg-type] # as for Table.alter
+    info = awaited(_sync.Consumer.info)
+
+
 class Writer(Closable[_sync.Writer]):
     """Sends rows in the background. Rows are in order only if each call is awaited before the next."""
 
+    refused: int
     stream: int
 
     add = awaited(_sync.Writer.add)
@@ -81,21 +121,53 @@ class Table(Proxy[_sync.Table]):
     fields: Mapping[str, _sync.Field]
     name: str
 
+    ack = awaited(_sync.Table.ack)
     alter = awaited(_sync.Table.alter)  # type: ignore[arg-type] # mypy minds `self` beside **changes
     append = awaited(_sync.Table.append)
     batches = makes(_sync.Table.batches, Batches)
     clear = awaited(_sync.Table.clear)
+    consume = opens(_sync.Table.consume, ConsumedBatch)
     delete = awaited(_sync.Table.delete)
     episode = awaited(_sync.Table.episode)
+    expire = awaited(_sync.Table.expire)
     get = awaited(_sync.Table.get)
     info = awaited(_sync.Table.info)
+    release = awaited(_sync.Table.release, heeds=FORCE)
     remove = awaited(_sync.Table.remove)
+    renew = awaited(_sync.Table.renew)
     sample = awaited(_sync.Table.sample)
     scan = awaited(_sync.Table.scan)
+    seal = awaited(_sync.Table.seal)
     size = awaited(_sync.Table.size)
     tune = awaited(_sync.Table.tune)
     update = awaited(_sync.Table.update)
     writer = makes(_sync.Table.writer, Writer)
+
+    if TYPE_CHECKING:  # which cannot carry overloads through `awaited`
+
+        @overload
+        async def open(
+            self, n: None = None, *, version: int = 0, timeout: float | None = None
+        ) -> _sync.GroupId: ...
+
+        @overload
+        async def open(
+            self, n: int, *, version: int = 0, timeout: float | None = None
+        ) -> list[_sync.GroupId]: ...
+
+        async def open(self, *_: Any, **__: Any) -> Any: ...
+
+    else:
+        open = awaited(_sync.Table.open)
+
+    def consumer(self, name: str) -> Consumer:
+        """Returns one of the consumers that the table had when it last replied."""
+        if not isinstance(name, str) or name not in self._wrapped._spec.consumers:
+            known = ", ".join(self._wrapped._spec.consumers) or "none"
+            raise InvalidError(
+                f"table {self.name!r} has no consumer {name!r:.80}: it had {known} when it last replied"
+            )
+        return Consumer(self._wrapped.consumer(name), self._runner)
 
     async def copy(self, name: str, **changes: Any) -> "Table":
         """Returns a new table with these rows, under the same ids. It takes `alter`'s changes."""

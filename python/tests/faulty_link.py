@@ -31,9 +31,10 @@ class Delay:
 class FaultyLink(socketserver.ThreadingTCPServer):
     """Each request takes the next of `faults`: "request", "reply" or "half" is lost, or a function is called
     and the reply lost, or it is a `Delay`. `requests` holds the first line of each request that came, over
-    HTTP or in a session, and `framed` counts the latter. `upgrades` says how it treats the request for one."""
+    HTTP or in a session, and `framed` counts the latter. `upgrades` says how it treats a request for one."""
 
     daemon_threads = True
+    request_queue_size = 128
 
     def __init__(self, server, upgrades="pass"):
         super().__init__(("127.0.0.1", 0), _Relay)

@@ -8,6 +8,7 @@ import pytest
 from faulty_link import FaultyLink
 from loops import AFTER, AT_THE_END, BEFORE, cancel, cancel_at, in_loop, until, waiters
 
+import replayring
 from replayring import aio
 from replayring._aio import runner
 
@@ -169,3 +170,123 @@ async def test_a_cancel_ends_the_retries_for_an_absent_server(start_server):
         with pytest.raises(asyncio.TimeoutError):
             await asyncio.wait_for(own.tables(), 0.05)
         assert not own._runner._jobs
+
+
+async def rollouts(client, rows=0, lease="1h", **definition):
+    consumer = {"lease": lease, "attempts": 1} if lease else {}  # so a failed attempt removes the row
+    table = await client.create_table("t", capacity=512, fields=X, consumers={"c": consumer}, **definition)
+    if rows:
+        await table.append({"x": np.arange(rows)})
+    return table
+
+
+async def figures(table, *names):
+    consumer = await table.consumer("c").info()
+    return [consumer[name] for name in names]
+
+
+@at_each_moment
+@pytest.mark.parametrize("is_iterator", [False, True])
+@in_loop
+async def test_leased_rows_are_back_at_no_cost_when_a_consume_raises(link, remote, moment, is_iterator):
+    async with aio.connect(link.url, transport=remote) as own:
+        table = await rollouts(own, 4)
+        async with table.consumer("c").batches(3, prefetch=0) as batches:
+            await cancel_at(moment, link, own, anext(batches) if is_iterator else table.consume("c", 3))
+            assert await figures(table, "available", "leased") == [4, 0]
+            assert xs(await anext(batches)) == [0, 1, 2]
+            assert await figures(table, "finished") == [0]
+
+
+@at_each_moment
+@in_loop
+async def test_rows_with_no_lease_go_to_the_next_consume(link, remote, moment):
+    async with aio.connect(link.url, transport=remote) as own:
+        table = await rollouts(own, 6, lease=None)
+        await cancel_at(moment, link, own, table.consume("c", 3))
+        assert await figures(table, "finished") == [0 if moment == BEFORE else 3]
+        assert [xs(await table.consume("c", n, timeout=0)) for n in (2, 4)] == [[0, 1], [2, 3, 4, 5]]
+
+
+@at_each_moment
+@in_loop
+async def test_an_open_leaves_no_group_live(link, remote, moment):
+    async with aio.connect(link.url, transport=remote) as own:
+        table = await rollouts(own, groups={"size": 2, "max_open": 2})
+        await cancel_at(moment, link, own, table.open(2))
+        groups = (await table.info())["groups"]
+        assert (groups["live"], groups["dropped"]) == (0, 0 if moment == BEFORE else 2)
+        assert len(await table.open(2, timeout=0)) == 2
+
+
+@at_each_moment
+@in_loop
+async def test_an_ack_stands_or_its_rows_are_released(link, moment):
+    async with aio.connect(link.url, transport="tcp") as own:
+        table = await rollouts(own, 2)
+        batch = await table.consume("c", 2)
+        await cancel_at(moment, link, own, batch.ack({"x": [7, 8]}))
+        await batch.__aexit__(asyncio.CancelledError, None, None)
+        outcome = xs(await table.scan()), await figures(table, "available", "finished")
+        assert outcome == (([0, 1], [2, 0]) if moment == BEFORE else ([7, 8], [0, 2]))
+
+
+@in_loop
+async def test_a_block_acks_and_only_an_error_costs_an_attempt(client, server):
+    async def hold(then):
+        async with table.consume("c", 1):
+            await then()
+
+    async def fail():
+        raise KeyError
+
+    async with aio.connect(server.url) as own:
+        table, has_come = await rollouts(own, 3), asyncio.Event()
+        task = asyncio.create_task(hold(lambda: has_come.set() or asyncio.Future()))
+        await has_come.wait()
+        await cancel(task)
+        assert await figures(table, "available", "leased") == [3, 0]
+        with pytest.raises(KeyError):
+            await hold(fail)
+        await hold(table.size)
+        assert (xs(await table.scan()), await figures(table, "available", "finished")) == ([1, 2], [1, 1])
+        with pytest.raises(replayring.Error, match="closed first"):
+            await hold(own.close)
+    assert client.table("t").consumer("c").info()["available"] == 1
+
+
+@in_loop
+async def test_a_loop_does_not_ack_the_batch_that_it_ends_on(client, server):
+    async with aio.connect(server.url) as own:
+        table, seen = await rollouts(own, 3), []
+        batches = table.consumer("c").batches(1, prefetch=0)
+        for last in (1, 2):
+            async for batch in batches:
+                seen += xs(batch)
+                if seen[-1] == last:
+                    break
+        assert seen == [0, 1, 1, 2]
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+@in_loop
+async def test_hundreds_wait_and_half_are_cancelled_as_rows_come(start_server, shards):
+    servers, count = [start_server() for _ in range(shards)], 500 if shards == 1 else 40
+
+    async def take():
+        async with table.consume("c", 1) as batch:
+            taken.extend(xs(batch))
+
+    async with aio.connect([server.url for server in servers]) as own:
+        table, taken = await rollouts(own), []
+        tasks = [asyncio.create_task(take()) for _ in range(count)]
+        await until(lambda: sum(map(waiters, servers)) >= (count if shards == 1 else 1))
+        append = asyncio.create_task(table.append({"x": np.arange(count)}))
+        await until(lambda: taken)
+        for task in tasks[::2]:
+            task.cancel()
+        await asyncio.wait([append, *tasks])
+        while len(taken) < count:
+            await take()
+        assert sorted(taken) == list(range(count))
+        assert await figures(table, "finished", "leased") == [count, 0]

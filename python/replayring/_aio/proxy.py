@@ -158,19 +158,22 @@ class Iterating(Closable[Any], Generic[_T]):
 
     _item: ClassVar[type[Proxy[Any]] | None] = None  # what stands for each item
 
-    def __init__(self, wrapped: Iterator[Any], runner: Runner) -> None:
+    def __init__(self, wrapped: Any, runner: Runner) -> None:
         super().__init__(wrapped, runner)
         self._turn, self._kept = asyncio.Lock(), deque[Any]()
         self._finalizer = weakref.finalize(self, runner.start, partial(_leave, wrapped))
         self._finalizer.atexit = False
         runner.iterators.add(self)
 
-    def __aiter__(self: _Proxy) -> _Proxy:
-        return self
+    def __aiter__(self) -> AsyncIterator[_T]:
+        return _Loop(partial(self._take, iter(self._wrapped)))
 
     async def __anext__(self) -> _T:
+        return await self._take(self._wrapped)
+
+    async def _take(self, iterator: Iterator[Any]) -> _T:
         async with self._turn:  # coroutines that share it wait here, where a cancel reaches them
-            item = _END if self._runner.is_closed else await self._runner.call(self._next)
+            item = _END if self._runner.is_closed else await self._runner.call(partial(self._next, iterator))
         if item is _END:
             raise StopAsyncIteration
         return cast(_T, self._item(item, self._runner) if self._item else item)
@@ -186,9 +189,9 @@ class Iterating(Closable[Any], Generic[_T]):
 
     aclose = close  # as `contextlib.aclosing` calls it
 
-    def _next(self) -> Any:
+    def _next(self, iterator: Iterator[Any]) -> Any:
         """An item that a cancelled caller leaves comes next, unless its rows have their own way back."""
-        item = self._kept.popleft() if self._kept else next(self._wrapped, _END)
+        item = self._kept.popleft() if self._kept else next(iterator, _END)
         if not interrupts.has_undo():
             interrupts.if_dropped(partial(self._kept.append, item))
         return item
@@ -197,6 +200,16 @@ class Iterating(Closable[Any], Generic[_T]):
         self._kept.clear()
         if self._finalizer.detach():
             _leave(self._wrapped)
+
+
+class _Loop(AsyncIterator[_T]):
+    """What an `async for` holds. Unlike a generator, it lets go at a `break`, and outlives an error."""
+
+    def __init__(self, take: Callable[[], Coroutine[Any, Any, _T]]) -> None:
+        self._take = take
+
+    async def __anext__(self) -> _T:
+        return await self._take()
 
 
 def _leave(iterator: Any) -> None:

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from weakref import WeakSet
 
 from .._client import Client
-from .._errors import Error, logger
+from .._errors import Error, InvalidError, logger
 from .._transport import exits, fork, threads
-from .._transport.interrupts import CANCEL, FORCE, Scope
+from .._transport.interrupts import CANCEL, FORCE, Interrupted, Scope
 from .job import Job
 
 _T = TypeVar("_T")
@@ -57,9 +57,14 @@ class Runner:
         return result
 
     def call_here(self, work: Callable[[], _T]) -> _T:
-        """Runs work that does not block. Closing the client closes what it makes."""
+        """Runs work that sends nothing. Closing the client closes what it makes."""
         self._check_open()
-        return self._background.run(work, FORCE)
+        scope = Scope(self._background)
+        scope.interrupt(FORCE)  # so that a request is never made on the loop
+        try:
+            return scope.run(work, FORCE)
+        except Interrupted:
+            raise InvalidError("the table has been altered since it was opened: open it again") from None
 
     def start(self, work: Callable[[], object]) -> None:
         """Starts work that nobody waits for. Any thread may call it."""

@@ -143,9 +143,10 @@ def _work(tasks: SimpleQueue[_Task]) -> None:
             done()
             return
         task()
+        del task  # and all that it refers to
         _idle.append(None)  # before the caller goes on, so that its next task needs no new thread
         done()
-        del task, done
+        del done
 
 
 def _forget_workers() -> None:
