@@ -18,7 +18,7 @@ from .._errors import Error
 from .._ragged import values_of
 from .._transport.call import Body, Call
 from .._transport.shared import GPU_INPUTS_SLOT, SharedSession
-from .._transport.slots import ALIGNMENT
+from .._transport.slots import ALIGNMENT, with_headroom
 from .arrays import cuda_ordinal, view_of
 from .dlpack import View
 from .driver import open_gpu
@@ -103,7 +103,7 @@ class GpuInputs:
         if not (isinstance(slot, InputSlot) and slot.home == home and slot.size >= size):
             session.gpu_inputs = None
             make = partial(InputSlot, home)
-            slot = map_on_gpu(session, GPU_INPUTS_SLOT, size + size // 4, ordinal, route, make)
+            slot = map_on_gpu(session, GPU_INPUTS_SLOT, with_headroom(size), ordinal, route, make)
             session.gpu_inputs = slot
         return slot
 

@@ -6,8 +6,9 @@ slot in a request. So the two processes share no events, and neither can leave t
 
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from .._data.torch import make_aside
 from .._errors import Error
 from .._transport.call import Body
 from .._transport.shared import COMPANION_OFFSET, IDS_TO_HOST, SharedSession
-from .._transport.slots import HEADER_ROOM, HostSlot
+from .._transport.slots import HEADER_ROOM, HostSlot, with_headroom
 from . import dlpack
 from .driver import Gpu, GpuMemory, open_gpu
 from .fallback import FallbackWarning
@@ -82,23 +83,29 @@ class GpuSlot:
         return False  # a forked child cannot use CUDA, so it cannot hold the slot
 
 
-class WantedGpu(NamedTuple):
+@dataclass
+class WantedGpu:
     """The GPU on which the trainer wants its batches, by this process's numbering."""
 
     ordinal: int
     fallback: FallbackWarning
     has_priorities: bool
+    least_size: int = 0  # of a slot, once a reply has been too large for one
 
     def map_slot(
         self, session: SharedSession, route: str, example: Columns, number: int, size: int
     ) -> GpuSlot:
         """Maps a slot for replies like the example. Priorities need a companion, for ids and updates."""
+        session.on_misfit, size = self._note_misfit, max(size, self.least_size)
         slot = map_on_gpu(session, number, size, self.ordinal, route, partial(GpuSlot, number))
         if self.has_priorities:
             ids = example.get("_id", np.empty(0))
             room = max(HEADER_ROOM + _UPDATE_BYTES * len(ids), ids.nbytes)
             slot.companion, slot.flags = session.map_host_slot(number + COMPANION_OFFSET, room), IDS_TO_HOST
         return slot
+
+    def _note_misfit(self, size: int) -> None:
+        self.least_size = with_headroom(size)
 
 
 class InputSlot:

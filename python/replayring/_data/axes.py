@@ -1,6 +1,6 @@
 """A table's ragged fields and strings, on their way in and out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -118,8 +118,8 @@ def ragged_fields(fields: Mapping[str, Field], axes: Mapping[str, Any] | None = 
     return found if found.axes else None
 
 
-def has_lengths(tensors: Mapping[str, Any]) -> bool:
-    return any(name.startswith(LENGTH) for name in tensors)
+def has_lengths(names: Iterable[str]) -> bool:
+    return any(name.startswith(LENGTH) for name in names)
 
 
 def check_same_lengths(axis: str, one: tuple[str, Array], other: tuple[str, Array]) -> None:

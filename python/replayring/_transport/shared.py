@@ -4,17 +4,19 @@ import os
 import re
 import socket
 import struct
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from .._data.axes import has_lengths
 from .._errors import Error, logger
 from . import fork
 from .call import Call, Refusal, Reply, read_refusal
 from .session import CALL, MAP, OK, READ_BYTES, REQUEST, Session, parse_layout
-from .slots import HostSlot, Slot
+from .slots import HostSlot, Slot, with_headroom
 from .wire import Wire
 
 _ON_GPU, IDS_TO_HOST = 2, 4  # flags
@@ -26,6 +28,7 @@ _MOST_LENT = 2  # a `for` loop still holds one batch while it gets the next
 _SPARE_SLOTS = _MOST_LENT + 1  # and one for the reply that is asked for
 _MOST_MISFITS = 64
 _DRAIN_SECONDS = 2.0
+_REFUSED_SECONDS = 60.0  # before asking again for slots of a size that was refused
 
 _Made = TypeVar("_Made")
 
@@ -53,6 +56,9 @@ class SharedSession(Session):
         self._maps_due = self._slot_size = self._last_body_size = 0
         self._misfit_sizes: dict[str, int] = {}  # of replies that had no room in a slot, by kind of call
         self._last_kind = ""
+        self._outgrown: dict[int, tuple[int, int]] = {}  # by number: a growing slot's old and new sizes
+        self._refused_size, self._refused_until = 0, 0.0
+        self.on_misfit: Callable[[int], None] | None = None  # hears the size of a reply that no GPU slot held
         super().__init__(Wire(socket.socket(socket.AF_UNIX), silence))
         fork.watch(self)
         try:
@@ -87,9 +93,8 @@ class SharedSession(Session):
 
     def receive(self) -> Reply | Refusal:
         operation, number, status, text, size = self._next_reply()
-        while operation == MAP:  # a replacement that `_take_slot` asked for
-            with suppress(Error):
-                self._free.append(self._open_slot(status, text, size, partial(HostSlot, number)))
+        while operation == MAP:
+            self._take_replacement(number, status, text, size)
             operation, number, status, text, size = self._next_reply()
         slot = self._due.popleft()
         if not number and slot:  # the call was refused, or its results did not fit
@@ -175,24 +180,56 @@ class SharedSession(Session):
         self._last_kind = kind = target.partition("&")[0] if call.verb.repeats else ""  # the route, and n
         try:
             if kind and self._misfit_sizes.get(kind, 0) > self._slot_size:
-                self.use_slots(0, self._misfit_sizes[kind])
+                self._resize_slots(self._misfit_sizes[kind])
             if body_size >= _SHARE_FROM_BYTES:
                 last, self._last_body_size = self._last_body_size, body_size
                 if min(last, body_size) > (self._body_slot.size if self._body_slot else 0):
                     self._body_slot = None
-                    self._body_slot = self.map_host_slot(_BODY_SLOT, body_size + body_size // 4)
+                    self._body_slot = self.map_host_slot(_BODY_SLOT, with_headroom(body_size))
         except Error as error:
             logger.debug("no slot of shared memory, so tensors go through the socket: %s", error)
         return call.verb.repeats
 
+    def _resize_slots(self, size: int) -> None:
+        """Goes back to the old size if the new one is refused, since most replies may still fit that."""
+        if self._may_ask_for(size):
+            old = self._slot_size
+            try:
+                self.use_slots(0, size)
+            except Error:
+                self._note_refused(size)
+                self._slot_size = 0
+                if old:
+                    self.use_slots(0, old)
+                raise
+
     def _keep_or_grow(self, slot: Slot, size: int) -> None:
-        """Takes back an unused slot. A pipeline's replies may grow, as when a table gains a field."""
-        if not self._flags or size <= slot.size:
+        """Takes back an unused slot. A pipeline's replies may grow, with their rows or the table's fields."""
+        if not self._flags or size <= slot.size or not self._may_ask_for(wanted := with_headroom(size)):
             self._free.append(slot)
         elif self.slot_memory == "host":
-            self._request_slot(slot.number, size + size // 4)
+            self._outgrown[slot.number] = slot.size, wanted
+            self._request_slot(slot.number, wanted)
         else:  # mapping on a GPU needs an idle session, so the prefetcher must open another
+            if self.on_misfit:
+                self.on_misfit(size)
             self.interrupt()
+
+    def _take_replacement(self, number: int, status: int, text: bytes, size: int) -> None:
+        """Takes the answer to a request in place of a spent or small slot. One that cannot grow is kept."""
+        sizes = self._outgrown.pop(number, None)
+        try:
+            self._free.append(self._open_slot(status, text, size, partial(HostSlot, number)))
+        except Error:
+            if sizes:
+                self._note_refused(sizes[1])
+                self._request_slot(number, sizes[0])
+
+    def _may_ask_for(self, size: int) -> bool:
+        return size < self._refused_size or time.monotonic() >= self._refused_until
+
+    def _note_refused(self, size: int) -> None:
+        self._refused_size, self._refused_until = size, time.monotonic() + _REFUSED_SECONDS
 
     def _take_slot(self) -> Slot | None:
         """Takes the host slot freed last, which is still in the cache, or the GPU slot idle the longest."""
@@ -255,4 +292,4 @@ class SharedSession(Session):
         if self._last_kind and size > self._slot_size:
             if len(self._misfit_sizes) >= _MOST_MISFITS:
                 self._misfit_sizes.clear()
-            self._misfit_sizes[self._last_kind] = size
+            self._misfit_sizes[self._last_kind] = with_headroom(size) if has_lengths(self._layout.names) else size

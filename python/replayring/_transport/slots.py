@@ -9,6 +9,7 @@ from weakref import WeakSet
 import numpy as np
 
 from .._data.arrays import Array, Columns
+from .._data.axes import has_lengths
 from .._data.layout import Layout
 from . import libc
 from .call import Body
@@ -31,7 +32,13 @@ if hasattr(os, "register_at_fork"):
 
 def slot_size(example: Columns) -> int:
     """Returns the room for a reply like this. An update's 12 bytes a row fit too: a sample has 16 or more."""
-    return HEADER_ROOM + sum(array.nbytes + ALIGNMENT for array in example.values())
+    size = HEADER_ROOM + sum(array.nbytes + ALIGNMENT for array in example.values())
+    return with_headroom(size) if has_lengths(example) else size
+
+
+def with_headroom(size: int) -> int:
+    """Returns the room for something of this size, if the next may be larger."""
+    return size + size // 4
 
 
 class Slot(Protocol):
