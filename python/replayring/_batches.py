@@ -72,6 +72,8 @@ class Wrapper:
             tensors = self._ragged.present(tensors, self._convert if is_on_host else None)
         if self._convert is None:
             tensors["_id"] = with_epoch(ids, epoch)
+            if "_group" in tensors:
+                tensors["_group"] = with_epoch(tensors["_group"], epoch)
             return DrawnBatch(tensors, ids, epoch, self.source)
         if is_on_host:
             tensors, ids = tensors if self._ragged else self._convert(tensors), ids.copy()

@@ -19,7 +19,7 @@ from ._data.arrays import Columns, add_once, flatten
 from ._data.packing import BATCH_BYTES, Chunk, Packer
 from ._data.spec import TableSpec
 from ._data.steps import StepCounter
-from ._data.varied_packing import VariedPacker, packer_for
+from ._data.varied_packing import EpochOfGroups, VariedPacker, packer_for
 from ._errors import Error, InvalidError, UnavailableError, logger
 from ._transport import exits, fork, interrupts, threads
 from ._transport.outbox import Outbox, TableOutbox
@@ -47,15 +47,20 @@ class Destination(NamedTuple):
     most_batch_rows: float = math.inf
 
 
-def table_destination(target: Target, spec: TableSpec, timeout: float | None) -> Destination:
+def table_destination(
+    target: Target, spec: TableSpec, timeout: float | None, epoch_of_groups: EpochOfGroups | None = None
+) -> Destination:
     """A client's writers for one table share a counter, so that one can continue a stream of another."""
     deadline_after(timeout)
     counter = None
     if spec.has_episodes:
         counters = _counters.setdefault(target.servers[0], {})
         counter = counters.setdefault((spec.name, spec.epoch), StepCounter())
+    packer = packer_for(spec.fields, spec, spec.stackings)
+    if isinstance(packer, VariedPacker) and epoch_of_groups:
+        packer.epoch_of_groups = epoch_of_groups
     return Destination(
-        packer_for(spec.fields, spec, spec.stackings),
+        packer,
         partial(TableOutbox, target, spec, timeout),
         counter,
         spec.blocks_writers,

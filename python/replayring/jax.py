@@ -12,6 +12,7 @@ from ._data.keys import nest
 from ._data.torch import compact_copy, is_torch
 from ._errors import InvalidError
 from ._fields import dtype_name
+from ._ragged import LENGTH, values_of
 
 __all__ = ["to_jax"]
 
@@ -27,13 +28,17 @@ def to_jax(batch: Mapping[str, Any], device: Any = None) -> dict[str, Any]:
     The batch may be dropped or written to at once, however far JAX runs ahead of its device.
 
     Ids and streams need 64 bits, which JAX lacks by default, so they are left out: keep the batch for them.
+    So are groups, leases and strings. A ragged field gives its values end to end, beside `_length`.
     Other 64-bit values are narrowed as JAX does it, except that an integer that would change is refused.
     """
     arrays: dict[str, Any] = {}
     by_gpu: dict[int, dict[str, Any]] = {}
-    for name, value in flatten(batch).items():
-        if name in ("_id", "_stream"):
+    for name, value in (flat := flatten(batch)).items():
+        if name in ("_id", "_stream", "_group", "_lease") or (
+            LENGTH + name in flat and isinstance(value, list)
+        ):
             continue
+        value = values_of(value)
         if not is_torch(value):
             arrays[name] = _fit_array(name, as_array(name, value))
         elif value.is_cuda:

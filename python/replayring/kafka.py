@@ -51,10 +51,16 @@ def writer(
         room = room._replace(rows=min(room.rows, max(1, spec.capacity // _RECORDS_IN_A_QUEUE)))
     if isinstance(packer, VariedPacker):
         packer.most_bytes = room.size
-        if isinstance(fields, Table) and len(fields._target.servers) > 1:
-            packer.why_no_group = "Kafka cannot take a row to its group's shard: extend with whole groups"
+        if isinstance(fields, Table):
+            packer.epoch_of_groups = partial(_epoch_of_groups, fields)
     open_outbox = partial(TopicOutbox, settings, topic, room, timeout)
     return Writer(Destination(packer, open_outbox, StepCounter()), stream, batch_size, interval, max_pending)
+
+
+def _epoch_of_groups(table: Table, groups: Any) -> str | None:
+    if len(table._target.servers) > 1:
+        raise InvalidError("Kafka cannot take a row to its group's shard: extend with whole groups")
+    return table._recent_groups.read(groups, table._spec.epoch)[1]
 
 
 def _check(specs: Mapping[str, Any]) -> dict[str, Field]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._client import Client, connect
 from .._cuda.fallback import FallbackWarning
-from .._errors import Error, InvalidError
+from .._errors import ConflictError, Error, InvalidError, NotFoundError
 from .._serve import serve
 from .._table import Table
 
@@ -52,12 +52,33 @@ class Home:
 
     def open_table(self, **definition: Any) -> Table:
         """Creates the table in host memory, where the buffers read rows, or opens it if it exists."""
-        table = self.client.create_table(self.name, device="cpu", **definition)
+        try:
+            table = self.client.create_table(self.name, device="cpu", **definition)
+        except (ConflictError, InvalidError):
+            with suppress(NotFoundError):
+                _check_plain(self.client.table(self.name))
+            raise
+        _check_plain(table)
         if (device := table._spec.device) != "cpu":
             FallbackWarning(f"samples of table {self.name!r}").warn(
                 f"it is on {device}, and this buffer reads on the host: use table.batches, or a table on cpu"
             )
         return table
+
+
+def _check_plain(table: Table) -> None:
+    spec = table._spec
+    kinds = {
+        "ragged fields or strings": spec.ragged and spec.ragged.axes,
+        "late fields": spec.late,
+        "consumers": spec.consumers,
+    }
+    found = [f"{kind} ({', '.join(names)})" for kind, names in kinds.items() if names]
+    if found := found + ["groups"] * bool(spec.group_size):
+        raise InvalidError(
+            f"table {table.name!r} has {' and '.join(found)}, which this buffer cannot hold: "
+            "use the table itself, from replayring.connect"
+        ) from None
 
 
 def _remove(client: Client, name: str) -> None:

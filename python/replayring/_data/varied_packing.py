@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,13 +22,14 @@ from .._fields import (
     numpy_dtype,
 )
 from .._ragged import LENGTH, unchecked
-from .._transport.call import bare_epoch
 from .arrays import Array, Columns, as_array, flatten
 from .axes import RaggedFields, ragged_fields
 from .frames import Stacking
 from .packing import BATCH_BYTES, Chunk, Packer, refuse_groups
 from .spans import VERSION, row_sizes, spans
 from .spec import TableSpec
+
+EpochOfGroups = Callable[[Any], str | None]
 
 _INT, _FLAG = Field("int64"), Field("bool")
 
@@ -56,7 +57,7 @@ class VariedPacker(Packer):
         self._optional = {*self._given_defaults, *self._late}
         self.group_size = table.group_size if table else None
         self.most_bytes = math.inf  # of a row, or of a group that must stay whole
-        self.why_no_group = ""  # if rows must not name theirs
+        self.epoch_of_groups: EpochOfGroups = lambda groups: getattr(groups, "epoch", None)
         axes = self._ragged.axes
         fixed = {name: Field(*field) for name, field in fields.items() if name not in axes}
         defaults = {name: self._given_defaults.get(name, 0) for name in self._optional if name in fixed}
@@ -153,15 +154,13 @@ class VariedPacker(Packer):
             refuse_groups(group, version)
             return _Grouping()
         if group is not None:
-            if self.why_no_group:
-                raise InvalidError(self.why_no_group)
             if version is not None:
                 raise InvalidError(
                     "got both a group and a version: a group has the version that it was opened with"
                 )
             add_extra(columns, "_group", group, lead)
             columns["_group"] = conform("_group", columns["_group"], _INT, lead)
-            return _Grouping(epoch=epoch_of_groups(group))
+            return _Grouping(epoch=self.epoch_of_groups(group))
         if (count := math.prod(lead)) % self.group_size:
             raise InvalidError(
                 f"got {count} rows with no group, and a group has {self.group_size}: "
@@ -186,14 +185,6 @@ class VariedPacker(Packer):
             step = np.full(shape, self._given_defaults.get(name, 0), dtype).tobytes()
             pieces = [x or step * count for x, count in zip(pieces, counts.tolist(), strict=True)]
         return np.frombuffer(b"".join(filter(None, pieces)), dtype).reshape(-1, *shape)
-
-
-def epoch_of_groups(groups: Any) -> str | None:
-    listed = groups if isinstance(groups, list | tuple) else [groups]
-    epochs = {getattr(group, "epoch", None) for group in listed} - {None}
-    if len(epochs) > 1 and len(epochs := {*map(bare_epoch, epochs)}) > 1:
-        raise InvalidError("the groups come from different tables")
-    return next(iter(epochs), None)
 
 
 def packer_for(

@@ -12,6 +12,7 @@ import numpy as np
 from .._batch import Batch, RecentIds, epoch_for, with_epoch
 from .._batches import checked_depth
 from .._data.arrays import Array, add_once, as_array, as_columns, flatten
+from .._data.axes import RaggedFields, ragged_fields
 from .._data.spec import TableSpec
 from .._data.torch import find_device, to_torch
 from .._errors import Error
@@ -19,14 +20,36 @@ from .._fields import Field, fields_json, parse_fields
 from .._transport.call import Call, Reply, bare_epoch, named_epochs, open_call, resource_path
 from .._transport.retry import Options, deadline_after
 from .._transport.server import Server
-from .._transport.verbs import APPEND, DELETE, DESCRIBE, GET, REMOVE, RUN, SAMPLE, UPDATE
+from .._transport.verbs import (
+    ACK,
+    APPEND,
+    CONSUME,
+    DELETE,
+    DESCRIBE,
+    GET,
+    OPEN,
+    RELEASE,
+    REMOVE,
+    RENEW,
+    RUN,
+    SAMPLE,
+    SEAL,
+    UPDATE,
+)
+from . import ragged
 from .results import Results, RunStream
 from .structure import put_together, take_apart
 from .trace import Trace, recording, refuse_in_graph
 from .value import Value, as_value, operand
 
 _NODE_ID = re.compile(r"\w+-\d+_*")
-_CHANGING_OPS = {APPEND.name, UPDATE.name, REMOVE.name, "assign", "assign_add"}
+_TAKING_OPS = {REMOVE.name, CONSUME.name, OPEN.name}  # a run of these that nobody gets has a cost
+_CHANGING_OPS = {
+    *_TAKING_OPS,
+    *(verb.name for verb in (APPEND, UPDATE, ACK, RENEW, RELEASE, SEAL)),
+    "assign",
+    "assign_add",
+}
 
 
 class Graph:
@@ -44,6 +67,7 @@ class Graph:
         outline: Any = ...,
         origins: Mapping[str, str] | None = None,
         recent_ids: Mapping[str, RecentIds] | None = None,
+        ragged_inputs: RaggedFields | None = None,
     ) -> None:
         self._server, self.name = server, str(description["name"])
         self._path = resource_path("graphs", self.name)
@@ -56,6 +80,7 @@ class Graph:
         self._recent_ids = {table: (recent_ids or {}).get(table) or RecentIds(None) for table in tables}
         # `outline` is the structure of the function's result, or ... for a graph that was opened by name.
         self._positional, self._outline, self._origins = positional, outline, origins or {}
+        self._ragged_inputs = ragged_inputs
 
     def __repr__(self) -> str:
         return f"Graph({self.name!r})"
@@ -73,7 +98,7 @@ class Graph:
     def run(self, inputs: Mapping[str, Any] | None = None, *, timeout: float | None = None) -> Any:
         """Runs the graph on a mapping of inputs, waiting up to `timeout` seconds for its tables."""
         refuse_in_graph("running another graph")
-        call = self._prepare({} if inputs is None else inputs)
+        call = self._prepare(self._spread({} if inputs is None else inputs))
         with _with_source_lines(self._origins):
             return self._finish(self._server.call(call, Options(timeout)))
 
@@ -90,14 +115,14 @@ class Graph:
         """Returns an endless iterator of the graph's results on these inputs, given as keywords or a mapping.
 
         When a result is returned, the next `prefetch` runs are already asked for: 3 by default, and none if
-        the graph takes rows out of a table. Each run is applied once. With a `device` the results hold torch
+        the graph takes out or consumes rows, or opens groups. Each run is applied once. With a `device` the results hold torch
         tensors. `timeout` is for each run.
         """
         refuse_in_graph("running another graph")
         deadline_after(timeout)
         description, given = self.info(), self._copy_inputs(inputs, named)
         nodes = list(_all_nodes(description))
-        dequeues, removes = self._dequeues(nodes), any(node["op"] == REMOVE.name for node in nodes)
+        dequeues, removes = self._dequeues(nodes), any(node["op"] in _TAKING_OPS for node in nodes)
         depth = checked_depth(0 if prefetch is None and removes else prefetch, dequeues)
         changes = dequeues or any(map(_is_change, nodes))
         convert = None
@@ -116,10 +141,20 @@ class Graph:
         self._server.call(Call(self._path, DELETE))
 
     def _dequeues(self, nodes: Sequence[Mapping[str, Any]]) -> bool:
-        paths = {resource_path("tables", node["table"]) for node in nodes if node["op"] == SAMPLE.name}
-        return any(
-            TableSpec(self._server.call(Call(path, DESCRIBE)).result).draws_remove_rows for path in paths
-        )
+        """Reports whether the graph takes rows that never come back: a queue's, or those with no lease."""
+        readers = {
+            (node["table"], node.get("consumer"))
+            for node in nodes
+            if node["op"] in (SAMPLE.name, CONSUME.name)
+        }
+        for table, consumer in readers:
+            spec = TableSpec(self._server.call(Call(resource_path("tables", table), DESCRIBE)).result)
+            if spec.draws_remove_rows or (consumer and "lease" not in spec.consumers.get(consumer, ())):
+                return True
+        return False
+
+    def _spread(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        return ragged.spread(inputs, self._ragged_inputs) if self._ragged_inputs else inputs
 
     def _finish(self, reply: Reply, convert: Callable[[Any], dict[str, Any]] | None = None) -> Any:
         arrays = reply.result
@@ -144,11 +179,13 @@ class Graph:
 
     def _copy_inputs(self, inputs: Mapping[str, Any] | None, named: Mapping[str, Any]) -> dict[str, Any]:
         """Returns copies of the inputs by their flat names. Ids keep the epoch that they have now."""
-        copies: dict[str, Any] = {}
-        for name, value in [*flatten({} if inputs is None else inputs).items(), *flatten(named).items()]:
+        given, copies = flatten({} if inputs is None else inputs), dict[str, Any]()
+        for name, value in flatten(named).items():
+            add_once(given, name, value)
+        for name, value in self._spread(given).items():
             array = np.array(as_array(name, value))
             epoch = self._epoch_of(name, value, array)
-            add_once(copies, name, with_epoch(array, epoch) if epoch else array)
+            copies[name] = with_epoch(array, epoch) if epoch else array
         return copies
 
     def _prepare(self, inputs: Mapping[str, Any]) -> Call:
@@ -170,11 +207,13 @@ class Graph:
 
 
 def build_graph(server: Server, name: str, inputs: Mapping[str, Any], function: Callable[..., Any]) -> Graph:
-    fields = parse_fields(inputs)
+    declared = parse_fields(inputs)
+    fields = ragged.declare(declared)
     trace = Trace(server.url, fields)
     with recording(trace):
-        traced = Batch({key: Value(key, field.dtype, len(field.shape)) for key, field in fields.items()})
-        arguments = {top: traced[top] for top in (key.partition(".")[0] for key in fields)}
+        values = {key: Value(key, field.dtype, len(field.shape)) for key, field in fields.items()}
+        traced = Batch(ragged.group(values, declared))
+        arguments = {top: traced[top] for top in (key.partition(".")[0] for key in declared)}
         leaves, outline = take_apart(function(**arguments))
         outputs = {key: operand(as_value(value)) for key, value in leaves.items()}
     definition = {"inputs": fields_json(fields), "nodes": trace.blocks[0], "outputs": outputs}
@@ -182,7 +221,9 @@ def build_graph(server: Server, name: str, inputs: Mapping[str, Any], function: 
         description = server.call(open_call(resource_path("graphs", name), definition)).result
     parameters = inspect.signature(function).parameters.values()
     positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD and p.name in arguments]
-    return Graph(server, description, positional, outline, trace.origins, trace.recent_ids)
+    return Graph(
+        server, description, positional, outline, trace.origins, trace.recent_ids, ragged_fields(declared)
+    )
 
 
 def _all_nodes(block: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:

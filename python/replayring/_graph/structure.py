@@ -1,11 +1,21 @@
 """The tuples and dicts in which a traced function returns its values. A list is one tensor."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._batch import Batch
 from .._data.arrays import add_once
+from .._ragged import LENGTH, Ragged
+from .ragged import like
 from .value import Value
+
+
+class _RaggedLeaves(NamedTuple):
+    """Stands in an outline for a Ragged, which is two leaves."""
+
+    example: Ragged
+    values: str
+    lengths: str
 
 
 def take_apart(tree: Any, name: str = "") -> tuple[dict[str, Any], Any]:
@@ -21,7 +31,12 @@ def take_apart(tree: Any, name: str = "") -> tuple[dict[str, Any], Any]:
         path = path or "result"
         if isinstance(item, tuple) or (isinstance(item, list) and any(isinstance(x, Value) for x in item)):
             return tuple(visit(value, f"{path}.{i}") for i, value in enumerate(item))
-        add_once(leaves, path, item)
+        if isinstance(item, Ragged):
+            return _RaggedLeaves(item, visit(item.values, path), visit(item.lengths, LENGTH + path))
+        if leaves.get(path) is not item or not path.startswith(
+            LENGTH
+        ):  # a batch has its strings' lengths too
+            add_once(leaves, path, item)
         return path
 
     return leaves, visit(tree, name)
@@ -31,6 +46,8 @@ def put_together(outline: Any, leaves: Mapping[str, Any]) -> Any:
     if isinstance(outline, Mapping):
         named = {key: put_together(value, leaves) for key, value in outline.items()}
         return Batch(named) if isinstance(outline, Batch) else named
+    if isinstance(outline, _RaggedLeaves):
+        return like(outline.example, leaves[outline.values], leaves[outline.lengths])
     if isinstance(outline, tuple):
         return tuple(put_together(item, leaves) for item in outline)
     return None if outline is None else leaves[outline]

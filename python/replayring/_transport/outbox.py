@@ -186,7 +186,8 @@ class TableOutbox:
 
     def _is_stale(self, call: Call, error: Error, options: Options) -> bool:
         """Reports whether the rows' version has expired, or their groups were of an earlier table."""
-        if isinstance(error, ConflictError) and call.epoch:
+        # A bare epoch is only the writer's guess, for groups that came as plain numbers.
+        if isinstance(error, ConflictError) and call.epoch != bare_epoch(call.epoch):
             now = self._target.call(Call(call.path, DESCRIBE), options._replace(timeout=0)).result
             return bool(now["epoch"] != bare_epoch(call.epoch))
         return isinstance(error, AbortedError) and "version" in call.params

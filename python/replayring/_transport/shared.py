@@ -292,4 +292,6 @@ class SharedSession(Session):
         if self._last_kind and size > self._slot_size:
             if len(self._misfit_sizes) >= _MOST_MISFITS:
                 self._misfit_sizes.clear()
-            self._misfit_sizes[self._last_kind] = with_headroom(size) if has_lengths(self._layout.names) else size
+            self._misfit_sizes[self._last_kind] = (
+                with_headroom(size) if has_lengths(self._layout.names) else size
+            )
