@@ -277,7 +277,7 @@ class Table(ConsumerCalls):
         It sends when it has `batch_size` rows, or `interval` seconds after it got the first of them. With
         `max_pending` rows unsent, adding blocks. A batch fails when it has waited `timeout` for the table.
         """
-        destination = table_destination(self._target, self._spec, timeout)
+        destination = table_destination(self._target, self._spec, timeout, self._epoch_of_groups)
         return Writer(destination, stream, batch_size, interval, max_pending)
 
     def info(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from ._batch import Batch, RecentIds, epoch_for, with_epoch
 from ._cuda.inputs import GpuInputs
-from ._data.arrays import Array, Columns, as_array, as_columns
+from ._data.arrays import Array, Columns, as_array, as_columns, flatten
 from ._data.spec import TableSpec
 from ._errors import AlreadyAppliedError, Error, InvalidError, StrandedError
 from ._fields import ROW_EXTRAS, add_extra, check_names, leaves
@@ -74,9 +74,23 @@ class TableBase:
     def name(self) -> str:
         return self._spec.name
 
-    def _as_columns(self, rows: Mapping[str, Any], lead: tuple[int, ...] | None = None) -> Columns:
-        """`lead` is the shape of the rows' ids, if they have any yet."""
-        if self._gpu_inputs:
+    def _as_columns(
+        self, rows: _Named, lead: tuple[int, ...] | None = None, *, on_host: bool = False
+    ) -> Columns:
+        """`lead` is the shape of the rows' ids, if they have any. Unless `on_host`, CUDA arrays may stay."""
+        try:
+            return self._convert(rows, lead, on_host)
+        except InvalidError:  # another process may have added a ragged field, or raised an axis's max
+            spec = self._spec
+            if spec.ragged or not flatten(rows).keys() <= spec.fields.keys():
+                with suppress(Error):
+                    self._refresh(LAST_TRY)
+            if self._spec.revision == spec.revision:
+                raise
+        return self._convert(rows, lead, on_host)
+
+    def _convert(self, rows: _Named, lead: tuple[int, ...] | None, on_host: bool) -> Columns:
+        if self._gpu_inputs and not on_host:
             return self._gpu_inputs.as_columns(rows, lead)
         return self._spec.ragged.as_columns(rows, lead) if self._spec.ragged else as_columns(rows)
 
@@ -133,10 +147,10 @@ class TableBase:
 
     def _host_values(self, ids: Array, values: _Named, priority: Any) -> Columns:
         """Returns what is to be written to some rows, in a form that can be sent again later."""
-        spec = self._spec
-        columns = spec.ragged.as_columns(values, ids.shape) if spec.ragged else as_columns(values)
-        if not columns.keys() <= spec.fields.keys():
+        columns = self._as_columns(values, ids.shape, on_host=True)
+        if not columns.keys() <= self._spec.fields.keys():
             self._refresh()  # an alter may have added it
+            columns = self._convert(values, ids.shape, on_host=True)
             check_names(
                 columns, self._spec.fields, complete=False, extras={"_priority": ROW_EXTRAS["_priority"]}
             )

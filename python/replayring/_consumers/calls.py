@@ -114,6 +114,9 @@ class ConsumerCalls(TableBase):
         """Is a batch's `release`, for a graph or for leases from another process."""
         return self._by_id(RELEASE, ids, {"consumer": consumer, "failed": failed or None}, {}, None, leases)
 
+    def _epoch_of_groups(self, groups: Any) -> str | None:
+        return self._recent_groups.read(groups, self._spec.epoch)[1]
+
     def _by_group(self, verb: Verb, group: Any) -> Batch:
         if tracing():
             return self._node(verb, {}, {"_group": group}, {})

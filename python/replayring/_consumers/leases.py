@@ -183,7 +183,7 @@ class Leases:
 
     def _end(self, requests: list[_Request]) -> None:
         """Sends again what is in doubt, and then these. One shard's absence does not stop the others."""
-        absent, was_applied = [], False
+        absent, was_applied, before = [], False, interrupts.current()
         for request in [*[None] * len(self._doubts), *requests]:
             try:
                 self._deliver(request)
@@ -193,7 +193,9 @@ class Leases:
                 absent.append(error)
             else:
                 was_applied = True
-                interrupts.defer()
+                interrupts.defer()  # so that a cancelled call reaches every shard or none
+        if was_applied:
+            interrupts.resume(before)
         if absent and was_applied:
             raise PartlyAppliedError(
                 f"some shards have applied their part, but not: {absent[0]}"
