@@ -115,8 +115,8 @@ class Graph:
         """Returns an endless iterator of the graph's results on these inputs, given as keywords or a mapping.
 
         When a result is returned, the next `prefetch` runs are already asked for: 3 by default, and none if
-        the graph takes out or consumes rows, or opens groups. Each run is applied once. With a `device` the results hold torch
-        tensors. `timeout` is for each run.
+        the graph takes out or consumes rows, or opens groups. Each run is applied once. With a `device` the
+        results hold torch tensors. `timeout` is for each run.
         """
         refuse_in_graph("running another graph")
         deadline_after(timeout)
