@@ -5,7 +5,7 @@ import signal
 
 import numpy as np
 import pytest
-from faulty_link import FaultyLink
+from faulty_link import Delay, FaultyLink
 from loops import AFTER, AT_THE_END, BEFORE, cancel, cancel_at, in_loop, until, waiters
 
 import replayring
@@ -120,6 +120,22 @@ async def test_a_queues_rows_go_to_the_next_sample(link, remote, moment, is_iter
             await cancel_at(moment, link, own, anext(batches) if is_iterator else queue.sample(3))
         assert await queue.size() == (6 if moment == BEFORE else 3)
         assert [xs(await queue.sample(n, timeout=0)) for n in (2, 4)] == [[0, 1], [2, 3, 4, 5]]
+
+
+@in_loop
+async def test_a_queues_rows_go_to_a_sample_that_is_waiting_already(link, server, monkeypatch):
+    monkeypatch.setattr("replayring._transport.queue._LOOK_BACK_SECONDS", 0.1)
+    async with aio.connect(link.url, transport="tcp") as own:
+        queue = await own.create_table("q", capacity=8, fields=X, sampler="fifo")
+        await queue.append({"x": 5})
+        link.faults.append(delay := Delay("reply"))
+        first = asyncio.create_task(queue.sample(1))
+        await until(delay.has_come.is_set)
+        second = asyncio.create_task(queue.sample(1))
+        await until(lambda: waiters(server))
+        await cancel(first)
+        delay.go.set()
+        assert xs(await second) == [5]
 
 
 @pytest.mark.parametrize("moment", [AFTER, AT_THE_END])
@@ -266,6 +282,19 @@ async def test_a_loop_does_not_ack_the_batch_that_it_ends_on(client, server):
                 if seen[-1] == last:
                     break
         assert seen == [0, 1, 1, 2]
+
+
+@in_loop
+async def test_a_loop_is_cancelled_after_it_has_acked_a_batch(client, server):
+    async with aio.connect(server.url) as own:
+        table = await rollouts(own, 1)
+        batches = table.consumer("c").batches(1)
+        await anext(batches)
+        task = asyncio.create_task(anext(batches))
+        await until(lambda: waiters(server))
+        await cancel(task)
+        await until(lambda: not waiters(server))
+        assert await figures(table, "finished") == [1]
 
 
 @pytest.mark.parametrize("shards", [1, 2])

@@ -89,7 +89,7 @@ class Runner:
             yield
         finally:
             self._loops.pop(loop, None)
-            if not (self._loops or self.is_closed):
+            if not self.is_closed and all(other.is_closed() for other in list(self._loops)):
                 self._begin_ending()
             await self._await_ending()
 

@@ -105,7 +105,10 @@ def sleep(seconds: float) -> None:
 
 
 def defer() -> None:
-    """Lets the rest of this call run even if it is cancelled, since half of it would be worse."""
+    """Lets the rest of this call run even if it is cancelled, since half of it would be worse.
+
+    Code that a wait may follow must `resume` when it is done.
+    """
     if state := current():
         _current.set((state[0], FORCE))
 
