@@ -26,11 +26,14 @@ class Amount(NamedTuple):
     def asked_by(self, call: Call) -> Call:
         return call.replace(params={**call.params, **self.params()})
 
+    def count(self, rows: Reply | None) -> int:
+        return len(self._ends(rows)) if rows else 0
+
     def less(self, rows: Reply | None) -> "Amount | None":
         """Returns what may be added to these rows, or None if they are a full batch. `at_least` may be 0."""
         if not rows:
             return self
-        count, budget = len(self._ends(rows)), self.budget
+        count, budget = self.count(rows), self.budget
         if budget:
             budget = budget[0], budget[1] - int(rows.result[f"_length.{budget[0]}"].sum())
         if count >= self.n or (budget and budget[1] <= 0):

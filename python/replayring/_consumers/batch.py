@@ -1,8 +1,11 @@
 """A batch from a consumer, and what becomes of its leases."""
 
 import concurrent.futures
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -43,7 +46,7 @@ class Holding:
 
     def renew(self) -> Array:
         found = self.leases.renew(self._places(None))
-        self._warn("renewal", np.flatnonzero(~found & ~np.isin(self.leases.states, (FOUND, TOLD))))
+        self._warn_missed("renewal", np.flatnonzero(~found & ~np.isin(self.leases.states, (FOUND, TOLD))))
         return found
 
     def finish(self) -> None:
@@ -56,14 +59,16 @@ class Holding:
             unwritten = np.flatnonzero((states == HELD) & self._is_unwritten)
             if len(unwritten):
                 leases.give_back(failed=True, places=unwritten)
-                self._warn_unwritten(unwritten)
+                _warn(
+                    f"{self._describe(unwritten)} were released as failed: an ack of their batch had values, "
+                    "and they got none. To finish rows without values, call ack(rows=...)"
+                )
             leases.ack(np.flatnonzero(states == HELD), {})
         except (UnavailableError, PartlyAppliedError) as error:
             if not leases.is_sharded:
                 raise
             leases.let_go()
-            message = f"some rows of consumer {leases.consumer!r} were not acked, and may come again: {error}"
-            warnings.warn(message, LeaseWarning, stacklevel=3)
+            _warn(f"some rows of consumer {leases.consumer!r} were not acked, and may come again: {error}")
         self._tell("ack", np.flatnonzero(states == LOST))
 
     def _places(self, rows: Any) -> Array:
@@ -82,30 +87,30 @@ class Holding:
     def _tell(self, what: str, places: Array, *, expects_all: bool = False) -> Array:
         """Returns which were found. With `expects_all`, it also warns of rows that the user has ended."""
         states = self.leases.states[places]
-        self.leases.states[places[np.isin(states, (FOUND, LOST))]] = TOLD
         found: Array = states == FOUND
-        self._warn(what, places[~found & (expects_all | (states != TOLD))])
+        untold = places[found | (states == LOST)]
+        self._warn_missed(what, places[~found & (expects_all | (states != TOLD))])
+        self.leases.states[untold] = TOLD  # last, so that a retry after an interrupt is told too
         return found
 
-    def _warn(self, what: str, places: Array) -> None:
+    def _warn_missed(self, what: str, places: Array) -> None:
         if len(places):
-            message = (
+            _warn(
                 f"the {what} missed {self._describe(places)}, and wrote nothing to them: their leases had "
                 "ended, or they had been removed"
             )
-            warnings.warn(message, LeaseWarning, stacklevel=5)
-
-    def _warn_unwritten(self, places: Array) -> None:
-        message = (
-            f"{self._describe(places)} were released as failed, and not acked: an ack of their batch had "
-            "values, and they got none. To finish rows without values, call ack(rows=...)"
-        )
-        warnings.warn(message, LeaseWarning, stacklevel=4)
 
     def _describe(self, places: Array) -> str:
         """Python shows each text of a warning once, so this names a row."""
         first = self.leases.ids[places[0]].flat[0]
         return f"{len(places)} rows of consumer {self.leases.consumer!r}, from id {first}"
+
+
+def _warn(message: str) -> None:
+    """Blames the first line on the stack that is not ours."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    ours = len(list(takewhile(lambda module: module.partition(".")[0] == "replayring", modules)))
+    warnings.warn(message, LeaseWarning, stacklevel=ours + 1)
 
 
 def _lacking(has: Array | None, count: int) -> Array:

@@ -38,7 +38,7 @@ class _Stream:
             raise StopIteration
         options = Options(self._timeout, cancel=self._cancel)
         try:
-            if self._order.is_leased:
+            if self._order.is_leased or self._ahead or _holding(self.current):  # an alter may end leases
                 batch = self._next_leased(options)
             else:
                 batch = self._order.take(options, self._step)
@@ -79,12 +79,12 @@ class _Stream:
         while self._ahead:
             taken = self._ahead[0]
             try:
-                is_whole = taken.leases is not None and taken.leases.are_all_held()
+                is_whole = not taken.leases or taken.leases.are_all_held()
             except Error:  # the ordinary call meets it too
                 is_whole = False
             batch = self._order.present(taken) if is_whole else None
-            if taken.leases and not is_whole:
-                taken.leases.give_back()
+            if not is_whole:
+                taken.give_back()
             with suppress(ValueError):  # another thread may have closed this
                 self._ahead.remove(taken)
             if batch is not None:
@@ -120,18 +120,18 @@ class _Stream:
             self._fetched.put(None)
 
     def _release_ahead(self) -> None:
-        for taken in self._ahead.copy():
-            if taken.leases:
-                taken.leases.give_back()
-        self._ahead.clear()
+        with suppress(IndexError):
+            while True:
+                self._ahead.popleft().give_back()
 
     def abandon(self) -> None:
         """Stops, and leaves the releases to the client's thread."""
         self._stop()
         if holding := _holding(self.current):
             holding.leases.let_go()
-        for taken in self._ahead.copy():
-            taken.let_go()
+        with suppress(IndexError):
+            while True:
+                self._ahead.popleft().let_go()
 
     def _stop(self) -> None:
         self._is_closed = True

@@ -70,7 +70,11 @@ class Gathering:
         if sum(stocked.values()) < lacking.at_least and not may_pass_budget:
             return False
         self._tried = stocked
-        self._add_from(list(stocked))
+        for index, count in stocked.items():
+            before = self._amount.count(self._claim.rows)
+            self._add_from([index])
+            if lacking.budget and 0 < self._amount.count(self._claim.rows) - before < count:
+                self._add_from([index])  # only its next row can show that the budget is what stopped it
         if not (lacking := self._amount.less(self._claim.rows)) or not lacking.at_least:
             return True
         if self._undo:

@@ -1,18 +1,23 @@
 """The ids of groups, and opening them."""
 
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
 
 from .._data.arrays import Array, as_array
-from .._errors import AlreadyAppliedError, ConflictError, NotFoundError
+from .._errors import AlreadyAppliedError, ConflictError, Error, NotFoundError
 from .._fields import convert
-from .._shards.target import ShardedTable
+from .._shards.ids import shard_of
+from .._shards.target import sender_to_owner
 from .._transport.call import Call, Reply, bare_epoch, resource_path
 from .._transport.claims import Claim
 from .._transport.retry import LAST_TRY, Options
+from .._transport.server import Target
 from .._transport.verbs import SEAL
+from .keeper import RETRY_SECONDS, keeper_of
 from .taker import Taker
 
 _MOST_REMEMBERED = 1 << 16
@@ -50,27 +55,31 @@ class RecentGroups:
         if epoch := getattr(group, "epoch", None):
             return ids, epoch
         each = group if isinstance(group, list | tuple) and ids.ndim == 1 else np.unique(ids).tolist()
-        return ids, _earliest(
-            {getattr(one, "epoch", None) or self._recall(int(one)) for one in each}, current
-        )
+        return ids, _common_epoch(each, self._epoch_of, current)
 
-    def _recall(self, group: int) -> str | None:
-        return self._epochs.get(group) or self._older.get(group)
+    def _epoch_of(self, group: Any) -> str | None:
+        return getattr(group, "epoch", None) or self._epochs.get(int(group)) or self._older.get(int(group))
 
 
-def _earliest(epochs: set[str | None], current: str) -> str | None:
+def _common_epoch(groups: Sequence[Any], epoch_of: Callable[[Any], str | None], current: str) -> str:
     """Returns one epoch for groups that were opened at different times, such as around a restart."""
-    if len(epochs) == 1 and None not in epochs:
-        return epochs.pop()
-    by_shard = zip(*[(epoch or current).split(",") for epoch in epochs or [None]], strict=False)
-    merged = []
-    for own in map(set, by_shard):
-        if len(bare := {bare_epoch(epoch) for epoch in own}) > 1 and "," not in current:
+    latest = current.split(",")
+    by_shard: list[set[str]] = [set() for _ in latest]
+    for group, index in zip(groups, shard_of(np.array(groups, np.int64)).tolist(), strict=True):
+        if len(own := (epoch_of(group) or current).split(",")) != len(latest):
+            raise ConflictError(
+                f"the group comes from {len(own)} servers, but this table is on {len(latest)}"
+            )
+        if 0 <= index < len(latest) and own[index]:
+            by_shard[index].add(own[index])
+    for index, epochs in enumerate(by_shard):
+        if len(bare := {str(bare_epoch(epoch)) for epoch in epochs}) > 1:
             raise ConflictError(
                 "the groups come from different tables of this name, or from before a restore"
             )
-        merged.append(own.pop() if len(own) == 1 else str(bare.pop() if len(bare) == 1 else ""))
-    return ",".join(merged)
+        if epochs:
+            latest[index] = (epochs if len(epochs) == 1 else bare).pop()
+    return ",".join(latest)
 
 
 class Opener(Taker):
@@ -85,8 +94,34 @@ class Opener(Taker):
         return claim.rows, None
 
     def undo(self, rows: Reply) -> None:
-        target = self._target
-        call = Call(resource_path("tables", self._source[0]), SEAL, {}, dict(rows.result), rows.epoch)
         if len(rows.result["_group"]):
-            with suppress(AlreadyAppliedError, ConflictError, NotFoundError):
-                (target.call_owner if isinstance(target, ShardedTable) else target.call)(call, LAST_TRY)
+            call = Call(resource_path("tables", self._source[0]), SEAL, {}, dict(rows.result), rows.epoch)
+            sealing = _Sealing(self._target, call)
+            try:
+                with suppress(Error):
+                    sealing.tend()
+            finally:
+                keeper_of(self._target).watch(sealing)
+
+
+class _Sealing:
+    """Seals some groups on one server, for as long as a call would retry."""
+
+    def __init__(self, target: Target, call: Call) -> None:
+        self._send, self._call = sender_to_owner(target), call
+        self._due: float | None = time.monotonic() + RETRY_SECONDS
+        self._give_up_at = time.monotonic() + target.servers[0].retry
+
+    def due(self) -> float | None:
+        return self._due
+
+    def tend(self) -> None:
+        now = time.monotonic()
+        self._due = now + RETRY_SECONDS if now < self._give_up_at else None
+        with suppress(AlreadyAppliedError, ConflictError, NotFoundError):
+            self._send(self._call, LAST_TRY)
+        self._due = None
+
+    def wind_up(self) -> None:
+        if self._due is not None:
+            self.tend()

@@ -19,7 +19,7 @@ from .._errors import (
     UnavailableError,
     logger,
 )
-from .._shards.target import ShardedTable
+from .._shards.target import ShardedTable, sender_to_owner
 from .._transport import fork, interrupts
 from .._transport.call import Call, Reply
 from .._transport.retry import LAST_TRY, NO_WAIT, Options
@@ -36,6 +36,7 @@ TO_RETURN, TO_FAIL = 4, 5  # it is to be released with no caller waiting: at no 
 RETURNED = 6
 
 _RENEWALS_PER_LEASE = 3
+_LONGEST_PAUSE_SECONDS = 10.0
 _UNIT_SECONDS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3}
 
 _idle_sequencers: WeakKeyDictionary[Server, list[Sequencer]] = WeakKeyDictionary()
@@ -59,6 +60,7 @@ class Leases:
         self._seconds = _lease_seconds(table.consumers.get(consumer, {}).get("lease", "1s"))
         self._due = time.monotonic() + self._seconds / _RENEWALS_PER_LEASE
         self._give_up_at = 0.0  # on releasing
+        self._pause = RETRY_SECONDS  # after the next failure
         self._doubts: list[tuple[_Request, Sequencer]] = []
         self.is_inherited = False
         fork.watch(self)
@@ -141,8 +143,10 @@ class Leases:
             finally:
                 self._return()
         except Exception:
-            self._due = time.monotonic() + min(period, RETRY_SECONDS)
+            self._due = time.monotonic() + min(period, self._pause)
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
             raise
+        self._pause = RETRY_SECONDS
 
     def wind_up(self) -> None:
         self.let_go()
@@ -212,7 +216,10 @@ class Leases:
         try:
             try:
                 found = self._send(request.call, Options(sequencer=sequencer))
-            except AlreadyAppliedError:  # a restart has lost a release's reply
+            except AlreadyAppliedError:
+                if request.call.verb is ACK:  # whose reply even a restart keeps, so the table has gone
+                    sequencer.next_change()
+                    raise
                 found = np.ones(len(request.places), bool)
             before = self.states[request.places]
             self.states[request.places] = np.where(found, FOUND, np.where(before == HELD, LOST, before))
@@ -227,9 +234,8 @@ class Leases:
 
     def _send(self, call: Call, options: Options) -> Array:
         """Returns which leases were found. None is, if the table has been restored or made again."""
-        target = self._target
         try:
-            reply = (target.call_owner if isinstance(target, ShardedTable) else target.call)(call, options)
+            reply = sender_to_owner(self._target)(call, options)
         except NoSessionError:
             raise
         except ConflictError as error:

@@ -1,7 +1,7 @@
 """What a consume asks for, and how its reply becomes a batch."""
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from .._batch import with_epoch
-from .._data.arrays import Array, Columns
 from .._data.offsets import Pad, Steps, spell_steps
 from .._data.torch import find_device, to_torch
 from .._table_base import TableBase
@@ -29,10 +28,13 @@ class Taken:
 
     rows: Reply
     leases: Leases | None
+    undo: Callable[[], object]  # which does not wait
 
     def let_go(self) -> None:
-        if self.leases:
-            self.leases.let_go()
+        self.undo()
+
+    def give_back(self) -> None:
+        (self.leases.give_back if self.leases else self.undo)()
 
 
 class Order:
@@ -76,12 +78,10 @@ class Order:
             tensors = convert(tensors)
         for name in tensors.keys() & {"_id", "_group"} if convert else ():
             tensors[name].epoch = rows.epoch
+        holding = Holding(leases, rows.result, spec.late, table._host_values) if leases else None
         if leases:
-            holding = Holding(leases, rows.result, spec.late, self._encode)
             interrupts.if_dropped(leases.give_back)
-            return ConsumedBatch(tensors, groups, holding, taken.let_go)  # which keeps `taken` alive
-        put_back = partial(self._reader(self._amount).put_back, self._call, rows)
-        return ConsumedBatch(tensors, groups, None, put_back)
+        return ConsumedBatch(tensors, groups, holding, taken.let_go)  # which keeps `taken` alive
 
     def _reader(self, amount: Amount) -> ConsumerReader:
         self._table._consumer(self._consumer)  # which an alter may have dropped
@@ -100,15 +100,12 @@ class Order:
         table = self._table
         table._mark(rows)
         if "_lease" not in rows.result:
-            return Taken(rows, None)
+            return Taken(rows, None, partial(self._reader(self._amount).give_back, self._call, rows))
         leases = Leases(table._target, table._spec, self._consumer, rows)
-        taken = Taken(rows, leases)
+        taken = Taken(rows, leases, leases.let_go)
         weakref.finalize(taken, leases.let_go).atexit = False  # the keeper sees to an exit
         leases.keep()
         return taken
-
-    def _encode(self, ids: Array, values: Mapping[str, Any], priorities: Any) -> Columns:
-        return self._table._host_values(ids, values, priorities)
 
 
 def consume_params(

@@ -36,7 +36,8 @@ class ConsumerReader(Taker):
 
     def give_back(self, call: Call, rows: Reply) -> None:
         if not self._is_leased:  # a batch gives back its own leases
-            self.put_back(call, rows)
+            self._keep_for_next(call, rows)
+            self._call_keeper()  # which tells of them if the process ends first
 
     def forget_finished(self) -> None:
         """Drops the rows that were kept for the next call, as the table is cleared."""
@@ -78,7 +79,7 @@ class ConsumerReader(Taker):
             if self._is_leased:
                 self.undo(rest)
             else:
-                self.put_back(call, rest)
+                self.give_back(call, rest)
             claim.rows = wanted
         return claim.rows, None
 

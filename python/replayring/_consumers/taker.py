@@ -20,11 +20,9 @@ _T = TypeVar("_T")
 class Taker(Claimant):
     """What no caller has got stays in a claim. The keeper undoes it, or else the next call does."""
 
-    _due = _give_up_at = 0.0
-
     @abstractmethod
     def undo(self, rows: Reply) -> None:
-        """Gives back what a reply holds. It makes one brief try, and doing so twice does no harm."""
+        """Gives back what a reply holds. It makes one brief try, and leaves any more to the keeper."""
 
     def _new_claim(self) -> Claim:
         return Claim(Sequencer())
@@ -36,22 +34,21 @@ class Taker(Claimant):
             self._call_keeper()
             raise
 
-    def put_back(self, call: Call, rows: Reply) -> None:
-        """As `give_back`, but leaves any request to the keeper."""
-        self._keep_for_next(call, rows)
-        self._call_keeper()
-
     def give_back(self, call: Call, rows: Reply) -> None:
-        try:
-            self.undo(rows)
-        except Error:
-            self.put_back(call, rows)
+        self.undo(rows)
+
+    def __eq__(self, other: object) -> bool:
+        """Those that share their claims are one chore for the keeper."""
+        return isinstance(other, Taker) and self._claims is other._claims
+
+    def __hash__(self) -> int:
+        return hash(self._claims)
 
     def due(self) -> float | None:
-        return self._due if time.monotonic() < self._give_up_at and self._left_over() else None
+        return self._claims.due if time.monotonic() < self._claims.give_up_at and self._left_over() else None
 
     def tend(self) -> None:
-        self._due = time.monotonic() + RETRY_SECONDS
+        self._claims.due = time.monotonic() + RETRY_SECONDS
         errors = []
         for claim in self._left_over():
             try:
@@ -65,8 +62,8 @@ class Taker(Claimant):
         self.tend()
 
     def _call_keeper(self) -> None:
-        self._due = time.monotonic()
-        self._give_up_at = self._due + max(self._target.servers[0].retry, 2 * RETRY_SECONDS)
+        self._claims.due = now = time.monotonic()
+        self._claims.give_up_at = now + max(self._target.servers[0].retry, 2 * RETRY_SECONDS)
         keeper_of(self._target).watch(self)
 
     def _left_over(self) -> list[Claim]:

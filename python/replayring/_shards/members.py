@@ -254,6 +254,9 @@ class Shards:
                 self._probe(index)
                 if not (fault := self._faults.get(index)):
                     continue
+            if isinstance(fault, NotFoundError):
+                self.each_live(self.describe)  # which raises if the whole table has gone
+                raise ConflictError(f"the shard at {self.servers[index].url} has lost its rows: {fault}")
             if not isinstance(fault, UnavailableError):
                 raise type(fault)(*fault.args)
             down_for = time.monotonic() - self._down_since[index]
@@ -266,13 +269,21 @@ class Shards:
                 )
             interrupts.sleep(_POLL_SECONDS)
 
+    def has_lost(self, index: int, epoch: str | None) -> bool:
+        """Reports whether a shard no longer has the table that had this epoch."""
+        if index in self._faults:
+            return isinstance(self._faults.get(index), NotFoundError)
+        description = self.describe(index)
+        self.epochs[index] = description["timeline"]
+        return bare_epoch(epoch) not in (None, description["epoch"])
+
     def expire(self, call: Call) -> None:
         """Expires groups on every shard. One that is down does so before this object uses it again."""
         for index in range(len(self.servers)):
             owed = self._expiries.get(index, call)
             self._expiries[index] = max(call, owed, key=lambda each: each.params["below"])
         self.each_live(self._send_expiry)
-        for index in self._expiries.copy():
+        for index in self._expiries.keys() & self._faults.keys():
             warn(self.servers[index], UnavailableError("its groups expire when this process finds it again"))
 
     def _send_expiry(self, index: int) -> None:

@@ -11,7 +11,7 @@ from .._data.spec import TableSpec
 from .._data.steps import hash_streams
 from .._errors import ConflictError, Error, NoSessionError, PartlyAppliedError
 from .._transport import interrupts
-from .._transport.call import Call, Reply, bare_epoch
+from .._transport.call import Call, Reply
 from .._transport.outbox import OUT_OF_ORDER
 from .._transport.retry import Options, deadline_after, silence_within
 from .ids import group_by_shard, join_rows, local_ids, pick_rows, shard_of
@@ -89,10 +89,7 @@ class StreamRouter:
                 index, call.replace(params=params, inputs=local, epoch=epoch), options
             )
         except ConflictError as error:
-            if isinstance(error, NoSessionError) or bare_epoch(epoch) in (
-                None,
-                shards.describe(index)["epoch"],
-            ):
+            if isinstance(error, NoSessionError) or not shards.has_lost(index, epoch):
                 raise
             warn(shards.servers[index], error)
             return index, refused

@@ -28,7 +28,7 @@ from .._transport.claims import Send
 from .._transport.pipeline import Pipeline, SerialPipeline, Series, ThreadPipeline
 from .._transport.retry import LEAST_SILENCE_SECONDS, NO_WAIT, Cancel, Options
 from .._transport.sequence import Sequencer
-from .._transport.server import Server
+from .._transport.server import Server, Target
 from .._transport.verbs import EXPIRE, UPDATE
 from .draw import can_guess, dequeue, draw
 from .figures import add_up
@@ -300,6 +300,11 @@ class ShardedTable:
         keep_shared(parts)
         rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return Reply(rows, self._shards.epoch_with({index: page.epoch for index, page in pages.items()}))
+
+
+def sender_to_owner(target: Target) -> Callable[[Call, Options], Reply]:
+    """Returns the way to run calls whose rows or groups are all on one server."""
+    return target.call_owner if isinstance(target, ShardedTable) else target.call
 
 
 def _key_of(inputs: Columns) -> str:

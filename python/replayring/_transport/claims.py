@@ -78,6 +78,7 @@ class _Claims:
     def _after_fork(self) -> None:
         self.all: list[Claim] = []
         self.lock = threading.RLock()
+        self.due = self.give_up_at = 0.0  # for a claimant that settles them in the background
 
 
 _by_server: WeakKeyDictionary[Server, dict[tuple[str, ...], _Claims]] = WeakKeyDictionary()
