@@ -142,7 +142,7 @@ func (r *rowReader) finishField(c *column) error {
 		}
 	}
 	if c.axis == nil {
-		c.Shape = slices.Concat(c.batch, c.Form.Shape)
+		c.Shape = append(slices.Clip(c.batch), c.Form.Shape...) // not nil, even for a scalar
 		return nil
 	}
 	steps := 0

@@ -87,7 +87,7 @@ var raggedBodies = [][2]string{
 	{`[{"score": 1}, {"score": 2}]`, `{"score":[1,2]}`},
 	{`{"x": [1, 2], "score": null, "ref": null}`, `{"x":[1,2]}`},
 	{`[{"x": 1, "score": null}]`, `{"x":[1]}`},
-	{`{"point": [1, 2]}`, `{"point":[1,2]}`},
+	{`{"point": [1, 2], "score": 0}`, `{"point":[1,2],"score":0}`},
 	{`{"score": [null, 5, 6], "_has.score": [false, false, true]}`, `{"score":[0,5,6],"_has.score":[false,false,true]}`},
 	{`[{"ids": [1, 2]}, {"ref": [9], "ids": [3]}, {"ids": [4]}]`, `{"ids":[1,2,3,4],"ref":[0,0,9,0],"_length.t":[2,1,1],"_has.ref":[false,true,false]}`},
 	{`{"ref": [null, [9]], "ids": [[1, 2], [3]]}`, `{"ref":[0,0,9],"ids":[1,2,3],"_length.t":[2,1],"_has.ref":[false,true]}`},
