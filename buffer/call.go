@@ -1,11 +1,8 @@
 package buffer
 
 import (
-	"cmp"
-	"slices"
-
 	"github.com/replayring/replayring/buffer/internal/column"
-	"github.com/replayring/replayring/buffer/internal/limiter"
+	"github.com/replayring/replayring/buffer/internal/consumer"
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
@@ -24,6 +21,8 @@ type Call struct {
 	Discard bool
 	// Lost, unless nil, picks the ids that a rewind has given to other rows. They are not found.
 	Lost func(id int64) bool
+	// Timeline, unless nil, is where the inputs' _group came from. A group that was opened on a later one is another, and is not found.
+	Timeline *Timeline
 	// Out is absent on entry, and gets the results.
 	Out Batch
 	// Into, if it is on the table's device and has room for all of a sample's results, each at its
@@ -43,6 +42,8 @@ type Call struct {
 	work       *device.Work
 	table      *Table
 	batchShape []int // the leading lengths of the call's rows: [n], or [n, L] for windows
+	steps      []int // of its ragged results, by axis; see measure
+	consumer   *consumer.Consumer
 	random     random.Key
 	drawsOnGPU bool
 }
@@ -62,8 +63,8 @@ func (c *Call) perform() (err error) {
 	case c.tx == nil:
 		op.gives(c)
 	default:
-		if err = op.run(c); c.table.state.Changed() {
-			c.table.state.Refresh()
+		if err = op.run(c); err == nil {
+			err = c.tx.endChange(c.table)
 		}
 	}
 	return err
@@ -107,7 +108,7 @@ func (c *Call) readInputs() (err error) {
 			}
 		}
 	}
-	return nil
+	return c.readLengths()
 }
 
 // lookUp reads the inputs, allocates the results, and fills in _found.
@@ -129,51 +130,12 @@ func (c *Call) lookUp() ([]rows.Slot, error) {
 			}
 		}
 	}
+	if err := c.measure(slots); err != nil {
+		return nil, err
+	}
 	if err := c.allocate(device.Span{}); err != nil {
 		return nil, err
 	}
 	c.fillHeld(column.Found, slots)
 	return slots, nil
-}
-
-// admit returns fault.NotReady unless all gates let a request go and, where the table serves in turn, it is its turn.
-func (c *Call) admit(r limiter.Request) error {
-	t, tx, lack := c.table, c.tx, ""
-	inTurn := t.blocksWriters()
-	if inTurn && r.Side == limiter.Appending {
-		r.Rival, r.Wanted = t.waiting.rival(tx.Waiter), tx.isWantedAt(t)
-	}
-	for _, gate := range t.gates {
-		lacking, err := gate.Admit(r)
-		if err != nil {
-			return t.wrap(err)
-		}
-		lack = cmp.Or(lack, lacking)
-	}
-	behind := false
-	// Skip the line if this transaction was already admitted: those ahead may be waiting for what it will commit.
-	// So does an append that another table's draws want, since those ahead may give that table nothing.
-	wantedElsewhere := r.Wanted && !t.consumes && t.demand.table != t.serial
-	if inTurn && lack == "" && !wantedElsewhere && !slices.Contains(tx.admitted, t) {
-		if ahead := t.waiting.ahead(tx.Waiter, r.Side); ahead > 0 {
-			lack, behind = behindOthers(ahead), true
-		} else {
-			tx.admitted = append(tx.admitted, t)
-		}
-	}
-	if lack == "" {
-		return nil
-	}
-	if r.Side == limiter.Drawing && !behind {
-		tx.starved = &t.resource
-	}
-	// Under a rate limit, draws that lack rows only after their transaction's own changes must not hold up the line.
-	if r.Side == limiter.Drawing && !t.consumes && t.state.Changed() && !t.minimum.Met() {
-		inTurn = false
-	}
-	if inTurn { // the transaction is about to be undone, so its own rows do not count
-		tx.holdup = Holdup{t, tx.Waiter, r}
-		tx.blocked = blockage{&t.waiting, r.Side, t.minimum.Need(r) - (t.index.Len() - t.index.Committed()), behind}
-	}
-	return t.wrap(fault.NotReady.Errorf("%s", lack))
 }

@@ -123,10 +123,15 @@ func (tx *Tx) fetchRewards(t *Table, in Batch) (episode.Rewards, error) {
 }
 
 // followRemoval comes before the rows go.
-func (tx *Tx) followRemoval(t *Table, ids []rows.ID, slots []rows.Slot) error {
+func (tx *Tx) followRemoval(t *Table, slots []rows.Slot) error {
 	if t.follower == nil {
 		return nil
 	}
+	ids, err := device.Scratch[rows.ID](tx.Work, len(slots))
+	if err != nil {
+		return err
+	}
+	t.index.IDs(slots, ids)
 	streams, err := device.Scratch[int64](tx.Work, len(ids))
 	if err != nil {
 		return err

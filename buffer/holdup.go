@@ -5,21 +5,23 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/replayring/replayring/buffer/internal/consumer"
 	"github.com/replayring/replayring/buffer/internal/limiter"
 	"github.com/replayring/replayring/internal/fault"
 )
 
 // Holdup is a request in a table's line. Only the first in a line makes attempts, so the others' last refusals grow old.
 type Holdup struct {
-	table   *Table
-	waiter  *Waiter
-	request limiter.Request
+	table    *Table
+	waiter   *Waiter
+	request  limiter.Request
+	consumer *consumer.Consumer // of a consume
 }
 
 // Holdup returns what last put the transaction in a line. It may be used after End, and by any goroutine.
 func (tx *Tx) Holdup() Holdup { return tx.holdup }
 
-// Reason says why the request waits as things stand. It returns nil unless others are ahead of it in the line.
+// Reason says why the request waits as things stand. It returns nil if its last refusal is current.
 // The caller holds no table's lock.
 func (h Holdup) Reason() error {
 	t := h.table
@@ -28,10 +30,20 @@ func (h Holdup) Reason() error {
 	}
 	t.lock.RLock()
 	defer t.lock.RUnlock()
+	switch {
+	case t.closed:
+		return nil
+	case h.request.Side == limiter.Consuming:
+		return t.wrap(fault.NotReady.Errorf("%s", t.consumeLack(h.consumer, h.request.N)))
+	case h.request.Side == limiter.Opening && h.request.N > t.groupRoom():
+		return t.wrap(fault.NotReady.Errorf("%s", t.openLack(h.request.N)))
+	case h.request.Side == limiter.Opening:
+		return nil
+	}
 	t.waiting.mu.Lock()
 	ahead := slices.Index(t.waiting.lines[h.request.Side], h.waiter)
 	t.waiting.mu.Unlock()
-	if t.closed || ahead <= 0 {
+	if ahead <= 0 {
 		return nil
 	}
 	request, lack := h.request, ""
@@ -43,7 +55,7 @@ func (h Holdup) Reason() error {
 	if lack != "" {
 		lack += "; "
 	}
-	return t.wrap(fault.NotReady.Errorf("%s%s", lack, behindOthers(ahead)))
+	return t.wrap(fault.NotReady.Errorf("%s%s%s", lack, behindOthers(ahead), t.waiting.whyFirstWaits(request.Side)))
 }
 
 func behindOthers(n int) string {

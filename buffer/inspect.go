@@ -4,8 +4,10 @@ import (
 	"math"
 	"math/rand/v2"
 	"sync/atomic"
+	"time"
 
 	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/consumer"
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/inspect"
@@ -13,6 +15,14 @@ import (
 
 // Figures are a table's counts at one moment.
 type Figures struct {
+	TableFigures
+	Ragged    map[string]AxisFigures     `json:"ragged,omitzero"`
+	Consumers map[string]ConsumerFigures `json:"consumers,omitzero"`
+	Groups    *GroupFigures              `json:"groups,omitzero"`
+}
+
+// TableFigures are those that every table has.
+type TableFigures struct {
 	Size     int      `json:"size"`
 	Holes    int      `json:"holes,omitzero"`
 	Ready    int      `json:"ready"`
@@ -22,22 +32,66 @@ type Figures struct {
 	Mass     *float64 `json:"mass,omitzero"`
 	Balance  *float64 `json:"balance,omitzero"`
 
-	EvictedEarly int64 `json:"evicted_early"`
-	Altered      int64 `json:"altered,omitzero"`
+	EvictedEarly int64   `json:"evicted_early"`
+	Altered      int64   `json:"altered,omitzero"`
+	Dropped      Dropped `json:"dropped"`
+}
+
+// AxisFigures are those of a ragged axis.
+type AxisFigures struct {
+	Used int `json:"used"` // steps, with those of removed rows that the ring has yet to pass
+}
+
+// ConsumerFigures count a consumer's rows, windows or groups.
+type ConsumerFigures struct {
+	Available int    `json:"available"`
+	Leased    int    `json:"leased"`
+	Finished  int64  `json:"finished"`
+	Expired   int64  `json:"expired"`
+	Lacks     string `json:"lacks,omitzero"` // what keeps others from being available
+}
+
+// GroupFigures count a table's groups.
+type GroupFigures struct {
+	Open       int     `json:"open"`
+	Sealed     int     `json:"sealed"`
+	Live       int     `json:"live"`
+	Dropped    int64   `json:"dropped"`
+	Below      int64   `json:"below,omitzero"` // the version below which groups have expired
+	OldestOpen float64 `json:"oldest_open"`    // in seconds
 }
 
 // Figures returns a table's counts.
 func (tx *Tx) Figures(t *Table) Figures {
 	_, next := t.index.Bounds()
-	f := Figures{
+	f := Figures{TableFigures: TableFigures{
 		Size: t.index.Len(), Ready: t.drawable.Len(), Appended: int64(next), Sampled: min(t.sampled.Load(), largestCount),
 		Holes: t.index.Holes(), Waiting: t.waiting.count(), Balance: t.rate.Balance(), EvictedEarly: t.storage.EvictedEarly(),
-		Altered: t.altered.Get(),
-	}
+		Altered: t.altered.Get(), Dropped: t.dropped.Get(),
+	}}
+	t.addRolloutFigures(&f)
 	if t.definition.Sampler.HasPriorities() {
 		f.Mass = new(t.sampler.Mass(t.among(0)))
 	}
 	return f
+}
+
+func (t *Table) addRolloutFigures(f *Figures) {
+	if len(t.storage.Axes) > 0 {
+		f.Ragged = map[string]AxisFigures{}
+	}
+	for _, axis := range t.storage.Axes {
+		f.Ragged[axis.Name] = AxisFigures{axis.Used()}
+	}
+	if len(t.consumers) > 0 {
+		f.Consumers = map[string]ConsumerFigures{}
+	}
+	for _, c := range t.consumers {
+		f.Consumers[c.Name] = ConsumerFigures{c.Count(consumer.Available), c.Count(consumer.Leased), c.Totals().Finished, c.Totals().Expired, t.pending(c)}
+	}
+	if g := t.groups; g != nil {
+		f.Groups = &GroupFigures{g.Counts().Open, g.Counts().Sealed, g.Counts().Live, g.Dropped(), g.Floor(), t.longestOpen().Round(time.Millisecond).Seconds()}
+	}
 }
 
 // Size returns the rows that a table holds.

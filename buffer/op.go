@@ -13,7 +13,7 @@ import (
 
 // Ops lists the operations on a table. Their routes, graph nodes, parameters, rights and metrics all follow
 // from this list, and so does what a Kafka source is known to write.
-var Ops = []*Op{Append, sample, update, get, scan, clearAll, remove}
+var Ops = []*Op{Append, sample, update, get, scan, clearAll, remove, consume, ack, renew, release, open, seal, expire}
 
 // Op is an operation on a table.
 type Op struct {
@@ -29,7 +29,7 @@ type Op struct {
 	// check looks at the call's parameters and the shapes of its inputs, and sets its batchShape.
 	// It must not look at data or state, since it also runs while a graph is compiled.
 	check func(*Call) error
-	// gives declares the results, by calling give. An op that gives nothing has neither this nor check.
+	// gives declares the results, by calling give. It is nil for an op that gives nothing.
 	gives func(*Call)
 	run   func(*Call) error
 }
@@ -43,6 +43,9 @@ const (
 	takesSettable        // what rows.Settable parts keep
 	takesStream          // and the other tensors that place a row in its stream
 	takesFrames          // the column.FrameColumns
+	takesGroups
+	takesLeases
+	takesHas // which of a batch's rows have a late field
 )
 
 // IsNode reports whether a graph may use the op, which it may if the op gives tensors.
@@ -57,9 +60,10 @@ func (op *Op) WithInputs() *Op { return cmp.Or(op.carries, op) }
 // Batch holds a table's tensors by column. A tensor with no dtype is absent.
 type Batch = column.Batch
 
-// The columns of _id and _stream.
+// The columns of _id, _group and _stream.
 const (
 	IDColumn     = column.ID
+	GroupColumn  = column.Group
 	StreamColumn = column.Stream
 )
 
@@ -84,7 +88,10 @@ func (t *Table) Input(op *Op, name string) (int, error) {
 		err = fault.Invalid.Errorf("%q cannot be updated: it marks the ends of episodes", name)
 	case takes(takesSettable) && c == column.Priority && !settable:
 		err = fault.Invalid.Errorf(`"_priority" needs a prioritized table or evict "lowest", and this one is %s`, t.definition.Sampler.Kind)
-	case takes(takesIDs) && known && c == column.ID, takes(takesFields) && t.columns.IsField(c),
+	case takes(takesGroups) && c == column.Group && t.groups == nil:
+		err = fault.Invalid.Errorf(`"_group" needs a table with "groups"`)
+	case takes(takesIDs) && known && c == column.ID, takes(takesFields) && (t.columns.IsField(c) || t.columns.All[c].IsLength()),
+		takes(takesGroups) && c == column.Group, takes(takesLeases) && c == column.Lease, takes(takesHas) && t.columns.All[c].IsHas(),
 		takes(takesSettable) && settable, takes(takesStream) && column.PlacesRow(c), takes(takesFrames) && c >= t.columns.Frames.Index:
 	default:
 		err = fault.Invalid.Errorf("%s takes no tensor %.300q", op.Name, name)
@@ -95,6 +102,9 @@ func (t *Table) Input(op *Op, name string) (int, error) {
 // ReadsOnHost reports whether the table looks at an input's values, so that a caller which has them on a GPU
 // should download them before it locks. With frames, the flags share the wait for the frames' matches instead.
 func (t *Table) ReadsOnHost(c int) bool {
+	if spec := &t.columns.All[c]; spec.IsString || spec.Of != nil {
+		return true
+	}
 	if t.storage.Frames != nil {
 		return c < column.FirstField || t.columns.IsFrameIndex(c)
 	}
@@ -114,8 +124,11 @@ func (t *Table) Rows(in Batch) int {
 			counted = index
 		}
 	}
-	for !in.Has(counted) && t.columns.IsField(counted+1) { // it may have a default
+	for !in.Has(counted) && t.columns.IsField(counted+1) { // it may be optional
 		counted++
+	}
+	if field := &t.columns.All[counted]; field.IsRagged() {
+		counted = field.Length
 	}
 	n, _ := t.columns.Rows(in, counted)
 	return n

@@ -4,23 +4,38 @@ import (
 	"slices"
 
 	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/group"
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
+	"github.com/replayring/replayring/internal/fault"
 )
 
-// remove takes out the rows with some ids, and says which of them the table held before the call.
+// remove takes out the rows or the groups with some ids, and says which of them the table held before the call.
 var remove = &Op{
 	Name: "remove", Access: Write, Right: access.Change,
-	takes: takesIDs,
-	check: checkIDs,
+	takes: takesIDs | takesGroups,
+	check: checkRemove,
 	gives: func(c *Call) { c.give(column.Found, c.batchShape) },
 	run:   runRemove,
 }
 
+func checkRemove(c *Call) error {
+	switch {
+	case !c.In.Has(column.Group):
+		return checkIDs(c)
+	case c.In.Has(column.ID):
+		return fault.Invalid.Errorf(`remove takes "_id" or "_group", and got both`)
+	}
+	return c.checkRows()
+}
+
 func runRemove(c *Call) error {
 	t := c.table
+	if c.In.Has(column.Group) {
+		return c.eachGroup(t.groups.Has, func(g group.Slot) error { return c.tx.dropGroup(t, g, removed) })
+	}
 	slots, err := c.lookUp()
 	if err != nil {
 		return err
@@ -38,13 +53,6 @@ func runRemove(c *Call) error {
 	}
 	slices.Sort(ids)
 	ids = slices.Compact(ids)
-	if err := c.work.Charge(len(ids) * t.slots.UndoBytes()); err != nil {
-		return err
-	}
 	t.index.Slots(ids, slots)
-	if err := c.tx.followRemoval(t, ids, slots); err != nil {
-		return err
-	}
-	t.drop(slots[:len(ids)], rows.Removed)
-	return nil
+	return c.tx.removeRows(t, slots[:len(ids)], removed)
 }

@@ -113,7 +113,11 @@ func runSample(c *Call) error {
 	if err := c.admitDraws(among); err != nil {
 		return cmp.Or(c.declare(), err) // no wait would make the reply fit
 	}
-	c.drawsOnGPU = c.canDrawOnGPU()
+	if c.drawsOnGPU, c.random = c.canDrawOnGPU(), p.key(); len(t.storage.Axes) > 0 && p.n > 0 {
+		if err := c.measureSample(among); err != nil {
+			return err
+		}
+	}
 	if err := c.allocate(c.Into); err != nil {
 		return err
 	}
@@ -123,13 +127,37 @@ func runSample(c *Call) error {
 	if p.n == 0 {
 		return c.tx.Gather(t.state)
 	}
-	if c.random = random.New(p.seed); !p.seeded {
-		c.random = random.New(rand.Uint64())
-	}
 	if c.drawsOnGPU {
 		return c.drawOnGPU(among)
 	}
 	return c.drawOnHost(among)
+}
+
+// key returns the random numbers of the call's seed, or new ones.
+func (p *Params) key() random.Key {
+	if p.seeded {
+		return random.New(p.seed)
+	}
+	return random.New(rand.Uint64())
+}
+
+// measureSample makes the draws ahead of time. They depend only on the random numbers, so drawOnHost will make the same.
+func (c *Call) measureSample(among sampler.Among) error {
+	if err := c.declare(); err != nil { // first, since n may be far too many
+		return err
+	}
+	starts, err := device.Scratch[rows.Slot](c.work, c.Params.n)
+	if err != nil {
+		return err
+	}
+	if err := c.table.sampler.Draw(c.work, &c.Params.sampler, among, c.random, sampler.Drawn{Slots: starts}); err != nil {
+		return err
+	}
+	slots, err := c.rowsOfDraws(starts)
+	if err != nil {
+		return err
+	}
+	return c.measure(slots)
 }
 
 // drawOnHost has the sampler choose the rows, and gives the device their slots.
@@ -143,13 +171,20 @@ func (c *Call) drawOnHost(among sampler.Among) error {
 	if err := t.sampler.Draw(c.work, &p.sampler, among, c.random, drawn); err != nil {
 		return err
 	}
-	if err := c.gatherDraws(starts); err != nil {
+	slots, err := c.rowsOfDraws(starts)
+	if err != nil {
 		return err
 	}
-	if c.countDraws(t.index.ID(starts[rand.IntN(p.n)])); t.consumes {
-		t.drop(starts, rows.Evicted)
-		c.tx.dequeued = true
+	if err := c.gatherDraws(slots, starts); err != nil {
+		return err
 	}
+	if c.countDraws(t.index.ID(starts[rand.IntN(p.n)])); !t.consumes {
+		return nil
+	}
+	if c.tx.unrepeatable = true; t.late != nil { // older rows may lack a field, and stay
+		return c.tx.removeRows(t, starts, nil)
+	}
+	t.drop(starts, rows.Evicted)
 	return nil
 }
 
@@ -164,7 +199,8 @@ func (c *Call) admitDraws(among sampler.Among) error {
 	}
 	if among.Count == 0 || p.Distinct && among.Count < n {
 		c.tx.starved = &c.table.resource
-		return c.table.wrap(fault.NotReady.Errorf("only %d windows start in the newest %d rows", among.Count, p.Newest))
+		return c.table.wrap(fault.NotReady.Errorf("only %d %s are ready in the newest %d rows%s",
+			among.Count, c.table.definition.Unit(), p.Newest, c.table.lateShortage()))
 	}
 	return nil
 }
@@ -182,14 +218,16 @@ func (c *Call) fillTotals(among sampler.Among) {
 	}
 }
 
-// gatherDraws fills in the ids and the fields of the draws that begin at starts.
-func (c *Call) gatherDraws(starts []rows.Slot) (err error) {
-	slots := starts
+// rowsOfDraws returns the slots of all the rows of the draws that begin at starts.
+func (c *Call) rowsOfDraws(starts []rows.Slot) ([]rows.Slot, error) {
 	if len(c.batchShape) == 2 {
-		if slots, err = c.table.links.Windows(c.work, starts); err != nil {
-			return err
-		}
+		return c.table.links.Windows(c.work, starts)
 	}
+	return starts, nil
+}
+
+// gatherDraws fills in the ids and the fields of some draws, given all their rows and the first of each.
+func (c *Call) gatherDraws(slots, starts []rows.Slot) error {
 	c.table.index.IDs(slots, result[rows.ID](c, column.ID))
 	c.fillHeld(column.Mask, slots)
 	return c.read(slots, starts)

@@ -14,14 +14,16 @@ import (
 // A GPU makes a sample's draws itself if each row follows from a random number by arithmetic alone. It gives the rows
 // that the uniform sampler would, and the host's work is then the same for any number of them.
 
-// mayDrawOnGPU reports whether a table's definition allows that. Windows, frames and pools need lists that only the host has.
+// mayDrawOnGPU reports whether a table's definition allows that. Windows, frames, pools and the parts of rollouts need
+// lists that only the host has.
 func mayDrawOnGPU(definition *schema.Table) bool {
-	return definition.Sampler.Kind == schema.Uniform && definition.Sequence == nil && definition.Frames == nil && !definition.IsPool()
+	return definition.Sampler.Kind == schema.Uniform && definition.Sequence == nil && definition.Frames == nil && !definition.IsPool() &&
+		definition.Ragged == nil && definition.Groups == nil && len(definition.LateNames()) == 0
 }
 
 // mirrorLinks gives the table's GPU, if it has one, the links that its n-step draws will follow.
 func (t *Table) mirrorLinks() {
-	if mayDrawOnGPU(t.definition) && checkLookAhead(t.definition, &Params{nStep: 1}) == nil {
+	if t.drawsOnGPU && checkLookAhead(t.definition, &Params{nStep: 1}) == nil {
 		t.gpuLinks = t.links.Mirror()
 	}
 }
@@ -29,7 +31,7 @@ func (t *Table) mirrorLinks() {
 // canDrawOnGPU reports whether the table's state and the call's parameters allow it too.
 func (c *Call) canDrawOnGPU() bool {
 	t, p := c.table, c.Params
-	if t.storage.GPU() == nil || !mayDrawOnGPU(t.definition) || t.index.Holes() > 0 || p.n == 0 || p.sampler.Distinct || len(p.future)+len(p.steps) > 0 {
+	if t.storage.GPU() == nil || !t.drawsOnGPU || t.index.Holes() > 0 || p.n == 0 || p.sampler.Distinct || len(p.future)+len(p.steps) > 0 {
 		return false
 	}
 	_, hasLinks := t.gpuLinks.Span()

@@ -59,6 +59,9 @@ func runScan(c *Call) error {
 		return err
 	}
 	c.batchShape[0] = len(slots)
+	if err := c.measure(slots); err != nil {
+		return err
+	}
 	if err := c.allocate(device.Span{}); err != nil {
 		return err
 	}

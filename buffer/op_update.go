@@ -19,8 +19,8 @@ var update = &Op{
 		for i := column.ID + 1; i < len(c.In); i++ {
 			if c.In.Has(i) && i < column.FirstField {
 				c.give(i, c.batchShape[:1])
-			} else if c.In.Has(i) {
-				c.give(i, c.batchShape)
+			} else if c.In.Has(i) && c.table.columns.IsField(i) {
+				c.giveField(i, c.batchShape)
 			}
 		}
 	},
@@ -28,18 +28,29 @@ var update = &Op{
 }
 
 func runUpdate(c *Call) error {
-	t := c.table
 	slots, firsts, err := c.findByID()
 	if err != nil {
 		return err
 	}
-	if err := c.gatherRows(slots); err != nil || !slices.ContainsFunc(slots, func(slot rows.Slot) bool { return slot != rows.None }) {
+	if err := c.gatherRows(slots); err != nil {
+		return err
+	}
+	return c.write(slots, firsts)
+}
+
+// write stores the inputs in the rows that findByID has found, and skips None.
+func (c *Call) write(slots, firsts []rows.Slot) error {
+	t := c.table
+	if err := c.checkLengthsKept(slots); err != nil || !slices.ContainsFunc(slots, func(slot rows.Slot) bool { return slot != rows.None }) {
 		return err
 	}
 	for i, part := range t.values {
 		if c.In.Has(i) && part != nil {
 			part.(rows.Settable).Put(firsts, c.In[i].Host)
 		}
+	}
+	if t.readiness != nil {
+		t.readiness.updated(c.In, slots)
 	}
 	if !c.In[column.FirstField:].Any() {
 		return nil

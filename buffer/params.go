@@ -32,6 +32,16 @@ type Params struct {
 	inEpisode    bool
 	gaps         bool
 
+	// These are for consumers.
+	consumer string
+	atLeast  int // -1 for n
+	budget   budget
+	failed   bool
+
+	// These are for groups.
+	groupVersion int // -1 if an append gives none
+	below        int
+
 	// Version is for the routes of variables.
 	Version int
 }

@@ -39,13 +39,20 @@ func (c *Call) checkRead() error {
 			return err
 		}
 	}
-	return checkSteps(definition, p.steps)
+	if err := checkSteps(definition, p.steps); err != nil {
+		return err
+	}
+	return c.checkRaggedRead()
 }
 
-// giveRead declares the fields, and the results that n_step, future and steps add.
+// giveRead declares the fields, the rows' groups, and the results that n_step, future and steps add.
 func (c *Call) giveRead() {
 	p, columns, draws := c.Params, c.table.columns, c.batchShape[:1]
 	c.giveFields()
+	if c.table.groups != nil {
+		c.give(column.Group, draws)
+		c.give(column.Version, draws)
+	}
 	if p.nStep > 0 {
 		c.give(column.Discount, draws)
 	}
@@ -58,6 +65,10 @@ func (c *Call) giveRead() {
 // read fills in what giveRead has declared. Without windows, firsts is slots. With them, slots has all their rows
 // end to end, and firsts the first row of each. A slot of None gives zeros.
 func (c *Call) read(slots, firsts []rows.Slot) error {
+	if groups := c.table.groups; groups != nil {
+		groups.Get(firsts, c.Out[column.Group].Host)
+		groups.Versions().Get(firsts, c.Out[column.Version].Host)
+	}
 	if err := c.chooseSteps(firsts); err != nil {
 		return err
 	}
@@ -88,7 +99,11 @@ const (
 	namedSteps               // the rows at the offsets that the parameter steps gives
 )
 
+// sourceOf returns the source of a field, or of a _length, which is that of its axis's first field.
 func (c *Call) sourceOf(i int) source {
+	if of := c.table.columns.All[i].Of; of != nil {
+		i = of[0]
+	}
 	switch p, field := c.Params, &c.table.columns.All[i]; {
 	case len(p.steps) > 0 && p.steps.has(field.Name):
 		return namedSteps
@@ -103,11 +118,37 @@ func (c *Call) sourceOf(i int) source {
 // choose adds the fields with one source to the next gather. They follow each other there, so a device moves them together.
 func (c *Call) choose(from source, slots []rows.Slot) error {
 	for i := column.FirstField; c.table.columns.IsField(i); i++ {
-		if c.Out.Has(i) && c.sourceOf(i) == from {
-			if err := c.table.storage.Read(&c.tx.Tx, i, slots, c.Out[i].Span); err != nil {
+		if c.wants(i) && c.sourceOf(i) == from {
+			if err := c.chooseField(i, slots); err != nil {
 				return err
 			}
 		}
 	}
+	for _, axis := range c.table.storage.Axes {
+		if c.sourceOf(axis.Length) == from {
+			axis.Get(slots, c.Out[axis.Length].Host)
+		}
+	}
 	return nil
+}
+
+// wants reports whether a field or its _has is among the results.
+func (c *Call) wants(i int) bool {
+	field := &c.table.columns.All[i]
+	return c.Out.Has(i) || field.Late && c.Out.Has(field.Has)
+}
+
+// chooseField adds a field of some rows to the next gather, and fills in its _has.
+func (c *Call) chooseField(i int, slots []rows.Slot) (err error) {
+	t, having := c.table, slots
+	if field := &t.columns.All[i]; field.Late {
+		if having, err = t.late.Having(c.work, i, slots); err != nil {
+			return err
+		}
+		c.fillHeld(field.Has, having)
+	}
+	if !c.Out.Has(i) {
+		return nil
+	}
+	return t.storage.ReadSome(&c.tx.Tx, i, slots, having, c.Out[i].Span)
 }

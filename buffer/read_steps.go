@@ -107,7 +107,7 @@ func (c *Call) giveSteps() {
 		if s.hasAxis {
 			lead = c.work.Shape(lead, s.to-s.from)
 		}
-		c.give(field, lead)
+		c.giveField(field, lead)
 		c.give(c.table.columns.StepMask(field), lead)
 	}
 }
@@ -129,7 +129,7 @@ func (c *Call) chooseAlike(list stepList, origins []rows.Slot) error {
 	t, columns := c.table, c.table.columns
 	isGiven := func(s fieldSteps) bool {
 		field := columns.ByName[s.field]
-		return c.Out.Has(field) || c.Out.Has(columns.StepMask(field))
+		return c.wants(field) || c.Out.Has(columns.StepMask(field))
 	}
 	if !slices.ContainsFunc(list, isGiven) {
 		return nil
@@ -145,10 +145,8 @@ func (c *Call) chooseAlike(list stepList, origins []rows.Slot) error {
 		around.RepeatEdges()
 	}
 	for _, s := range list {
-		if field := columns.ByName[s.field]; c.Out.Has(field) {
-			if err := t.storage.Read(&c.tx.Tx, field, around.Slots, c.Out[field].Span); err != nil {
-				return err
-			}
+		if err := c.chooseField(columns.ByName[s.field], around.Slots); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -11,7 +11,9 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/buffer/internal/state"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/effect"
@@ -50,6 +52,11 @@ type Home struct {
 	Name, Epoch  string
 	Host, Device device.Device
 	Logger       *slog.Logger // may be nil
+
+	// A table with leases or groups needs these two. Now must never go back, nor below 0.
+	// Alarm is called, with the table locked, whenever the time at which it needs [Tx.Lapse] may have changed.
+	Now   func() time.Duration
+	Alarm func(at time.Duration)
 }
 
 func (h Home) log() *slog.Logger {
@@ -70,6 +77,7 @@ type resource struct {
 	commits   uint64 // that have changed it
 	demand    demand
 	waiting   waiting
+	committed func() // unless nil, follows each commit that has changed it
 	copies    []*copying
 	frozen    atomic.Pointer[chan struct{}] // set while a Copier keeps writers out; closed when it lets them in
 }
@@ -115,7 +123,7 @@ func (r *resource) Close() {
 
 func (r *resource) markClosed() {
 	r.closed = true
-	r.waiting.wake()
+	r.waiting.wakeAll()
 }
 
 // CloseAfter calls last with the exclusive locks of some resources, even frozen ones. Unless that fails, it closes
@@ -178,7 +186,7 @@ func (r *resource) wrap(err error) error {
 }
 
 // largestCount is more than any real counter reaches. Nothing beyond it is replayed, and so nothing beyond it is journaled.
-const largestCount = 1 << 62
+const largestCount = rows.MostCounted
 
 // overcounted looks at the counters that are counts, and not at those that are floats.
 func overcounted(counters []uint64) bool {

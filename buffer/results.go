@@ -20,10 +20,23 @@ func (c *Call) give(i int, lead []int) {
 	}
 }
 
+// giveField declares a field, with its _has if it is late, and its _length if it is ragged.
+func (c *Call) giveField(i int, lead []int) {
+	field := &c.table.columns.All[i]
+	if field.Late {
+		c.give(field.Has, lead)
+	}
+	if field.IsRagged() {
+		c.give(field.Length, lead)
+		lead = c.work.Shape(nil, c.stepsOf(field))
+	}
+	c.give(i, lead)
+}
+
 // giveFields declares all of the table's fields.
 func (c *Call) giveFields() {
 	for i := range c.table.columns.Fields {
-		c.give(column.FirstField+i, c.batchShape)
+		c.giveField(column.FirstField+i, c.batchShape)
 	}
 }
 

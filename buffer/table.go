@@ -7,7 +7,10 @@ import (
 	"sync/atomic"
 
 	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/consumer"
 	"github.com/replayring/replayring/buffer/internal/episode"
+	"github.com/replayring/replayring/buffer/internal/group"
+	"github.com/replayring/replayring/buffer/internal/late"
 	"github.com/replayring/replayring/buffer/internal/limiter"
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/buffer/internal/sampler"
@@ -25,28 +28,35 @@ type Table struct {
 	resource
 	definition *schema.Table // its min_size and rate_limit may be out of date
 	columns    *column.List
+	drawsOnGPU bool // whether a GPU may make its draws
 	consumes   bool // whether a draw takes its row out
 
-	index    rows.Index
-	ring     *rows.Ring // the index is one of these two, and the other is nil
-	pool     *rows.Pool
-	eviction rows.Eviction // nil for a ring
-	slots    *state.Domain
-	storage  *storage.Storage
-	parts    []rows.Part
-	keepers  []rows.Keeper                  // all that keeps state about rows, each after what it depends on
-	values   [column.FirstField]rows.Values // the part that keeps a column, if any does
-	links    *episode.Links                 // one of the parts; nil without episodes and frames
-	priority *sampler.Priorities            // one of the parts; nil unless rows have a _priority
-	gpuLinks *state.Mirror                  // nil unless a GPU may follow the links itself
-	drawable rows.Set                       // the rows that a draw can start at
-	sampler  sampler.Sampler
-	gates    []limiter.Gate
-	minimum  *limiter.Minimum // these two are among the gates
-	rate     *limiter.Rate
+	index     rows.Index
+	ring      *rows.Ring // the index is one of these two, and the other is nil
+	pool      *rows.Pool
+	eviction  rows.Eviction // nil for a ring
+	slots     *state.Domain
+	storage   *storage.Storage
+	parts     []rows.Part
+	keepers   []rows.Keeper                  // all that keeps state about rows, each after what it depends on
+	values    [column.FirstField]rows.Values // the part that keeps a column, if any does
+	links     *episode.Links                 // one of the parts; nil without episodes and frames
+	priority  *sampler.Priorities            // one of the parts; nil unless rows have a _priority
+	gpuLinks  *state.Mirror                  // nil unless a GPU may follow the links itself
+	late      *late.Fields                   // one of the parts; nil without late fields
+	groups    *group.Groups                  // one of the parts; nil without groups
+	consumers []*consumer.Consumer           // in the order of their names
+	holding   []*consumer.Consumer           // those that make appends wait
+	readiness *readiness                     // the last of the parts; nil without late fields, consumers and groups
+	drawable  rows.Set                       // the rows that a draw can start at
+	sampler   sampler.Sampler
+	gates     []limiter.Gate
+	minimum   *limiter.Minimum // these two are among the gates
+	rate      *limiter.Rate
 
 	sampled atomic.Int64
 	ages    recentAges
+	dropped *state.Cell[Dropped]
 	altered *state.Cell[int64] // how often it has been altered in place
 
 	follower *episode.Follower // nil unless episodes can end
@@ -55,14 +65,14 @@ type Table struct {
 
 // NewTable reserves all the memory that the table's rows will need.
 func NewTable(home Home, definition *schema.Table) (*Table, error) {
-	t := &Table{definition: definition, columns: column.NewList(definition), consumes: definition.Sampler.Consumes()}
+	t := &Table{definition: definition, columns: column.NewList(definition), consumes: definition.Sampler.Consumes(), drawsOnGPU: mayDrawOnGPU(definition)}
 	t.init("table", home, effect.TableCounters)
 	s := t.state
 	// A sample that is not journaled is never refused, so this count may pass the largest that can be stored.
 	// A dump may hold a later count than the log that follows it.
 	s.Counter(effect.Draws, func() uint64 { return uint64(min(t.sampled.Load(), largestCount)) },
 		func(count uint64) { t.sampled.Store(max(t.sampled.Load(), int64(count))) })
-	t.altered = state.NewCell[int64](s, "_altered")
+	t.altered, t.dropped = state.NewCell[int64](s, "_altered"), state.NewCell[Dropped](s, "_dropped")
 	t.timelines.altered = t.altered
 
 	if definition.IsPool() {
@@ -75,6 +85,9 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 	t.drawable, t.keepers = t.index, []rows.Keeper{t.index}
 	if t.storage = storage.New(s, t.slots, t.ring, definition, t.columns, home.log()); t.storage.Frames != nil {
 		t.keepers = append(t.keepers, t.storage.Frames)
+	}
+	for _, axis := range t.storage.Axes {
+		t.keepers = append(t.keepers, axis)
 	}
 	if definition.Episodes != nil || definition.Frames != nil {
 		t.links = episode.New(s, t.ring, definition, t.columns)
@@ -92,6 +105,7 @@ func NewTable(home Home, definition *schema.Table) (*Table, error) {
 	if t.pool != nil {
 		t.eviction = rows.NewEviction(definition.Evict, rows.EvictionConfig{State: s, Pool: t.pool, Priorities: t.priority})
 	}
+	t.addRolloutParts()
 	for _, part := range t.parts {
 		t.keepers = append(t.keepers, part)
 	}
@@ -117,7 +131,7 @@ func (t *Table) among(newest int) sampler.Among {
 func (t *Table) blocksWriters() bool { return slices.ContainsFunc(t.gates, limiter.Gate.BlocksWriters) }
 
 // insert adds a checked batch of n rows, and evicts those that must make way.
-// The result is what appending each row alone would give.
+// The result is what appending each row alone would give. It fails with a *heldRow if a row that must make way may not.
 func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
 	if err := tx.Work.Charge(n * t.slots.UndoBytes()); err != nil {
 		return err
@@ -136,10 +150,11 @@ func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
 
 	// Rows go in by chunks: first a chunk's evictions, then its rows. Most batches are one chunk.
 	earning := 0
+	_, firstNew := t.index.Bounds()
 	for from, count := 0, 0; from < n; from += count {
 		var earns bool
-		if earns, count = t.rate.Earns(min(n-from, t.definition.Capacity)); sharer != nil {
-			count = 1 // what a row shares depends on what the row before it displaced
+		if earns, count = t.rate.Earns(min(n-from, t.definition.Capacity)); sharer != nil || t.late != nil && t.rate.BlocksWriters() {
+			count = 1 // what a row shares, displaces or earns depends on what the row before it displaced
 		} else if t.links != nil {
 			count = t.links.Together(slots[from : from+count])
 		}
@@ -147,9 +162,12 @@ func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
 			earning += count
 		}
 		chunk := slots[from : from+count]
-		t.drop(t.ring.Taken(chunk), rows.Overwritten)
-		if sharer != nil {
-			t.evictBelow(sharer.Place(from, chunk[0]))
+		err := t.makeWay(t.ring.Taken(chunk), rows.Overwritten, firstNew)
+		if err == nil && sharer != nil {
+			err = t.makeWayBelow(sharer.Place(from, chunk[0]), firstNew)
+		}
+		if err != nil {
+			return err
 		}
 		t.index.Insert(chunk)
 		for _, part := range t.parts {
@@ -169,14 +187,17 @@ func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
 }
 
 // readAhead gets from the device what insert must know of a batch: where episodes end, and which frames are equal.
-// The sharer is nil for a table without frames.
+// The sharer is nil for a table without side rings.
 func (t *Table) readAhead(tx *state.Tx, in Batch, n int) (sharer storage.Sharer, err error) {
 	frames, writes := t.storage.Frames, n
+	for _, axis := range t.storage.Axes { // a batch counts for the largest share that it takes of any ring
+		writes = max(writes, (stepsIn(in, axis)*t.definition.Capacity+axis.Capacity-1)/axis.Capacity)
+	}
 	if frames != nil { // the match must see the frames that the transaction has written so far
 		writes = state.AnySlots
 	}
 	if err := t.state.BeforeWrite(tx, writes, t.definition.Capacity); err != nil || t.links == nil {
-		return nil, err
+		return t.storage.WithAxes(nil, in), err
 	}
 	err = t.links.ReadBatch(tx.Work, in, n, func() (err error) {
 		if frames != nil {
@@ -184,7 +205,7 @@ func (t *Table) readAhead(tx *state.Tx, in Batch, n int) (sharer storage.Sharer,
 		}
 		return err
 	})
-	return sharer, err
+	return t.storage.WithAxes(sharer, in), err
 }
 
 func (t *Table) evictBelow(id rows.ID) {
@@ -229,7 +250,7 @@ func (t *Table) rebuild() error {
 		}
 	}
 	t.state.Rebuild()
-	return nil
+	return t.wrap(t.dropped.Get().check())
 }
 
 // Replay implements Resource. The table is of no use until Resume.
@@ -257,6 +278,7 @@ func (t *Table) Resume(latest *schema.Table) error {
 		t.timelines.resume(int64(next))
 		err := t.rebuild()
 		t.followReplay()
+		t.setAlarm()
 		return err
 	})
 }

@@ -98,6 +98,22 @@ func (h *timelines) publish() {
 // Timeline implements Resource.
 func (r *resource) Timeline() string { return r.timelines.shown.Load().name }
 
+// number counts the present timeline from 1.
+func (h *timelines) number() uint64 { return h.latest.Get().number + 1 }
+
+// numberOf returns the number that a timeline had, or 0 if the resource does not know it.
+func (h *timelines) numberOf(timeline Timeline) uint64 {
+	if timeline == h.latest.Get().to {
+		return h.number()
+	}
+	for _, f := range h.forks.Values() {
+		if f.number > 0 && f.from == timeline {
+			return f.number
+		}
+	}
+	return 0
+}
+
 // NoEnd is where the timeline ends on which new ids or versions are being given out.
 const NoEnd = math.MaxInt64
 

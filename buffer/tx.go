@@ -57,18 +57,20 @@ type Tx struct {
 	// It may put gaps in their streams. End resets it.
 	BeforeAppend func(streams, steps []int64)
 
-	held     []heldLock
-	changed  []*state.Set // from Prepare on
-	draws    []drawCount
-	admitted []*Table // those that serve waiters in turn, and have let this transaction go
-	assigned []*Variable
-	appended int
-	dequeued bool
-	blocked  blockage
-	starved  *resource // the table that refused its draws, if any
-	news     news
-	holdup   Holdup
-	debts    []<-chan struct{} // see AwaitCopiers
+	held         []heldLock
+	changed      []*state.Set // from Prepare on
+	draws        []drawCount
+	admitted     []*Table // those that serve waiters in turn, and have let this transaction go
+	assigned     []*Variable
+	appended     int
+	refused      int
+	unrepeatable bool
+	hold         *heldAppend
+	blocked      blockage
+	starved      *resource // the table that refused its draws, if any
+	news         news
+	holdup       Holdup
+	debts        []<-chan struct{} // see AwaitCopiers
 }
 
 type heldLock struct {
@@ -88,8 +90,8 @@ type drawCount struct {
 
 // Begin takes the locks. End must follow even if it fails, which it does if a resource is closed.
 func (tx *Tx) Begin(locks Locks) error {
-	tx.appended, tx.dequeued, tx.blocked, tx.starved, tx.Deferrable = 0, false, blockage{}, nil, false
-	tx.debts = nil
+	tx.appended, tx.unrepeatable, tx.blocked, tx.starved, tx.Deferrable = 0, false, blockage{}, nil, false
+	tx.debts, tx.hold, tx.holdup, tx.refused = nil, nil, Holdup{}, 0
 	for _, c := range locks {
 		r, exclusive := c.base(), c.access == Write
 		if !exclusive {
@@ -119,8 +121,12 @@ func (tx *Tx) MayChange() bool {
 // Appended returns the rows appended since Begin.
 func (tx *Tx) Appended() int { return tx.appended }
 
-// Dequeued reports whether rows have been taken from a queue since Begin.
-func (tx *Tx) Dequeued() bool { return tx.dequeued }
+// Refused returns the rows that their groups have refused since Begin. Appended does not count them.
+func (tx *Tx) Refused() int { return tx.refused }
+
+// Unrepeatable reports whether the results since Begin say what no later request could: rows that were taken from a queue or
+// given out with no lease, new groups, or which rows, groups and leases were accepted.
+func (tx *Tx) Unrepeatable() bool { return tx.unrepeatable }
 
 // Prepare does all that can still fail. If the transaction is journaled, it returns the changes, which are
 // valid until Commit or Rollback. If it is not, and Prepare succeeds, only Commit is left.
@@ -167,6 +173,7 @@ func (tx *Tx) changeOf(r *resource) (effect.Change, error) {
 // Commit makes a prepared transaction's changes final, and wakes those who wait for them.
 func (tx *Tx) Commit() {
 	tx.news.publish() // first, since a variable that lent the rewards may be about to change
+	tx.Waiter.served()
 	for _, d := range tx.draws {
 		d.table.sampled.Add(int64(d.n))
 		d.table.ages.add(d.age)
@@ -176,7 +183,9 @@ func (tx *Tx) Commit() {
 			h.state.Commit(&tx.Tx)
 			h.commits, h.demand = h.commits+1, demand{}
 			h.timelines.publish()
-			h.waiting.wake()
+			if h.waiting.wake(); h.committed != nil {
+				h.committed()
+			}
 			tx.chargeCopiers(h.resource)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/replayring/replayring/buffer/internal/consumer"
 	"github.com/replayring/replayring/buffer/internal/limiter"
 )
 
@@ -12,29 +13,38 @@ type Waiter struct {
 	// Wake receives when another attempt is worth making.
 	Wake chan struct{}
 
-	watched []*waiting // the resources whose every change wakes it
-	line    *waiting   // the table in whose line it stands, if any
-	side    limiter.Side
-	need    int  // the committed rows that its sample needs; guarded by line.mu
-	spans   bool // whether it names more than that table; guarded by line.mu
+	watched  []*waiting // the resources whose every change wakes it
+	blockage            // its line is nil unless it stands in one. The rest, like the next two, is guarded by line.mu
+	spans    bool       // whether it names more than that table
+	called   bool       // whether it was woken for groups or units that it has yet to take
 }
 
 // NewWaiter returns a waiter. Leave must be called when its request ends.
 func NewWaiter() *Waiter { return &Waiter{Wake: make(chan struct{}, 1)} }
 
-// blockage records which table held a transaction back, if that table serves its waiters in the order of arrival.
+// blockage records which table held a transaction back, if that table keeps such waiters in a line.
 type blockage struct {
 	line   *waiting
 	side   limiter.Side
-	need   int
+	need   int  // the committed rows that a sample needs, the groups to open, or the units that a consume needs
 	behind bool // it lacked nothing, but earlier waiters go first
+
+	consumer *consumer.Consumer
+	budgeted bool   // the consume has a budget, which fewer units may fill
+	commits  uint64 // the table's count when such a consume last looked
 }
 
 // waiting holds the waiters of one resource.
+//
+// Draws and appends go in the order of their arrival: only the first in a line is woken, and it wakes the next when it leaves.
+// Opens and consumes go in any order, since a large one must not hold up a small one that would free its rows.
 type waiting struct {
 	mu       sync.Mutex
-	watchers []*Waiter    // woken by any change
-	lines    [2][]*Waiter // by side; only the first of each is woken, and it wakes the next when it leaves
+	watchers []*Waiter // woken by any change
+	lines    [limiter.Sides][]*Waiter
+	firstWhy string // what holds the first append, if a row does
+
+	supply func(blockage) int // of what an open or a consume waits for. It needs the table's lock
 }
 
 func (w *Waiter) nudge() {
@@ -51,14 +61,87 @@ func (q *waiting) wake() {
 		w.nudge()
 	}
 	q.wakeFirsts()
+	q.call(limiter.Opening)
+	q.call(limiter.Consuming)
 }
 
+// wakeFirsts leaves out the consumes. The first open is woken so that it can find out whether it is deadlocked.
 func (q *waiting) wakeFirsts() {
-	for _, line := range q.lines {
+	for _, line := range q.lines[:limiter.Consuming] {
 		if len(line) > 0 {
 			line[0].nudge()
 		}
 	}
+}
+
+// call wakes as many opens or consumes as there are groups or units for.
+func (q *waiting) call(side limiter.Side) {
+	if len(q.lines[side]) == 0 {
+		return
+	}
+	promised := map[*consumer.Consumer]int{}
+	for _, w := range q.lines[side] {
+		if left := q.supply(w.blockage) - promised[w.consumer]; w.need <= left || w.budgeted {
+			if w.called = true; !w.budgeted {
+				promised[w.consumer] += w.need
+			}
+			w.nudge()
+		}
+	}
+}
+
+// wakeAll wakes every waiter.
+func (q *waiting) wakeAll() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, w := range slices.Concat(q.watchers, slices.Concat(q.lines[:]...)) {
+		w.nudge()
+	}
+}
+
+// sayWhy notes what holds the first append, for those behind it.
+func (q *waiting) sayWhy(reason string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.firstWhy = "; " + reason
+}
+
+// whyFirstWaits returns that as a clause, after a semicolon, or "".
+func (q *waiting) whyFirstWaits(side limiter.Side) string {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if side != limiter.Appending {
+		return ""
+	}
+	return q.firstWhy
+}
+
+// leastWants returns, for each consumer that has any, the waiting consume that is easiest to satisfy. It leaves one waiter out.
+func (q *waiting) leastWants(except *Waiter) map[*consumer.Consumer]blockage {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	wants := map[*consumer.Consumer]blockage{}
+	for _, w := range q.lines[limiter.Consuming] {
+		if w == except {
+			continue
+		}
+		least, known := wants[w.consumer]
+		if !known || w.need < least.need {
+			least.need = w.need
+		}
+		if w.budgeted && (!least.budgeted || w.commits < least.commits) {
+			least.budgeted, least.commits = true, w.commits
+		}
+		wants[w.consumer] = least
+	}
+	return wants
+}
+
+// canOpen reports whether there is room for any waiting open but one.
+func (q *waiting) canOpen(room int, except *Waiter) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.ContainsFunc(q.lines[limiter.Opening], func(w *Waiter) bool { return w != except && w.need <= room })
 }
 
 // wakeAppends wakes the first waiting append, and those that also name another resource, but not the caller.
@@ -98,7 +181,7 @@ func (q *waiting) rival(w *Waiter) int {
 // so that no change is missed. A waiter keeps its place in a line from one attempt to the next.
 func (tx *Tx) Park() {
 	w, b := tx.Waiter, tx.blocked
-	if w.line != b.line || w.side != b.side {
+	if w.line != b.line || w.side != b.side || w.consumer != b.consumer {
 		w.leaveLine()
 	}
 	w.unwatch()
@@ -117,11 +200,13 @@ func (tx *Tx) Park() {
 
 // join puts the waiter in a line, whose lock is held, unless it stands there already.
 func (w *Waiter) join(b blockage) {
-	q, newNeed := b.line, w.line == nil || w.need != b.need
+	q, newNeed := b.line, w.line == nil || w.need != b.need || b.budgeted && w.commits != b.commits
 	if w.line == nil {
 		q.lines[b.side] = append(q.lines[b.side], w)
 	}
-	w.line, w.side, w.need = q, b.side, b.need
+	if w.blockage, w.called = b, false; b.side == limiter.Consuming && newNeed {
+		q.wakeFirsts() // an append or an open may now be deadlocked, which its next attempt reports
+	}
 	if q.lines[b.side][0] != w {
 		return
 	}
@@ -157,9 +242,27 @@ func (w *Waiter) leaveLine() {
 	defer q.mu.Unlock()
 	wasFirst := q.lines[w.side][0] == w
 	q.lines[w.side], w.line = slices.DeleteFunc(q.lines[w.side], w.is), nil
-	if wasFirst {
+	if wasFirst && w.side == limiter.Appending {
+		q.firstWhy = ""
+	}
+	if wasFirst || w.side >= limiter.Opening { // without an easy consume or open, the others may be deadlocked
 		q.wakeFirsts()
 	}
+	for i := 0; w.called && i < len(q.lines[w.side]); i++ { // it leaves what it was called for, to any that can use it
+		q.lines[w.side][i].nudge()
+	}
+	w.called = false
+}
+
+// served takes the waiter out of its line as its transaction commits. If it stayed any longer, it could be taken for stuck.
+func (w *Waiter) served() {
+	if w == nil || w.line == nil {
+		return
+	}
+	w.line.mu.Lock()
+	w.called = false
+	w.line.mu.Unlock()
+	w.leaveLine()
 }
 
 func (w *Waiter) is(other *Waiter) bool { return w == other }
@@ -167,5 +270,9 @@ func (w *Waiter) is(other *Waiter) bool { return w == other }
 func (q *waiting) count() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.watchers) + len(q.lines[limiter.Drawing]) + len(q.lines[limiter.Appending])
+	count := len(q.watchers)
+	for _, line := range q.lines {
+		count += len(line)
+	}
+	return count
 }

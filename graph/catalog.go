@@ -33,10 +33,11 @@ type catalog struct {
 	// changing is held while anything is defined, tuned, used or removed, which may take long.
 	changing sync.Mutex
 	// mu guards the maps and the entries' definitions. They are written under both locks.
-	mu      sync.RWMutex
-	byName  map[Kind]map[string]*entry
-	byEpoch map[string]*entry // tables and variables
-	sources []*source         // guarded by changing alone
+	mu        sync.RWMutex
+	byName    map[Kind]map[string]*entry
+	byEpoch   map[string]*entry // tables and variables
+	replaying bool              // from the first Replay until StartClocks; guarded by changing alone
+	sources   []*source         // guarded by changing alone
 
 	streamTables atomic.Int32 // how many tables have episodes
 }
@@ -48,6 +49,7 @@ type entry struct {
 	definition  []byte // with its defaults filled in
 	table       *schema.Table
 	resource    buffer.Resource // nil for a graph
+	alarm       *alarm          // nil unless it is a table
 	device      string
 	programs    map[string]*Program // by verb
 	uses        []*entry            // the tables and variables of a graph
@@ -107,6 +109,7 @@ func (c *catalog) list(en *entry) {
 		c.byEpoch[en.epoch] = en
 	}
 	c.countStreams(en, 1)
+	en.alarm.run(!c.replaying)
 	for _, used := range en.uses {
 		used.users.add(en.label(), 1)
 	}
@@ -117,6 +120,7 @@ func (c *catalog) unlist(en *entry) {
 		delete(c.byEpoch, en.epoch)
 	}
 	c.countStreams(en, -1)
+	en.alarm.run(false)
 	for _, used := range en.uses {
 		used.users.add(en.label(), -1)
 	}

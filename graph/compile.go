@@ -70,7 +70,7 @@ func (e *Engine) compile(find finder, graphs map[string]*entry, en *entry, text 
 	b := c.block("", &definition.blockDefinition, nil)
 	for _, name := range b.outputNames() {
 		v := b.output(name, 0)
-		p.outputs = append(p.outputs, output{name, v.register, v.spec()})
+		p.outputs = append(p.outputs, output{name: name, register: v.register, spec: v.spec()})
 		c.traceOutput(name, v)
 	}
 	if c.err != nil {

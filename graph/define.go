@@ -149,7 +149,10 @@ func (e *Engine) reserve(d *draft, place device.Device) (err error) {
 	}
 	home := buffer.Home{Name: d.name, Epoch: d.epoch, Host: e.config.Host, Device: place, Logger: e.config.Logger}
 	if d.device = place.Name(); d.kind == Table {
-		d.resource, err = buffer.NewTable(home, d.table)
+		d.alarm = &alarm{engine: e}
+		home.Now, home.Alarm = e.config.Clock.Now, d.alarm.set
+		d.alarm.table, err = buffer.NewTable(home, d.table)
+		d.resource = d.alarm.table
 	} else if d.weights != nil {
 		d.device = e.config.Host.Name()
 		d.resource, err = buffer.NewWeights(home, d.weights)
@@ -217,12 +220,27 @@ func (e *Engine) retune(en *entry, tuned *schema.Table) (position int64, err err
 
 // transact runs one step of the engine's own on a resource, and leaves awaitDurable to the caller.
 func (e *Engine) transact(resource buffer.Resource, access buffer.Access, do func(*run)) (position int64, err error) {
-	r := e.newRun(context.Background(), &Program{engine: e})
+	r := e.ownRun(resource, access)
 	defer r.release()
-	r.locks, r.tx.Waiter = buffer.Locks{}.With(resource, access), nil
 	err = r.attempt(func() error {
 		do(r)
 		return nil
 	})
 	return r.position, err
+}
+
+// commitOwn makes a change of the engine's own to a table, and completes it as a request would.
+func (e *Engine) commitOwn(t *buffer.Table, do func(*buffer.Tx) error) error {
+	r := e.ownRun(t, buffer.Write)
+	defer r.release()
+	if err := r.attempt(func() error { return do(&r.tx) }); err != nil {
+		return err
+	}
+	return r.complete()
+}
+
+func (e *Engine) ownRun(resource buffer.Resource, access buffer.Access) *run {
+	r := e.newRun(context.Background(), &Program{engine: e})
+	r.locks, r.tx.Waiter = buffer.Locks{}.With(resource, access), nil
+	return r
 }

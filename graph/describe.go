@@ -67,11 +67,41 @@ func (e *Engine) describeTable(en *entry, t *buffer.Table) (any, error) {
 	definition.Device = en.device
 	var figures buffer.Figures
 	_, err := e.transact(t, buffer.Read, func(r *run) { figures = r.tx.Figures(t) })
-	return struct {
+	return describedTable(headingOf(en), definition, figures), err
+}
+
+// describedTable puts the figures of each axis, of each consumer and of the groups beside their definitions.
+func describedTable(h heading, definition schema.Table, figures buffer.Figures) any {
+	type axis struct {
+		schema.Axis
+		buffer.AxisFigures
+	}
+	type consumer struct {
+		schema.Consumer
+		buffer.ConsumerFigures
+	}
+	type groups struct {
+		schema.Groups
+		buffer.GroupFigures
+	}
+	described := struct {
 		heading
 		schema.Table
-		buffer.Figures
-	}{headingOf(en), definition, figures}, err
+		buffer.TableFigures
+		Ragged    map[string]axis     `json:"ragged,omitempty"`
+		Consumers map[string]consumer `json:"consumers,omitempty"`
+		Groups    *groups             `json:"groups,omitzero"`
+	}{h, definition, figures.TableFigures, map[string]axis{}, map[string]consumer{}, nil}
+	for name, now := range figures.Ragged {
+		described.Ragged[name] = axis{definition.Ragged[name], now}
+	}
+	for name, now := range figures.Consumers {
+		described.Consumers[name] = consumer{definition.Consumers[name], now}
+	}
+	if figures.Groups != nil {
+		described.Groups = &groups{*definition.Groups, *figures.Groups}
+	}
+	return described
 }
 
 // describeWeights leaves out the tensors, which may be thousands. It shows them as their bytes, since every variable has a dtype and a shape.

@@ -29,6 +29,7 @@ type Config struct {
 	Placement func(kind Kind, name string) (device string, ok bool)
 	Limits    Limits
 	Logger    *slog.Logger
+	Clock     Clock // nil for the system's
 }
 
 // Limits bound what clients can ask for. A zero field takes its default.
@@ -86,6 +87,7 @@ type Engine struct {
 func New(config Config) *Engine {
 	e := &Engine{config: config, limits: config.Limits.withDefaults(), stopped: make(chan struct{})}
 	e.config.Logger = cmp.Or(config.Logger, slog.Default())
+	e.config.Clock = cmp.Or(config.Clock, Clock(systemClock{time.Now()}))
 	e.draining, e.drain = context.WithCancel(context.Background())
 	e.scratch = semaphore.NewWeighted(int64(e.limits.TotalWorkingBytes))
 	e.catalog.byName, e.catalog.byEpoch = map[Kind]map[string]*entry{Table: {}, Variable: {}, Graph: {}}, map[string]*entry{}

@@ -87,13 +87,21 @@ func (r *run) forgetRestored(asked *Program) {
 	}
 }
 
+// timelineOf returns the timeline that the request gave for a resource, or nil.
+func (r *run) timelineOf(resource buffer.Resource) *buffer.Timeline {
+	for i := range r.origins {
+		if r.origins[i].resource == resource {
+			return &r.origins[i].timeline
+		}
+	}
+	return nil
+}
+
 // lostFrom returns the id or version from which on those of the request were lost in a rewind, or buffer.NoEnd.
 // It needs the run's locks.
 func (r *run) lostFrom(resource buffer.Resource) int64 {
-	for _, o := range r.origins {
-		if o.resource == resource {
-			return r.tx.EndOf(resource, o.timeline)
-		}
+	if timeline := r.timelineOf(resource); timeline != nil {
+		return r.tx.EndOf(resource, *timeline)
 	}
 	return buffer.NoEnd
 }

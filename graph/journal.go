@@ -69,6 +69,7 @@ var storedLimits = Limits{Rank: math.MaxInt32, Fields: math.MaxInt32, Nodes: mat
 // Replay applies a set from Dump or from a journal, before Resume and before any other use of the engine.
 // It keeps none of the set's memory.
 func (e *Engine) Replay(set *effect.Set) error {
+	e.catalog.replaying = true
 	for _, definition := range set.Definitions {
 		if err := e.replayDefinition(definition); err != nil {
 			return err
@@ -180,6 +181,7 @@ func (e *Engine) restore(d *draft) error {
 }
 
 // Resume ends the replay, and hands every later change to the journal. Nothing else may be using the engine.
+// StartClocks must follow.
 func (e *Engine) Resume(journal Journal) error {
 	for _, en := range e.catalog.all() {
 		if err := en.resume(); err != nil {

@@ -44,8 +44,9 @@ type tableNode struct {
 	params   buffer.Params
 	operands []namedOperand // the parameters that are given as operands, and so are known only at run time
 	// oneStream says that _stream is a scalar, which applies to every row.
-	oneStream bool
-	ids       idSource
+	oneStream       bool
+	ids             idSource
+	groupsAreInputs bool // whether its _group comes from the graph's inputs alone, and so may be from before a rewind
 }
 
 type namedOperand struct {
@@ -80,10 +81,16 @@ func compileTableOp(c *compiler, n *node, op *buffer.Op) compiled {
 		if ids := t.givenIDs(); ids != nil {
 			t.ids = c.traceIDs(en.name, ids)
 		}
+		if groups := t.in[buffer.GroupColumn]; groups != nil {
+			source := c.traceIDs(en.name, groups)
+			t.groupsAreInputs = len(source.inputs) > 0 && !source.mixed
+		}
 	})
 	results := t.infer(c)
-	if ids := t.out[buffer.IDColumn]; ids != nil {
-		c.lineages[ids] = lineage{table: en.name}
+	for _, ids := range []*value{t.out[buffer.IDColumn], t.out[buffer.GroupColumn]} {
+		if ids != nil {
+			c.lineages[ids] = lineage{table: en.name}
+		}
 	}
 	return compiled{symbol{results: results}, t.run}
 }
@@ -216,7 +223,11 @@ func (t *tableNode) run(r *run) error {
 	if err != nil {
 		return err
 	}
-	if err := r.callTable(t.table, buffer.Call{Op: t.op, In: in, Skip: t.skip, Lost: lost, Out: out}, stream); err != nil {
+	call := buffer.Call{Op: t.op, In: in, Skip: t.skip, Lost: lost, Out: out}
+	if t.groupsAreInputs {
+		call.Timeline = r.timelineOf(t.table)
+	}
+	if err := r.callTable(t.table, call, stream); err != nil {
 		return err
 	}
 	for column, v := range t.out {

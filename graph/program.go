@@ -84,6 +84,7 @@ type output struct {
 	name     string
 	register int
 	spec     tensor.Spec
+	about    []int // the outputs of which it gives the lengths or the presence, and without which it is left out
 }
 
 // Request is the arguments of one run.
@@ -282,7 +283,7 @@ func (r *run) choose(fields []string) error {
 		return nil
 	}
 	for i, out := range p.outputs {
-		r.omit[i] = !p.ownKept || !strings.HasPrefix(out.name, "_")
+		r.omit[i] = !p.ownKept || !strings.HasPrefix(out.name, "_") || out.about != nil
 	}
 	for _, name := range fields {
 		i, found := p.outputIndex()[name]
@@ -290,6 +291,11 @@ func (r *run) choose(fields []string) error {
 			return fault.Invalid.Errorf("fields: %s gives no tensor %.300q", p.label, name)
 		}
 		r.omit[i] = false
+	}
+	for i := range p.outputs {
+		for _, field := range p.outputs[i].about {
+			r.omit[i] = r.omit[i] && r.omit[field]
+		}
 	}
 	return nil
 }

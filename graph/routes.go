@@ -60,14 +60,17 @@ func (e *Engine) tableRoute(en *entry, t *buffer.Table, op *buffer.Op) *Program 
 	p := e.route(en, op.Name, op.Access, op.Right, func(r *run) error {
 		in, out := r.registers[:len(columns)], r.registers[len(columns):]
 		clear(out)
-		call := buffer.Call{Op: op, In: in, Skip: r.omit, Lost: r.lostIDs(t), Out: out, Into: r.destination(), IDsOnHost: r.idsOnHost, ReplyBytes: e.limits.ReplyBytes}
+		call := buffer.Call{
+			Op: op, In: in, Skip: r.omit, Lost: r.lostIDs(t), Timeline: r.timelineOf(t), Out: out,
+			Into: r.destination(), IDsOnHost: r.idsOnHost, ReplyBytes: e.limits.ReplyBytes,
+		}
 		return r.callTable(t, call, r.stream)
 	})
 	p.addTableOp(en, op)
 	p.registers, p.params, p.ownKept, p.isAppend = make([]device.Array, 2*len(columns)), op.Params, true, op == buffer.Append
 	if p.movesRows = op.IsNode(); p.movesRows {
 		for i, column := range columns {
-			p.outputs = append(p.outputs, output{name: column.Name, register: len(columns) + i})
+			p.outputs = append(p.outputs, output{name: column.Name, register: len(columns) + i, about: column.Of})
 		}
 	}
 	if p.isAppend {

@@ -45,6 +45,7 @@ type run struct {
 	registers  []device.Array
 	deadline   time.Time
 	iterations int
+	overdue    buffer.Overdue // after an attempt
 	effects    effect.Set
 	position   int64 // in the journal; notRecorded if there is nothing to wait for
 	result     Result
@@ -160,8 +161,23 @@ func abandoned(ctx context.Context) error {
 	return nil
 }
 
-// attempt runs body under the run's locks, and commits or undoes all of it.
+// attempt runs body under the run's locks, and commits or undoes all of it. If an open group holds it back,
+// that group times out by a run of its own, which a later failure cannot undo, and body is tried again.
 func (r *run) attempt(body func() error) error {
+	for {
+		err := r.attemptOnce(body)
+		overdue := r.overdue
+		if r.overdue = (buffer.Overdue{}); overdue.Table == nil {
+			return err
+		}
+		r.freeScratch()
+		if err := r.engine.commitOwn(overdue.Table, func(tx *buffer.Tx) error { return tx.TimeOut(overdue) }); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *run) attemptOnce(body func() error) error {
 	e := r.engine
 	if r.writer != "" {
 		e.writers.Enter(r.writerKey())
@@ -196,7 +212,10 @@ func (r *run) attempt(body func() error) error {
 	if stopped := e.stopOn(errors.Join(r.tx.Rollback(), r.work.Err())); stopped != nil {
 		return stopped
 	}
-	if r.tx.Waiter != nil && r.quota.lacked == 0 && errors.Is(err, fault.NotReady) {
+	if r.quota.lacked > 0 || !errors.Is(err, fault.NotReady) {
+		return err
+	}
+	if r.overdue, err = r.tx.Explain(err); r.tx.Waiter != nil && r.overdue.Table == nil && errors.Is(err, fault.NotReady) {
 		r.tx.Park()
 	}
 	return err
@@ -215,7 +234,7 @@ func (r *run) commit(sequenced bool) (err error) {
 	if err := abandoned(r.ctx); err != nil {
 		return err
 	}
-	copiesReply := sequenced && r.keepsReply && !r.program.isAppend
+	copiesReply := sequenced && r.keepsReply && !r.hasRunOfIDs()
 	if r.effects.Changes, err = r.tx.Prepare(); err == nil && copiesReply {
 		err = r.work.AwaitDownloads() // fails only with a fault, after which no undo is needed
 	}

@@ -45,11 +45,14 @@ func (p *Program) listChangedEpochs() string {
 	return strings.Join(epochs, " ")
 }
 
+// hasRunOfIDs reports whether the reply is only ids that follow each other, as that of an append which refused no row is.
+func (r *run) hasRunOfIDs() bool { return r.program.isAppend && !r.tx.Unrepeatable() }
+
 // appliedRequest describes a sequenced run that is about to commit.
 func (r *run) appliedRequest() retry.AppliedRequest {
 	a := retry.AppliedRequest{Seq: r.seq, Target: r.program.retryTarget(), Rows: retry.NoRows, Feeds: len(r.program.appendsTo) > 0}
-	a.StoresReply = r.keepsReply && r.tx.Dequeued()
-	if r.program.isAppend {
+	a.StoresReply = r.keepsReply && r.tx.Unrepeatable()
+	if r.hasRunOfIDs() {
 		ids := elem.View[int64](r.result.Outputs[0].Data)
 		if a.Rows = int64(len(ids)); a.Rows > 0 {
 			a.FirstID = ids[0]

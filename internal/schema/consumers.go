@@ -120,6 +120,8 @@ func (c *Consumer) checkIn(t *Table) error {
 	switch {
 	case c.By == ByGroup && t.Groups == nil:
 		return fault.Invalid.Errorf(`by is "group", and the table has no "groups"`)
+	case *c.Hold && t.IsPool():
+		return fault.Invalid.Errorf(`hold must be false with evict %q: any row may make way, even one of the batch that is being appended`, t.Evict)
 	case c.Order == ByPriority && !t.HasPriorities():
 		return fault.Invalid.Errorf(`order is "priority", which needs a prioritized table, and this one is %s`, t.Sampler.Kind)
 	}

@@ -199,7 +199,7 @@ func (t *Table) WithRingsOf(stored *Table) *Table {
 	return &matched
 }
 
-// Resize changes the capacity of a parsed table, and its room for frames in proportion.
+// Resize changes the capacity of a parsed table, and its room for frames and steps in proportion.
 // A copy of t that was made before keeps its own.
 func (t *Table) Resize(capacity int) {
 	scale := func(ring int) int {

@@ -80,10 +80,14 @@ func (t *Table) completeAxis(name string) error {
 	if fill(&axis.Max, *axis.Capacity); *axis.Max < 1 || *axis.Max > *axis.Capacity {
 		return fault.Invalid.Errorf("ragged.%s.max is %d, want 1 to the axis's capacity, %d", name, *axis.Max, *axis.Capacity)
 	}
-	if text := t.Fields[name]; text.IsString && len(text.DefaultElement()) > *axis.Max {
+	t.Ragged[name] = axis
+	switch text := t.Fields[name]; {
+	case !text.IsString || text.Default == nil:
+	case len(t.FieldsOn(name)) > 1:
+		return fault.Invalid.Errorf(`field %q takes no "default" while other fields are on its axis: their lengths would differ`, name)
+	case len(text.DefaultElement()) > *axis.Max:
 		return fault.Invalid.Errorf(`field %q: "default" has %d bytes, and the max of its axis is %d`, name, len(text.DefaultElement()), *axis.Max)
 	}
-	t.Ragged[name] = axis
 	return nil
 }
 

@@ -137,6 +137,7 @@ func (s *Store) start() {
 	workers.Go(func() { s.syncLoop(ctx) })
 	workers.Go(func() { s.snapshotLoop(ctx) })
 	s.closing = ctx.Done()
+	s.engine.StartClocks()
 	s.close = sync.OnceValue(func() error {
 		stop()
 		workers.Wait()

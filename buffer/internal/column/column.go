@@ -111,6 +111,7 @@ type List struct {
 	Fields  []Column // those of All from FirstField on that are the table's fields
 	ByName  map[string]int
 	Frames  FrameColumns
+	Extras  int   // the first of the _length and _has columns, which end where Frames begin
 	Lengths []int // the _length columns, in the order of the axes' names
 	Late    []int // the late fields' columns
 
@@ -138,6 +139,7 @@ func NewList(definition *schema.Table) *List {
 			l.All = append(l.All, scalar("_mask."+name, tensor.Bool))
 		}
 	}
+	l.Extras = len(l.All)
 	l.addLengths(definition.AxisNames(), len(names))
 	l.addHas(len(names))
 	l.addFrameColumns(definition)
@@ -173,6 +175,9 @@ func (l *List) addHas(fields int) {
 
 // IsRagged reports whether a column is a ragged field or a string, whose tensor has its rows' steps end to end.
 func (c *Column) IsRagged() bool { return c.Length != 0 }
+
+// IsOptional reports whether an append may leave a field out.
+func (c *Column) IsOptional() bool { return c.Default != nil || c.Late }
 
 // IsLength reports whether a column is the _length of an axis.
 func (c *Column) IsLength() bool { return c.Of != nil && c.Axis != "" }

@@ -77,7 +77,7 @@ func New(s *state.Set, ring *rows.Ring, definition *schema.Table, columns *colum
 		l.numbers = state.NewSparse(ring.Domain, "_number", l.keepsNumber, l.numberOf)
 	}
 	if sequence := definition.Sequence; sequence != nil {
-		l.windows = &windows{l, sequence, rows.NewSubset(s, ring)}
+		l.windows = &windows{l, sequence, rows.NewSubset(s, ring, ring.Domain)}
 		if sequence.Ends == schema.Cross {
 			l.closes = BeforeGap
 		}

@@ -1,6 +1,8 @@
 package episode
 
 import (
+	"iter"
+
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/schema"
 )
@@ -10,6 +12,18 @@ type windows struct {
 	links *Links
 	*schema.Sequence
 	starts *rows.Subset
+}
+
+// WatchWindows has changed told of each row that may have come to start a complete window, or ceased to.
+func (l *Links) WatchWindows(changed func(rows.Slot)) { l.windows.starts.Changed = changed }
+
+// Window yields the rows of the complete window that begins at one.
+func (l *Links) Window(start rows.Slot) iter.Seq[rows.Slot] {
+	return func(yield func(rows.Slot) bool) {
+		for slot, n := start, 0; slot != rows.None && n < l.windows.Length && yield(slot); n++ {
+			slot = l.next.At(slot)
+		}
+	}
 }
 
 // latestStart returns the highest step at which a complete window starts, given a segment's last row.

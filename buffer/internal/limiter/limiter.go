@@ -12,10 +12,14 @@ import (
 // Side is a kind of request that can be held back.
 type Side uint8
 
-// The sides.
+// The sides. Gates see only the first two.
 const (
 	Drawing Side = iota
 	Appending
+	Opening   // of groups
+	Consuming // by a consumer
+
+	Sides // how many there are
 )
 
 // Request is what a gate is asked to let through.

@@ -17,6 +17,9 @@ type Slot = int32
 // None is the slot of a row that is not there.
 const None Slot = -1
 
+// MostCounted is more than any real count reaches, and far from overflow.
+const MostCounted = 1 << 62
+
 // Set is some of the rows that a table holds, ranked from 0 in the order of their ids.
 type Set interface {
 	Len() int

@@ -136,7 +136,7 @@ func (c *Column) With(slots []int32, batch device.Span) device.Column {
 // Write queues a batch for some slots, which must be distinct, and logs it. A slot of -1 is skipped.
 // Neither may change until the transaction ends. See [Set.BeforeWrite].
 func (c *Column) Write(tx *Tx, slots []int32, batch device.Span) error {
-	return c.write(tx, slots, nil, batch)
+	return c.write(tx, slots, c.With(slots, batch))
 }
 
 // WritePicked is Write for some of a batch's rows: slots[i] takes row picks[i].
@@ -145,7 +145,9 @@ func (c *Column) Write(tx *Tx, slots []int32, batch device.Span) error {
 // or kept from a loop's next iteration.
 func (c *Column) WritePicked(tx *Tx, slots, picks []int32, batch device.Span) error {
 	if !tx.Journaled && batch.GPU == c.Span().GPU && !tx.Work.InLoop() {
-		return c.write(tx, slots, picks, batch)
+		column := c.With(slots, batch)
+		column.Picks = picks
+		return c.write(tx, slots, column)
 	}
 	packed, err := tx.Work.Pack(batch, c.memory.Width, picks)
 	if err != nil {
@@ -154,8 +156,10 @@ func (c *Column) WritePicked(tx *Tx, slots, picks []int32, batch device.Span) er
 	return c.Write(tx, slots, packed)
 }
 
-func (c *Column) write(tx *Tx, slots, picks []int32, batch device.Span) (err error) {
-	if batch, err = tx.Detach(batch); err != nil {
+// write queues a scatter. It needs its slots as a list only for the log and the backlogs.
+func (c *Column) write(tx *Tx, slots []int32, column device.Column) error {
+	batch, err := tx.Detach(column.Batch)
+	if err != nil {
 		return err
 	}
 	c.set.changed = true
@@ -169,8 +173,7 @@ func (c *Column) write(tx *Tx, slots, picks []int32, batch device.Span) (err err
 		tx.Work.Keep(batch)
 		c.set.writes.log(slots, c.name, data)
 	}
-	column := c.With(slots, batch)
-	column.Picks, column.Bools = picks, c.bools && batch.GPU != nil
+	column.Batch, column.Bools = batch, c.bools && batch.GPU != nil
 	return c.set.writes.queue(tx.Work, column)
 }
 

@@ -55,6 +55,12 @@ func NewDomain(s *Set, slots int, used func() (first, count int)) *Domain {
 // UndoBytes is about how much the Go heap grows for each slot that a transaction changes in all the domain's arrays.
 func (d *Domain) UndoBytes() int { return d.undoBytes }
 
+// AddUndoBytes counts towards UndoBytes what a member other than an array saves for each slot.
+func (d *Domain) AddUndoBytes(bytes int) { d.undoBytes += bytes }
+
+// Len returns the number of slots.
+func (d *Domain) Len() int { return d.slots }
+
 // Range fills slots with those that follow each other from first on, wrapping round.
 func (d *Domain) Range(first int, slots []int32) {
 	for ; len(slots) > 0; first = 0 {

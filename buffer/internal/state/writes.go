@@ -73,7 +73,7 @@ func (w *writes) flush(work *device.Work) (err error) {
 	old := slices.Clone(w.pending)
 	for i := range old {
 		old[i].Picks, old[i].Bools = nil, false
-		if old[i].Batch, err = work.Alloc(old[i].Ring.GPU, len(old[i].Slots)*old[i].Width); err != nil {
+		if old[i].Batch, err = work.Alloc(old[i].Ring.GPU, old[i].Rows()*old[i].Width); err != nil {
 			return err
 		}
 		work.Keep(old[i].Batch)

@@ -20,7 +20,7 @@ type Streams interface {
 	CountOpen() int
 }
 
-// Sharer stores the frames of one appended batch: Place for each row in turn, then Write.
+// Sharer stores one appended batch in the side rings: Place for each row in turn, then Write.
 type Sharer interface {
 	// Place chooses the frames of the table's next row, which is to lie in an empty slot.
 	// It returns the id below which rows have lost a frame. The table must evict those.
@@ -54,8 +54,10 @@ func (f *Frames) Match(work *device.Work, in column.Batch, n int, streams Stream
 	return all, nil
 }
 
-// sharers is the Sharer of all the groups. A row that loses frames in several is counted for the first.
-type sharers []struct {
+// sharers is the Sharer of all the side rings. A row that several displace is counted for the first.
+type sharers []sideBatch
+
+type sideBatch struct {
 	Sharer
 	overflow *overflow
 }

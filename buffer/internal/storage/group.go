@@ -130,7 +130,7 @@ func (g *group) eachUse(visit func(id rows.ID, frame int32) error) error {
 
 // Rebuild implements rows.Keeper.
 func (g *group) Rebuild() error {
-	if stored := g.stored.Get(); stored < 0 || stored > mostCounted {
+	if stored := g.stored.Get(); stored < 0 || stored > rows.MostCounted {
 		return fault.Malformed.Errorf("the ring of %s has stored %d frames", g.overflow.name, stored)
 	}
 	return g.eachUse(func(id rows.ID, frame int32) error {

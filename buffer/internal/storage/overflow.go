@@ -58,7 +58,7 @@ func (o *overflow) count(from, below rows.ID) {
 	if held == 0 {
 		return
 	}
-	o.record.Set(evictions{min(o.record.Get().rows+held, mostCounted), below, int64(next - oldest)})
+	o.record.Set(evictions{min(o.record.Get().rows+held, rows.MostCounted), below, int64(next - oldest)})
 	if !o.warned {
 		o.warned = true
 		o.warning.Add(struct{}{})
@@ -110,7 +110,7 @@ func (o *overflow) rebuild() error {
 
 func (o *overflow) check() error {
 	oldest, _ := o.index.Bounds()
-	if r := o.record.Get(); r.rows < 0 || r.rows > mostCounted || r.below < 0 || r.below > oldest || r.below > 0 && r.span < 1 {
+	if r := o.record.Get(); r.rows < 0 || r.rows > rows.MostCounted || r.below < 0 || r.below > oldest || r.below > 0 && r.span < 1 {
 		return fault.Malformed.Errorf("the ring of %s has evicted %d rows below id %d, with %d held, and the oldest id is %d",
 			o.name, r.rows, r.below, r.span, oldest)
 	}
@@ -123,7 +123,7 @@ func (st *Storage) HasSideRings() bool { return len(st.overflows) > 0 }
 // EvictedEarly returns how many rows have gone because a side ring was full.
 func (st *Storage) EvictedEarly() (total int64) {
 	for _, o := range st.overflows {
-		total += min(o.record.Get().rows, mostCounted-total)
+		total += min(o.record.Get().rows, rows.MostCounted-total)
 	}
 	return total
 }
@@ -133,7 +133,7 @@ func (st *Storage) KeepEvictedEarly(from *Storage) {
 	for _, o := range st.overflows {
 		for _, old := range from.overflows {
 			if record := o.record.Get(); old.name == o.name && old.record.Get().rows > 0 {
-				record.rows += min(old.record.Get().rows, mostCounted-record.rows)
+				record.rows += min(old.record.Get().rows, rows.MostCounted-record.rows)
 				o.record.Set(record)
 			}
 		}
@@ -150,6 +150,3 @@ func (st *Storage) Shortage() (clauses string) {
 	}
 	return clauses
 }
-
-// mostCounted is more than any real count reaches, and far from overflow.
-const mostCounted = 1 << 62

@@ -10,24 +10,27 @@ import (
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/buffer/internal/state"
 	"github.com/replayring/replayring/internal/device"
+	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/tensor"
 )
 
-// Storage has each field packed into its row, or else kept as frames.
+// Storage has each field packed into its row, kept as frames, or on a ragged axis.
 type Storage struct {
 	// Frames is nil unless some fields are kept as frames.
 	Frames    *Frames
+	Axes      []*Axis         // in the order of their names
+	axes      []*Axis         // by column; nil where it is no ragged field and no _length
 	packed    []*state.Column // by column; nil where it is no packed field
 	groups    []*group        // by column; nil where it is no stacked field
 	any       *state.Column
 	overflows []*overflow // one for each side ring
 }
 
-// New declares the storage of a table's rows. The ring is nil for a pool, which has no frames.
-// It warns on log when a ring of frames first evicts a row early.
+// New declares the storage of a table's rows. The ring is nil for a pool, which has no side rings.
+// It warns on log when one of those first evicts a row early.
 func New(s *state.Set, slots *state.Domain, ring *rows.Ring, definition *schema.Table, columns *column.List, log *slog.Logger) *Storage {
-	st := &Storage{packed: make([]*state.Column, len(columns.All))}
+	st := &Storage{packed: make([]*state.Column, len(columns.All)), axes: make([]*Axis, len(columns.All))}
 	if places, stride := pack(columns.Fields); len(places) > 0 {
 		for i, c := range state.NewColumns(slots, stride, places...) {
 			st.packed[columns.ByName[places[i].Name]], st.any = c, c
@@ -43,6 +46,13 @@ func New(s *state.Set, slots *state.Domain, ring *rows.Ring, definition *schema.
 			st.groups[field] = g
 		}
 	}
+	for _, length := range columns.Lengths {
+		a := newAxis(s, ring, definition.Ragged[columns.All[length].Axis], length, columns, log)
+		st.Axes, st.overflows, st.axes[length] = append(st.Axes, a), append(st.overflows, a.overflow), a
+		for field, c := range a.fields {
+			st.axes[field], st.any = a, c
+		}
+	}
 	return st
 }
 
@@ -55,7 +65,7 @@ func pack(fields []column.Column) (places []state.Place, stride int) {
 	least := 1 // the alignment that a row must have
 	takenLast := func(f column.Column) int { return int(f.Role & column.Next) }
 	for _, f := range slices.SortedStableFunc(slices.Values(fields), func(a, b column.Column) int { return takenLast(a) - takenLast(b) }) {
-		if width, _ := f.Size(); f.Role&column.Stacked == 0 {
+		if width, _ := f.Size(); f.Role&column.Stacked == 0 && !f.IsRagged() {
 			places, least = append(places, state.Place{Name: f.Name, Width: width, Bools: f.DType == tensor.Bool}), max(least, f.DType.Size())
 		}
 	}
@@ -75,25 +85,54 @@ func pack(fields []column.Column) (places []state.Place, stride int) {
 // GPU returns the GPU that the fields are on, or nil for the host.
 func (st *Storage) GPU() device.Device { return st.any.Span().GPU }
 
-// Packed returns the column of a field, or nil if it is kept as frames.
+// Packed returns the column of a field, or nil if it is ragged or kept as frames.
 func (st *Storage) Packed(field int) *state.Column { return st.packed[field] }
 
-// Read adds a field of some rows to the transaction's next Gather. A slot of None gives zeros.
+// Axis returns the axis of a ragged field or of a _length, given its column, and nil for any other.
+func (st *Storage) Axis(column int) *Axis { return st.axes[column] }
+
+// Read adds a field of some rows to the transaction's next Gather. A slot of None gives zeros, or no steps.
 func (st *Storage) Read(tx *state.Tx, field int, slots []rows.Slot, into device.Span) error {
-	if st.packed[field] == nil {
-		return st.groups[field].read(tx, field, slots, into)
-	}
-	tx.Read(st.packed[field].With(slots, into))
-	return nil
+	return st.ReadSome(tx, field, slots, slots, into)
 }
 
-// Write queues the packed fields that in holds. The slots must be distinct or None.
+// ReadSome is Read with zeros for the rows that having, which is otherwise a copy of slots, has as None.
+func (st *Storage) ReadSome(tx *state.Tx, field int, slots, having []rows.Slot, into device.Span) error {
+	switch {
+	case st.packed[field] != nil:
+		tx.Read(st.packed[field].With(having, into))
+		return nil
+	case st.axes[field] != nil:
+		return st.axes[field].read(tx, field, slots, having, into)
+	}
+	return st.groups[field].read(tx, field, having, into)
+}
+
+// WithAxes returns a Sharer that also places a batch's rows on the axes, by its _length tensors.
+// It is given the Sharer of the batch's frames, or nil, and returns nil if the table has no side ring.
+func (st *Storage) WithAxes(frames Sharer, in column.Batch) Sharer {
+	if len(st.Axes) == 0 {
+		return frames
+	}
+	all, _ := frames.(sharers)
+	for _, a := range st.Axes {
+		all = append(all, sideBatch{axisBatch{a, elem.View[int64](in[a.Length].Host)}, a.overflow})
+	}
+	return all
+}
+
+// Write queues the packed and the ragged fields that in holds. The slots must be distinct or None.
 func (st *Storage) Write(tx *state.Tx, in column.Batch, slots []rows.Slot) error {
 	for field, c := range st.packed {
 		if c != nil && in.Has(field) {
 			if err := c.Write(tx, slots, in[field].Span); err != nil {
 				return err
 			}
+		}
+	}
+	for _, a := range st.Axes {
+		if err := a.write(tx, in, slots); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -70,6 +70,7 @@ func (r *Rig) Restore(sets ...*effect.Set) *Journal {
 	}
 	j := &Journal{Sets: slices.Clone(sets)}
 	r.Check(r.Resume(j))
+	r.StartClocks()
 	return j
 }
 

@@ -1,0 +1,176 @@
+package buffer
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/replayring/replayring/buffer/internal/consumer"
+	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/internal/fault"
+)
+
+// This file finds the appends and opens that wait for a consume, while that consume waits for them. They fail, and the consume goes on waiting.
+// It looks only at units that waiting consumes have found too few, so it does not scan the table.
+
+// stall is what the waiting consumes of a table lack if no more rows come.
+type stall struct {
+	*Table
+	wants   map[*consumer.Consumer]blockage // the least that any waiting consume of a consumer needs
+	missing map[*consumer.Consumer]int      // for those that are stuck: how many more units they need
+}
+
+// findStall works out which consumers are stuck. One may be so only because another is, which would have written its late fields.
+func (t *Table) findStall(except *Waiter) stall {
+	s := stall{t, t.waiting.leastWants(except), map[*consumer.Consumer]int{}}
+	for found := true; found; {
+		found = false
+		for _, c := range t.consumers {
+			if want, waits := s.wants[c]; waits && !s.isStuck(c) {
+				if missing := s.shortfall(c, want); missing > 0 {
+					s.missing[c], found = missing, true
+				}
+			}
+		}
+	}
+	return s
+}
+
+func (s stall) isStuck(c *consumer.Consumer) bool { return s.missing[c] > 0 }
+
+// shortfall returns how many units a consume would lack after all that can still happen without an append.
+func (s stall) shortfall(c *consumer.Consumer, want blockage) int {
+	coming := c.Unfinished() - len(s.blockedUnits(c))
+	if isByGroup(c) && s.definition.Groups.Timeout > 0 {
+		coming += s.groups.Counts().Viable
+	}
+	// A budget may be filled by fewer units, so that consume is stuck only if it has seen all that can come.
+	if want.budgeted && (want.commits != s.commits || coming > c.Count(consumer.Available)) {
+		return 0
+	}
+	return want.need - coming
+}
+
+// blockedUnits returns a consumer's units that lack a field which only stuck consumers would write.
+func (s stall) blockedUnits(c *consumer.Consumer) map[rows.Slot]bool {
+	blocked := map[rows.Slot]bool{}
+	for _, writer := range s.consumers {
+		// One that neither leases nor holds only looks on.
+		if writer == c || !s.isStuck(writer) || c.Count(consumer.Lacking) == 0 || !writer.Leases() && !*writer.Definition.Hold {
+			continue
+		}
+		for unit := range writer.AllAvailable {
+			for row := range s.rowsOfUnit(writer, unit) {
+				if own := s.unitOf(c, row); c.Status(own) == consumer.Lacking && s.mayWrite(writer, c, row) && !s.hasOtherWriter(c, row) {
+					blocked[own] = true
+				}
+			}
+		}
+	}
+	return blocked
+}
+
+// mayWrite reports whether a row lacks a field that one consumer needs, and that another gets the row without.
+func (s stall) mayWrite(writer, c *consumer.Consumer, row rows.Slot) bool {
+	return s.lacks(row, s.lateSet(c.Definition.Needs)&^s.lateSet(writer.Definition.Needs)) != 0
+}
+
+// hasOtherWriter reports whether a consumer that can go on may yet give a row a field that c needs.
+func (s stall) hasOtherWriter(c *consumer.Consumer, row rows.Slot) bool {
+	return slices.ContainsFunc(s.consumers, func(other *consumer.Consumer) bool {
+		status := other.Status(s.unitOf(other, row))
+		return s.mayWrite(other, c, row) && (status == consumer.Leased || status == consumer.Available && !s.isStuck(other))
+	})
+}
+
+// stuckOn returns a stuck consumer without which a row cannot be finished, or nil.
+func (s stall) stuckOn(row rows.Slot) *consumer.Consumer {
+	needed := []rows.Slot{row}
+	if s.groups != nil && s.groups.Len(s.groups.Of(row)) <= *s.definition.Groups.Min { // the group cannot lose it until all are finished
+		needed = slices.Collect(s.groups.Rows(s.groups.Of(row)))
+	}
+	for _, c := range s.holding {
+		blocked := s.blockedUnits(c)
+		for _, row := range needed {
+			switch unit := s.unitOf(c, row); {
+			case !s.isUnfinished(c, row) || c.Status(unit) == consumer.Leased:
+			case s.isStuck(c):
+				return c
+			case blocked[unit]:
+				return s.consumers[slices.IndexFunc(s.consumers, s.isStuck)]
+			}
+		}
+	}
+	return nil
+}
+
+// holdConflict returns fault.Conflict if the row that holds an append can go only after a consume or a sample that waits for that append.
+func (tx *Tx) holdConflict(t *Table, row rows.Slot) error {
+	n, rival, more := tx.holdup.request.N, "", 0 // more rows must fit before the last batch that the rival needs
+	if t.consumes {
+		need := t.waiting.rival(tx.Waiter)
+		rival, more = fmt.Sprintf("a waiting sample of %d", need), need-t.index.Len()
+	} else {
+		s := t.findStall(tx.Waiter)
+		if c := s.stuckOn(row); c != nil {
+			rival = fmt.Sprintf("a waiting consume of %s by consumer %q", counted(s.wants[c].need, t.unitName(c)), c.Name)
+			more = (s.missing[c]-1)*t.rowsPerUnit(c) + t.rowsOfLastUnit(c)
+		}
+	}
+	if more <= 0 {
+		return nil
+	}
+	_, next := t.index.Bounds()
+	advice := t.fullRings(row, n, tx.hold.steps, more)
+	if enough := int(next-t.index.ID(row)) + more - 1 + n; enough > t.definition.Capacity {
+		advice = fmt.Sprintf("; these batch sizes need a capacity of %d, not %d", enough, t.definition.Capacity) + advice
+	}
+	return fault.Conflict.Errorf("an append of %s and %s block each other at row %d%s; a smaller batch on either side may also do",
+		counted(n, "row"), rival, t.index.ID(row), advice)
+}
+
+// rowsPerUnit returns how many more rows each further unit of a consumer takes, and rowsOfLastUnit how many one takes alone.
+func (t *Table) rowsPerUnit(c *consumer.Consumer) int {
+	if c.Definition.Stride != nil {
+		return *c.Definition.Stride
+	}
+	return t.rowsOfLastUnit(c)
+}
+
+func (t *Table) rowsOfLastUnit(c *consumer.Consumer) int {
+	switch {
+	case isByGroup(c):
+		return t.definition.Groups.Size
+	case t.definition.Sequence != nil:
+		return max(t.definition.Sequence.Length, *c.Definition.Stride)
+	}
+	return 1
+}
+
+// openConflict returns fault.Conflict if room for n groups can come only after consumes that wait for more groups.
+func (t *Table) openConflict(n int, waiter *Waiter) error {
+	counts := t.groups.Counts()
+	if counts.Open > 0 || n <= t.groupRoom() || t.waiting.canOpen(t.groupRoom(), waiter) {
+		return nil
+	}
+	s, rival := t.findStall(waiter), (*consumer.Consumer)(nil)
+	for _, c := range t.holding {
+		switch {
+		case c.Count(consumer.Leased) > 0:
+			return nil
+		case c.Unfinished() == 0:
+		case s.isStuck(c):
+			rival = c
+		case len(s.blockedUnits(c)) < c.Unfinished():
+			return nil
+		case rival == nil:
+			rival = t.consumers[slices.IndexFunc(t.consumers, s.isStuck)]
+		}
+	}
+	if rival == nil {
+		return nil
+	}
+	size := t.definition.Groups.Size
+	more := (s.missing[rival]*t.rowsPerUnit(rival) + size - 1) / size
+	return fault.Conflict.Errorf("opening %s and a waiting consume of %s by consumer %q block each other at %d live groups: these sizes need a max_open of %d, not %d",
+		counted(n, "group"), counted(s.wants[rival].need, t.unitName(rival)), rival.Name, counts.Live, counts.Live+more-1+n, t.definition.MostOpen())
+}
