@@ -211,10 +211,11 @@ def mark_fields(
 
 
 def ragged_json(ragged: Any) -> Any:
-    """Returns `ragged` as a definition has it. A number stands for an axis with that capacity."""
+    """Returns `ragged` as a definition has it. It takes a description's axes too, and a capacity for one."""
     if not isinstance(ragged, Mapping):
         return ragged
-    return {axis: dict(x) if isinstance(x, Mapping) else {"capacity": x} for axis, x in ragged.items()}
+    axes = {axis: x if isinstance(x, Mapping) else {"capacity": x} for axis, x in ragged.items()}
+    return {axis: {key: x[key] for key in x if key != "used"} for axis, x in axes.items()}
 
 
 def _named(what: str, names: str | Collection[str], fields: Collection[str]) -> list[str]:

@@ -9,7 +9,6 @@ import torch
 import replayring
 from replayring import Field, InvalidError, Ragged
 from replayring._data import safetensors
-from replayring._data.axes import ragged_fields
 
 ROWS = [[1, 2, 3], [], [4], [5, 6]]
 VALUES, LENGTHS = [1, 2, 3, 4, 5, 6], [3, 0, 1, 2]
@@ -107,6 +106,7 @@ FORMS = {
     "arrays": lambda: [np.array(row, np.int32) for row in ROWS],
     "arrays of several dtypes": lambda: [np.array(row) for row in ROWS],
     "strided big-endian arrays": lambda: [np.repeat(row, 2).astype(">i4")[::2] for row in ROWS],
+    "strided arrays": lambda: [np.array(row, np.int32).repeat(2)[::2] for row in ROWS],
     "an array of objects": lambda: np.array([np.array(row) for row in ROWS], object),
     "tensors": tensors,
     "jagged": lambda: torch.nested.nested_tensor(tensors(), layout=torch.jagged),
@@ -187,13 +187,9 @@ def test_what_does_not_fit_is_refused_by_name(rows, message):
         sent(**rows)
 
 
-def test_neither_a_ragged_nor_a_list_of_arrays_is_copied_before_it_is_sent():
-    rows = Ragged(np.arange(6, dtype=np.int32), LENGTHS)
-    for form in rows, list(rows):
-        columns = ragged_fields({"ids": FIELDS["ids"]}).as_columns({"ids": form})
-        _header, _lengths, *pieces = safetensors.encode(columns)
-        assert b"".join(pieces) == rows.values.tobytes()
-        assert all(np.shares_memory(piece, rows.values) for piece in pieces)
+def test_steps_in_any_layout_keep_their_order():
+    steps = np.arange(6, dtype=np.float32).reshape(2, 3).T
+    assert sent(points=[steps])["points"] == sent(points=Ragged(steps, [3]))["points"] == steps.tolist()
 
 
 def test_a_field_is_still_a_pair():

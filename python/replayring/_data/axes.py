@@ -11,6 +11,7 @@ from .._fields import STRING, Field, axis_of, leading_axes
 from .._ragged import LENGTH, Ragged, checked_lengths, unchecked, values_of
 from .arrays import Array, Columns, as_array, flatten
 from .ragged_input import end_to_end, is_batch, is_end_to_end, is_on_host, on_host, read_rows
+from .safetensors import RaggedColumns
 
 Lead = tuple[int, ...]
 _Convert = Callable[[Mapping[str, Any]], dict[str, Any]]
@@ -67,7 +68,7 @@ class RaggedFields:
             self._check(name, column.lengths, lead, known.setdefault(axis, (name, column.lengths)))
             is_ready = is_on_host(column) or stays(name, column.values)
             columns[name] = column if is_ready else on_host(name, column)
-        return columns
+        return RaggedColumns(columns) if ragged else columns
 
     def _rank(self, ragged: Mapping[str, Any], stated: Mapping[str, Array]) -> int:
         """Returns 1 for a batch and 0 for one row, where only ragged fields can tell."""

@@ -166,8 +166,8 @@ def _from_rows(name: str, rows: Sequence[Any], field: Field, axis: str) -> Ragge
 
 
 def _are_alike(rows: Sequence[Array], field: Field) -> bool:
-    dtypes = set(map(_DTYPE, rows))
-    if len(dtypes) > 1 or not dtypes <= PLAIN_DTYPES:
+    dtypes = list(map(_DTYPE, rows))
+    if dtypes.count(dtypes[0]) < len(dtypes) or dtypes[0] not in PLAIN_DTYPES:
         return False
     if field.shape:
         return {row.shape[1:] for row in rows} == {field.shape}

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -46,23 +46,45 @@ def encode(tensors: Mapping[str, Array]) -> list[bytes | memoryview]:
     return pieces
 
 
-def _encode_ragged(columns: Mapping[str, Any]) -> list[bytes | memoryview]:
-    """Writes each Ragged as its values, and adds the lengths of its axis."""
-    runs: dict[str, Sequence[Array]] = {}  # each tensor's parts along its first axis
-    entries: dict[str, _Entry] = {}
-    for name, column in with_lengths(columns).items():
-        if isinstance(column, RowList):
-            first, runs[name] = column.rows[0], column.rows
-            entries[name] = name, first.dtype, (int(column.lengths.sum()), *first.shape[1:])
-        else:
-            array = values_of(column)
-            runs[name], entries[name] = [array], (name, array.dtype, array.shape)
+class Unjoined:
+    """A piece of a body that is still a list of rows. NumPy joins them as it copies them to shared memory."""
+
+    def __init__(self, column: RowList) -> None:
+        first = column.rows[0]
+        self._column, self.dtype = column, first.dtype
+        self.shape = int(column.lengths.sum()), *first.shape[1:]
+
+    def __len__(self) -> int:
+        return math.prod(self.shape) * int(self.dtype.itemsize)
+
+    def copy_to(self, memory: Array, offset: int) -> None:
+        np.concatenate(self._column.rows, out=np.ndarray(self.shape, self.dtype, memory, offset))
+
+    def joined(self) -> memoryview:
+        return _bytes_of(self._column.values, self.dtype)
+
+
+class RaggedColumns(dict[str, Any]):
+    """Columns of which some are ragged. Only as a call's inputs do they differ from a dict."""
+
+    def encode(self, channel: Any) -> tuple[list[Any], str]:
+        return _encode_ragged(self, may_wait=channel.transport == "shared"), ""
+
+
+def _encode_ragged(columns: Mapping[str, Any], may_wait: bool = False) -> list[Any]:
+    """Writes each Ragged as its values, with the lengths of its axis. If it `may_wait`, some are Unjoined."""
+    parts = {
+        name: Unjoined(x) if may_wait and isinstance(x, RowList) else values_of(x)
+        for name, x in with_lengths(columns).items()
+    }
     # These headers seldom repeat, and would push the others out of the cache.
-    header, layout = write_header.__wrapped__(tuple(entries.values()))
-    pieces: list[bytes | memoryview] = [header]
-    for name, dtype, _ in layout:
-        pieces += [np.ascontiguousarray(part, dtype).data.cast("B") for part in runs[name] if part.size]
-    return pieces
+    header, layout = write_header.__wrapped__(tuple([(name, x.dtype, x.shape) for name, x in parts.items()]))
+    pieces = [(parts[name], dtype) for name, dtype, _ in layout]
+    return [header, *(x if isinstance(x, Unjoined) else _bytes_of(x, dtype) for x, dtype in pieces)]
+
+
+def _bytes_of(array: Array, dtype: np.dtype[Any]) -> memoryview:
+    return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data
 
 
 def with_lengths(columns: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 from .._data.axes import has_lengths
+from .._data.safetensors import RaggedColumns, Unjoined
 from .._errors import Error, logger
 from . import fork
 from .call import Call, Refusal, Reply, read_refusal
@@ -86,6 +87,8 @@ class SharedSession(Session):
             flags, body_number, target = flags | _ON_GPU, GPU_INPUTS_SLOT, f"{target}\n{places}"
         elif size >= _SHARE_FROM_BYTES and self._body_slot and self._body_slot.load(body, size):
             body, body_number = (), _BODY_SLOT
+        if body and type(call.inputs) is RaggedColumns:
+            body = [piece.joined() if isinstance(piece, Unjoined) else piece for piece in body]
         text = target.encode()
         self._due.append(slot)
         head = REQUEST.pack(CALL, flags, number, body_number, len(text), size)

@@ -3,7 +3,8 @@
 import mmap
 import os
 import sys
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol
 from weakref import WeakSet
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from .._data.arrays import Array, Columns
 from .._data.axes import has_lengths
 from .._data.layout import Layout
+from .._data.safetensors import Unjoined
 from . import libc
 from .call import Body
 
@@ -79,12 +81,16 @@ class HostSlot:
         self._views: list[Array] = []
         self._references = self._forks = 0
 
-    def load(self, body: Body, size: int) -> int:
+    def load(self, body: Sequence[Any], size: int) -> int:
         if not size or size > self.size:
             return 0
         self._memory.seek(0)
         for piece in body:
-            self._memory.write(piece)
+            if type(piece) is Unjoined:
+                piece.copy_to(self._owner, self._memory.tell())
+                self._memory.seek(len(piece), os.SEEK_CUR)
+            else:
+                self._memory.write(piece)
         return self.number
 
     def read_ids(self, shape: list[int]) -> Array:
