@@ -4,9 +4,11 @@ import itertools
 import tempfile
 from pathlib import Path
 
-from .supervisor import SETUPS, run_round
+from . import supervisor
+from .rollouts import supervisor as rollouts
 
 KILLS_A_ROUND = 25
+SETUPS = {setup: kind.run_round for kind in (supervisor, rollouts) for setup in kind.SETUPS}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="A soak of the Python client.")
@@ -21,7 +23,7 @@ if __name__ == "__main__":
         seed = f"{arguments.seed}.{number}"
         print(f"{setup}, seed {seed}, after {totals['kills']} kills", flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            totals += run_round(
+            totals += SETUPS[setup](
                 setup, seed, min(KILLS_A_ROUND, arguments.kills - totals["kills"]), Path(folder)
             )
     print("passed:", ", ".join(f"{count:,} {name}" for name, count in sorted(totals.items())))

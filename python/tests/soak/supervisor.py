@@ -27,19 +27,11 @@ def run_round(setup, seed, kills, folder):
     """Raises AssertionError if anything went wrong, and otherwise returns counts of what happened."""
     rng, counts = random.Random(seed), collections.Counter(kills=kills)
     with contextlib.ExitStack() as stack:
-        servers = []
-        for index in range(3 if setup == "shards" else 1):
-            servers.append(
-                ServerProcess(["--data-dir", folder / f"data-{index}"], folder / f"log-{index}").start()
-            )
-            stack.callback(servers[-1].kill)
-        client = stack.enter_context(replayring.connect([server.url for server in servers]))
+        servers, client, link, urls = start_servers(stack, setup, folder)
         for name, definition in TABLES.items():
             client.create_table(name, **definition)
         for shard in client.shards:
             shard.table("ranked").append({"x": np.arange(RANKED_ROWS)})
-        link = stack.enter_context(FaultyLink(servers[0]))
-        urls = [servers[0].url if setup == "shared" else link.url, *(server.url for server in servers[1:])]
 
         context = multiprocessing.get_context("spawn")
         shared = context.RawValue("b"), context.RawArray("q", len(WORKERS))
@@ -52,7 +44,7 @@ def run_round(setup, seed, kills, folder):
 
         for _ in range(kills):
             if setup != "shared":
-                link.faults.extend(rng.choices(["request", "reply", "half", None], [1, 2, 1, 12], k=24))
+                lose_messages(rng, link)
             await_progress(plan, workers)
             kill(rng, rng.choice(servers))
         link.faults.clear()
@@ -68,6 +60,24 @@ def run_round(setup, seed, kills, folder):
             counts += ledger["counts"] + collections.Counter({"rows in doubt": len(ledger["in doubt"])})
         counts["lost by the relay"] = link.lost
         return counts + audit(client, ledgers)
+
+
+def start_servers(stack, setup, folder):
+    """Returns them, their client, a relay to the first, and the addresses for the workers."""
+    servers = []
+    for index in range(3 if setup == "shards" else 1):
+        servers.append(
+            ServerProcess(["--data-dir", folder / f"data-{index}"], folder / f"log-{index}").start()
+        )
+        stack.callback(servers[-1].kill)
+    client = stack.enter_context(replayring.connect([server.url for server in servers]))
+    link = stack.enter_context(FaultyLink(servers[0]))
+    urls = [servers[0].url if setup == "shared" else link.url, *(server.url for server in servers[1:])]
+    return servers, client, link, urls
+
+
+def lose_messages(rng, link):
+    link.faults.extend(rng.choices(["request", "reply", "half", None], [1, 2, 1, 12], k=24))
 
 
 def kill(rng, server):

@@ -1,0 +1,1 @@
+"""A soak of rollouts, in which generators, scorers, trainers and servers are killed at random."""
