@@ -58,7 +58,7 @@ def play_round(setup, seed, kills, folder):
         servers, client, link, urls = start_servers(stack, way, folder)
         table = client.create_table("rollouts", **TABLE)
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["replayring.aio"])  # so that a new worker starts at once
+        context.set_forkserver_preload(["replayring.aio", "pytest"])  # so that a new worker starts at once
         shared = context.RawValue("b"), context.RawValue("q"), context.RawArray("q", len(WORKERS))
         plan = Plan(seed, folder, urls, "tcp" if way == "shards" else way, *shared)
         crew = stack.enter_context(contextlib.closing(Crew(context, plan)))

@@ -58,6 +58,9 @@ class AsyncWorker(Worker):
             while self.plan.phase.value <= self.last_phase:
                 for task in (await asyncio.wait(tasks, timeout=0.02))[0]:
                     task.result()  # which raises
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
 
     async def repeat(self):
         while self.plan.phase.value <= self.last_phase:
