@@ -11,7 +11,7 @@ PAGE = (Path(__file__).parents[2] / "docs/reference/python.md").read_text(encodi
 def test_the_examples_run(client, server):
     code = "\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL))
     exec(code.replace("http://127.0.0.1:7420", server.url), {})
-    assert (client.tables(), client.graphs()) == (["replay", "steps"], ["score"])
+    assert (client.tables(), client.graphs()) == (["replay", "rollouts", "steps"], ["score"])
 
 
 def test_every_exported_name_is_on_the_page():

@@ -29,6 +29,8 @@ KINDS = {
     "episodes": {"episodes": {}},
     "frames": {"frames": {"fields": ["obs", "next_obs"], "stack": 2}},
     "windows": {"episodes": {}, "sequence": {"length": 3}},
+    "groups": {"groups": {"size": 2}, "consumers": {"c": {"lease": "1h", "by": "group"}, "free": {}}},
+    "leased windows": {"episodes": {}, "sequence": {"length": 3}, "consumers": {"c": {"lease": "1h"}}},
     "prioritized windows": {"episodes": {}, "sequence": {"length": 3}, "sampler": "prioritized"},
 }
 
@@ -37,6 +39,10 @@ def rows(count):
     frames, never = np.ones((count, 2, 3), np.uint8), np.zeros(count, bool)
     steps = {"nested": {"action": np.arange(count, dtype=np.int16)}, "reward": np.ones(count, np.float32)}
     return {"obs": frames, "next_obs": frames, **steps, "terminated": never, "truncated": never}
+
+
+def groups(opened):
+    return np.array(opened) if isinstance(opened, list) else opened
 
 
 def make(client, kind):
@@ -71,6 +77,19 @@ def uses(kind):
         calls["scan"].append(lambda t: t.episode(-1))
     if kind == "episodes":
         calls["get"].append(lambda t: t.get([1, 99], n_step=2, gamma=0.5))
+    if "consumers" in KINDS[kind]:
+        ids = [[0, 1, 2]] * 2 if "windows" in kind else [0, 1]
+        calls["consume"] = [lambda t: t.consume("c", 1), lambda t: t.consume("c", 1, fields="obs")]
+        calls["ack"] = [lambda t: t.ack("c", ids, [1, 1])]
+        calls["renew"] = [lambda t: t.renew("c", ids, [1, 1])]
+        calls["release"] = [lambda t: t.release("c", ids, [1, 1], failed=True)]
+    if kind == "groups":
+        calls["append"].append(lambda t: {"_id": t.append(rows(2), group=[0, 0])})
+        calls["consume"].append(lambda t: t.consume("free", 2))
+        calls["remove"].append(lambda t: t.remove(group=[9, 99]))
+        calls["open"] = [lambda t: {"_group": groups(t.open(2, version=1))}]
+        calls["seal"] = [lambda t: t.seal([0, 99])]
+        calls["expire"] = [lambda t: t.expire(-1)]
     return calls
 
 
@@ -80,12 +99,13 @@ def test_the_client_has_a_verb_and_a_method_for_each_route_of_rows(server):
     routes = [re.fullmatch(r"/v1/tables/\{name\}/(\w+)", path) for path in paths if "post" in paths[path]]
     served = {route[1] for route in routes if route} - {"mix", "copy"}  # which are of several tables
     assert set(ROW_VERBS) == served
-    assert served <= set(vars(replayring.Table))
-    assert set(uses("uniform")) == served, "each verb needs an example in `uses`"
+    assert served <= set(dir(replayring.Table))
+    assert set(uses("groups")) == served, "each verb needs an example in `uses`"
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("name", [name for name, verb in ROW_VERBS.items() if verb.results])
+@pytest.mark.parametrize(
+    ("kind", "name"), [(kind, name) for kind in KINDS for name in uses(kind) if ROW_VERBS[name].results]
+)
 def test_a_traced_verb_has_the_names_dtypes_and_axes_of_the_real_reply(client, kind, name):
     table = make(client, kind)
     for number, use in enumerate(uses(kind)[name]):
@@ -105,13 +125,13 @@ def test_a_traced_verb_has_the_names_dtypes_and_axes_of_the_real_reply(client, k
 
 @pytest.mark.parametrize("name", [name for name, verb in ROW_VERBS.items() if not verb.results])
 def test_a_verb_without_results_is_refused_in_a_graph(client, name):
-    table = make(client, "uniform")
+    table = make(client, "groups")
     with pytest.raises(TypeError, match="cannot be part of a graph"):
-        client.graph("g", lambda: uses("uniform")[name][0](table))
+        client.graph("g", lambda: uses("groups")[name][0](table))
 
 
 @pytest.mark.parametrize("kind", ["uniform", "queue"])
-@pytest.mark.parametrize("name", ROW_VERBS)
+@pytest.mark.parametrize("name", uses("uniform"))
 def test_exactly_the_calls_that_change_rows_carry_a_seq(client, server, kind, name):
     watcher = make(client, kind)
     before = {key: column.tolist() for key, column in watcher.scan().items()}
@@ -122,12 +142,12 @@ def test_exactly_the_calls_that_change_rows_carry_a_seq(client, server, kind, na
     assert ("seq=" in link.requests[-1]) == has_changed
 
 
-@pytest.mark.parametrize("kind", ["prioritized", "queue", "episodes", "windows"])
+@pytest.mark.parametrize("kind", ["prioritized", "queue", "episodes", "windows", "groups", "leased windows"])
 def test_each_verb_gives_the_same_results_over_shards(client, start_server, kind):
     def shapes(result):
         return {key: (array.dtype, array.shape) for key, array in (result or {}).items()}
 
     one, sharded = make(client, kind), make(replayring.connect([start_server().url for _ in "ab"]), kind)
-    for name in sorted(ROW_VERBS, key=lambda name: name == "clear"):
+    for name in sorted(uses(kind), key=lambda name: name == "clear"):
         for use in uses(kind)[name]:
             assert shapes(use(sharded)) == shapes(use(one)), name
