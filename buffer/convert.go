@@ -1,11 +1,17 @@
 package buffer
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/replayring/replayring/buffer/internal/column"
+	"github.com/replayring/replayring/buffer/internal/consumer"
 	"github.com/replayring/replayring/buffer/internal/episode"
+	"github.com/replayring/replayring/buffer/internal/group"
 	"github.com/replayring/replayring/buffer/internal/rows"
+	"github.com/replayring/replayring/buffer/internal/state"
+	"github.com/replayring/replayring/buffer/internal/storage"
 	"github.com/replayring/replayring/internal/effect"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/schema"
@@ -14,7 +20,7 @@ import (
 // Conversion fills an empty table from an original that is in use, and whose definition may differ.
 //
 // It reads rows in the order of their ids, through the original's index and storage, and adds them as an append does.
-// So the new table's links and sums are never out of date, and nothing is left to work out while the original is frozen.
+// So the new table's links and sums are never out of date, and only its groups are left to work out while the original is frozen.
 //
 // A [Copier] of the original says what to do: pass each of its parts to Note, and then call Step until no work is left.
 type Conversion struct {
@@ -23,12 +29,23 @@ type Conversion struct {
 	stepRows int
 
 	// The new table has the original's rows with the ids from floor to next, and may have some that have gone since.
-	floor, next rows.ID
-	changed     []changedRows
+	floor, next   rows.ID
+	capacityFloor rows.ID // what floor would be if every axis had room
+	changed       []changedRows
+	changedSteps  []changedSteps
 	// owed is how many more rows to add: one for each row that a part has named, though perhaps not that one.
 	// So the rows that are left to add never outnumber the Copier's backlog.
 	owed   int
 	frozen bool
+
+	axes        []axisPair
+	lateSources []lateSource
+	consumers   []consumerPair
+	holders     []*consumer.Consumer // see findHolders
+
+	attachGroups func()
+	hasAllRows   bool // so that only groupsLeft, of the original, and finish are left
+	groupsLeft   []group.Slot
 
 	shrink *shrinking // nil unless the new table is a pool, and smaller than the original
 }
@@ -42,38 +59,49 @@ type changedRows struct {
 // These bound a step, and so the time for which it holds the original's lock. Tests lower the second.
 var stepBytes, mostStepRows = 1 << 20, 4096
 
-// NewConversion begins to fill a table that nothing else uses. Each field that the original lacks must have a default.
+// NewConversion begins to fill a table that nothing else uses. Each field that the original lacks must be late or have a default.
 func NewConversion(from, to *Table) *Conversion {
-	rowBytes := 0
-	for _, field := range to.columns.Fields {
-		size, _ := field.Size()
-		rowBytes += size
+	c := &Conversion{from: from, to: to, inPlace: from.Epoch() == to.Epoch(), attachGroups: to.detachGroups()}
+	c.axes, c.lateSources, c.consumers = c.pairAxes(), c.findLateSources(), c.pairConsumers()
+	c.holders = c.findHolders()
+	rowBytes := 1
+	for _, i := range c.fieldsByRow() {
+		size, _ := to.columns.All[i].Size()
+		rowBytes += size * max(1, c.defaultLength(i))
 	}
-	c := &Conversion{from: from, to: to, inPlace: from.Epoch() == to.Epoch(), stepRows: min(max(stepBytes/rowBytes, 1), mostStepRows)}
+	c.stepRows = min(max(stepBytes/rowBytes, 1), mostStepRows)
 	if to.pool != nil && to.definition.Capacity < from.definition.Capacity {
 		c.shrink = newShrinking(c)
 	}
 	return c
 }
 
-// Note leaves for later steps the rows that a change of the original names. It keeps none of the change's memory.
+// Note leaves for later steps the rows and the ragged steps that a change of the original names. It keeps none of the change's memory.
 // Rows that have gone need no change to name them, because each step looks for those.
 func (c *Conversion) Note(change effect.Change) {
 	for _, write := range change.Writes {
-		var fields []int
-		isOfRows := false
-		for _, values := range write.Columns {
-			was, known := c.from.columns.ByName[values.Name]
-			isField := known && c.from.columns.IsField(was)
-			isOfRows = isOfRows || isField || known && was == column.Priority || values.Name == episode.FlagsColumn
-			if field, kept := c.to.columns.ByName[values.Name]; isField && kept {
-				fields = append(fields, field)
-			}
+		c.noteRows(write) // one write may have columns of rows and of axes, if their slots happen to be equal
+		for _, pair := range c.axes {
+			c.noteSteps(pair, write)
 		}
-		if isOfRows {
-			for slots := range slices.Chunk(slices.Clone(write.Slots), c.stepRows) {
-				c.changed = append(c.changed, changedRows{slots, fields})
-			}
+	}
+}
+
+func (c *Conversion) noteRows(write effect.Write) {
+	var fields []int
+	isOfRows := false
+	for _, values := range write.Columns {
+		was, known := c.from.columns.ByName[values.Name]
+		isField := known && c.from.columns.IsField(was) && !c.from.columns.All[was].IsRagged()
+		isOfRows = isOfRows || isField || known && was == column.Priority || values.Name == episode.FlagsColumn ||
+			strings.HasPrefix(values.Name, storage.ExtentPrefix) || c.isProgress(values.Name)
+		if field, kept := c.to.columns.ByName[values.Name]; isField && kept {
+			fields = append(fields, field)
+		}
+	}
+	if isOfRows {
+		for slots := range slices.Chunk(slices.Clone(write.Slots), c.stepRows) {
+			c.changed = append(c.changed, changedRows{slots, fields})
 		}
 	}
 }
@@ -92,30 +120,45 @@ func (c *Conversion) Step(tx *Tx) (more bool, err error) {
 		return false, err
 	}
 	defer c.to.state.Refresh()
-	if c.shrink != nil {
+	switch {
+	case len(c.groupsLeft) > 0:
+		return true, c.from.wrap(c.adoptGroups(tx))
+	case c.hasAllRows:
+		c.finish()
+		return false, nil
+	case c.shrink != nil:
 		more, err = c.shrink.step(&tx.Tx)
-		return more, c.from.wrap(err)
+	default:
+		more, err = c.stepInOrder(&tx.Tx)
 	}
-	if err := c.raiseFloor(); err != nil {
-		return false, c.from.wrap(err)
+	if err == nil && !more && c.frozen {
+		more, err = true, c.endRows()
+	}
+	return more, c.from.wrap(err)
+}
+
+// stepInOrder is Step for the rows of any table but a smaller pool.
+func (c *Conversion) stepInOrder(tx *state.Tx) (more bool, err error) {
+	if err := cmp.Or(c.checkGrouped(), c.raiseFloor()); err != nil {
+		return false, err
 	}
 	switch {
 	case c.dropGone():
 	case len(c.changed) > 0:
-		err = c.copyChanged(&tx.Tx, c.changed[0])
-		c.changed = c.changed[1:]
+		err = c.copyChanged(tx, take(&c.changed, 1)[0])
+	case len(c.changedSteps) > 0:
+		steps := take(&c.changedSteps, 1)[0]
+		err = steps.to.CopySteps(tx, steps.from, steps.runs, steps.sources)
 	case (c.owed > 0 || c.frozen) && c.from.index.Before(c.next) < c.from.index.Len():
-		err = c.copyNext(&tx.Tx)
+		err = c.copyNext(tx)
 	default:
-		if c.owed = 0; c.frozen {
-			c.finish()
-		}
+		c.owed = 0
 		return false, nil
 	}
-	return true, c.from.wrap(err)
+	return true, err
 }
 
-// raiseFloor leaves out the rows that the original has evicted, and those beyond the new capacity.
+// raiseFloor leaves out the rows that the original has evicted, and those beyond the new capacity or the new axes.
 func (c *Conversion) raiseFloor() error {
 	index, capacity := c.from.index, c.to.definition.Capacity
 	oldest, next := index.Bounds()
@@ -130,10 +173,17 @@ func (c *Conversion) raiseFloor() error {
 		}
 		floor = next - rows.ID(capacity)
 	}
-	if floor > oldest && c.inPlace && c.from.consumes && c.to.consumes {
+	axesFloor, err := c.fitAxes()
+	switch isQueue := c.inPlace && c.from.consumes && c.to.consumes; {
+	case err != nil:
+		return err
+	case isQueue && floor > oldest:
 		return fault.Conflict.Errorf("the queue's rows take the room of %d, so a capacity of %d would lose some that were never delivered", next-oldest, capacity)
+	case isQueue && axesFloor > oldest:
+		return c.refuseLoss(c.from.ring.Slot(oldest), "which has yet to be delivered")
 	}
-	c.floor = max(c.floor, floor)
+	c.capacityFloor = max(c.capacityFloor, floor)
+	c.floor = max(c.floor, floor, axesFloor)
 	c.next = max(c.next, c.floor)
 	return nil
 }
@@ -182,11 +232,33 @@ func (c *Conversion) findGone(gone []rows.Slot, first, end int) []rows.Slot {
 	return gone
 }
 
-// finish carries over all that belongs to no row.
+// endRows follows the last row. It carries over what adopting the groups goes on from.
+func (c *Conversion) endRows() error {
+	_, next := c.from.index.Bounds()
+	c.to.skipTo(next)
+	c.to.state.Refresh()
+	if err := c.checkLosses(); err != nil {
+		return err
+	}
+	if dropped := c.from.dropped.Get(); dropped != (Dropped{}) {
+		c.to.dropped.Set(dropped)
+	}
+	c.hasAllRows = true
+	c.beginGroups()
+	return nil
+}
+
+// finish carries over the rest of what belongs to no row.
 func (c *Conversion) finish() {
 	from, to := c.from, c.to
-	_, next := from.index.Bounds()
-	to.skipTo(next)
+	for _, pair := range c.axes {
+		if pair.from != nil {
+			pair.to.TakeOver(pair.from)
+		}
+	}
+	for _, pair := range c.consumers {
+		pair.to.TakeOver(pair.from)
+	}
 	to.sampled.Store(from.sampled.Load())
 	to.rate.CopyBalance(from.rate)
 	to.storage.KeepEvictedEarly(from.storage)

@@ -2,6 +2,7 @@ package buffer
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/replayring/replayring/buffer/internal/column"
 	"github.com/replayring/replayring/buffer/internal/rows"
@@ -32,12 +33,7 @@ func (c *Conversion) copyNext(tx *state.Tx) error {
 // copyRows adds some rows of the original to the new table. Their ids rise, and there is at least one.
 func (c *Conversion) copyRows(tx *state.Tx, ids []rows.ID, slots []rows.Slot) error {
 	c.next, c.owed = max(c.next, ids[len(ids)-1]+1), c.owed-len(ids)
-	var fields []int
-	for field := column.FirstField; c.to.columns.IsField(field); field++ {
-		if !c.to.storage.TakesFrames(c.from.storage, field) {
-			fields = append(fields, field)
-		}
-	}
+	fields := slices.DeleteFunc(c.fieldsByRow(), func(field int) bool { return c.to.storage.TakesFrames(c.from.storage, field) })
 	in, err := c.read(tx, slots, fields)
 	if err != nil {
 		return err
@@ -46,8 +42,12 @@ func (c *Conversion) copyRows(tx *state.Tx, ids []rows.ID, slots []rows.Slot) er
 	if err != nil {
 		return err
 	}
-	placed := c.insert(in, ids, slots, sharer)
-	if sharer != nil {
+	placed := c.place(ids, slots)
+	if err := c.placeOnAxes(slots, placed); err != nil {
+		return err
+	}
+	c.insert(in, ids, slots, placed, sharer)
+	if c.copyProgress(slots, placed); sharer != nil {
 		if err := sharer.Write(tx); err != nil {
 			return err
 		}
@@ -56,6 +56,17 @@ func (c *Conversion) copyRows(tx *state.Tx, ids []rows.ID, slots []rows.Slot) er
 		}
 	}
 	return c.to.storage.Write(tx, in, placed)
+}
+
+// fieldsByRow returns the new table's fields that a row gets as it is added: all but those that it lacks, and those that go by steps.
+func (c *Conversion) fieldsByRow() (fields []int) {
+	for i := column.FirstField; c.to.columns.IsField(i); i++ {
+		field := &c.to.columns.All[i]
+		if _, exists := c.from.columns.ByName[field.Name]; (exists || !field.Late) && !c.goesBySteps(i) {
+			fields = append(fields, i)
+		}
+	}
+	return fields
 }
 
 // read returns the rows in some slots of the original as a batch for the new table: some of its fields,
@@ -76,13 +87,10 @@ func (c *Conversion) read(tx *state.Tx, slots []rows.Slot, fields []int) (in Bat
 		}
 	}
 	for _, i := range fields {
-		field := &c.to.columns.All[i]
-		if was, exists := c.from.columns.ByName[field.Name]; exists {
-			if allocate(c.from.storage.GPU(), i) == nil {
-				err = c.from.storage.Read(tx, was, slots, in[i].Span)
-			}
-		} else if allocate(nil, i) == nil {
-			elem.Repeat(in[i].Host, field.Default)
+		if was, exists := c.from.columns.ByName[c.to.columns.All[i].Name]; !exists {
+			err = fillDefault(tx.Work, c.to.columns, in, i, len(slots))
+		} else if allocate(c.from.storage.GPU(), i) == nil {
+			err = c.from.storage.Read(tx, was, slots, in[i].Span)
 		}
 		if err != nil {
 			return nil, err
@@ -113,10 +121,9 @@ func (c *Conversion) readAhead(work *device.Work, in Batch, slots []rows.Slot) (
 	return sharer, err
 }
 
-// insert is Table.insert for rows that have their ids, and for which there is room. It returns their new slots.
-func (c *Conversion) insert(in Batch, ids []rows.ID, slots []rows.Slot, sharer storage.Sharer) (placed []rows.Slot) {
+// insert is Table.insert for rows that have their ids, and their new slots in placed.
+func (c *Conversion) insert(in Batch, ids []rows.ID, slots, placed []rows.Slot, sharer storage.Sharer) {
 	t, resegments := c.to, c.resegments()
-	placed = c.place(ids, slots)
 	for from, to := 0, 0; from < len(ids); from = to {
 		// Rows go in together for as long as their ids follow each other, and none depends on the one before.
 		for to++; to < len(ids) && ids[to] == ids[to-1]+1 && sharer == nil && !resegments; {
@@ -133,7 +140,6 @@ func (c *Conversion) insert(in Batch, ids []rows.ID, slots []rows.Slot, sharer s
 			part.Added(in, from, placed[from:to])
 		}
 	}
-	return placed
 }
 
 // place chooses the slots of some rows in the new table.
@@ -203,6 +209,7 @@ func (c *Conversion) copyChanged(tx *state.Tx, changed changedRows) error {
 	if t.links != nil && c.from.links != nil {
 		t.links.CopyGaps(c.from.links, slots, placed)
 	}
+	c.copyProgress(slots, placed)
 	for _, field := range changed.fields {
 		if err := c.checkFixed(tx, field, placed, in[field].Span); err != nil {
 			return err

@@ -36,7 +36,7 @@ func newShrinking(c *Conversion) *shrinking {
 	return &shrinking{Conversion: c, key: random.New(uint64(rows.NewKey()))}
 }
 
-// step is Conversion.Step.
+// step is Conversion.Step for the rows.
 func (s *shrinking) step(tx *state.Tx) (more bool, err error) {
 	switch {
 	case len(s.unwanted) > 0:
@@ -53,7 +53,6 @@ func (s *shrinking) step(tx *state.Tx) (more bool, err error) {
 		s.named += len(s.changed[0].slots)
 		err = s.copyChanged(tx, take(&s.changed, 1)[0])
 	case s.isLast:
-		s.finish()
 		return false, nil
 	case s.frozen || len(s.missing) == 0 && s.named*(stepBytes/s.stepRows) > roundBytes*s.from.index.Len():
 		s.beginRound()

@@ -208,11 +208,18 @@ func (r *Restoration) Finish() error {
 		return err
 	}
 	for _, d := range r.drafts {
-		if t, isTable := d.resource.(*buffer.Table); isTable && t.HasEpisodes() {
-			// The actors have moved on since, so their next rows do not follow these.
-			if err := r.staging.transact(t, func(tx *buffer.Tx) error { tx.Cut(t, nil, true); return nil }); err != nil {
-				return err
+		t, isTable := d.resource.(*buffer.Table)
+		if !isTable {
+			continue
+		}
+		if err := r.staging.transact(t, func(tx *buffer.Tx) error {
+			err := tx.CheckText(t)
+			if err == nil && t.HasEpisodes() { // the actors have moved on since, so their next rows do not follow these
+				tx.Cut(t, nil, true)
 			}
+			return err
+		}); err != nil {
+			return err
 		}
 	}
 	return nil

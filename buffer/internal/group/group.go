@@ -170,16 +170,23 @@ func (g *Groups) SetFloor(version int64) {
 
 // Open makes an empty group with the next id, for which there must be room.
 func (g *Groups) Open(version int64, timeline uint64) Slot {
-	c, slots := g.counters.Get(), int64(g.Domain.Len())
-	for g.Has(Slot(c.cursor)) {
-		c.cursor = (c.cursor + 1) % slots
-	}
-	slot := Slot(c.cursor)
+	c := g.counters.Get()
+	slot := g.takeFree(&c)
 	g.records.Set(slot, record{holder: c.next + 1, version: version, timeline: timeline})
-	c.next, c.cursor = c.next+1, (c.cursor+1)%slots
+	c.next++
 	g.counters.Set(c)
 	g.enter(slot)
 	return slot
+}
+
+// takeFree moves the cursor past the next slot that is free, and returns that.
+func (g *Groups) takeFree(c *counters) Slot {
+	for {
+		slot := Slot(c.cursor)
+		if c.cursor = (c.cursor + 1) % int64(g.Domain.Len()); !g.Has(slot) {
+			return slot
+		}
+	}
 }
 
 // enter begins all that is not stored of a group, as if it were live and had no rows.

@@ -182,12 +182,20 @@ func (c *Column) read(work *device.Work, slots []int32) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := work.Gather([]device.Column{c.With(slots, batch)}); err != nil {
+	column, err := c.withRuns(work, slots, batch)
+	if err != nil {
+		return nil, err
+	}
+	if err := work.Gather([]device.Column{column}); err != nil {
 		return nil, err
 	}
 	return work.Download(batch)
 }
 
 func (c *Column) replay(work *device.Work, slots []int32, data []byte) error {
-	return work.Scatter([]device.Column{c.With(slots, device.HostSpan(data))})
+	column, err := c.withRuns(work, slots, device.HostSpan(data))
+	if err != nil {
+		return err
+	}
+	return work.Scatter([]device.Column{column})
 }

@@ -30,6 +30,9 @@ type Axis struct {
 	overflow *overflow
 }
 
+// ExtentPrefix and an axis's name are the name under which the rows' extents are stored.
+const ExtentPrefix = "_extent."
+
 // extent is a row's steps, numbered as Axis.stored counts them.
 type extent struct{ start, length int64 }
 
@@ -38,7 +41,7 @@ func newAxis(s *state.Set, ring *rows.Ring, definition schema.Axis, length int, 
 	a := &Axis{
 		Name: name, Capacity: *definition.Capacity, Max: *definition.Max, Length: length,
 		set: s, ring: ring, fields: map[int]*state.Column{}, order: columns.All[length].Of,
-		stored: state.NewCell[int64](s, "_steps."+name), extents: state.NewArray[extent](ring.Domain, "_extent."+name),
+		stored: state.NewCell[int64](s, "_steps."+name), extents: state.NewArray[extent](ring.Domain, ExtentPrefix+name),
 	}
 	steps := state.NewDomain(s, a.Capacity, func() (first, count int) { return a.slotOf(a.stored.Get() - int64(a.Used())), a.Used() })
 	for _, i := range a.order {

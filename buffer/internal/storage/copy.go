@@ -39,7 +39,7 @@ func (g *group) source(original *Storage) *group {
 
 // TakesFrames reports whether a field is copied from an original as its frames, and so need not be read whole.
 func (st *Storage) TakesFrames(original *Storage, field int) bool {
-	return st.packed[field] == nil && st.groups[field].source(original) != nil
+	return st.Frames != nil && st.groups[field] != nil && st.groups[field].source(original) != nil
 }
 
 // MatchCopied is Match for a batch of the rows in some slots of an original, which must be locked until the Sharer's Write.
