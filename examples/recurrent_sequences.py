@@ -23,10 +23,13 @@ BURN_IN = 4  # a window's first steps, in which the state has little history
 MOVE_SCALE = 50  # steps in a second: makes a change of position a velocity
 
 
-def collect(client: replayring.Client, steps: int) -> replayring.Table:
+def positions_only() -> gymnasium.Env[Any, Any]:
     positions = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
-    env: gymnasium.Env[Any, Any]
-    env = TransformObservation(gymnasium.make("CartPole-v1"), lambda obs: obs[::2], positions)
+    return TransformObservation(gymnasium.make("CartPole-v1"), lambda obs: obs[::2], positions)
+
+
+def collect(client: replayring.Client, steps: int) -> replayring.Table:
+    env = positions_only()
     table = client.create_table(
         "windows",
         capacity=100_000,

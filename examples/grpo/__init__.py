@@ -1,0 +1,1 @@
+"""Asynchronous GRPO: two generators, a scorer and a trainer around one table."""
