@@ -15,7 +15,7 @@ from ._draws.table import Source, TableStream, Updatable
 from ._errors import InvalidError
 from ._graph.trace import refuse_in_graph
 from ._table import DRAW_PARAMS, Table
-from ._transport.call import Call
+from ._transport.call import Call, Reply
 from ._transport.retry import NO_WAIT, Options
 from ._transport.samples import Pace
 from ._transport.server import Server
@@ -89,12 +89,12 @@ class Mix:
         params, wait = self._params(options), Options(timeout)
         if self._server:
             call = mix_call([table.name for table in self._tables], params)
-            return self._single.wrap(self._server.call(call.replace(seed=seed), wait))
-        joiner, replies = Joiner(self._updatables(), params), []
+            return self._wrap(self._server.call(call.replace(seed=seed), wait))
+        joiner, replies = Joiner(self._updatables, params), []
         for place, (table, own) in enumerate(zip(self._tables, joiner.params, strict=True)):
             own_seed = None if seed is None else (operator.index(seed) * _MOST_TABLES + place) % 2**64
             replies.append(table._target.call(Call(table._spec.path, SAMPLE, own, seed=own_seed), wait))
-        return self._single.wrap(joiner.join(replies))
+        return self._wrap(joiner.join(replies))
 
     def batches(
         self,
@@ -112,16 +112,21 @@ class Mix:
         source = self._source(
             self._params(options), Pace(checked_depth(prefetch), seed, rank, timeout), place
         )
-        return Batches(Wrapper(source, self._updatables()[0], place))
+        first = self._tables[0]
+        return Batches(Wrapper(source, Updatable(first._target, first._spec), place))
+
+    def _wrap(self, reply: Reply) -> DrawnBatch:
+        return Wrapper(self._single, self._updatables[0], None).wrap(reply)  # each may have other fields
 
     @cached_property
-    def _single(self) -> Wrapper:
-        """Makes the batches of `sample`. Its source is closed, so it holds no update back."""
+    def _single(self) -> Source:
+        """Takes the updates of the batches of `sample`. It is closed, so it holds none back."""
         counts = [dict.fromkeys(DRAW_PARAMS) | {"n": share["n"]} for share in self._shares]
         source = self._source(counts, Pace(0, None, 0, 0), None)
         source.close(NO_WAIT)
-        return Wrapper(source, self._updatables()[0], None)
+        return source
 
+    @cached_property
     def _updatables(self) -> list[Updatable]:
         return [Updatable(table._target, table._spec) for table in self._tables]
 
@@ -144,7 +149,7 @@ class Mix:
         return [leaf for leaf in leaves if all(leaf in table.fields for table in self._tables)] or leaves
 
     def _source(self, params: Sequence[_Named], pace: Pace, place: Any) -> Source:
-        tables = self._updatables()
+        tables = [Updatable(table._target, table._spec) for table in self._tables]
         specs = [table.spec for table in tables]
         gpu = wanted_gpu(place, specs)
         if self._server:

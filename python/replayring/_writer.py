@@ -106,7 +106,8 @@ class Writer:
         # A backlog goes in longer batches, but leaves the callers room to add the next one meanwhile.
         self._backlog_rows = max(self._batch_size, min(self._chunk_rows, self._max_pending // 2))
         self._packer.expect_batches(max(self._batch_size, self._chunk_rows))
-        self._counts_bytes = isinstance(self._packer, VariedPacker)
+        # The quick path of `add` counts no bytes.
+        self._quick_rows = 0 if isinstance(self._packer, VariedPacker) else self._max_pending
         self._max_bytes = math.inf if max_pending else _PENDING_BATCHES * BATCH_BYTES
         self._closed = False  # to new rows
         self._start_afresh(stream)
@@ -176,12 +177,11 @@ class Writer:
             with self._lock:
                 # The usual case: there is room, and the row does not fill a batch, so nobody waits or wakes.
                 if (
-                    self._added - self._outbox.sent < self._max_pending
+                    self._added - self._outbox.sent < self._quick_rows
                     and self._added - self._taken + 1 != self._batch_size
                     and self._is_sending
                     and not self._closed
                     and self._not_added is None
-                    and not self._counts_bytes
                 ):
                     self._added += 1
                     self._chunks.append(chunk)

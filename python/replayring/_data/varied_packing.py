@@ -168,6 +168,8 @@ class VariedPacker(Packer):
             )
         columns["_group"] = np.full(lead, -1)
         number = conform("version", as_array("version", 0 if version is None else version), _INT)
+        if number < 0:
+            raise InvalidError(f"version is {number}, want a number that is not negative")
         return _Grouping(version=int(number))
 
     def _check_size(self, size: int, count: int) -> None:

@@ -196,7 +196,8 @@ class TopicOutbox:
             ):  # the topic has a lower limit than ours
                 partition.is_in_doubt = False
                 if parts := halves(partition.records[0], self._room.group_size):
-                    self._room = self._room._replace(rows=min(self._room.rows, len(parts[1]["_stream"])))
+                    size = max(int(row_sizes(part, len(part["_stream"])).sum()) for part in parts)
+                    self._room = self._room._replace(size=min(self._room.size, size))
                     partition.records.popleft()
                     partition.records.extendleft(reversed(parts))
                     return

@@ -179,7 +179,7 @@ class TableOutbox:
         """Returns other appends of some refused rows, if there are any that might be taken."""
         if isinstance(error, InvalidError):
             # Lengths or groups may add up to more than the table could ever take at once.
-            may_fit = self._spec.ragged or self._spec.holds_rows
+            may_fit = self._spec.ragged or self._spec.holds_rows or self._spec.group_size
             return self._refit(rows, url, options) or (halves(rows, self._spec.group_size) if may_fit else [])
         # The batch is above --max-body, or the table cannot hold it beside the rows that a reader waits for.
         return [] if isinstance(error, AbortedError) else halves(rows, self._spec.group_size)
