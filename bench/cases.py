@@ -5,6 +5,7 @@ from collections.abc import Callable
 from . import on_disk
 from .arena import Arena, Entrant
 from .checkpoints import checkpoint
+from .consumers import consumers
 from .data import ENVIRONMENTS
 from .delay import delay
 from .kafka import kafka
@@ -12,6 +13,7 @@ from .memory import atari, snapshot_memory
 from .mix import mix
 from .mixed import mixed
 from .races import Case, against_cpprb, against_libraries, against_reverb, against_services, data_dir, growth
+from .ragged import ragged
 from .removal import removal
 from .results import Result
 from .shards import shards
@@ -71,6 +73,10 @@ CASES: dict[str, Case | Callable[[Arena], Result]] = {
     "removal/control": lambda a: removal(a, "uniform", 256),
     "removal/control-32768": lambda a: removal(a, "uniform", 32_768),
     "removal/prioritized": lambda a: removal(a, "prioritized", 256),
+    "ragged/append": lambda a: ragged(a, "append", 512),
+    "ragged/consume": lambda a: ragged(a, "consume", 512),
+    "consumers/rows": lambda a: consumers(a, "rows", 256),
+    "consumers/groups": lambda a: consumers(a, "groups", 256),
     "memory/snapshot": snapshot_memory,
     "memory/atari": atari,
     "checkpoint": checkpoint,

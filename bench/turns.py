@@ -9,6 +9,8 @@ from .arena import Arena
 from .results import Result, Timing
 from .sides.ours import PREFETCHES_IN_A_PASS
 
+ENDLESS = 2**31 - 1  # passes of a consumer that never runs out of rows
+
 
 def take_turns(
     arena: Arena, result: Result, sides: Mapping[str, Callable[[], object]], prefetch: int, server: int
@@ -20,6 +22,13 @@ def take_turns(
             for _ in range(stride):  # uses up what was drawn ahead
                 sides[name]()
             result.timings[name].time(sides[name], stride, arena.size.seconds, [server])
+
+
+def race_calls(arena: Arena, sides: Mapping[str, Callable[[], object]], way: str, server: int) -> Result:
+    """Times calls that prefetch nothing over shared memory, in turns."""
+    result = Result(timings={name: Timing(way, transport=wire.SHARED) for name in sides})
+    take_turns(arena, result, sides, 1, server)
+    return result
 
 
 def race_iterators(arena: Arena, sides: Mapping[str, Batches], n: int, server: int) -> Result:
