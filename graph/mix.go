@@ -106,6 +106,7 @@ func (m *mix) addPart(en *entry) {
 	for _, column := range part.rows.Columns() {
 		m.addTensor(column.Name, column.Spec)
 	}
+	m.addCompanions(&part)
 	m.parts = append(m.parts, part)
 }
 
@@ -113,16 +114,6 @@ func (m *mix) addTensor(name string, spec tensor.Spec) {
 	if _, known := m.byName[name]; !known {
 		m.byName[name], m.outputs = len(m.outputs), append(m.outputs, output{name: name, spec: spec})
 	}
-}
-
-// form is that of a tensor in the first table that has it. A run fails if the tables disagree about one that it takes or gives.
-func (m *mix) form(k int) tensor.Form {
-	for _, part := range m.parts {
-		if c := part.columns[k]; c >= 0 {
-			return formOf(part.rows, c, false)
-		}
-	}
-	return tensor.Form{}
 }
 
 // tableTensor returns the number of the tensor _table.
@@ -147,17 +138,25 @@ func (m *mix) findInput(name string) (_ input, err error) {
 	if name == "_table" {
 		return input{register: k, dtype: tensor.Int64, onHost: true}, nil
 	}
-	for _, part := range m.parts {
-		var c int
-		c, err = part.rows.Input(buffer.Update, name)
-		if isOptional := name == "_priority"; (err == nil) == isOptional {
+	onHost := k < buffer.FirstField
+	for i := range m.parts {
+		part := &m.parts[i]
+		c, refusal := part.rows.Input(buffer.Update, name)
+		if err = refusal; name == "_priority" && err != nil {
+			continue
+		}
+		if name == "_priority" || err != nil {
 			break
 		}
-		if dtype, want := part.rows.Columns()[c].DType, m.outputs[k].spec.DType; err == nil && dtype != want {
+		if dtype, want := part.rows.Columns()[c].DType, m.outputs[k].spec.DType; dtype != want {
 			return input{}, fault.Invalid.Errorf("%q is %s in %s, and %s in %s", name, want, m.parts[0].label(), dtype, part.label())
 		}
+		if err := m.checkForms(k, &m.parts[0], part); err != nil {
+			return input{}, err
+		}
+		onHost = onHost || part.rows.ReadsOnHost(c)
 	}
-	return input{register: k, dtype: m.outputs[k].spec.DType, onHost: k < buffer.FirstField}, err
+	return input{register: k, dtype: m.outputs[k].spec.DType, onHost: onHost}, err
 }
 
 // inputsOf fills in the tensors of a run that one table's update takes, and reports whether they would change anything.

@@ -14,6 +14,7 @@ import (
 
 // draw lays out the batch, and has each table gather its rows straight into it. Only what is made on
 // another device than the batch's is copied. Shapes come first, so that a mix which cannot work does not wait.
+// A batch with ragged fields has no layout until its rows are drawn, so all of that is copied.
 func (m *mix) draw(r *run) error {
 	columns := 0
 	for _, part := range m.parts {
@@ -33,12 +34,23 @@ func (m *mix) draw(r *run) error {
 	if err := m.declare(r, batch, rows); err != nil {
 		return err
 	}
-	if err := m.allocate(r, batch); err != nil {
-		return err
+	isRagged := m.hasRagged(batch)
+	if !isRagged {
+		if err := m.allocate(r, batch); err != nil {
+			return err
+		}
 	}
 	for i := range m.parts {
-		m.aim(r, i, batch)
+		if !isRagged {
+			m.aim(r, i, batch)
+		}
 		if err := m.sample(r, i, none[:len(r.draws[i].out)], r.draws[i].out, r.tx.Do); err != nil {
+			return err
+		}
+	}
+	if isRagged {
+		m.countSteps(r, batch)
+		if err := m.allocate(r, batch); err != nil {
 			return err
 		}
 	}
@@ -57,11 +69,11 @@ func (m *mix) sample(r *run, place int, in, out buffer.Batch, do func(*buffer.Ta
 			skip[c] = r.omit[k] && m.outputs[k].name != d.terminated
 		}
 	}
-	r.call = buffer.Call{Op: buffer.Sample, Params: &d.params, In: in, Skip: skip, Out: out, Targets: d.targets}
+	r.call = buffer.Call{Op: buffer.Sample, Params: &d.params, In: in, Skip: skip, Out: out, Targets: d.targets, ReplyBytes: m.replyBytes()}
 	return do(part.rows, &r.call)
 }
 
-// declare sets the dtype and the shape of each tensor that the batch has.
+// declare sets the dtype and the shape of each tensor that the batch has. A ragged field's first axis is set later.
 func (m *mix) declare(r *run, batch buffer.Batch, rows int) error {
 	for k, out := range m.outputs[:m.tableTensor()] {
 		var giver, other *mixPart
@@ -72,12 +84,18 @@ func (m *mix) declare(r *run, batch buffer.Batch, rows int) error {
 			} else if own := &r.draws[i].targets[c]; giver == nil {
 				giver, whole.DType, whole.Shape = part, own.DType, r.work.Shape(own.Shape)
 				whole.Shape[0] = rows
+			} else if err := m.checkForms(k, giver, part); err != nil {
+				return err
 			} else if own.DType != whole.DType || !slices.Equal(own.Shape[1:], whole.Shape[1:]) {
 				return fault.Invalid.Errorf("each draw's %q is %s %v from %s and %s %v from %s; a mix needs the same windows and steps, and leaves out a field "+
 					"that is not in its fields", out.name, whole.DType, whole.Shape[1:], giver.label(), own.DType, own.Shape[1:], part.label())
 			}
 		}
-		if giver != nil && other != nil && !m.canFill(k) {
+		switch {
+		case giver == nil || other == nil || m.canFill(k):
+		case out.name == "_group" || out.name == "_version": // like a field, they come only if every table has them
+			batch[k] = device.Array{}
+		default:
 			return fault.Invalid.Errorf("%s gives %q, and %s has nothing to go with it", giver.label(), out.name, other.label())
 		}
 	}
@@ -87,8 +105,8 @@ func (m *mix) declare(r *run, batch buffer.Batch, rows int) error {
 
 // canFill reports whether a tensor has a right value for the rows of a table that does not give it. See fill.
 func (m *mix) canFill(k int) bool {
-	field, isMask := strings.CutPrefix(m.outputs[k].name, "_mask.")
-	return k == buffer.DiscountColumn || isMask && m.shared[m.byName[field]]
+	kind, field, _ := strings.Cut(m.outputs[k].name, ".")
+	return k == buffer.DiscountColumn || (kind == "_mask" || kind == "_has") && field != "" && m.shared[m.byName[field]]
 }
 
 // allocate gives the batch its memory. That is the request's Into, if all fits and the tables can gather there.
@@ -116,7 +134,7 @@ func (m *mix) allocate(r *run, batch buffer.Batch) (err error) {
 		}
 		start, home := buffer.NextOffset(end), m.gpu
 		end = start + batch[k].Size
-		if k < buffer.FirstField || k == m.tableTensor() {
+		if k < buffer.FirstField || k == m.tableTensor() || m.outputs[k].about != nil {
 			home = nil
 		}
 		if isDirect && batch[k].Size > 0 && (k != buffer.IDColumn || !r.idsOnHost) {
@@ -148,19 +166,20 @@ func (m *mix) aim(r *run, place int, batch buffer.Batch) {
 func (m *mix) complete(r *run, batch buffer.Batch) (err error) {
 	r.columns = r.columns[:0]
 	for k := range batch {
-		for i := 0; i < len(m.parts) && batch.Has(k); i++ {
-			d, c := &r.draws[i], m.parts[i].columns[k]
-			from, to := device.Span{}, d.share(&batch[k])
-			switch {
-			case to.Size == 0:
-				continue
-			case c >= 0 && d.out.Has(c):
+		for i, end := 0, 0; i < len(m.parts) && batch.Has(k); i++ {
+			var from device.Span
+			if d, c := &r.draws[i], m.parts[i].columns[k]; c >= 0 && d.out.Has(c) {
 				from = d.out[c].Span
-			default:
-				if from, err = m.fill(r, i, k, to.Size); err != nil {
+			} else if size := d.share(&batch[k]).Size; size > 0 {
+				if from, err = m.fill(r, i, k, size); err != nil {
 					return err
 				}
 			}
+			if from.Size == 0 {
+				continue
+			}
+			to := batch[k].Slice(end, end+from.Size)
+			end += from.Size
 			if from.GPU != nil {
 				if from, err = r.work.Move(from, to.GPU); err != nil {
 					return err
@@ -190,7 +209,7 @@ func (m *mix) fill(r *run, place, k, size int) (device.Span, error) {
 	if err != nil {
 		return filled, err
 	}
-	if k != buffer.DiscountColumn { // a mask: the field came whole from the drawn row
+	if k != buffer.DiscountColumn { // a _mask or a _has: the field came whole from the drawn row
 		elem.Repeat(filled.Host, []byte{1})
 		return filled, nil
 	}

@@ -52,6 +52,7 @@ func (m *mix) accept(r *run, request *Request) error {
 			return fault.Invalid.Errorf("fields: %s has no field %q", m.lacking(k).label(), out.name)
 		}
 	}
+	m.chooseCompanions(r, request.Fields)
 	return nil
 }
 
