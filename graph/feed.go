@@ -20,6 +20,14 @@ type Writes struct {
 	Epochs []string
 	// Episodes says that it appends to a table with episodes, so that gaps matter.
 	Episodes bool
+	// Groups says that it appends to a table with groups.
+	Groups bool
+}
+
+// FedRows counts the rows of a run of Feed.
+type FedRows struct {
+	Appended int
+	Refused  int // by their groups, and so not stored
 }
 
 // Writes returns what the program changes. The result must not be changed.
@@ -43,6 +51,9 @@ func (p *Program) addTableOp(en *entry, op *buffer.Op) {
 	if op.Access == buffer.Write {
 		p.addWrite(en)
 	}
+	if op == buffer.Append && en.table.Groups != nil && !slices.Contains(p.grouped, en) {
+		p.writes.Groups, p.grouped = true, append(p.grouped, en)
+	}
 	if t := en.resource.(*buffer.Table); op == buffer.Append && en.table.Episodes != nil {
 		p.writes.Episodes = true
 		if !slices.Contains(p.appendsTo, t) {
@@ -55,12 +66,12 @@ func (p *Program) addTableOp(en *entry, op *buffer.Op) {
 var errShorter = errors.New("only some records can go")
 
 // Feed commits, as one run, as many of n records as can go at once, together with the marks that finish returns.
-// It returns how many records and appended rows that was.
+// It returns how many records and rows that was.
 //
 // It calls apply for each record in turn, and then finish, under the run's locks. When it calls apply with 0 again,
 // all that came before has been undone. It waits, until ctx ends, only if the first record cannot go yet.
 // An error is about the first record, and means that nothing was committed.
-func (p *Program) Feed(ctx context.Context, n int, apply func(f Feeding, i int) error, finish func(Feeding) []effect.Mark) (_, rows int, _ error) {
+func (p *Program) Feed(ctx context.Context, n int, apply func(f Feeding, i int) error, finish func(Feeding) []effect.Mark) (_ int, rows FedRows, _ error) {
 	for ; ; p = p.Latest() {
 		if fed, rows, err := p.feed(ctx, n, apply, finish); !p.of.outdatedBy(err) {
 			return fed, rows, err
@@ -68,14 +79,14 @@ func (p *Program) Feed(ctx context.Context, n int, apply func(f Feeding, i int) 
 	}
 }
 
-func (p *Program) feed(ctx context.Context, n int, apply func(f Feeding, i int) error, finish func(Feeding) []effect.Mark) (_, rows int, _ error) {
+func (p *Program) feed(ctx context.Context, n int, apply func(f Feeding, i int) error, finish func(Feeding) []effect.Mark) (_ int, rows FedRows, _ error) {
 	r := p.engine.newRun(ctx, p)
 	defer r.release()
 	if err := cmp.Or(r.parseParams(nil), r.choose([]string{})); err != nil {
-		return 0, 0, err
+		return 0, FedRows{}, err
 	}
 	if err := r.watchForRewind(Acknowledged{}); err != nil {
-		return 0, 0, err
+		return 0, FedRows{}, err
 	}
 	fed := false
 	body := func() error {
@@ -89,7 +100,7 @@ func (p *Program) feed(ctx context.Context, n int, apply func(f Feeding, i int) 
 				return err
 			}
 		}
-		rows, fed, r.effects.Marks = r.tx.Appended(), true, finish(Feeding{r})
+		rows, fed, r.effects.Marks = FedRows{r.tx.Appended(), r.tx.Refused()}, true, finish(Feeding{r})
 		return nil
 	}
 	for {
@@ -104,10 +115,20 @@ func (p *Program) feed(ctx context.Context, n int, apply func(f Feeding, i int) 
 		case fed && n > 1 && errors.Is(err, fault.TooLarge): // the commit itself needed too much memory
 			n /= 2
 		default:
-			return 0, 0, err
+			return 0, FedRows{}, err
 		}
 		r.work.Reset()
 	}
+}
+
+// WhyWaiting returns what holds up a client that makes one request at a time, as a source does, or nil if it is not waiting.
+func (e *Engine) WhyWaiting(client string) error {
+	for _, value := range e.parked.Range {
+		if w := value.(wait); w.client == client {
+			return w.reason()
+		}
+	}
+	return nil
 }
 
 // marks are the small values that sources commit with their runs.

@@ -11,7 +11,7 @@ import (
 )
 
 // feed gives a program records with some bodies, each from stream 9, and marks how many went in.
-func feed(r *graphtest.Rig, path string, bodies ...string) (n, rows int, err error) {
+func feed(r *graphtest.Rig, path string, bodies ...string) (n int, rows graph.FedRows, err error) {
 	var p *graph.Program
 	requests := make([]graph.Request, len(bodies))
 	for i, body := range bodies {
@@ -20,7 +20,7 @@ func feed(r *graphtest.Rig, path string, bodies ...string) (n, rows int, err err
 	}
 	apply := func(f graph.Feeding, i int) error {
 		n = i + 1
-		return f.Run(requests[i].Inputs, new(int64(9)), nil)
+		return f.Run(graph.Record{Inputs: requests[i].Inputs, Stream: new(int64(9))}, nil)
 	}
 	return p.Feed(context.Background(), len(bodies), apply, func(graph.Feeding) []effect.Mark { return []effect.Mark{{Key: "offset", Value: []byte{byte(n)}}} })
 }
@@ -33,8 +33,8 @@ func TestFeedCommitsTheLongestPrefixWithItsMarks(t *testing.T) {
 		r.Do("table/q/clear", "")
 		recorded := len(journal.Sets)
 		n, rows, err := feed(r, "table/q/append", `{"x": [1, 2]}`, `{"x": 3}`, last, `{"x": 6}`)
-		if n != 2 || rows != 3 || err != nil || r.Marks("off")["offset"][0] != 2 || len(journal.Sets) != recorded+1 {
-			t.Fatalf("got %d records, %d rows, %v, marks %v and %d runs", n, rows, err, r.Marks(""), len(journal.Sets)-recorded)
+		if n != 2 || rows.Appended != 3 || err != nil || r.Marks("off")["offset"][0] != 2 || len(journal.Sets) != recorded+1 {
+			t.Fatalf("got %d records, %+v, %v, marks %v and %d runs", n, rows, err, r.Marks(""), len(journal.Sets)-recorded)
 		}
 		r.Expect("table/q/scan", "", `{"x": [1, 2, 3]}`)
 	}

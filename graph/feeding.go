@@ -11,16 +11,35 @@ import (
 // program appends to.
 type Feeding struct{ r *run }
 
-// Run runs the program on a record's inputs. If it fails, the caller must return its error.
+// Record is what a source has read of one record.
+type Record struct {
+	Inputs []tensor.Tensor
+	// Stream, unless nil, stands in for a missing _stream.
+	Stream *int64
+	// Version and Epoch, unless empty, are the text of those parameters. They count only where the program appends to a table with groups.
+	Version, Epoch []byte
+}
+
+// Run runs the program on a record. If it fails, the caller must return its error.
 //
-// stream, unless nil, stands in for a missing _stream. appending, unless nil, is called before each append to a table
-// with episodes, with the rows' _stream and their _step, if they have one. It may put gaps before those rows.
-func (f Feeding) Run(inputs []tensor.Tensor, stream *int64, appending func(streams, steps []int64)) error {
-	f.r.stream, f.r.tx.BeforeAppend = stream, appending
-	if err := f.r.bind(inputs); err != nil {
+// appending, unless nil, is called before each append to a table with episodes, with the rows' _stream and their _step,
+// if they have one. It may put gaps before those rows.
+func (f Feeding) Run(record Record, appending func(streams, steps []int64)) error {
+	r := f.r
+	r.stream, r.tx.BeforeAppend = record.Stream, appending
+	if err := r.bind(record.Inputs); err != nil {
 		return err
 	}
-	return f.r.runSteps(f.r.program.steps)
+	if !r.program.writes.Groups {
+		return r.runSteps(r.program.steps)
+	}
+	if err := r.acceptRecordEpoch(string(record.Epoch)); err != nil {
+		return err
+	}
+	if r.program.isAppend {
+		return r.appendGrouped(string(record.Version))
+	}
+	return r.runSteps(r.program.steps)
 }
 
 // Cut puts a gap before the next rows of some streams, which must then stay as they are.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/fault"
@@ -54,7 +55,7 @@ func (g *graphInputs) find(name string) (input, error) {
 }
 
 func (g *graphInputs) check(r *run) error {
-	rows, lacksStream := 1, false
+	rows, counted, lacksStream := 1, false, false
 	for _, name := range g.names {
 		v := g.values[name]
 		given := &r.registers[v.register]
@@ -67,8 +68,9 @@ func (g *graphInputs) check(r *run) error {
 		case !conform(given, v.shape):
 			return fault.Invalid.Errorf("%s: input %q has shape %v, want %v", g.label, name, given.Shape, v.shape)
 		}
-		if len(v.shape) > 0 && v.shape[0] == unknown {
-			rows = given.Shape[0]
+		if len(v.shape) > 0 && v.shape[0] == unknown && !counted {
+			// A ragged input's first axis counts steps, so where there is a _length, only that counts rows.
+			rows, counted = given.Shape[0], strings.HasPrefix(name, tensor.LengthName(""))
 		}
 	}
 	if !lacksStream {

@@ -34,6 +34,7 @@ type Program struct {
 	outputs   []output
 	writes    Writes
 	appendsTo []*buffer.Table // those with episodes
+	grouped   []*entry        // the tables with groups that it appends to
 	held      int             // bytes that a graph keeps; see budget
 
 	input    func(name string) (input, error)

@@ -68,8 +68,8 @@ func (p *partition) decode(entries []entry, messages []broker.Message) []entry {
 	return entries
 }
 
-// maxGrowth bounds the memory of the records that wait, as a multiple of their size. Only defaults can make
-// a record grow more when it is decoded.
+// maxGrowth bounds the memory of the records that wait, as a multiple of their size. Only the values that fill
+// the rows which lack a field can make a record grow more when it is decoded.
 const maxGrowth = 16
 
 func dataBytes(tensors []tensor.Tensor) (bytes int) {
@@ -86,6 +86,8 @@ type recordMeta struct {
 	writer  writerID
 	seq     int64 // -1: none
 	format  string
+
+	version, epoch []byte // the headers about groups, or nil. Any other target ignores them, whatever they hold
 }
 
 // readMeta sets the key's hash even if it returns an error, so that the rejection's gap reaches the right streams.
@@ -102,6 +104,10 @@ func readMeta(m *broker.Message, format string) (recordMeta, error) {
 			seq, hasSeq = header.Value, true
 		case strings.EqualFold(header.Key, "content-type") && len(header.Value) > 0:
 			meta.format = formatOf(string(header.Value))
+		case strings.EqualFold(header.Key, "version"):
+			meta.version = header.Value
+		case strings.EqualFold(header.Key, "epoch"):
+			meta.epoch = header.Value
 		}
 	}
 	hash := fnv.New64a()

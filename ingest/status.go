@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -44,6 +45,7 @@ type status struct {
 	counters
 	Lag        int64             `json:"lag"`
 	LastError  string            `json:"last_error"`
+	Waiting    string            `json:"waiting,omitempty"`
 	Partitions []partitionStatus `json:"partitions"`
 }
 
@@ -57,6 +59,7 @@ type partitionStatus struct {
 // counters count from the start of the process.
 type counters struct {
 	Rows        int64 `json:"rows"`
+	Refused     int64 `json:"refused"` // rows, by their groups
 	Records     int64 `json:"records"`
 	Rejected    int64 `json:"rejected"`
 	Duplicates  int64 `json:"duplicates"`
@@ -66,6 +69,7 @@ type counters struct {
 
 func (c *counters) add(more counters) {
 	c.Rows += more.Rows
+	c.Refused += more.Refused
 	c.Records += more.Records
 	c.Rejected += more.Rejected
 	c.Duplicates += more.Duplicates
@@ -101,6 +105,7 @@ func (h *health) state() state {
 type feeding struct {
 	since  time.Time // when the next record began to wait for the target, or zero
 	failed bool      // the engine has refused it, and not as back-pressure
+	reason error     // the error of its last attempt, or nil
 }
 
 func (f feeding) state() state {
@@ -120,6 +125,7 @@ func (s *source) setFeeding(to feeding) {
 }
 
 func (s *source) status() status {
+	waiting := s.engine.WhyWaiting(s.clientName()) // it may lock a table, so s.mu must be free
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c, accepted := s.config, false
@@ -140,6 +146,9 @@ func (s *source) status() status {
 			all.Partitions, all.State, all.Lag = append(all.Partitions, one), max(all.State, one.State), all.Lag+one.Lag
 		}
 		p.mu.Unlock()
+	}
+	if waiting = cmp.Or(waiting, s.feeding.reason); waiting != nil && s.feeding.state() == paused {
+		all.Waiting = waiting.Error()
 	}
 	if all.State = max(all.State, s.feeding.state()); s.rejectedLast >= rejectingAfter || s.rejectedLast > 0 && !accepted {
 		all.State = max(all.State, rejecting)

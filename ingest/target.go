@@ -87,6 +87,9 @@ func checkSuccessor(present, next *graph.Program, ignore []string) error {
 	if present.Writes().Episodes != next.Writes().Episodes {
 		return errors.New("episodes cannot be added or taken away while it runs")
 	}
+	if present.Writes().Groups != next.Writes().Groups {
+		return errors.New("groups cannot be added or taken away while it runs")
+	}
 	for _, name := range next.Required() {
 		if !slices.Contains(present.Required(), name) {
 			return fmt.Errorf("its records may lack %q, which has no default", name)
@@ -101,9 +104,16 @@ func checkSuccessor(present, next *graph.Program, ignore []string) error {
 			return fmt.Errorf("its records may hold %q, which would be refused; first list that in the source's ignore", name)
 		case spec.DType != was.DType || !slices.Equal(spec.Shape, was.Shape):
 			return fmt.Errorf("its records hold %q as %s %v, not %s %v", name, was.DType, was.Shape, spec.DType, spec.Shape)
+		case !sameForm(present.Form(name), next.Form(name)):
+			return fmt.Errorf("its records hold %q in another form: it would become or cease to be ragged, a string or late", name)
 		}
 	}
 	return nil
+}
+
+// sameForm reports whether JSON that suits the first form suits the second.
+func sameForm(a, b tensor.Form) bool {
+	return a.Axis == b.Axis && a.IsString == b.IsString && (b.Late || !a.Late)
 }
 
 // covers reports whether a key of ignore names a tensor, or an object that holds it.

@@ -56,7 +56,7 @@ func feed(table string, gaps func(graph.Feeding), body string, marks ...effect.M
 			if gaps(f); body == "" {
 				return nil
 			}
-			return f.Run(must(inputs(program, body)), nil, nil)
+			return f.Run(graph.Record{Inputs: must(inputs(program, body))}, nil)
 		}
 		_, _, err = program.Feed(context.Background(), 1, apply, func(graph.Feeding) []effect.Mark { return marks })
 		return err
