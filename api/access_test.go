@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -15,10 +16,11 @@ import (
 
 const (
 	ranked  = `{"capacity": 64, "fields": {"x": {"dtype": "int64"}}, "sampler": {"kind": "prioritized"}}`
+	leased  = `{"capacity": 64, "fields": {"x": {"dtype": "int64"}}, "groups": {"size": 1}, "consumers": {"c": {"lease": "1h"}}}`
 	counter = `{"dtype": "int64"}`
 )
 
-// tokens has each role's name for a token that reaches everything, and its initial for one limited to t and v.
+// tokens has each role's name for a token that reaches everything, and its initial for one limited to t, g and v.
 var tokens = []string{"append", "read", "train", "admin", "A", "R", "T", "M"}
 
 func as(token string) []string { return []string{"Authorization", "Bearer secret-of-" + token} }
@@ -37,13 +39,13 @@ const (
 	sampleNode = `{"id": "n", "op": "sample", "table": "t", "n": 1}`
 )
 
-// guardedService has the tables t, u, q (a queue) and paced, the variables v and w, and a graph for each op.
+// guardedService has the tables t, u, q (a queue), paced, and g and h (with groups and a consumer), the variables v and w, and a graph for each op.
 func guardedService(t *testing.T) *service {
 	var config api.Config
 	for i, name := range tokens {
 		d := access.Definition{Secret: "secret-of-" + name, Role: tokens[i%4]}
 		if i >= 4 {
-			d.Tables, d.Variables = []string{"t", "new", "spare"}, []string{"v"}
+			d.Tables, d.Variables = []string{"t", "new", "spare", "g"}, []string{"v"}
 		}
 		if err := config.Tokens.Add(name, d); err != nil {
 			t.Fatal(err)
@@ -54,6 +56,7 @@ func guardedService(t *testing.T) *service {
 		snapshotFunc(func() (any, error) { return 0, nil }))
 	for _, made := range [][2]string{
 		{"tables/u", ranked}, {"tables/q", strings.Replace(queue, "8", "64", 1)}, {"tables/paced", ranked}, {"variables/v", counter}, {"variables/w", counter},
+		{"tables/g", leased}, {"tables/h", leased},
 		{"graphs/append", nested(appendNode)},
 		{"graphs/sample", nested(sampleNode)},
 		{"graphs/size", nested(`{"id": "n", "op": "size", "table": "t"}`)},
@@ -63,13 +66,17 @@ func guardedService(t *testing.T) *service {
 		{"graphs/remove", nested(`{"id": "n", "op": "remove", "table": "t", "in": {"_id": [-1]}}`)},
 		{"graphs/rerank", nested(`{"id": "n", "op": "sample", "table": "t", "n": 1, "in": {"_id": [0], "_priority": [1]}}`)},
 		{"graphs/take", nested(`{"id": "n", "op": "sample", "table": "q", "n": 1}`)},
+		{"graphs/open", nested(`{"id": "n", "op": "open", "table": "g"}`)},
+		{"graphs/seal", nested(`{"id": "n", "op": "seal", "table": "h", "in": {"_group": [0]}}`)},
+		{"graphs/consume", nested(`{"id": "n", "op": "consume", "table": "g", "consumer": "c", "n": 1}`)},
+		{"graphs/ack", nested(`{"id": "n", "op": "ack", "table": "g", "consumer": "c", "in": {"_id": [0], "_lease": [1]}}`)},
 		{"graphs/read", nested(`{"id": "n", "op": "read", "variable": "v"}`)},
 		{"graphs/assign", nested(`{"id": "n", "op": "assign", "variable": "v", "in": [1]}`)},
 		{"graphs/add", nested(`{"id": "n", "op": "assign_add", "variable": "w", "in": [1]}`)},
 	} {
 		s.call("PUT /v1/"+made[0], made[1], as("admin")...).is(201)
 	}
-	for _, table := range []string{"t", "u", "q", "paced"} {
+	for _, table := range []string{"t", "u", "q", "paced", "g", "h"} {
 		s.call("POST /v1/tables/"+table+"/append", `{"x": [`+strings.Repeat("7,", 31)+`7]}`, as("admin")...).is(200)
 	}
 	s.call("PATCH /v1/tables/paced", `{"rate_limit": {"samples_per_insert": 1, "tolerance": 100}}`, as("admin")...).is(200)
@@ -79,14 +86,15 @@ func guardedService(t *testing.T) *service {
 type deed struct{ line, body, allowed string }
 
 const (
-	everyone = "append read train admin A R T M"
-	readers  = "read train admin R T M"
-	trainers = "train admin T M"
+	everyone  = "append read train admin A R T M"
+	appenders = "append train admin A T M"
+	readers   = "read train admin R T M"
+	trainers  = "train admin T M"
 )
 
 // runs are the data routes, and the tokens that may use each.
 var runs = []deed{
-	{"POST /v1/tables/t/append", `{"x": 1}`, "append train admin A T M"},
+	{"POST /v1/tables/t/append", `{"x": 1}`, appenders},
 	{"POST /v1/tables/u/append", `{"x": 1}`, "append train admin"},
 	{"POST /v1/tables/t/sample?n=1", "", readers},
 	{"POST /v1/tables/u/sample?n=1", "", "read train admin"},
@@ -102,10 +110,29 @@ var runs = []deed{
 	{"POST /v1/tables/t/get", `{"_id": 0}`, readers},
 	{"POST /v1/tables/t/update", `{"_id": 0, "x": 2}`, trainers},
 	{"POST /v1/tables/t/remove", `{"_id": -1}`, trainers},
+	{"POST /v1/tables/g/open", "", appenders},
+	{"POST /v1/tables/h/open", "", "append train admin"},
+	{"POST /v1/tables/g/seal", `{"_group": 32}`, appenders},
+	{"POST /v1/tables/h/seal", `{"_group": 32}`, "append train admin"},
+	{"POST /v1/tables/g/consume?consumer=c&n=1", "", trainers},
+	{"POST /v1/tables/h/consume?consumer=c&n=1", "", "train admin"},
+	{"POST /v1/tables/g/renew?consumer=c", `{"_id": 0, "_lease": 1}`, trainers},
+	{"POST /v1/tables/h/renew?consumer=c", `{"_id": 0, "_lease": 1}`, "train admin"},
+	{"POST /v1/tables/g/release?consumer=c", `{"_id": 0, "_lease": 1}`, trainers},
+	{"POST /v1/tables/h/release?consumer=c", `{"_id": 0, "_lease": 1}`, "train admin"},
+	{"POST /v1/tables/g/ack?consumer=c", `{"_id": 0, "_lease": 1}`, trainers},
+	{"POST /v1/tables/h/ack?consumer=c", `{"_id": 0, "_lease": 1}`, "train admin"},
+	{"POST /v1/tables/g/remove", `{"_group": 0}`, trainers},
+	{"POST /v1/tables/g/expire?below=1", "", trainers},
+	{"POST /v1/tables/h/expire?below=1", "", "train admin"},
+	{"POST /v1/graphs/open/run", "", appenders},
+	{"POST /v1/graphs/seal/run", "", "append train admin"},
+	{"POST /v1/graphs/consume/run", "", trainers},
+	{"POST /v1/graphs/ack/run", "", trainers},
 	{"GET /v1/variables/v", "", "A " + readers},
 	{"GET /v1/variables/w", "", "read train admin"},
 	{"POST /v1/variables/v/assign", `{"value": 1}`, trainers},
-	{"POST /v1/graphs/append/run", "", "append train admin A T M"},
+	{"POST /v1/graphs/append/run", "", appenders},
 	{"POST /v1/graphs/sample/run", "", readers},
 	{"POST /v1/graphs/size/run", "", everyone},
 	{"POST /v1/graphs/scan/run", "", readers},
@@ -127,8 +154,10 @@ func (s *service) state() (all string) {
 	for _, line := range []string{"GET /v1/tables", "GET /v1/variables", "GET /v1/graphs", "POST /v1/tables/t/scan", "GET /v1/variables/v"} {
 		all += s.call(line, "", as("admin")...).is(200).body
 	}
-	return all
+	return ages.ReplaceAllString(all, "")
 }
+
+var ages = regexp.MustCompile(`"oldest_open":[^,}]*|"lacks":"[^"]*"`)
 
 func TestEachTokenMayDoWhatItsRoleAndReachAllow(t *testing.T) {
 	s := guardedService(t)
@@ -187,9 +216,9 @@ func (s *service) checkDeeds(deeds []deed) {
 func TestATokenLearnsNothingOfWhatLiesBeyondItsReach(t *testing.T) {
 	s := guardedService(t)
 	for token, want := range map[string][]string{
-		"A":      {"t", "v", "append read size"},
-		"R":      {"t", "v", "read sample scan size"},
-		"append": {"paced q t u", "v w", "append size"},
+		"A":      {"g t", "v", "append open read size"},
+		"R":      {"g t", "v", "read sample scan size"},
+		"append": {"g h paced q t u", "v w", "append open seal size"},
 	} {
 		for i, collection := range []string{"tables", "variables", "graphs"} {
 			var listed []struct{ Name string }

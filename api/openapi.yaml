@@ -31,6 +31,7 @@ x-shared:
   - &bodiless {"200": {description: It is so.}, default: {description: It is not.}}
   - &text {type: string}
   - &count {type: integer, format: int64, minimum: 0}
+  - &positive {type: integer, format: int64, minimum: 1}
   - &number {type: number}
   - &epochHeader {Replayring-Epoch: {required: true, schema: *text}}
 
@@ -63,12 +64,15 @@ paths:
       operationId: append
       summary: Append rows
       description: >-
-        Takes every field, and optionally _priority, _stream, _step, _gap and _position. Gives _id.
+        Takes every field that is not late and has no default, and optionally the others, _priority, _stream, _step, _gap and _position. Gives _id.
+        _has.FIELD says which rows have a late field, for which JSON may also leave it out of a row or give null.
+        In a table with groups it takes _group, and _id is -1 for a row that its group refuses. With no _group, the rows open and fill groups.
         In a table with frames, _frames and _frame_index may stand for the first group's stacked fields: a list of frames,
         and for each row the int32 places of its frames in that list, field by field in the order of their names.
         A later group takes _frames.FIELD and _frame_index.FIELD, where FIELD is the first of its fields by name.
       parameters:
         - {name: since, in: query, description: Continue only rows from this id on that were appended since start-up., schema: *count}
+        - &version {name: version, in: query, description: The version of the groups that it opens. 0 if absent., schema: *count}
       requestBody: *takes
       responses: *gives
   /v1/tables/{name}/sample:
@@ -79,7 +83,7 @@ paths:
       description: Optionally takes what update takes, which is applied first. Gives the fields, _id, _probability and _weight.
       parameters:
         - {name: "n", in: query, required: true, description: How many draws., schema: *count}
-        - {name: seed, in: query, description: Any 64-bit integer. Random by default., schema: {type: string, pattern: "^-?[0-9]+$"}}
+        - &seed {name: seed, in: query, description: Any 64-bit integer. Random by default., schema: {type: string, pattern: "^-?[0-9]+$"}}
         - {name: beta, in: query, description: The exponent of the weights., schema: {type: number, minimum: 0, default: 0.4}}
         - {name: normalize, in: query, description: What the weights are relative to., schema: {type: string, enum: [batch, table, none], default: batch}}
         - {name: replace, in: query, description: "false gives distinct rows.", schema: {type: boolean, default: true}}
@@ -147,8 +151,75 @@ paths:
     post:
       operationId: remove
       summary: Take rows out by id
-      description: Takes _id. Gives _found, as it was before the call. A removed row is a gap in its stream.
+      description: Takes _id, or _group to drop whole groups. Gives _found, as it was before the call. A removed row is a gap in its stream.
       requestBody: *takes
+      responses: *gives
+  /v1/tables/{name}/consume:
+    parameters: *data
+    post:
+      operationId: consume
+      summary: Get a consumer's next rows, windows or groups
+      description: Gives the fields and _id, and _lease if the consumer has a lease.
+      parameters:
+        - &consumer {name: consumer, in: query, required: true, description: One of the table's consumers., schema: *text}
+        - {name: "n", in: query, required: true, description: The most to give., schema: *count}
+        - {name: at_least, in: query, description: How many must be available. n if absent., schema: *count}
+        - {name: budget, in: query, description: "AXIS:STEPS. Stop before the row or group that would pass this sum, unless it is the first.", schema: *text, example: "tokens:16384"}
+        - *seed
+        - *n_step
+        - *gamma
+        - *steps
+        - *pad
+      responses: *gives
+  /v1/tables/{name}/ack:
+    parameters: *data
+    post:
+      operationId: ack
+      summary: Finish leased rows
+      description: Takes _id, _lease, and any fields or _priority, which are written in the same step. Gives _found. Where that is false, nothing is written.
+      parameters: [*consumer]
+      requestBody: *takes
+      responses: *gives
+  /v1/tables/{name}/renew:
+    parameters: *data
+    post:
+      operationId: renew
+      summary: Start the time of leases again
+      description: Takes _id and _lease. Gives _found.
+      parameters: [*consumer]
+      requestBody: *takes
+      responses: *gives
+  /v1/tables/{name}/release:
+    parameters: *data
+    post:
+      operationId: release
+      summary: Give leased rows back
+      description: Takes _id and _lease. Gives _found.
+      parameters: [*consumer, {name: failed, in: query, description: Count it as a failed attempt., schema: {type: boolean, default: false}}]
+      requestBody: *takes
+      responses: *gives
+  /v1/tables/{name}/open:
+    parameters: *data
+    post:
+      operationId: openGroups
+      summary: Open groups
+      description: Gives _group. It waits while that would pass max_open, and is aborted if the version has expired.
+      parameters: [{name: "n", in: query, description: How many., schema: {<<: *count, default: 1}}, *version]
+      responses: *gives
+  /v1/tables/{name}/seal:
+    parameters: *data
+    post:
+      operationId: seal
+      summary: End open groups now, as their timeout would
+      description: Takes _group. Gives _found.
+      requestBody: *takes
+      responses: *gives
+  /v1/tables/{name}/expire:
+    parameters: *data
+    post:
+      operationId: expire
+      summary: Drop the groups of old versions
+      parameters: [{name: below, in: query, required: true, description: "The oldest version to keep. Until clear, no older group can be opened.", schema: *count}]
       responses: *gives
   /v1/tables/{name}/clear:
     parameters: *data
@@ -411,13 +482,18 @@ components:
     after: {name: after, in: query, description: "WRITER:SEQ of an acknowledged request. If the server lacks it, it ends its restored streams.", schema: *text}
   requestBodies:
     Tensors:
-      description: Columns, or rows as an array of objects. It may be compressed with gzip or zstd.
+      description: >-
+        Columns, or rows as an array of objects. It may be compressed with gzip or zstd.
+        In a table's JSON, a row's value of a ragged field is a list, and a string is a string.
+        In safetensors and in graphs the rows' values lie end to end, beside _length.AXIS.
       content:
         application/json: {schema: {oneOf: [{type: object}, {type: array, items: {type: object}}]}}
         application/x-safetensors: &binary {schema: {type: string, format: binary}}
   responses:
     Tensors:
-      description: JSON, unless Accept asks for safetensors.
+      description: >-
+        JSON, unless Accept asks for safetensors. A table's rows come with _length.AXIS for their ragged fields and strings,
+        _has.FIELD for their late fields, and _group and _version if it has groups.
       headers:
         Replayring-Epoch: {description: Of the table or variable., schema: *text}
         Replayring-Timeline: {description: "EPOCH.TIMELINE, and then .COUNT if the table has been altered. For a graph, NAME=EPOCH.TIMELINE of each table, separated by commas.", schema: *text}
@@ -455,7 +531,7 @@ components:
       anyOf:
         - *number
         - {type: boolean}
-        - {type: string, enum: [NaN, Infinity, -Infinity]}
+        - {type: string, description: "A row of a string field. Otherwise NaN, Infinity or -Infinity."}
         - {type: array, items: {$ref: "#/components/schemas/Tensor"}}
     Spec:
       type: object
@@ -467,10 +543,63 @@ components:
       type: object
       required: [dtype]
       properties:
-        <<: *spec
+        dtype: {type: string, enum: [bool, uint8, int8, uint16, int16, uint32, int32, uint64, int64, float16, bfloat16, float32, float64, string]}
+        shape: {type: array, description: "Of one row or, if the field is ragged, of one step.", items: {type: integer, minimum: 1}}
+        ragged: {<<: *text, description: The axis along which its length differs by row.}
+        late: {type: boolean, description: "An append may leave it out, for an update or an ack to set."}
         default:
-          description: Fills the whole value where an append leaves the field out.
-          oneOf: [*number, {type: boolean}, {type: string, enum: [NaN, Infinity, -Infinity]}]
+          description: Fills the whole value where an append leaves the field out. It is a string's text, or else a number, NaN, Infinity or -Infinity.
+          oneOf: [*number, {type: boolean}, *text]
+    AxisDefinition:
+      type: object
+      properties: &axisDefinition
+        capacity: {<<: *positive, description: The steps of all rows together.}
+        max: {<<: *positive, description: The steps of one row. By default the capacity.}
+    Axis:
+      type: object
+      required: [capacity, max, used]
+      properties: {<<: *axisDefinition, used: {<<: *count, description: "Steps, with those of removed rows that the ring has yet to pass."}}
+    ConsumerDefinition:
+      type: object
+      properties: &consumerDefinition
+        needs: {type: array, description: The late fields that a row must have. By default all., items: *text}
+        passes: {<<: *positive, default: 1}
+        order: {type: string, enum: [oldest, newest, random, priority], default: oldest}
+        lease: {<<: *text, description: "With one, a row is finished by ack.", example: 60s}
+        attempts: {<<: *positive, description: How many leases in a row may expire or fail. 3 if absent.}
+        hold: {type: boolean, description: Whether an append waits rather than overwrite an unfinished row., default: true}
+        by: {type: string, enum: [row, group], default: row}
+        stride: *positive
+    Consumer:
+      type: object
+      description: "Its figures count rows, windows or groups."
+      required: [needs, passes, order, hold, by, available, leased, finished, expired]
+      properties:
+        <<: *consumerDefinition
+        available: *count
+        leased: *count
+        finished: *count
+        expired: *count
+        lacks: {<<: *text, description: What keeps others from being available.}
+    GroupsDefinition:
+      type: object
+      required: [size]
+      properties: &groupsDefinition
+        size: *positive
+        min: {<<: *positive, description: The rows that a group needs at its timeout. By default its size.}
+        timeout: {<<: *text, example: 20m}
+        max_open: {<<: *positive, description: The most live groups.}
+    Groups:
+      type: object
+      required: [size, min, open, sealed, live, dropped, oldest_open]
+      properties:
+        <<: *groupsDefinition
+        open: *count
+        sealed: *count
+        live: *count
+        dropped: *count
+        below: {<<: *count, description: The version below which groups have expired.}
+        oldest_open: {<<: *number, description: For how many seconds the oldest open group has been open.}
     Tuning:
       type: object
       properties: &tuning
@@ -495,10 +624,13 @@ components:
               required: [fields, stack]
               properties: {fields: {type: array, items: *text}, stack: *count, axis: {type: integer, enum: [0, -1]}, capacity: *count}
             - {type: array, items: *frameGroup}
+        ragged: {type: object, description: The axes of ragged fields. A string's need not be declared., additionalProperties: {$ref: "#/components/schemas/AxisDefinition"}}
+        consumers: {type: object, additionalProperties: {$ref: "#/components/schemas/ConsumerDefinition"}}
+        groups: {$ref: "#/components/schemas/GroupsDefinition"}
         device: {type: string, example: cpu}
     Table:
       type: object
-      required: [name, epoch, timeline, capacity, fields, sampler, min_size, device, bytes, size, ready, appended, sampled, waiting, evicted_early]
+      required: [name, epoch, timeline, capacity, fields, sampler, min_size, device, bytes, size, ready, appended, sampled, waiting, evicted_early, dropped]
       properties:
         <<: *tableDefinition
         name: *text
@@ -516,6 +648,14 @@ components:
         waiting: *count
         mass: *number
         balance: *number
+        ragged: {type: object, additionalProperties: {$ref: "#/components/schemas/Axis"}}
+        consumers: {type: object, additionalProperties: {$ref: "#/components/schemas/Consumer"}}
+        groups: {$ref: "#/components/schemas/Groups"}
+        dropped:
+          type: object
+          description: "Rows ever dropped, by reason."
+          required: [attempts, incomplete, stale, removed]
+          properties: {attempts: *count, incomplete: *count, stale: *count, removed: *count}
     Tables: {type: object, required: [tables], properties: {tables: {type: array, items: {$ref: "#/components/schemas/Table"}}}}
     VariableDefinition: {type: object, required: [dtype], properties: {<<: *spec, device: *text, value: {$ref: "#/components/schemas/Tensor"}}}
     WeightsDefinition:
@@ -565,7 +705,7 @@ components:
     Graphs: {type: object, required: [graphs], properties: {graphs: {type: array, items: {$ref: "#/components/schemas/Graph"}}}}
     Source:
       type: object
-      required: [name, topic, state, rows, records, rejected, duplicates, lost, undelivered, lag, last_error, partitions]
+      required: [name, topic, state, rows, refused, records, rejected, duplicates, lost, undelivered, lag, last_error, partitions]
       properties:
         name: *text
         topic: *text
@@ -574,6 +714,7 @@ components:
         group: *text
         state: &state {type: string, enum: [running, starting, paused, rejecting, retrying, failed]}
         rows: *count
+        refused: {<<: *count, description: Rows that were not stored because of their group.}
         records: *count
         rejected: *count
         duplicates: *count
@@ -581,6 +722,7 @@ components:
         undelivered: *count
         lag: *count
         last_error: *text
+        waiting: {<<: *text, description: Why it is paused.}
         partitions:
           type: array
           items:

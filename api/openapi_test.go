@@ -169,7 +169,7 @@ const everyOption = `{"capacity": 16, "min_size": 1, "device": "cpu", "episodes"
 	"fields": {"obs": {"dtype": "uint8", "shape": [2, 1]}, "next_obs": {"dtype": "uint8", "shape": [2, 1]},
 		"reward": {"dtype": "float32"}, "terminated": {"dtype": "bool"}},
 	"sampler": {"kind": "prioritized", "alpha": 0.5}, "frames": {"fields": ["obs", "next_obs"], "stack": 2},
-	"rate_limit": {"samples_per_insert": 4, "tolerance": 100}}`
+	"rate_limit": {"samples_per_insert": 4, "tolerance": 100}, "consumers": {"fresh": {"order": "priority", "passes": 2, "hold": false}}}`
 
 func TestRealRepliesMatchTheDocument(t *testing.T) {
 	if runtime.GOOS != "linux" {
@@ -188,7 +188,8 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 
 	table := define("/v1/tables/t", everyOption)
 	c.do(201, "PUT /v1/tables/plain", floats)
-	c.do(201, "PUT /v1/tables/windows", `{"capacity": 4, "fields": {"terminated": {"dtype": "bool"}}, "episodes": {"truncated": ""}, "sequence": {"length": 2}}`)
+	c.do(201, "PUT /v1/tables/windows", `{"capacity": 4, "fields": {"terminated": {"dtype": "bool"}}, "episodes": {"truncated": ""}, "sequence": {"length": 2},
+		"consumers": {"c": {"stride": 2}}}`)
 	const row = `{"obs": [[1], [2]], "next_obs": [[2], [3]], "terminated": true, "_stream": 1, "reward": `
 	c.do(200, "POST /v1/tables/t/append"+shared(table)+"&since=0", `[`+row+`1}, `+row+`"NaN"}]`)
 	c.do(200, "POST /v1/tables/plain/append", `{"x": ["Infinity", 0.5]}`)
@@ -206,6 +207,22 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 		c.do(200, "GET /v1/tables/"+name+"/statistics", "")
 	}
 	c.do(200, "GET /v1/tables/t?"+table, "")
+
+	grouped := define("/v1/tables/rollouts", rollouts)
+	on := func(verb, query, body string) reply {
+		return c.do(200, "POST /v1/tables/rollouts/"+verb+shared(grouped)+query, body)
+	}
+	on("open", "&n=2&version=3", "")
+	on("append", "&version=3", twoRollouts)
+	on("seal", "", `{"_group": [0]}`)
+	leases := `{"_id": [0, 1], "_lease": ` + on("consume", "&consumer=score&n=2&at_least=1&budget=tokens:9&seed=1", "").value("_lease") + `}`
+	on("renew", "&consumer=score", leases)
+	on("release", "&consumer=score&failed=true", leases)
+	on("ack", "&consumer=score", leases)
+	c.do(200, "POST /v1/tables/rollouts/scan", "")
+	on("expire", "&below=4", "")
+	c.do(200, "POST /v1/tables/t/consume?consumer=fresh&n=1&n_step=2&gamma=0.5&steps=obs:0:2&pad=edge", "")
+	c.do(200, "GET /v1/tables/rollouts", "")
 
 	variable := define("/v1/variables/v", `{"dtype": "int64", "shape": [2], "value": [1, 2]}`)
 	c.do(201, "PUT /v1/variables/scalar", `{"dtype": "bool"}`)
