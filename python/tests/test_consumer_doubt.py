@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("error::replayring.LeaseWarning")
 
 SCORER = {**FRAGILE, "needs": []}
 REWARD = {"reward": {"dtype": "float32", "late": True}}
-STRIDE = 5  # between the moments that are tried. With 1, these tests take about a minute
+STRIDE = 5  # between the moments that are tried. With 1, these tests take five times as long
 
 
 @pytest.fixture
@@ -72,6 +72,17 @@ def test_an_ack_in_doubt_is_settled_by_the_next(client, link, fault, again):
         if again == "ack":
             assert batch.ack({"reward": [1, 2]}).tolist() == [True, True]
     assert (watcher.scan()["reward"].tolist(), figures(watcher)) == ([1, 2], (0, 0, 2, 0))
+
+
+@pytest.mark.parametrize("first", ["ack", "release"])
+def test_another_change_in_doubt_does_not_pass_for_an_ack_with_values(client, link, first):
+    make(client, SCORER, 1, fields=REWARD)
+    batch = impatient(link).consume("c", 1)
+    link.faults.append("reply")
+    with pytest.raises(UnavailableError):
+        getattr(batch, first)()
+    with pytest.warns(replayring.LeaseWarning, match="wrote nothing"):
+        assert not batch.ack({"reward": [1]}).any()
 
 
 def test_a_crash_between_a_change_and_its_reply_is_survived(start_server, tmp_path):

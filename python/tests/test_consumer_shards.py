@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from consuming import FRAGILE, LEASED, eventually, figures, make, make_ragged, token_rows, xs
+from faulty_link import FaultyLink
 
 import replayring
 from replayring import LeaseWarning, NotReadyError, PartlyAppliedError, ShardWarning
@@ -103,6 +104,18 @@ def test_processes_that_race_for_parts_finish_each_row_once(cluster, servers):
     for worker in workers:
         worker.join()
     assert (len(set(got)), figures(table)) == (36, (0, 0, 36, 0))
+
+
+@both_kinds
+def test_rows_whose_reply_a_shard_loses_hold_up_no_others_and_come_later(client, server, durable, consumer):
+    with FaultyLink(durable) as link:
+        cluster = replayring.connect([server.url, link.url], transport="tcp")
+        table = make_ragged(cluster, consumer)
+        stock(cluster, [0], [10])
+        link.faults.append("reply")
+        first = table.consume("c", 2, at_least=1)
+        assert (xs(first), link.lost) == ([0], 1)
+        assert xs(table.consume("c", 1, timeout=60)) == [10]
 
 
 def test_an_ack_and_a_groups_rows_wait_for_their_shard(client, server, durable):

@@ -14,7 +14,7 @@ from .._batch import Batch
 from .._data.arrays import Array, Columns, as_array
 from .._errors import InvalidError, LeaseWarning, PartlyAppliedError, UnavailableError
 from .groups import GroupId
-from .leases import FOUND, HELD, LOST, TOLD, Leases
+from .leases import ACKED, HELD, LOST, RELEASED, TOLD, Leases
 
 # Given ids, values and priorities, it returns the last two as columns.
 Encode = Callable[[Array, Mapping[str, Any], Any], Columns]
@@ -27,6 +27,7 @@ class Holding:
         self.leases, self._encode, count = leases, encode, len(leases.states)
         self._lacks = {name: _lacking(rows.get(f"_has.{name}"), count) for name in late}
         self._is_unwritten = np.zeros(count, bool)  # an ack with no values would leave it without them
+        self._untold_names: set[str] | None = None  # of the values in the last ack that raised
 
     def ack(self, values: Mapping[str, Any] | None, priorities: Any, rows: Any) -> Array:
         try:
@@ -34,11 +35,24 @@ class Holding:
             columns = self._encode(self.leases.ids[places], {} if values is None else values, priorities)
             for name in self._lacks.keys() & columns.keys():
                 self._is_unwritten |= self._lacks[name]
-            self.leases.ack(places, columns)
+            self._ack(places, columns)
         except BaseException:
             self._is_unwritten |= values is not None or priorities is not None
             raise
         return self._tell("ack", places, expects_all=bool(columns))
+
+    def _ack(self, places: Array, columns: Columns) -> None:
+        leases, names = self.leases, set(columns)
+        if self._untold_names not in (None, names):  # this is no retry, so what that one found does not count
+            leases.settle()
+            leases.states[places[leases.states[places] == ACKED]] = TOLD
+        try:
+            leases.ack(places, columns)
+        except BaseException:
+            self._untold_names = names
+            raise
+        if self._untold_names != names:
+            self._untold_names = None
 
     def release(self, failed: bool, rows: Any) -> Array:
         self.leases.release(places := self._places(rows), bool(failed))
@@ -46,7 +60,7 @@ class Holding:
 
     def renew(self) -> Array:
         found = self.leases.renew(self._places(None))
-        self._warn_missed("renewal", np.flatnonzero(~found & ~np.isin(self.leases.states, (FOUND, TOLD))))
+        self._warn_missed("renewal", np.flatnonzero(~found & ~_was_ended(self.leases.states)))
         return found
 
     def finish(self) -> None:
@@ -87,9 +101,9 @@ class Holding:
     def _tell(self, what: str, places: Array, *, expects_all: bool = False) -> Array:
         """Returns which were found. With `expects_all`, it also warns of rows that the user has ended."""
         states = self.leases.states[places]
-        found: Array = states == FOUND
+        found: Array = states == (ACKED if what == "ack" else RELEASED)
         untold = places[found | (states == LOST)]
-        self._warn_missed(what, places[~found & (expects_all | (states != TOLD))])
+        self._warn_missed(what, places[~found & (expects_all | ~_was_ended(states))])
         self.leases.states[untold] = TOLD  # last, so that a retry after an interrupt is told too
         return found
 
@@ -111,6 +125,12 @@ def _warn(message: str) -> None:
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     ours = len(list(takewhile(lambda module: module.partition(".")[0] == "replayring", modules)))
     warnings.warn(message, LeaseWarning, stacklevel=ours + 1)
+
+
+def _was_ended(states: Array) -> Array:
+    """Marks the leases that the user's own calls have ended."""
+    ended: Array = (states == ACKED) | (states == RELEASED) | (states == TOLD)
+    return ended
 
 
 def _lacking(has: Array | None, count: int) -> Array:

@@ -30,10 +30,10 @@ from .keeper import RETRY_SECONDS, keeper_of
 
 # What has become of a lease.
 HELD = 0
-FOUND, LOST = 1, 2  # the server has answered an ack or a release, and the caller has yet to be told
-TOLD = 3
-TO_RETURN, TO_FAIL = 4, 5  # it is to be released with no caller waiting: at no cost, or as failed
-RETURNED = 6
+ACKED, RELEASED, LOST = 1, 2, 3  # the server has answered so, and the caller has yet to be told
+TOLD = 4
+TO_RETURN, TO_FAIL = 5, 6  # it is to be released with no caller waiting: at no cost, or as failed
+RETURNED = 7
 
 _RENEWALS_PER_LEASE = 3
 _LONGEST_PAUSE_SECONDS = 10.0
@@ -221,8 +221,8 @@ class Leases:
                     sequencer.next_change()
                     raise
                 found = np.ones(len(request.places), bool)
-            before = self.states[request.places]
-            self.states[request.places] = np.where(found, FOUND, np.where(before == HELD, LOST, before))
+            before, ended = self.states[request.places], ACKED if request.call.verb is ACK else RELEASED
+            self.states[request.places] = np.where(found, ended, np.where(before == HELD, LOST, before))
             sequencer.next_change()
         finally:
             if sequencer.may_have_applied:

@@ -40,7 +40,7 @@ _POLL_SECONDS = 0.2
 _MUST_AGREE = ("fields", "sampler", "evict", "episodes", "sequence", "consumers", "groups")
 _TUNABLE = ("min_size", "rate_limit")
 _ALTERABLE = (*_MUST_AGREE, *_TUNABLE, "capacity", "ragged", "frames", "device")
-ID_COLUMNS = ("_id", "_group")  # whose numbers hold their shard's
+_ID_COLUMNS = ("_id", "_group")  # whose numbers hold their shard's
 _ABSENT = (UnavailableError, NotFoundError)
 
 
@@ -195,7 +195,7 @@ class Shards:
         """Turns a reply's ids into the whole table's. Its epoch counts if none has come since `known`."""
         if has_lengths(reply.result) and (spec := self._spec_at(index, reply.epoch)) and spec.ragged:
             spec.ragged.group(reply.result)  # so that its rows can be cut and joined
-        for name in reply.result.keys() & ID_COLUMNS:
+        for name in reply.result.keys() & _ID_COLUMNS:
             reply.result[name] = global_ids(reply.result[name], index)
             if self.epochs[index] == known:
                 self.epochs[index] = reply.epoch or ""

@@ -42,7 +42,7 @@ from .ids import (
     pick_rows,
     shard_of,
 )
-from .members import ID_COLUMNS, Shards, warn
+from .members import Shards, warn
 from .pipeline import BlockPipeline
 from .streams import StreamRouter
 
@@ -309,7 +309,7 @@ def sender_to_owner(target: Target) -> Callable[[Call, Options], Reply]:
 
 def _key_of(inputs: Columns) -> str:
     """Returns the name of the column that says which shard each row is for."""
-    return next(name for name in ID_COLUMNS if name in inputs)
+    return "_id" if "_id" in inputs else "_group"
 
 
 def _raise_worst(outcomes: Sequence[Reply | Exception | None], is_change: bool) -> None:
