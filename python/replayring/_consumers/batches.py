@@ -51,13 +51,13 @@ class _Stream:
         return batch
 
     def _next_leased(self, options: Options) -> ConsumedBatch:
+        self._await_prefetch(None)  # before the ack, so that a seed's batches do not depend on timing
         if holding := _holding(self.current):
             if self.left is self.current:
                 holding.leases.give_back()
             else:
                 holding.finish()
         self.current = self.left = None
-        self._await_prefetch(None)
         if (batch := self._take_ahead()) is None:
             batch = self._order.take(options, self._step)
             self._step += 1
