@@ -121,6 +121,9 @@ func (c *Call) openGroups(n int) ([]group.Slot, error) {
 	for i := range slots {
 		slots[i] = t.groups.Open(int64(max(c.Params.groupVersion, 0)), t.timelines.number())
 	}
+	if t.groups.ID(slots[n-1]) >= largestCount {
+		return nil, t.wrap(fault.Conflict.Errorf("it cannot count groups beyond %d", int64(largestCount)))
+	}
 	for _, consumer := range t.readiness.byGroup {
 		consumer.Added(slots)
 	}

@@ -145,7 +145,7 @@ func TestSoundCheckpointsThatMakeNoSenseAreRefused(t *testing.T) {
 // FuzzCheckpoint overwrites part of a checkpoint, cuts it short, and may mend its checksums.
 // It must be refused and change nothing, or else give tables that are consistent, serve requests and can be saved again.
 func FuzzCheckpoint(f *testing.F) {
-	sound := [][]byte{workloadCheckpoint(), must(os.ReadFile(version2 + "checkpoint.rr"))}
+	sound := [][]byte{workloadCheckpoint(), must(os.ReadFile(version2 + "checkpoint.rr")), must(os.ReadFile(rollouts + "checkpoint.rr"))}
 	for which, saved := range sound {
 		f.Add(uint8(which), uint16(0), []byte{}, uint16(0), false)
 		for at := 0; at < len(saved); at += 211 {
@@ -153,7 +153,7 @@ func FuzzCheckpoint(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, which uint8, at uint16, patch []byte, cut uint16, sealed bool) {
-		data := slices.Clone(sound[which%2])
+		data := slices.Clone(sound[int(which)%len(sound)])
 		copy(data[int(at)%len(data):], patch)
 		if data = data[:len(data)-int(cut)%len(data)]; sealed {
 			seal(data)
@@ -175,6 +175,7 @@ func FuzzCheckpoint(f *testing.F) {
 		}
 		_, err = call(s.Engine, "table/cameras/append", `{"_stream": 1, "obs": [[4, 4], [5, 5]], "wrist": [[1, 1, 2, 2], [1, 1, 2, 2]], "done": false}`)
 		fuzztest.Refused(t, err)
+		s.exerciseRollouts(t)
 		check(t, s.Check())
 		again := smallEngine(t)
 		check(t, restoreCheckpoint(again.Engine, bytes.NewReader(checkpointOf(s.Engine))))

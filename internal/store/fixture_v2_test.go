@@ -10,32 +10,39 @@ import (
 	"testing"
 )
 
-// testdata/v2 has all that version 2 added, as a directory and as a checkpoint. history.txt has the requests that made
+// These have all that version 2 added, each as a directory and as a checkpoint. history.txt has the requests that made
 // them, and replies.txt what their writer then answered. Users have such files, so they are never written again.
-const version2 = "testdata/v2/"
+const (
+	version2 = "testdata/v2/"
+	rollouts = "testdata/v2-rollouts/" // ragged fields, strings, late fields, consumers and groups
+)
 
 func TestADirectoryOfVersion2Opens(t *testing.T) {
-	dir := t.TempDir()
-	check(t, os.CopyFS(dir, os.DirFS(version2+"data")))
-	s := newRig(t).start(disk(dir))
-	defer s.mustStop(t)
-	s.givesVersion2Replies(t, func(string) bool { return true })
+	for _, fixture := range []string{version2, rollouts} {
+		dir := t.TempDir()
+		check(t, os.CopyFS(dir, os.DirFS(fixture+"data")))
+		s := newRig(t).start(disk(dir))
+		s.givesReplies(t, fixture, func(string) bool { return true })
+		s.mustStop(t)
+	}
 }
 
 func TestACheckpointOfVersion2Opens(t *testing.T) {
-	s := newRig(t).start(newFakeDisk())
-	defer s.mustStop(t)
-	check(t, restoreCheckpoint(s.Engine, bytes.NewReader(must(os.ReadFile(version2+"checkpoint.rr")))))
-	s.givesVersion2Replies(t, func(request string) bool { // it lacks one variable, and its streams have gaps
-		return !strings.Contains(request, "graphs/total") && !strings.Contains(request, "gaps=true")
-	})
+	for _, fixture := range []string{version2, rollouts} {
+		s := newRig(t).start(newFakeDisk())
+		check(t, restoreCheckpoint(s.Engine, bytes.NewReader(must(os.ReadFile(fixture+"checkpoint.rr")))))
+		s.givesReplies(t, fixture, func(request string) bool { // the first lacks one variable, and its streams have gaps
+			return !strings.Contains(request, "graphs/total") && !strings.Contains(request, "gaps=true")
+		})
+		s.mustStop(t)
+	}
 }
 
-// givesVersion2Replies compares the members that the fixture's replies have, since later releases may add some.
-func (s *server) givesVersion2Replies(t *testing.T, applies func(request string) bool) {
+// givesReplies sends the requests of a fixture's replies.txt, and compares the replies.
+func (s *server) givesReplies(t *testing.T, fixture string, applies func(request string) bool) {
 	handler := serve(s)
 	defer handler.Close()
-	for lines := fixtureLines(version2 + "replies.txt"); len(lines) > 0; lines = lines[2:] {
+	for lines := fixtureLines(fixture + "replies.txt"); len(lines) > 0; lines = lines[2:] {
 		request, want := lines[0], lines[1]
 		if !applies(request) {
 			continue
@@ -51,11 +58,26 @@ func (s *server) givesVersion2Replies(t *testing.T, applies func(request string)
 		check(t, json.Unmarshal([]byte(want), &wanted))
 		check(t, json.Unmarshal([]byte(reply[len("200 "):]), &got))
 		for name, value := range wanted {
-			if !reflect.DeepEqual(got[name], value) {
+			if !includes(got[name], value) {
 				t.Errorf("%s: %s is %v, want %v, in %s", request, name, got[name], value, reply)
 			}
 		}
 	}
+}
+
+// includes compares only the members that the wanted objects have, since later releases may add some.
+func includes(got, want any) bool {
+	gotMembers, _ := got.(map[string]any)
+	members, isObject := want.(map[string]any)
+	if !isObject || gotMembers == nil {
+		return reflect.DeepEqual(got, want)
+	}
+	for name, value := range members {
+		if !includes(gotMembers[name], value) {
+			return false
+		}
+	}
+	return true
 }
 
 func TestAnEarlierReleaseRefusesADirectoryOnceItHasBeenOpened(t *testing.T) {

@@ -203,7 +203,7 @@ func (c *Consumer) Finish(unit rows.Slot) {
 	passes := c.progress.At(unit).passes + 1
 	if c.progress.Set(unit, progress{passes: passes}); int(passes) >= *c.Definition.Passes {
 		totals := c.totals.Get()
-		totals.Finished++
+		totals.Finished = min(totals.Finished+1, rows.MostCounted)
 		c.totals.Set(totals)
 	}
 	c.Review(unit)

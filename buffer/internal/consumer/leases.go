@@ -63,7 +63,7 @@ func (c *Consumer) Deadline() (_ time.Duration, ok bool) {
 // Expire ends the lease of Deadline. It returns its unit, and whether that has run out of attempts.
 func (c *Consumer) Expire() (unit rows.Slot, exhausted bool) {
 	totals := c.totals.Get()
-	totals.Expired++
+	totals.Expired = min(totals.Expired+1, rows.MostCounted)
 	c.totals.Set(totals)
 	unit = c.deadlines.Winner(0)
 	return unit, c.takeBack(unit, -c.progress.At(unit).lease, true)

@@ -262,7 +262,7 @@ func (g *Groups) Delete(slot Slot, counted bool) {
 	g.leave(slot)
 	if g.records.Set(slot, record{}); counted {
 		c := g.counters.Get()
-		c.dropped++
+		c.dropped = min(c.dropped+1, rows.MostCounted)
 		g.counters.Set(c)
 	}
 }

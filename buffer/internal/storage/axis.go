@@ -171,7 +171,13 @@ func (b axisBatch) Place(row int, slot rows.Slot) (displaced rows.ID) {
 	return displaced
 }
 
-func (axisBatch) Write(*state.Tx) error { return nil }
+// Write refuses a count of steps that a replay would.
+func (b axisBatch) Write(*state.Tx) error {
+	if b.stored.Get() > rows.MostCounted {
+		return fault.Conflict.Errorf("the axis %q cannot count beyond %d", b.Name, int64(rows.MostCounted))
+	}
+	return nil
+}
 
 // Rebuild implements rows.Keeper.
 func (a *Axis) Rebuild() error {
