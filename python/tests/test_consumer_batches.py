@@ -132,4 +132,5 @@ def test_closing_from_another_thread_ends_a_wait(any_client, consumer):
     batches.close()
     thread.join()
     table.append({"x": 7})
-    assert (got, xs(table.consume("c", 1))) == ([], [7])
+    with table.consume("c", 1) as batch:
+        assert (got, xs(batch)) == ([], [7])

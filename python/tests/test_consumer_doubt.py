@@ -107,7 +107,8 @@ def test_leases_whose_reply_a_crash_has_lost_come_again_when_they_end(start_serv
     with FaultyLink(server) as link:
         table = make(replayring.connect(link.url, transport="tcp"), {"lease": "50ms"}, 2)
         link.faults.append(server.restart)
-        assert xs(table.consume("c", 2)) == [0, 1]
+        batch = table.consume("c", 2)
+        assert (xs(batch), batch.ack().all()) == ([0, 1], True)
 
 
 @pytest.mark.parametrize("consumer", [{}, FRAGILE], ids=["no lease", "lease"])

@@ -86,6 +86,7 @@ def test_a_bad_ack_changes_no_shard(cluster):
     with pytest.raises(replayring.InvalidError, match=r"0\.5"):
         batch.ack({"x": [1, 2, 0.5]})
     assert figures(table) == (0, 3, 0, 0)
+    assert batch.release().all()
 
 
 def test_processes_that_race_for_parts_finish_each_row_once(cluster, servers):
@@ -113,9 +114,8 @@ def test_rows_whose_reply_a_shard_loses_hold_up_no_others_and_come_later(client,
         table = make_ragged(cluster, consumer)
         stock(cluster, [0], [10])
         link.faults.append("reply")
-        first = table.consume("c", 2, at_least=1)
-        assert (xs(first), link.lost) == ([0], 1)
-        assert xs(table.consume("c", 1, timeout=60)) == [10]
+        with table.consume("c", 2, at_least=1) as first, table.consume("c", 1, timeout=60) as second:
+            assert (xs(first), xs(second), link.lost) == ([0], [10], 1)
 
 
 def test_an_ack_and_a_groups_rows_wait_for_their_shard(client, server, durable):
@@ -156,6 +156,8 @@ def test_a_shard_that_stays_down_loses_no_row_and_misses_no_expire(client, serve
     durable.start()
     eventually(lambda: None not in table.info()["shards"])
     assert table.info()["dropped"]["stale"] == 1
+    eventually(lambda: figures(table) == (2, 0, 3, 0))
+    assert sorted(take(table, 2)) == [10, 11]
 
 
 def test_a_shard_that_has_lost_its_groups_refuses_their_rows(cluster, servers):
