@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/replayring/replayring/client"
 	"github.com/replayring/replayring/tensor"
@@ -42,6 +43,34 @@ func Example() {
 	// Output:
 	// ids [0 1 2]
 	// obs [4 5 4 5]
+}
+
+func ExampleClient_Consume() {
+	ctx := context.Background()
+	c := must(client.New(serverURL, client.Options{}))
+	defer c.Close()
+	must(c.Define(ctx, client.Table, "rollouts", `{
+		"capacity": 1000,
+		"ragged": {"tokens": {"capacity": 100000}},
+		"fields": {"ids": {"dtype": "int32", "ragged": "tokens"}, "answer": {"dtype": "string"}, "reward": {"dtype": "float32", "late": true}},
+		"groups": {"size": 2},
+		"consumers": {"score": {"needs": [], "lease": "60s"}, "train": {"by": "group"}}
+	}`))
+
+	// A generator appends a whole group.
+	rows := slices.Concat(client.Ragged("ids", "tokens", [][]int32{{5, 6, 7}, {8}}), client.Text("answer", []string{"4", "five"}))
+	must(c.Append(ctx, "rollouts", rows, client.Param("version", 7)))
+
+	// A scorer writes the rewards as it finishes the rows.
+	leased := must(c.Consume(ctx, "rollouts", "score", 64, client.Param("at_least", 1)))
+	fmt.Println(must(client.Strings(leased, "answer")))
+	must(c.Ack(ctx, "rollouts", "score", leased, []tensor.Tensor{client.Tensor("reward", []float32{1, 0}, 2)}))
+
+	group := must(c.Consume(ctx, "rollouts", "train", 1))
+	fmt.Println(must(client.Rows[int32](group, "ids", "tokens")), must(client.Values[float32](group, "reward")))
+	// Output:
+	// [4 five]
+	// [[5 6 7] [8]] [1 0]
 }
 
 func ExampleClient_Assign() {
