@@ -194,5 +194,5 @@ func definitionOf(table client.Description) (*schema.Table, error) {
 		return nil, fault.Internal.Errorf("cannot read the description of table %q: %w", table.Name, err)
 	}
 	definition.Device = ""
-	return &definition, nil
+	return schema.ParseTable(schema.Encode(definition), unlimited, unlimited) // which gives each string its axis
 }

@@ -109,10 +109,11 @@ func (to target) prepare(ctx context.Context, chunk []tensor.Tensor, count int, 
 	return slices.DeleteFunc(part, func(t tensor.Tensor) bool { return t.Name == "_version" }), rest, nil
 }
 
-// isTooMany reports whether an append may go with fewer rows. Where a consumer holds, a batch is invalid if it could never fit,
-// and a conflict if it leaves that consumer too few rows to go on.
+// isTooMany reports whether an append may go with fewer rows. With groups, or where a consumer holds, a batch is invalid
+// if it could never fit, and a conflict if it leaves a consumer too few rows to go on.
 func isTooMany(err error, definition *schema.Table) bool {
-	return errors.Is(err, client.TooLarge) || definition.Holds() && (errors.Is(err, client.Invalid) || errors.Is(err, client.Conflict))
+	mustFit := definition.Groups != nil || definition.Holds()
+	return errors.Is(err, client.TooLarge) || mustFit && (errors.Is(err, client.Invalid) || errors.Is(err, client.Conflict))
 }
 
 // checkKept fails if another writer has filled a ring of frames or an axis meanwhile, which evicts rows.

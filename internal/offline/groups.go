@@ -47,10 +47,10 @@ func (gs *groups) survey(chunk []tensor.Tensor, first int) error {
 		}
 		g := gs.byID[id]
 		switch g.rows, g.last = g.rows+1, first+i; {
-		case version != g.version:
-			return fault.Invalid.Errorf("rows %d and %d are in group %d, and have the _version %d and %d, want the same", g.first, g.last, id, g.version, version)
 		case g.rows > gs.Size:
 			return fault.Invalid.Errorf("row %d makes %d rows in group %d, and the table's groups have the size %d", g.last, g.rows, id, gs.Size)
+		case version != g.version:
+			return fault.Invalid.Errorf("rows %d and %d are in group %d, and have the _version %d and %d, want the same", g.first, g.last, id, g.version, version)
 		}
 	}
 	return nil
