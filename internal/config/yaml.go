@@ -117,7 +117,7 @@ func members(mapping *yaml.Node) (all []member) {
 // converter turns one definition into JSON.
 type converter struct {
 	dir   string         // for relative paths
-	lines map[string]int // of each part, by its quoted path or its node's id
+	lines map[string]int // of each part, by its path, its field's name or its node's id
 }
 
 func toJSON(m member, dir string) (text []byte, lines map[string]int, err error) {
@@ -132,7 +132,12 @@ func toJSON(m member, dir string) (text []byte, lines map[string]int, err error)
 func (c converter) convert(node *yaml.Node, at string) (_ any, err error) {
 	child := func(step string, line int, value *yaml.Node) (any, error) {
 		path := strings.TrimPrefix(at+"."+step, ".")
-		c.lines[strconv.Quote(path)] = line
+		if c.lines[strconv.Quote(path)] = line; at != "" { // errors also name a nested key without quotes
+			c.lines[path] = line
+		}
+		if at == "fields" {
+			c.lines[fmt.Sprintf("field %q", step)] = line
+		}
 		return c.convert(resolve(value), path)
 	}
 	switch tag := node.ShortTag(); {
