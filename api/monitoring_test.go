@@ -29,6 +29,9 @@ import (
 const tight = `{"capacity": 8, "fields": {"x": {"dtype": "int64"}}, "sampler": {"kind": "prioritized", "alpha": 1, "epsilon": 0},
 	"rate_limit": {"samples_per_insert": 2, "tolerance": 100}}`
 
+const graded = `{"capacity": 8, "fields": {"s": {"dtype": "string"}}, "groups": {"size": 2, "max_open": 9},
+	"consumers": {"score": {"lease": "1h"}, "train": {"by": "group"}}}`
+
 func (s *service) succeed(err error) {
 	s.t.Helper()
 	if err != nil {
@@ -121,21 +124,35 @@ func TestMetricsHaveTheServersOwnValues(t *testing.T) {
 	s.call("POST /v1/tables/t/append", `{"x": [1, 1, 1, 1, 1, 1, 1, 1, 1], "_priority": [9, 2, 2, 2, 2, 2, 2, 2, 2]}`).is(200)
 	s.call("POST /v1/tables/t/append", `{"y": 1}`).is(422)
 	s.call("POST /v1/tables/t/sample?n=5", "").is(200)
+	s.call("PUT /v1/tables/r", graded).is(201)
+	s.call("POST /v1/tables/r/append?version=0", `{"s": ["a", "b"]}`).is(200)
+	s.call("POST /v1/tables/r/append?version=1", `{"s": ["cd", "", "e", "f"]}`).is(200)
+	s.call("POST /v1/tables/r/open?n=3&version=1", "").is(200)
+	s.call("POST /v1/tables/r/expire?below=1", "").is(200)
+	s.call("POST /v1/tables/r/consume?consumer=score&n=1", "").is(200)
+	s.call("POST /v1/tables/r/consume?consumer=train&n=1", "").is(200)
+	others := s.call("GET /v1/tables/fed", "").number("bytes") + s.call("GET /v1/tables/r", "").number("bytes")
 	logged, bytes := s.scrape()["store_log_bytes"], s.call("GET /v1/tables/t", "").number("bytes")
 	s.reaches(map[string]float64{
-		"ready": 1, "waiters": 1, `definitions{kind="table"}`: 2, `definitions{kind="graph"}`: 0,
-		"reserved_bytes": bytes + s.call("GET /v1/tables/fed", "").number("bytes"), `table_bytes{table="t"}`: bytes,
+		"ready": 1, "waiters": 1, `definitions{kind="table"}`: 3, `definitions{kind="graph"}`: 0,
+		"reserved_bytes": bytes + others, `table_bytes{table="t"}`: bytes,
 
 		`table_rows{table="t"}`: 8, `table_ready_rows{table="t"}`: 8, `table_capacity_rows{table="t"}`: 8,
 		`table_appended_rows_total{table="t"}`: 10, `table_sampled_rows_total{table="t"}`: 5,
 		`table_priority_mass{table="t"}`: 16, `table_rate_limit_balance{table="t"}`: 9*2 - 5,
 		`table_evicted_early_rows_total{table="t"}`: 0, `table_waiters{table="t"}`: 0, `table_waiters{table="fed"}`: 1,
 
+		`axis_capacity_steps{axis="s",table="r"}`: 2048, `axis_steps{axis="s",table="r"}`: 4, `table_dropped_rows_total{reason="stale",table="r"}`: 2,
+		`consumer_available{consumer="score",table="r"}`: 3, `consumer_leased{consumer="score",table="r"}`: 1,
+		`consumer_finished_total{consumer="train",table="r"}`: 1, `consumer_expired_total{consumer="score",table="r"}`: 0,
+		`groups_open{table="r"}`: 3, `groups_sealed{table="r"}`: 2, `groups_live{table="r"}`: 5, `groups_dropped_total{table="r"}`: 1,
+		`groups_max_open{table="r"}`: 9, requests("POST", "/v1/tables/{name}/consume", "ok"): 2,
+
 		`source_rows_total{source="actors"}`: 8, `source_lag_records{partition="0",source="actors"}`: 3,
 		`source_records_total{outcome="accepted",source="actors"}`: 8, `source_records_total{outcome="rejected",source="actors"}`: 1,
 		`source_state{source="actors",state="paused"}`: 1, `source_state{source="actors",state="running"}`: 0,
 
-		requests("POST", "/v1/tables/{name}/append", "ok"): 2, requests("POST", "/v1/tables/{name}/append", "invalid"): 1,
+		requests("POST", "/v1/tables/{name}/append", "ok"): 4, requests("POST", "/v1/tables/{name}/append", "invalid"): 1,
 	})
 
 	snapshots := s.scrape()["store_snapshots_total"]

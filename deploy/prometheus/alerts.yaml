@@ -12,7 +12,19 @@ groups:
         expr: >-
           replayring_table_waiters > 0
           and rate(replayring_table_appended_rows_total[5m]) + rate(replayring_table_sampled_rows_total[5m]) == 0
+          unless sum without (consumer) (rate(replayring_consumer_finished_total[5m])) > 0
         for: 10m
+      - alert: ConsumerStalled
+        expr: replayring_consumer_available + replayring_consumer_leased > 0 and rate(replayring_consumer_finished_total[5m]) == 0
+        for: 25m
+      - alert: LeasesExpiring
+        expr: rate(replayring_consumer_expired_total[10m]) > 0.1 * rate(replayring_consumer_finished_total[10m])
+        for: 15m
+      # Stale and removed rows go because a client asks for it.
+      - alert: RowsDropped
+        expr: increase(replayring_table_dropped_rows_total{reason=~"attempts|incomplete"}[10m]) > 0
+      - alert: GroupLeftOpen
+        expr: replayring_groups_oldest_open_seconds > 3600
 
       - alert: SourceFailed
         expr: replayring_source_state{state="failed"} == 1

@@ -81,3 +81,46 @@ tests:
       - {eval_time: 15m, alertname: TableStalled, exp_alerts: [{exp_labels: {table: stalled}}]}
       - {eval_time: 15m, alertname: DiskInTrouble, exp_alerts: [{exp_labels: {instance: full}}]}
       - {eval_time: 15m, alertname: ServerErrors, exp_alerts: [{exp_labels: {code: internal}}]}
+
+  - name: a consumer that finishes nothing of what it could get fires, and one that works keeps its table from firing
+    interval: 1m
+    input_series:
+      - {series: 'replayring_consumer_available{table="t", consumer="dead"}', values: 8x30}
+      - {series: 'replayring_consumer_leased{table="t", consumer="dead"}', values: 0x30}
+      - {series: 'replayring_consumer_finished_total{table="t", consumer="dead"}', values: 5x30}
+      - {series: 'replayring_consumer_available{table="t", consumer="idle"}', values: 0x30}
+      - {series: 'replayring_consumer_leased{table="t", consumer="idle"}', values: 0x30}
+      - {series: 'replayring_consumer_finished_total{table="t", consumer="idle"}', values: 5x30}
+      - {series: 'replayring_consumer_available{table="t", consumer="busy"}', values: 8x30}
+      - {series: 'replayring_consumer_leased{table="t", consumer="busy"}', values: 8x30}
+      - {series: 'replayring_consumer_finished_total{table="t", consumer="busy"}', values: 0+8x30}
+      - {series: 'replayring_table_appended_rows_total{table="t"}', values: 7x30}
+      - {series: 'replayring_table_sampled_rows_total{table="t"}', values: 0x30}
+      - {series: 'replayring_table_waiters{table="t"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: ConsumerStalled}
+      - {eval_time: 30m, alertname: ConsumerStalled, exp_alerts: [{exp_labels: {table: t, consumer: dead}}]}
+      - {eval_time: 30m, alertname: TableStalled}
+
+  - name: leases that keep running out fire, and one killed worker does not
+    interval: 1m
+    input_series:
+      - {series: 'replayring_consumer_expired_total{consumer="slow"}', values: 0+20x30}
+      - {series: 'replayring_consumer_finished_total{consumer="slow"}', values: 0+100x30}
+      - {series: 'replayring_consumer_expired_total{consumer="killed"}', values: 0x4 640x25}
+      - {series: 'replayring_consumer_finished_total{consumer="killed"}', values: 0+100x30}
+    alert_rule_test:
+      - {eval_time: 21m, alertname: LeasesExpiring, exp_alerts: [{exp_labels: {consumer: slow}}]}
+
+  - name: rows that nobody asked to drop fire for ten minutes, and a group fires after an hour
+    interval: 1m
+    input_series:
+      - {series: 'replayring_table_dropped_rows_total{reason="attempts"}', values: 0x4 2x20}
+      - {series: 'replayring_table_dropped_rows_total{reason="incomplete"}', values: 3x25}
+      - {series: 'replayring_table_dropped_rows_total{reason="stale"}', values: 0+8x25}
+      - {series: 'replayring_groups_oldest_open_seconds{table="t"}', values: 3000+60x25}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: RowsDropped, exp_alerts: [{exp_labels: {reason: attempts}}]}
+      - {eval_time: 20m, alertname: RowsDropped}
+      - {eval_time: 6m, alertname: GroupLeftOpen}
+      - {eval_time: 20m, alertname: GroupLeftOpen, exp_alerts: [{exp_labels: {table: t}}]}

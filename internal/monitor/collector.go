@@ -108,7 +108,7 @@ func (o output) table(e *graph.Engine, name string) error {
 	o.add("table_disk_bytes", "Size of the table's file, which is 0 unless it is on disk.", t.DiskBytes)
 	o.add("table_appended_rows_total", "Rows appended.", float64(t.Appended))
 	o.add("table_sampled_rows_total", "Draws made; a window is one.", float64(t.Sampled))
-	o.add("table_evicted_early_rows_total", "Rows that went because a ring of frames was full.", float64(t.EvictedEarly))
+	o.add("table_evicted_early_rows_total", "Rows that went because a ring of frames or an axis was full.", float64(t.EvictedEarly))
 	o.add("table_waiters", "Requests that wait on the table.", float64(t.Waiting))
 	if t.Mass != nil {
 		o.add("table_priority_mass", "Sum over the rows of (priority + epsilon)^alpha.", *t.Mass)
@@ -116,15 +116,58 @@ func (o output) table(e *graph.Engine, name string) error {
 	if t.Balance != nil {
 		o.add("table_rate_limit_balance", "Draws that are due under the rate limit.", *t.Balance)
 	}
+	return o.flow(description.JSON)
+}
+
+// flow sends the figures of a table's axes, consumers, groups and dropped rows.
+func (o output) flow(description []byte) error {
+	var t struct {
+		Ragged    map[string]struct{ Used, Capacity float64 }
+		Consumers map[string]struct{ Available, Leased, Finished, Expired float64 }
+		Dropped   map[string]float64
+		Groups    *struct {
+			Open, Sealed, Live, Dropped float64
+			MaxOpen                     *float64 `json:"max_open"`
+			OldestOpen                  float64  `json:"oldest_open"`
+		}
+	}
+	if err := json.Unmarshal(description, &t); err != nil {
+		return err
+	}
+	for reason, rows := range t.Dropped {
+		o.with("reason", reason).add("table_dropped_rows_total", "Rows dropped, by reason.", rows)
+	}
+	for name, axis := range t.Ragged {
+		o := o.with("axis", name)
+		o.add("axis_steps", "Steps that an axis holds; a string's are bytes.", axis.Used)
+		o.add("axis_capacity_steps", "Steps that an axis can hold.", axis.Capacity)
+	}
+	for name, consumer := range t.Consumers {
+		o := o.with("consumer", name)
+		o.add("consumer_available", "Rows, windows or groups that a consume could get now.", consumer.Available)
+		o.add("consumer_leased", "Rows, windows or groups that are out on a lease.", consumer.Leased)
+		o.add("consumer_finished_total", "Rows, windows or groups finished.", consumer.Finished)
+		o.add("consumer_expired_total", "Leases that ran out.", consumer.Expired)
+	}
+	if g := t.Groups; g != nil {
+		o.add("groups_open", "Groups that are open.", g.Open)
+		o.add("groups_sealed", "Sealed groups in the table.", g.Sealed)
+		o.add("groups_live", "Groups that are open, or sealed and not finished by a consumer that holds.", g.Live)
+		o.add("groups_dropped_total", "Groups dropped.", g.Dropped)
+		o.add("groups_oldest_open_seconds", "Age of the oldest open group.", g.OldestOpen)
+		if g.MaxOpen != nil {
+			o.add("groups_max_open", "Groups that may be live at once.", *g.MaxOpen)
+		}
+	}
 	return nil
 }
 
 // source reads a status through its JSON, since this package may not import ingest.
 func (o output) source(status any) error {
 	var s struct {
-		Name, State                                            string
-		Rows, Records, Rejected, Duplicates, Lost, Undelivered float64
-		Partitions                                             []struct{ Partition, Lag int }
+		Name, State                                                     string
+		Rows, Records, Rejected, Duplicates, Lost, Undelivered, Refused float64
+		Partitions                                                      []struct{ Partition, Lag int }
 	}
 	text, err := json.Marshal(status)
 	if err := cmp.Or(err, json.Unmarshal(text, &s)); err != nil {
@@ -132,6 +175,7 @@ func (o output) source(status any) error {
 	}
 	o = o.with("source", s.Name)
 	o.add("source_rows_total", "Rows appended.", s.Rows)
+	o.add("source_refused_rows_total", "Rows that their group refused.", s.Refused)
 	o.add("source_undelivered_total", "Dead letters that could not be delivered.", s.Undelivered)
 	for outcome, n := range map[string]float64{"accepted": s.Records, "rejected": s.Rejected, "duplicate": s.Duplicates, "lost": s.Lost} {
 		o.with("outcome", outcome).add("source_records_total", "Records, by what became of them.", n)
