@@ -94,14 +94,33 @@ var bankModel = porcupine.Model{
 	},
 }
 
-// bank is a server, and the history of the calls that were made to it.
-type bank struct {
-	t       *testing.T
-	engine  *graph.Engine
-	server  *httptest.Server
+// recorder keeps the history of concurrent calls.
+type recorder struct {
 	clock   atomic.Int64
 	mu      sync.Mutex
 	history []porcupine.Operation
+}
+
+// begin records that a call is sent, and end that it is answered.
+func (r *recorder) begin(call any) (end func(reply any)) {
+	sent := r.clock.Add(1)
+	return func(reply any) {
+		answered := r.clock.Add(1)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.history = append(r.history, porcupine.Operation{Input: call, Call: sent, Output: reply, Return: answered})
+	}
+}
+
+// overlapped reports whether another call began or ended during one.
+func overlapped(operation porcupine.Operation) bool { return operation.Return > operation.Call+1 }
+
+// bank is a server, and the history of the calls that were made to it.
+type bank struct {
+	recorder
+	t      *testing.T
+	engine *graph.Engine
+	server *httptest.Server
 }
 
 func openBank(t *testing.T) *bank {
@@ -142,20 +161,15 @@ func (b *bank) post(path, body string) (reply bankReply) {
 }
 
 func (b *bank) do(call bankCall) {
-	sent := b.clock.Add(1)
-	reply := b.post(call.path, call.body)
-	answered := b.clock.Add(1)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.history = append(b.history, porcupine.Operation{Input: call, Call: sent, Output: reply, Return: answered})
+	end := b.begin(call)
+	end(b.post(call.path, call.body))
 }
 
-// overlaps counts the calls during which another began or ended.
 func (b *bank) overlaps() (count int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, operation := range b.history {
-		if operation.Return > operation.Call+1 {
+		if overlapped(operation) {
 			count++
 		}
 	}

@@ -43,6 +43,20 @@ func On(t testing.TB, dev device.Device, limits graph.Limits) *Rig {
 
 // Logging is On for a test that reads the engine's log.
 func Logging(t testing.TB, dev device.Device, limits graph.Limits, log slog.Handler) *Rig {
+	config := Config(t, dev)
+	config.Limits, config.Logger = limits, slog.New(log)
+	return Of(t, config)
+}
+
+// WithClock returns a rig on a device, for which time passes only when the test says so.
+func WithClock(t testing.TB, dev device.Device) (*Rig, *Clock) {
+	config, clock := Config(t, dev), new(Clock)
+	config.Clock = clock
+	return Of(t, config), clock
+}
+
+// Config returns the configuration of a silent engine that has a device, the host and a disk.
+func Config(t testing.TB, dev device.Device) graph.Config {
 	cpu := dev
 	if dev.Name() != "cpu" {
 		cpu = host.New(0)
@@ -53,7 +67,7 @@ func Logging(t testing.TB, dev device.Device, limits graph.Limits, log slog.Hand
 			t.Error(err)
 		}
 	})
-	return Of(t, graph.Config{Host: cpu, Limits: limits, Logger: slog.New(log), Device: func(name string) (device.Device, error) {
+	return graph.Config{Host: cpu, Logger: slog.New(slog.DiscardHandler), Device: func(name string) (device.Device, error) {
 		switch name {
 		case "cpu":
 			return cpu, nil
@@ -61,7 +75,7 @@ func Logging(t testing.TB, dev device.Device, limits graph.Limits, log slog.Hand
 			return disk, nil
 		}
 		return dev, nil
-	}})
+	}}
 }
 
 // Of returns a rig with a configuration of the test's own.
@@ -268,6 +282,27 @@ func (r Reply) Numbers(name string) (numbers []float64) {
 		numbers = append(numbers, x)
 	}
 	return numbers
+}
+
+// Strings returns a string tensor's elements in order.
+func (r Reply) Strings(name string) (texts []string) {
+	for decoder := jsontext.NewDecoder(bytes.NewReader(r[name])); ; {
+		token, err := decoder.ReadToken()
+		if err != nil {
+			return texts
+		}
+		if token.Kind() == '"' {
+			texts = append(texts, token.String())
+		}
+	}
+}
+
+// Member returns an object within a description, or nil if there is none.
+func (r Reply) Member(name string) (member Reply) {
+	if json.Unmarshal(r[name], &member) != nil {
+		return nil
+	}
+	return member
 }
 
 func nesting(value jsontext.Value) string {

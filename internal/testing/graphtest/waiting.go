@@ -64,3 +64,20 @@ func (p *Pending) Expect(want string) {
 	p.rig.Check(p.Err())
 	p.rig.Match(p.reply, want)
 }
+
+// Ended reports whether the request has had its answer.
+func (p *Pending) Ended() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// Reply waits for the request to succeed, and returns its reply.
+func (p *Pending) Reply() Reply {
+	p.rig.t.Helper()
+	p.rig.Check(p.Err())
+	return p.reply
+}
