@@ -62,6 +62,14 @@ func holdsWriters(r *graphtest.Rig) (holds bool) {
 
 // copyTo copies the table in small steps. If it is to be busy, it changes the table between some, and then calls changed.
 func (tr *trial) copyTo(name string, patch object, busy bool, changed func()) error {
+	return tr.copyDuring(name, patch, busy, func() {
+		pick(tr.random, tr.appendRows, tr.appendRows, tr.update, tr.update, tr.removeRows, tr.removeRows, tr.gap, tr.separateRows, tr.seldom(tr.clear), tr.sample)()
+		changed()
+	})
+}
+
+// copyDuring is copyTo with changes of the caller's own.
+func (tr *trial) copyDuring(name string, patch object, busy bool, change func()) error {
 	defer buffer.CopyInSteps(1+tr.random.IntN(12), pick(tr.random, 1, 100, 400))()
 	left := 0
 	if busy {
@@ -70,12 +78,11 @@ func (tr *trial) copyTo(name string, patch object, busy bool, changed func()) er
 	ctx := between{context.Background(), func() {
 		if left > 0 && tr.chance(3) && !holdsWriters(tr.Rig) {
 			left--
-			pick(tr.random, tr.appendRows, tr.appendRows, tr.update, tr.update, tr.removeRows, tr.removeRows, tr.gap, tr.separateRows, tr.seldom(tr.clear), tr.sample)()
-			changed()
+			change()
 			tr.seen["busy copying"]++
 		}
 	}}
-	return tr.Copy(ctx, graph.CopyRequest{From: "t", To: name, Patch: []byte(tr.toJSON(patch))})
+	return tr.Copy(ctx, graph.CopyRequest{From: "t", To: name, Patch: []byte(toJSON(patch))})
 }
 
 func (tr *trial) copyUnchanged() {
@@ -153,11 +160,11 @@ func (tr *trial) alter() {
 	to := tr.otherSettings()
 	was, is, patch := tr.definition(), to.definition(), object{}
 	for _, key := range slices.Concat(slices.Collect(maps.Keys(was)), slices.Collect(maps.Keys(is))) {
-		if tr.toJSON(was[key]) != tr.toJSON(is[key]) || key == "frames" {
+		if toJSON(was[key]) != toJSON(is[key]) || key == "frames" {
 			patch[key] = is[key]
 		}
 	}
-	tr.t.Log("patch", tr.toJSON(patch))
+	tr.t.Log("patch", toJSON(patch))
 	smallerRing := tr.tight && to.frames < tr.frames // the model does not know what that holds
 	if tr.chance(6) && !tr.wouldLose(to) && !smallerRing && to.capacity != tr.capacity {
 		tr.journal.Refusal = fault.OutOfSpace.Errorf("the disk is full")

@@ -18,15 +18,14 @@ func init() {
 }
 
 // busyCheckpoint changes the table and the model between the parts of a checkpoint, up to its commit.
-func (tr *trial) busyCheckpoint() []*effect.Set {
+func (tr *trial) busyCheckpoint(changes ...func()) []*effect.Set {
 	var saved graphtest.Journal
 	committed := false
 	tr.Check(tr.Checkpoint(context.Background(), nil, &graph.Selection{Tables: []string{"t"}}, func(set *effect.Set) error {
 		err := saved.Keep(set)
 		// The parts that were taken at the commit begin with one that has only counters.
 		if committed = committed || len(set.Changes) > 0 && len(set.Changes[0].Writes) == 0; !committed && len(set.Changes) > 0 {
-			pick(tr.random, tr.appendRows, tr.appendRows, tr.update, tr.sample, tr.removeRows, tr.gap, tr.separateRows,
-				tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear))()
+			pick(tr.random, changes...)()
 			tr.seen["change during a checkpoint"]++
 		}
 		return err
@@ -34,9 +33,20 @@ func (tr *trial) busyCheckpoint() []*effect.Set {
 	return saved.Sets
 }
 
+// restore replaces the table with a checkpoint of what the model has, which puts a gap in every stream.
+func (tr *trial) restore(sets []*effect.Set) {
+	tr.Check(tr.RestoreCheckpoint(sets, graph.RestoreOptions{Replace: true}))
+	tr.restored = tr.next
+	for stream := 0; stream < tr.streams && tr.episodes; stream++ {
+		tr.cutBelow(tr.next, stream)
+	}
+}
+
 // restoreCheckpoint takes the table back over changes that the model never sees. Only the gaps are new.
 func (tr *trial) restoreCheckpoint() {
-	sets, epoch := tr.busyCheckpoint(), tr.Timeline("table/t")
+	sets := tr.busyCheckpoint(tr.appendRows, tr.appendRows, tr.update, tr.sample, tr.removeRows, tr.gap, tr.separateRows,
+		tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear))
+	epoch := tr.Timeline("table/t")
 	if tr.chance(4) {
 		tr.journal.Refusal = fault.OutOfSpace.Errorf("the disk is full")
 		tr.Refused(tr.RestoreCheckpoint(sets, graph.RestoreOptions{Replace: true}), fault.OutOfSpace)
@@ -57,11 +67,7 @@ func (tr *trial) restoreCheckpoint() {
 		tr.Do("table/t/append", "{"+members+"}")
 	}
 
-	tr.Check(tr.RestoreCheckpoint(sets, graph.RestoreOptions{Replace: true}))
-	tr.restored = tr.next
-	for stream := 0; stream < tr.streams && tr.episodes; stream++ {
-		tr.cutBelow(tr.next, stream)
-	}
+	tr.restore(sets)
 	tr.Refuse("table/t/scan?epoch="+epoch, "", fault.Conflict, "epoch")
 	if was != nil {
 		if is := tr.Do(seeded, ""); !reflect.DeepEqual(was, is) {

@@ -97,8 +97,6 @@ func (tr *trial) newStepsQuery() stepsQuery {
 	return q
 }
 
-func (tr *trial) someID() int { return tr.next - tr.random.IntN(len(tr.rows)+3) }
-
 func (tr *trial) getSteps() {
 	q, width := tr.newStepsQuery(), 1
 	if tr.length > 0 && tr.chance(2) {

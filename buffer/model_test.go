@@ -15,7 +15,8 @@ type model struct {
 	length, stride int // of a window; 0 without sequences
 	ends           string
 	evict          string         // empty for a ring
-	extra          map[string]int // the fields that features add, and how many numbers each has
+	extra          map[string]int // the fields that features add, and how many numbers each has for a missing row
+	late           []string       // those of them that are late
 
 	rows         []*row
 	next         int
@@ -38,6 +39,14 @@ type row struct {
 }
 
 func (r *row) ends() bool { return r.terminated || r.truncated }
+
+// get returns the value of an extra field that has one whole number.
+func (r *row) get(name string) int { return int(r.extra[name][0]) }
+
+// has reports whether some late fields are all set.
+func (r *row) has(late []string) bool {
+	return !slices.ContainsFunc(late, func(name string) bool { return r.get("_has."+name) == 0 })
+}
 
 // isPool reports whether the table evicts other rows than the oldest. It then has no episodes, frames or queue.
 func (m *model) isPool() bool { return m.evict != "" }
@@ -96,6 +105,13 @@ func (m *model) find(id int) *row {
 		return m.rows[i]
 	}
 	return nil
+}
+
+func (m *model) findAll(ids []int) (rows []*row) {
+	for _, id := range ids {
+		rows = append(rows, m.find(id))
+	}
+	return rows
 }
 
 func (m *model) newest(stream int) *row {
@@ -185,12 +201,27 @@ func (m *model) following(first *row, most int) (rows []*row) {
 	return rows
 }
 
+// window returns the rows of the window that starts at a row, or nil if none does. Without sequences it is that row alone.
+func (m *model) window(first *row, stride int) []*row {
+	if m.length == 0 {
+		return []*row{first}
+	}
+	window := m.following(first, m.length)
+	if complete := len(window) == m.length || m.ends == "pad" && window[len(window)-1].ends(); !complete || first.step%stride != 0 {
+		return nil
+	}
+	return window
+}
+
+// padded returns a window with nil for each row that it lacks.
+func (m *model) padded(window []*row) []*row {
+	return slices.Concat(window, make([]*row, max(0, m.length-len(window))))
+}
+
 // starts returns the rows that a draw can start at, among the newest.
 func (m *model) starts(newest int) (starts []*row) {
 	for _, r := range m.rows[max(0, len(m.rows)-newest):] {
-		window := m.following(r, max(m.length, 1))
-		complete := len(window) == m.length || m.ends == "pad" && window[len(window)-1].ends()
-		if m.length == 0 || complete && r.step%m.stride == 0 {
+		if m.window(r, m.stride) != nil && r.has(m.late) {
 			starts = append(starts, r)
 		}
 	}

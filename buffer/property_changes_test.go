@@ -9,8 +9,18 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// newRows returns rows whose streams take turns or come at random, and the same as the members of a JSON object.
+// newRows returns rows, and the same as the members of a JSON object.
 func (tr *trial) newRows(n int) (rows []row, members string) {
+	rows, columns := tr.newColumns(n)
+	var parts []string
+	for name, values := range columns {
+		parts = append(parts, fmt.Sprintf("%q: %s", name, list(values)))
+	}
+	return rows, strings.Join(parts, ", ")
+}
+
+// newColumns returns rows whose streams take turns or come at random, and the same as columns.
+func (tr *trial) newColumns(n int) (rows []row, columns map[string][]any) {
 	columns, ranked, rarity := map[string][]any{}, tr.hasPriorities() && tr.chance(2), pick(tr.random, 6, 60)
 	numbered, placed, inTurns := tr.chance(2), tr.chance(5), tr.chance(3) // a table without episodes ignores the first two
 	for i := range n {
@@ -53,11 +63,7 @@ func (tr *trial) newRows(n int) (rows []row, members string) {
 			f.batch(tr, rows, columns)
 		}
 	}
-	var parts []string
-	for name, values := range columns {
-		parts = append(parts, fmt.Sprintf("%q: %s", name, list(values)))
-	}
-	return rows, strings.Join(parts, ", ")
+	return rows, columns
 }
 
 func list(values any) string { return strings.ReplaceAll(fmt.Sprint(values), " ", ",") }
@@ -99,13 +105,18 @@ func (tr *trial) appendRows() {
 	}
 }
 
+// someID returns an id that the table may hold.
+func (tr *trial) someID() int {
+	id := tr.next - tr.random.IntN(len(tr.rows)+3)
+	if tr.isPool() && len(tr.rows) > 0 && tr.chance(2) { // most of its rows are older than that
+		id = pick(tr.random, tr.rows...).id
+	}
+	return id
+}
+
 func (tr *trial) newUpdate() (ids []int, xs, priorities []float64, members string) {
 	for range 1 + tr.random.IntN(6) {
-		id := tr.next - tr.random.IntN(len(tr.rows)+3)
-		if tr.isPool() && len(tr.rows) > 0 && tr.chance(2) { // most of its rows are older than that
-			id = pick(tr.random, tr.rows...).id
-		}
-		ids = append(ids, id)
+		ids = append(ids, tr.someID())
 		xs, priorities = append(xs, float64(tr.random.IntN(999))), append(priorities, float64(tr.random.IntN(9)))
 	}
 	members = `"_id": ` + list(ids) + `, "x": ` + list(xs)
@@ -117,10 +128,7 @@ func (tr *trial) newUpdate() (ids []int, xs, priorities []float64, members strin
 
 func (tr *trial) update() {
 	ids, xs, priorities, members := tr.newUpdate()
-	var old []*row
-	for _, id := range ids {
-		old = append(old, tr.find(id))
-	}
+	old := tr.findAll(ids)
 	tr.compareRows(tr.Do("table/t/get", `{"_id": `+list(ids)+`}`), old, "_found", "_priority", "x", "obs")
 	if tr.chance(3) {
 		tr.Do("table/t/sample?n=0", "{"+members+"}")
@@ -141,10 +149,7 @@ func (tr *trial) update() {
 
 func (tr *trial) removeRows() {
 	ids, _, _, _ := tr.newUpdate()
-	var old []*row
-	for _, id := range ids {
-		old = append(old, tr.find(id))
-	}
+	old := tr.findAll(ids)
 	tr.compareRows(tr.Do("table/t/remove", `{"_id": `+list(ids)+`}`), old, "_found")
 	for i, id := range ids {
 		if tr.remove(id); old[i] != nil {

@@ -30,10 +30,10 @@ func checkCounts(t *testing.T, trials []map[string]int, events []string, least i
 	}
 }
 
-// checkMixing wants each feature in the same trials as each other one, and as episodes, windows, removal, failed graphs and restarts.
-func checkMixing(t *testing.T, trials []map[string]int) {
+// checkMixing wants each feature in the same trials as each other one, and as each of some events.
+func checkMixing(t *testing.T, features []feature, trials []map[string]int, events ...string) {
 	var others []feature
-	for _, event := range []string{"episodes", "window", "removal", "undone", "restart"} {
+	for _, event := range events {
 		others = append(others, feature{events: []string{event}})
 	}
 	for _, f := range features {

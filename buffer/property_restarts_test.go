@@ -9,6 +9,12 @@ import (
 	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
+// start goes on with a new engine that has replayed some sets. Like a new process, it has a clock of its own.
+func (tr *trial) start(sets ...*effect.Set) {
+	tr.Rig, tr.clock = graphtest.WithClock(tr.t, tr.device)
+	tr.journal, tr.restored = tr.Restore(sets...), tr.next
+}
+
 // restart goes on with an engine that has only replayed the journal, or a dump, and must give the same batches.
 func (tr *trial) restart() {
 	sets := tr.journal.Sets
@@ -21,12 +27,12 @@ func (tr *trial) restart() {
 }
 
 // restartFromBusyDump changes the table between the parts of a dump, and replays the journal of that time on top.
-func (tr *trial) restartFromBusyDump() {
+func (tr *trial) restartFromBusyDump(changes ...func()) {
 	var dump graphtest.Journal
 	cut := len(tr.journal.Sets)
 	tr.Check(tr.Dump(context.Background(), func() error { return nil }, func(part *effect.Set) error {
 		err := dump.Keep(part)
-		pick(tr.random, tr.appendRows, tr.appendRows, tr.removeRows, tr.gap, tr.separateRows, tr.refusedByJournal)()
+		pick(tr.random, changes...)()
 		return err
 	}))
 	tr.restartFrom(append(dump.Sets, tr.journal.Sets[cut:]...))
@@ -34,10 +40,9 @@ func (tr *trial) restartFromBusyDump() {
 
 func (tr *trial) restartFrom(sets []*effect.Set) {
 	old := tr.Rig
-	tr.Rig = graphtest.On(tr.t, tr.device, graph.Limits{})
-	tr.journal, tr.restored = tr.Restore(sets...), tr.next
+	tr.start(sets...)
 	tr.sampled = int(tr.Info("table/t").Numbers("sampled")[0]) // the count of plain samples may fall back
-	if total, _ := tr.masses(tr.starts(tr.capacity)); total > 0 && tr.kind != "fifo" {
+	if total, _ := tr.masses(tr.starts(tr.capacity)); total > 0 && tr.kind != "fifo" && !tr.limited {
 		if was, is := old.Do("table/t/sample?n=20&seed=7", ""), tr.Do("table/t/sample?n=20&seed=7", ""); !reflect.DeepEqual(was, is) {
 			tr.t.Fatalf("a seed gave %s, and after a restart %s", was, is)
 		}

@@ -10,10 +10,10 @@ import (
 )
 
 func (tr *trial) sample() {
-	n, newest, distinct := 1+tr.random.IntN(30), tr.capacity, tr.kind == "fifo" || tr.kind == "uniform" && tr.chance(3)
+	n, newest, distinct := 1+tr.random.IntN(30), tr.capacity, tr.kind == "fifo" || tr.kind == "uniform" && !tr.limited && tr.chance(3)
 	normalize, steps, future := pick(tr.random, "batch", "table", "none"), 0, false
 	query := fmt.Sprintf("seed=%d&beta=0.5&normalize=%s", tr.random.Int(), normalize)
-	if tr.kind == "uniform" && !tr.isPool() && tr.chance(3) {
+	if tr.kind == "uniform" && !tr.isPool() && !tr.limited && tr.chance(3) {
 		newest = max(tr.length, 1) + tr.random.IntN(tr.capacity)
 		query += fmt.Sprint("&newest=", newest)
 		tr.seen["newest"]++
@@ -48,8 +48,10 @@ func (tr *trial) sample() {
 	tr.compareWeights(batch, drawn, starts, normalize)
 	tr.compareDraws(batch, drawn, steps, future)
 	if tr.sampled += n; tr.kind == "fifo" {
-		tr.compareRows(batch, tr.rows[:n], "_id")
-		tr.rows = tr.rows[n:]
+		tr.compareRows(batch, starts[:n], "_id")
+		for _, r := range drawn {
+			tr.remove(r.id)
+		}
 		tr.seen["queue"]++
 	}
 }
@@ -74,7 +76,7 @@ func (tr *trial) compareDraws(batch graphtest.Reply, drawn []*row, steps int, fu
 		switch {
 		case tr.length > 0:
 			window := tr.following(r, tr.length)
-			want = append(append(want, window...), make([]*row, tr.length-len(window))...)
+			want = append(want, tr.padded(window)...)
 			tr.seen["window"]++
 			tr.seen[fmt.Sprintf("%s after %d", tr.ends, tr.length)]++
 			tr.seen["padding"] += tr.length - len(window)

@@ -5,11 +5,11 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/device/devicetest"
 	"github.com/replayring/replayring/internal/testing/graphtest"
@@ -22,9 +22,12 @@ type trial struct {
 	t       *testing.T
 	device  device.Device
 	journal *graphtest.Journal
+	clock   *graphtest.Clock
 	random  *rand.Rand
 	frames  int               // the capacity of the ring of frames; 0 for none
 	tight   bool              // whether that ring may be too small for the rows
+	cramped bool              // whether a ragged axis may be
+	limited bool              // whether the table has a rate limit
 	streams int               // how many there are
 	stacks  map[int][]float64 // each stream's latest
 	numbers map[int]int       // each stream's latest _step
@@ -32,16 +35,19 @@ type trial struct {
 	states  map[any]any       // see stateOf
 }
 
-// newTrial makes a random table.
+// newTrial chooses the settings of a random table.
 func newTrial(t *testing.T, dev device.Device, random *rand.Rand) *trial {
 	tr := &trial{t: t, device: dev, random: random, stacks: map[int][]float64{}, numbers: map[int]int{}, seen: map[string]int{}, states: map[any]any{}}
 	tr.choose()
-	tr.Rig = graphtest.On(t, dev, graph.Limits{})
-	tr.journal = tr.Restore()
-	text := tr.toJSON(tr.definition())
-	t.Log(text)
-	tr.Make("table/t", text)
 	return tr
+}
+
+// create starts an engine, and makes the table.
+func (tr *trial) create(definition object) {
+	tr.start()
+	text := toJSON(definition)
+	tr.t.Log(text)
+	tr.Make("table/t", text)
 }
 
 // feature adds something to every trial, from a file model_NAME_test.go. Any hook may be nil.
@@ -78,23 +84,33 @@ func stateOf[T any](tr *trial) *T {
 }
 
 func TestTablesAgreeWithASlowModel(t *testing.T) {
-	const trials = 240
+	seen := runTrials(t, 240, func(tr *trial) {
+		tr.create(tr.definition())
+		for range 50 {
+			tr.act()
+			tr.compare()
+		}
+	})
+	if seen != nil {
+		checkEvents(t, seen)
+		checkMixing(t, features, seen, "episodes", "window", "removal", "undone", "restart")
+	}
+}
+
+// runTrials returns the events of each trial, or nil if some did not pass: they failed, were thinned out, or -run picked a seed.
+func runTrials(t *testing.T, trials int, run func(*trial)) (seen []map[string]int) {
 	dev := devicetest.Device(t)
-	var seen []map[string]int // by each trial that has passed
 	for seed := range uint64(trials / thinning) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			tr := newTrial(t, dev, rand.New(rand.NewPCG(seed, 0)))
-			for range 50 {
-				tr.act()
-				tr.compare()
-			}
+			run(tr)
 			seen = append(seen, tr.seen)
 		})
 	}
-	if len(seen) == trials { // and not when it is thinned, or -run picks a seed
-		checkEvents(t, seen)
-		checkMixing(t, seen)
+	if len(seen) < trials {
+		return nil
 	}
+	return seen
 }
 
 // act does one thing at random to the table and to the model.
@@ -102,7 +118,9 @@ func (tr *trial) act() {
 	actions := []func(){
 		tr.appendRows, tr.appendRows, tr.appendRows, tr.appendRows, tr.sample, tr.sample, tr.sample, tr.sample,
 		tr.update, tr.removeRows, tr.gap, tr.separateRows, tr.failedGraph, tr.refusedByJournal, tr.seldom(tr.clear), tr.seldom(tr.restart), tr.seldom(tr.rewind),
-		tr.seldom(tr.restartFromBusyDump),
+		tr.seldom(func() {
+			tr.restartFromBusyDump(tr.appendRows, tr.appendRows, tr.removeRows, tr.gap, tr.separateRows, tr.refusedByJournal)
+		}),
 	}
 	for _, f := range features {
 		if f.actions != nil {
@@ -169,9 +187,11 @@ func (tr *trial) definition() object {
 	return table
 }
 
-func (tr *trial) toJSON(value any) string {
+func toJSON(value any) string {
 	text, err := json.Marshal(value, json.Deterministic(true))
-	tr.Check(err)
+	if err != nil {
+		panic(err)
+	}
 	return string(text)
 }
 
@@ -192,7 +212,7 @@ func (tr *trial) compare() {
 	if tr.episodes || tr.frames > 0 {
 		tr.compareRows(stored, tr.rows, "_stream")
 	}
-	if tr.episodes && !tr.tight {
+	if tr.episodes && !tr.tight && !tr.cramped {
 		tr.compareRows(tr.Do("table/t/scan?gaps=true", ""), tr.rows, "_gap", "_position")
 	}
 	info, starts := tr.Info("table/t"), tr.starts(tr.capacity)
@@ -218,7 +238,11 @@ func (tr *trial) compareRows(reply graphtest.Reply, rows []*row, names ...string
 		if name == "_priority" && !tr.hasPriorities() {
 			want = nil
 		}
-		if !graphtest.Near(reply.Numbers(name), want) {
+		got := reply.Numbers(name)
+		if name == "text" { // the one string field, which the model keeps as bytes
+			got = bytesOf(strings.Join(reply.Strings(name), ""))
+		}
+		if !graphtest.Near(got, want) {
 			tr.t.Fatalf("%s is %s, want %v", name, reply[name], want)
 		}
 	}
