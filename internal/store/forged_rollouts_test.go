@@ -104,7 +104,7 @@ func TestACheckpointWhoseStringIsNotUTF8IsMalformed(t *testing.T) {
 	sets := rolloutSets()
 	columns := columnsOf(sets)
 	text := columns[slices.IndexFunc(columns, func(c effect.Column) bool { return c.Name == "text" })].Data
-	copy(text[bytes.Index(text, []byte("bc")):], "é") // which is valid as a whole, but lies across two rows
+	copy(text, bytes.Replace(text, []byte("bc"), []byte("é"), 1)) // which is valid as a whole, but lies across two rows
 	if err := restoreSets(smallEngine(t), sets); fault.CodeOf(err) != fault.Malformed || !strings.Contains(err.Error(), `"text" of row 3 is not valid UTF-8`) {
 		t.Errorf("got %v, want malformed", err)
 	}
