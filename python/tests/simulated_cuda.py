@@ -177,6 +177,12 @@ class DeviceArray:
         vars(view).update(vars(self), _layout=index(self._layout))
         return view
 
+    def __len__(self):
+        return len(self._layout)
+
+    def reshape(self, *shape):
+        return self.viewed(lambda layout: layout.reshape(shape))
+
     def is_view_of_a_slot(self):
         return isinstance(self.block, _Lease)
 

@@ -90,6 +90,10 @@ def aminmax(tensor):
     return [_computed(np.array(extreme(tensor.peek()))) for extreme in (np.min, np.max)]
 
 
+def cat(tensors):
+    return _computed(np.concatenate([tensor.peek() for tensor in tensors]))
+
+
 def stack(tensors):
     return _computed(np.stack([tensor.peek() for tensor in tensors]))
 
