@@ -10,7 +10,7 @@ import (
 )
 
 // This file finds the appends and opens that wait for a consume, while that consume waits for them. They fail, and the consume goes on waiting.
-// It looks only at units that waiting consumes have found too few, so it does not scan the table.
+// It looks only at open groups and at units that waiting consumes have found too few, so it does not scan the table.
 
 // stall is what the waiting consumes of a table lack if no more rows come.
 type stall struct {
@@ -58,7 +58,11 @@ func (s stall) blockedUnits(c *consumer.Consumer) map[rows.Slot]bool {
 		if writer == c || !s.isStuck(writer) || c.Count(consumer.Lacking) == 0 || !writer.Leases() && !*writer.Definition.Hold {
 			continue
 		}
-		for unit := range writer.AllAvailable {
+		units := slices.Collect(writer.AllAvailable)
+		if isByGroup(writer) {
+			units = slices.AppendSeq(units, s.groups.AllOpen)
+		}
+		for _, unit := range units {
 			for row := range s.rowsOfUnit(writer, unit) {
 				if own := s.unitOf(c, row); c.Status(own) == consumer.Lacking && s.mayWrite(writer, c, row) && !s.hasOtherWriter(c, row) {
 					blocked[own] = true
@@ -78,14 +82,15 @@ func (s stall) mayWrite(writer, c *consumer.Consumer, row rows.Slot) bool {
 func (s stall) hasOtherWriter(c *consumer.Consumer, row rows.Slot) bool {
 	return slices.ContainsFunc(s.consumers, func(other *consumer.Consumer) bool {
 		status := other.Status(s.unitOf(other, row))
-		return s.mayWrite(other, c, row) && (status == consumer.Leased || status == consumer.Available && !s.isStuck(other))
+		willSeal := isByGroup(other) && status == consumer.Absent && s.definition.Groups.Timeout > 0 && !s.groups.IsShort(s.groups.Of(row))
+		return s.mayWrite(other, c, row) && (status == consumer.Leased || (status == consumer.Available || willSeal) && !s.isStuck(other))
 	})
 }
 
 // stuckOn returns a stuck consumer without which a row cannot be finished, or nil.
 func (s stall) stuckOn(row rows.Slot) *consumer.Consumer {
 	needed := []rows.Slot{row}
-	if s.groups != nil && s.groups.Len(s.groups.Of(row)) <= *s.definition.Groups.Min { // the group cannot lose it until all are finished
+	if s.groups != nil && !s.groups.CanSpare(row) { // the group cannot lose it until all are finished
 		needed = slices.Collect(s.groups.Rows(s.groups.Of(row)))
 	}
 	for _, c := range s.holding {

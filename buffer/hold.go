@@ -56,23 +56,12 @@ func (t *Table) checkFits(in Batch, n int) error {
 
 // makeWay drops the oldest rows for an append whose first id is firstNew, unless one must stay.
 func (t *Table) makeWay(slots []rows.Slot, why rows.Reason, firstNew rows.ID) error {
-	if !t.holdsRows() {
-		t.drop(slots, why)
-		return nil
-	}
-	for len(slots) > 0 {
-		some := slots
-		if t.groups != nil { // whether a row's group can do without it depends on the rows before it
-			some = slots[:1]
+	for i := 0; t.holdsRows() && i < len(slots); i++ {
+		if err := t.checkMayGo(slots[i], firstNew); err != nil {
+			return err
 		}
-		for _, row := range some {
-			if err := t.checkMayGo(row, firstNew); err != nil {
-				return err
-			}
-		}
-		t.drop(some, why)
-		slots = slots[len(some):]
 	}
+	t.drop(slots, why)
 	return nil
 }
 
@@ -94,7 +83,8 @@ func (t *Table) checkMayGo(row rows.Slot, firstNew rows.ID) error {
 	if t.definition.Sequence != nil {
 		for last = range t.links.Window(row) { //nolint:revive // only the last is wanted
 		}
-		if t.index.ID(last) >= firstNew { // a stream that is this slow loses its window, as it would if its row came a moment later
+		// A stream that others have outrun loses its window, as it would if its last row came a moment later.
+		if t.index.ID(last) >= firstNew && int(firstNew-t.index.ID(row)) >= t.definition.Sequence.Length {
 			return nil
 		}
 	}
@@ -111,7 +101,7 @@ func (t *Table) holderOf(row rows.Slot) *consumer.Consumer {
 	if t.groups == nil {
 		return nil
 	}
-	if g := t.groups.Of(row); t.groups.IsSealed(g) && t.groups.IsLive(g) && t.groups.Len(g) <= *t.definition.Groups.Min {
+	if g := t.groups.Of(row); t.groups.IsSealed(g) && t.groups.IsLive(g) && !t.groups.CanSpare(row) {
 		return t.holderOfGroup(g) // without this row the group would be dropped
 	}
 	return nil
@@ -130,7 +120,7 @@ func (c *Call) noteHold(err error, in Batch, request limiter.Request) error {
 	case !ok:
 		return err
 	case held.own:
-		return t.wrap(fault.Invalid.Errorf("these rows can never fit: they would push out row %d, which the same request has brought; append fewer at a time", held.id))
+		return t.wrap(fault.Invalid.Errorf("these rows can never fit: they would push out row %d, which the same request has brought or made a window of; append fewer at a time", held.id))
 	}
 	c.tx.hold = &heldAppend{row: held.id}
 	for _, axis := range t.storage.Axes {

@@ -212,7 +212,7 @@ func (l *List) StepMask(column int) int { return column + 2*len(l.Fields) }
 
 // IsGathered reports whether a result is read from the table's storage, as the fields and the _future columns are.
 func (l *List) IsGathered(column int) bool {
-	return column >= FirstField && column < l.StepMask(FirstField)
+	return column >= FirstField && column < min(l.StepMask(FirstField), l.Extras)
 }
 
 // WithRole returns the column of the first field that has a role, or -1.

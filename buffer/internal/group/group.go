@@ -153,6 +153,19 @@ func (g *Groups) Oldest() (Slot, time.Duration) {
 	return rows.None, 0
 }
 
+// AllOpen yields the open groups.
+func (g *Groups) AllOpen(yield func(Slot) bool) { g.opened.All(yield) }
+
+// CanSpare reports whether a row's group would still have min rows without it and the older ones.
+func (g *Groups) CanSpare(row rows.Slot) bool {
+	for range *g.definition.Min {
+		if row = g.links.At(row).next; row == rows.None {
+			return false
+		}
+	}
+	return true
+}
+
 // Stale returns a group whose version is below the floor, or None.
 func (g *Groups) Stale() Slot {
 	if version, ok := rows.Least[int64](g.versions); ok && version < g.Floor() {
