@@ -94,6 +94,9 @@ func (ro *rollout) appendRows() {
 		ro.sample() // the limit has its own tests, and here only keeps count
 		return
 	}
+	if ro.fillsAndOverwrites(b) {
+		return
+	}
 	before, ready := slices.Clone(ro.rows), len(ro.starts(ro.capacity))
 	reply, err := ro.try(b.request)
 	if ro.tight && len(ro.holders()) > 0 && (errors.Is(err, fault.NotReady) || errors.Is(err, fault.Invalid)) {
@@ -125,6 +128,16 @@ func (ro *rollout) appendRows() {
 	for _, a := range ro.axes {
 		ro.seen[map[string]string{"tokens": "ragged", "text": "string"}[a.name]]++
 	}
+}
+
+// fillsAndOverwrites reports whether a batch brings the last row of a group, and pushes out one of its first.
+// Whether the group is then sealed depends on the chunks in which the table takes the batch.
+func (ro *rollout) fillsAndOverwrites(b batch) bool {
+	admitted := ro.admitted(b)
+	return !b.whole && slices.ContainsFunc(ro.displaced(admitted), func(r *row) bool {
+		g := ro.groupOf(r)
+		return g != nil && g.open && !ro.isHeld(r, nil) && len(ro.members(g))+len(g.among(admitted)) == ro.size
+	})
 }
 
 // appendLongRow sends a batch in which one row is longer than its axis allows.
