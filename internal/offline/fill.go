@@ -64,12 +64,11 @@ func (m Import) fill(ctx context.Context, rows *plan, definition *schema.Table, 
 	done, step, axes := 0, unlimited, axesOf(rows.columns)
 	err := rows.each(func(end int, chunk []tensor.Tensor) error {
 		for done < end {
-			count := min(step, end-done)
-			part, rest, err := to.prepare(ctx, chunk, count, axes, rows.groups)
+			part, rest, err := to.prepare(ctx, chunk, min(step, end-done), axes, rows.groups)
 			if err != nil {
 				return err
 			}
-			count = part[0].Shape[0]
+			count := part[0].Shape[0]
 			added, err := m.Server.Append(ctx, m.Table, part, to.epoch, to.timeout)
 			if count > 1 && isTooMany(err, definition) {
 				step = count / 2
@@ -88,6 +87,9 @@ func (m Import) fill(ctx context.Context, rows *plan, definition *schema.Table, 
 		}
 		return nil
 	})
+	if err != nil && rows.groups != nil {
+		err = rows.groups.abandon(ctx, to, err)
+	}
 	if err != nil {
 		return fmt.Errorf("stopped after %d of %d rows: %w", done, rows.total, err)
 	}

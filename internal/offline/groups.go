@@ -3,6 +3,7 @@ package offline
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -30,8 +31,9 @@ type group struct {
 	first, last int // of its rows in the file
 	rows        int
 
-	rank  int // in order
-	given int64
+	rank  int   // in order
+	given int64 // its id in the table
+	sent  bool  // whether all its rows are there
 }
 
 // survey must get every chunk in order, and then be followed by end.
@@ -125,7 +127,7 @@ func (gs *groups) settle(ctx context.Context, to target, first int, groupIDs, ro
 		if rowIDs[i] < 0 {
 			return fault.Conflict.Errorf("the file's group %d timed out or was dropped before its row %d came, so table %q refused that row", id, first+i, to.table)
 		}
-		if g.last == first+i && !gs.isShort(g) {
+		if g.sent = g.last == first+i; g.sent && !gs.isShort(g) {
 			if gs.open--; g.rows < gs.Size {
 				partial = append(partial, g.given)
 			}
@@ -135,4 +137,24 @@ func (gs *groups) settle(ctx context.Context, to target, first int, groupIDs, ro
 		_, err = to.server.Seal(ctx, to.table, partial, to.epoch, to.timeout)
 	}
 	return err
+}
+
+// abandon follows a failure. It ends the groups that the import has opened and not filled, as their timeout would.
+// With no timeout they would count against max_open for ever. It returns the error with what it did.
+func (gs *groups) abandon(ctx context.Context, to target, failure error) error {
+	var unfilled []int64
+	for _, g := range gs.order[:gs.opened] {
+		if !g.sent {
+			unfilled = append(unfilled, g.given)
+		}
+	}
+	if unfilled == nil {
+		return failure
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime)
+	defer cancel()
+	if _, err := to.server.Seal(ctx, to.table, unfilled, to.epoch); err != nil {
+		return fmt.Errorf("%w; %d groups that it had not filled may still be open", failure, len(unfilled))
+	}
+	return fmt.Errorf("%w; %d groups that it had not filled were ended, which drops those with fewer than %d rows", failure, len(unfilled), *gs.Min)
 }

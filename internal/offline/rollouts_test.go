@@ -233,6 +233,9 @@ func TestAnImportWaitsForConsumersOnlyIfAllowed(t *testing.T) {
 		if _, err := m.Run(ctx); !errors.Is(err, client.NotReady) || !strings.Contains(err.Error(), "stopped after") {
 			t.Errorf("%s: with no trainer, got %v", table, err)
 		}
+		if open := must(c.Describe(ctx, client.Table, table)).Groups.Open; open != 0 {
+			t.Errorf("%s: the import that stopped left %d groups open", table, open)
+		}
 	}
 }
 
