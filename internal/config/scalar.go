@@ -52,7 +52,7 @@ var (
 func plainScalar(node *yaml.Node) (jsontext.Value, error) {
 	switch text := jsontext.Value(node.Value); {
 	case node.Value == "": // `episodes:` could as well mean "with the defaults" as "none"
-		return nil, errors.New("no value after the colon; write one, or {} for a mapping with its defaults")
+		return nil, errors.New("no value after the colon; write one, {} for a mapping with its defaults, or [] for an empty list")
 	case leadingZero.Match(text):
 		return nil, errors.New("a number with a leading zero is octal to some readers; drop the zero, or quote a text")
 	case text.IsValid(): // a number keeps all its digits
