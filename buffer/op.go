@@ -29,7 +29,7 @@ type Op struct {
 	// check looks at the call's parameters and the shapes of its inputs, and sets its batchShape.
 	// It must not look at data or state, since it also runs while a graph is compiled.
 	check func(*Call) error
-	// gives declares the results, by calling give. It is nil for an op that gives nothing.
+	// gives declares the results, by calling give. It is nil for an op that is no node in graphs.
 	gives func(*Call)
 	run   func(*Call) error
 }
@@ -48,7 +48,7 @@ const (
 	takesHas // which of a batch's rows have a late field
 )
 
-// IsNode reports whether a graph may use the op, which it may if the op gives tensors.
+// IsNode reports whether a graph may use the op.
 func (op *Op) IsNode() bool { return op.gives != nil }
 
 // NeedsInputs reports whether the op does nothing without inputs.

@@ -15,6 +15,7 @@ var expire = &Op{
 		ByName:   map[string]Param{"below": intParam(func(p *Params) *int { return &p.below }, math.MinInt64, math.MaxInt64, 0)},
 	},
 	check: func(c *Call) error { return c.needGroups(c.Op.Name) },
+	gives: func(*Call) {}, // nothing, but it is a node
 	run: func(c *Call) error {
 		t, below := c.table, int64(c.Params.below)
 		if below <= t.groups.Floor() {
