@@ -19,6 +19,8 @@ type Call struct {
 	Skip []bool
 	// Discard leaves out all the results.
 	Discard bool
+	// Mixed says that some of an update's rows are other tables', so their lengths may pass this one's max.
+	Mixed bool
 	// Lost, unless nil, picks the ids that a rewind has given to other rows. They are not found.
 	Lost func(id int64) bool
 	// Timeline, unless nil, is where the inputs' _group came from. A group that was opened on a later one is another, and is not found.

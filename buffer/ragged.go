@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"math"
 	"slices"
 
 	"github.com/replayring/replayring/buffer/internal/column"
@@ -41,7 +42,11 @@ func (c *Call) readLengths() (err error) {
 
 func (c *Call) checkAxis(axis *storage.Axis) error {
 	columns, lengths := c.table.columns, elem.View[int64](c.In[axis.Length].Host)
-	if err := columns.CheckLengths(c.In, axis.Length, lengths, axis.Max); err != nil {
+	most := axis.Max
+	if c.Mixed { // checkLengthsKept sees to the table's own rows
+		most = math.MaxInt32
+	}
+	if err := columns.CheckLengths(c.In, axis.Length, lengths, most); err != nil {
 		return err
 	}
 	if field, ok := columns.ByName[axis.Name]; ok && columns.All[field].IsString && c.In.Has(field) {

@@ -230,7 +230,7 @@ func (m *mix) update(r *run) error {
 				copy(own[row*length:], ids[row*length:(row+1)*length])
 			}
 		}
-		if err := r.callTable(part.rows, buffer.Call{Op: buffer.Update, In: in, Discard: true, Lost: r.lostIDs(part.rows), Out: out}, nil); err != nil {
+		if err := r.callTable(part.rows, buffer.Call{Op: buffer.Update, In: in, Discard: true, Mixed: true, Lost: r.lostIDs(part.rows), Out: out}, nil); err != nil {
 			return err
 		}
 	}

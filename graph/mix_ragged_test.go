@@ -12,7 +12,7 @@ import (
 func raggedTables(t *testing.T) *graphtest.Rig {
 	const shared = `"ids": {"dtype": "int32", "ragged": "t"}, "text": {"dtype": "string"}`
 	r := graphtest.New(t)
-	r.Make("table/demos", `{"capacity": 8, "device": "cpu", "ragged": {"t": {"capacity": 16, "max": 3}},
+	r.Make("table/demos", `{"capacity": 8, "device": "cpu", "ragged": {"t": {"capacity": 16, "max": 2}},
 		"fields": {`+shared+`, "reward": {"dtype": "float32"}, "author": {"dtype": "string"}}}`)
 	r.Make("table/online", `{"capacity": 8, "ragged": {"t": {"capacity": 16}}, "groups": {"size": 2},
 		"fields": {`+shared+`, "reward": {"dtype": "float32", "late": true}, "ref": {"dtype": "int32", "ragged": "t", "late": true}}}`)
@@ -39,6 +39,7 @@ func TestAMixJoinsRaggedRowsEndToEnd(t *testing.T) {
 
 func TestAMixsUpdateTakesRaggedRows(t *testing.T) {
 	r := raggedTables(t)
+	// The first row is longer than demos allows, which must not matter to online.
 	r.Expect("table/demos,online/mix?n=1", `{"_id": [1, 0], "_table": [1, 0], "ids": [[7, 8, 9], [6]]}`, `{"ids": [[6], [7, 8, 9]]}`)
 	r.Refuse("table/demos,online/mix?n=1", `{"_id": [0, 1], "_table": [0, 1], "ids": [[5], [5]]}`, fault.Invalid, `"online"`, "length")
 	r.Expect("table/demos/scan", "", `{"ids": [[6]]}`)
