@@ -20,6 +20,7 @@ func TestAGPUDrawsTheBatchesThatTheHostWould(t *testing.T) {
 	for seed := uint64(0); seed < 1000 && gpu.Draws() < 400; seed++ {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			tr := newTrial(t, gpu, rand.New(rand.NewPCG(seed, 1)))
+			tr.create(tr.definition())
 			for step := 0; step < 40 && tr.drawsOnGPU(); step++ { // until an alter makes it another kind of table
 				tr.compareWithHost()
 				tr.act()

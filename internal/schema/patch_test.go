@@ -78,7 +78,7 @@ func TestAPatchCannotReinterpretStoredSteps(t *testing.T) {
 		`{"fields": {DONE, "ids": {"dtype": "int32"}}}`:                          `is int32 [] on the axis "tokens" and cannot become int32 []`,
 		`{"fields": {DONE, TEXT, "ids": {"dtype": "int32", "ragged": "text"}}}`:  `cannot become int32 [] on the axis "text"`,
 		`{"fields": {DONE, "text": {"dtype": "uint8", "ragged": "text"}}}`:       `is a string and cannot become uint8`,
-		`{"fields": {DONE, IDS, "tokens": {"dtype": "string", "default": "a"}}}`: `"tokens" is a new string`,
+		`{"fields": {DONE, IDS, "tokens": {"dtype": "string", "default": "a"}}}`: `"tokens" takes no "default" while other fields are on its axis`,
 		`{"fields": {DONE, "note": {"dtype": "string"}}}`:                        `needs a "default"`,
 	} {
 		if _, err := patchRollouts(t, patch); !errors.Is(err, fault.Invalid) || !strings.Contains(err.Error(), want) {
