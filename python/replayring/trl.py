@@ -17,7 +17,7 @@ from ._adapters import trl_checks
 from ._adapters.trl_rows import Expected, Row, rows_of
 from ._client import Client
 from ._consumers.batch import ConsumedBatch
-from ._errors import InvalidError, NotReadyError, logger
+from ._errors import ConflictError, InvalidError, NotReadyError, logger
 from ._table import Table
 from ._transport.retry import deadline_after
 from .grpo import trainable
@@ -117,6 +117,11 @@ class GRPOTrainer(trl.GRPOTrainer):
         state = trainable(self.model)
         self._weights = self.client.weights(self._weights_name, state)
         version, published = self._weights.fetch()
+        if (below := self.table.info()["groups"].get("below", 0)) > version:
+            raise ConflictError(
+                f"table {self.table.name!r} has expired the versions below {below}, and the weights are only "
+                f"at {version}: it comes from another run, so call table.clear()"
+            )
         if all(torch.equal(published[name], value.cpu()) for name, value in state.items()):
             self.table.expire(max(version - self.max_staleness, 0))
             return version

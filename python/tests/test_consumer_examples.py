@@ -21,7 +21,7 @@ def blocks(guide):
 
 
 def test_grpo_learns_though_its_scorer_is_killed(tmp_path):
-    flags = "--steps=24", "--groups=2", "--tokens=4", "--learning-rate=0.03", "--lease=1s"
+    flags = "--steps=24", "--groups=2", "--tokens=4", "--learning-rate=0.03", "--lease=2s"
     folders = f"--model={tiny_lm.save(tmp_path / 'random')}", f"--output={tmp_path / 'trained'}"
     with demo(*flags, *folders, module="examples.grpo", REPLAYRING_BIN=BINARY) as run:
         output, _ = run.communicate()
@@ -31,6 +31,7 @@ def test_grpo_learns_though_its_scorer_is_killed(tmp_path):
     assert max(figures(r"staleness (\d+)", output)) <= 1
     assert figures(r"(\d+) groups trained on", output) == [48]
     assert figures(r"killing the scorer, which holds (\d+) rows", output)[0] > 0
+    assert sum(figures(r"(\d+) (?:leases expired|dropped)", output)) > 0  # what became of those rows
     assert (tmp_path / "trained/model.safetensors").exists()
 
 
@@ -64,7 +65,6 @@ def test_the_grpo_guides_code_runs(client, server, tmp_path, monkeypatch):
     code = "\n".join(workers).replace("http://127.0.0.1:7420", server.url)
     exec(code, names := {})
     names["MODEL"] = tiny_lm.save(tmp_path / "random")
-    # transformers cannot load two models at once, so the trainer is made first.
     exec(trainer.replace("max_steps=100", "max_steps=2").replace("trainer.train()", ""), names)
     with ThreadPoolExecutor() as pool:
         generator = pool.submit(names["generator"], [("1 + 1?", "2")] * 4)

@@ -456,6 +456,9 @@ def test_tables_that_would_go_wrong_and_evaluation_are_refused(make, client, tab
         create(client, "twice", fields={"reward": "string"})
     with pytest.raises(replayring.InvalidError, match="evaluate in another process"):
         make().evaluate()
+    table.expire(5)
+    with pytest.raises(replayring.ConflictError, match="another run"):
+        make().train()
 
     def other(name, **consumer):
         fields = {"reward": {"dtype": "float32", "late": True}, "temperature": "float32"}

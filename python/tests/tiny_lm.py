@@ -1,13 +1,16 @@
-"""A tiny random language model with a token for each character. Import this before transformers or TRL."""
+"""A tiny random language model with a token for each character. Importing it keeps the hub out of reach."""
 
 import os
 import string
 
-os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "TOKENIZERS_PARALLELISM": "false"}
-
 import torch
+from huggingface_hub import constants
 from tokenizers import Tokenizer, decoders, models
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+
+# TRL reports each trainer to the hub. The constants are for this process, and the variables for its children.
+constants.HF_HUB_OFFLINE = constants.HF_HUB_DISABLE_TELEMETRY = True
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 PAD, EOS, END_OF_TURN = 0, 1, 2
 TOKENS = ["<pad>", "<eos>", "<end>", "<unk>", *string.digits, *string.ascii_lowercase, *" +?"]
