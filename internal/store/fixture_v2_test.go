@@ -56,7 +56,9 @@ func (s *server) givesReplies(t *testing.T, fixture string, applies func(request
 		}
 		var got, wanted map[string]any
 		check(t, json.Unmarshal([]byte(want), &wanted))
-		check(t, json.Unmarshal([]byte(reply[len("200 "):]), &got))
+		if _, body, _ := strings.Cut(reply, " "); json.Unmarshal([]byte(body), &got) != nil {
+			t.Fatalf("%s gave %s", request, reply)
+		}
 		for name, value := range wanted {
 			if !includes(got[name], value) {
 				t.Errorf("%s: %s is %v, want %v, in %s", request, name, got[name], value, reply)
