@@ -58,7 +58,7 @@ func (c *Conversion) copyProgress(slots, placed []rows.Slot) {
 		}
 		for _, pair := range c.consumers {
 			if !isByGroup(pair.to) {
-				pair.to.CopyProgress(pair.from, slots[i], row)
+				pair.to.CopyProgress(pair.from, slots[i], row, c.inPlace)
 			}
 		}
 		t.readiness.review(row)

@@ -87,7 +87,7 @@ func (c *Conversion) adopt(g group.Slot, members []rows.Slot) {
 	}
 	for _, pair := range c.consumers {
 		if isByGroup(pair.to) {
-			pair.to.CopyProgress(pair.from, g, slot)
+			pair.to.CopyProgress(pair.from, g, slot, c.inPlace)
 		}
 	}
 	if t.groups.IsSealed(slot) { // now, since whether a short group counts as dropped depends on whether it is live

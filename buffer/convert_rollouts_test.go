@@ -163,6 +163,28 @@ func TestALeasesTimeStartsAgainAtAnAlterAndItStillRunsOut(t *testing.T) {
 	a.figures("t", `{"open": 0, "dropped": 1}`, "groups")
 }
 
+func TestLeasesReachNeitherACopyNorARestoredTableAndCostNoAttempt(t *testing.T) {
+	a := newAltering(t, onlyX, `"groups": {"size": 2}, "consumers": {"rows": {"lease": "1m", "attempts": 1}, "whole": {"by": "group", "lease": "1m"}}`)
+	a.Do("table/t/open?n=3", "")
+	a.Do("table/t/append", `{"x": [0, 1, 2], "_group": [0, 0, 1]}`)
+	held := map[string]string{"whole": leaseOf(a.Do("table/t/consume?consumer=whole&n=1", ""))}
+	a.clock.Advance(time.Minute) // so that one lease has expired, and could still be used
+	held["rows"] = leaseOf(a.Do("table/t/consume?consumer=rows&n=2", ""))
+	a.Check(a.copyTo("c", ""))
+	a.figures("c", `{"open": 2, "sealed": 1, "dropped": 0}`, "groups")
+	a.figures("t", `{"leased": 2}`, "consumers", "rows")
+	a.Check(a.RestoreCheckpoint(a.TakeCheckpoint(&graph.Selection{Tables: []string{"t"}}), graph.RestoreOptions{Replace: true}))
+	a.figures("t", `{"open": 0, "sealed": 1, "live": 1, "dropped": 2}`, "groups")
+	a.figures("t", `{"incomplete": 1, "attempts": 0}`, "dropped")
+	for _, table := range []string{"c", "t"} {
+		for consumer, lease := range held {
+			a.Expect("table/"+table+"/ack?consumer="+consumer, lease, `{"_found": [false, false]}`)
+		}
+		a.Expect("table/"+table+"/consume?consumer=rows&n=2", "", `{"_id": [0, 1]}`)
+		a.Expect("table/"+table+"/consume?consumer=whole&n=1", "", `{"_id": [0, 1]}`)
+	}
+}
+
 func TestAConsumerKeepsItsProgressUnderAnotherDefinition(t *testing.T) {
 	const leased = `{"lease": "1m", "attempts": 3}`
 	a := newAltering(t, onlyX, fmt.Sprintf(`"groups": {"size": 2}, "consumers": {"more": {}, "unit": {}, "unleased": %s, "strict": %[1]s}`, leased))

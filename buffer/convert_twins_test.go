@@ -21,7 +21,7 @@ import (
 )
 
 // twins gives two engines the same random requests. One has its table altered or restored again and again, in the midst
-// of those, and the other never. No reply may tell them apart.
+// of those, and the other is never altered. No reply may tell them apart.
 type twins struct {
 	*testing.T
 	random       *rand.Rand
@@ -263,7 +263,7 @@ func (w *twins) restore() {
 	var saved graphtest.Journal
 	w.moved.Check(w.moved.Checkpoint(w.meanwhile(), nil, nil, saved.Keep))
 	w.moved.Check(w.moved.RestoreCheckpoint(saved.Sets, graph.RestoreOptions{Replace: true}))
-	if w.kind.name == "windows" { // a restore puts a gap after every stream
+	if w.kind.consumers != nil { // a restore ends leases, open groups and streams, so the other has one too, with no requests in its midst
 		w.still.Check(w.still.RestoreCheckpoint(w.still.TakeCheckpoint(nil), graph.RestoreOptions{Replace: true}))
 	}
 }

@@ -208,18 +208,10 @@ func (r *Restoration) Finish() error {
 		return err
 	}
 	for _, d := range r.drafts {
-		t, isTable := d.resource.(*buffer.Table)
-		if !isTable {
-			continue
-		}
-		if err := r.staging.transact(t, func(tx *buffer.Tx) error {
-			err := tx.CheckText(t)
-			if err == nil && t.HasEpisodes() { // the actors have moved on since, so their next rows do not follow these
-				tx.Cut(t, nil, true)
+		if t, isTable := d.resource.(*buffer.Table); isTable {
+			if err := r.staging.transact(t, func(tx *buffer.Tx) error { return tx.EndRestore(t) }); err != nil {
+				return err
 			}
-			return err
-		}); err != nil {
-			return err
 		}
 	}
 	return nil

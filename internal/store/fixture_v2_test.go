@@ -22,27 +22,27 @@ func TestADirectoryOfVersion2Opens(t *testing.T) {
 		dir := t.TempDir()
 		check(t, os.CopyFS(dir, os.DirFS(fixture+"data")))
 		s := newRig(t).start(disk(dir))
-		s.givesReplies(t, fixture, func(string) bool { return true })
+		s.givesReplies(t, fixture+"replies.txt", func(string) bool { return true })
 		s.mustStop(t)
 	}
 }
 
 func TestACheckpointOfVersion2Opens(t *testing.T) {
-	for _, fixture := range []string{version2, rollouts} {
+	for fixture, replies := range map[string]string{version2: "replies.txt", rollouts: "restored.txt"} {
 		s := newRig(t).start(newFakeDisk())
 		check(t, restoreCheckpoint(s.Engine, bytes.NewReader(must(os.ReadFile(fixture+"checkpoint.rr")))))
-		s.givesReplies(t, fixture, func(request string) bool { // the first lacks one variable, and its streams have gaps
+		s.givesReplies(t, fixture+replies, func(request string) bool { // the first lacks one variable, and its streams have gaps
 			return !strings.Contains(request, "graphs/total") && !strings.Contains(request, "gaps=true")
 		})
 		s.mustStop(t)
 	}
 }
 
-// givesReplies sends the requests of a fixture's replies.txt, and compares the replies.
-func (s *server) givesReplies(t *testing.T, fixture string, applies func(request string) bool) {
+// givesReplies sends the requests of a fixture's file of replies, and compares the replies.
+func (s *server) givesReplies(t *testing.T, replies string, applies func(request string) bool) {
 	handler := serve(s)
 	defer handler.Close()
-	for lines := fixtureLines(fixture + "replies.txt"); len(lines) > 0; lines = lines[2:] {
+	for lines := fixtureLines(replies); len(lines) > 0; lines = lines[2:] {
 		request, want := lines[0], lines[1]
 		if !applies(request) {
 			continue

@@ -9,9 +9,29 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// CheckText returns fault.Malformed unless all of a table's strings are UTF-8. It reads them all, so it is only for a table
-// that a client has filled by a checkpoint. The transaction must have changed nothing, since its scratch memory is freed.
-func (tx *Tx) CheckText(t *Table) error {
+// EndRestore readies a table that a checkpoint has filled. The workers have moved on since, so it ends what they had under way:
+// their streams get gaps, their leases are void, and their open groups are dropped. The transaction must have done nothing else.
+func (tx *Tx) EndRestore(t *Table) error {
+	if err := tx.checkText(t); err != nil {
+		return err
+	}
+	for _, c := range t.consumers {
+		t.progressed(c, c.VoidLeases())
+	}
+	for t.groups != nil && t.groups.Counts().Open > 0 {
+		oldest, _ := t.groups.Oldest()
+		if err := tx.dropGroup(t, oldest, incomplete); err != nil {
+			return err
+		}
+	}
+	if t.HasEpisodes() {
+		tx.Cut(t, nil, true)
+	}
+	return tx.endChange(t)
+}
+
+// checkText returns fault.Malformed unless all of a table's strings are UTF-8. It frees the transaction's scratch memory.
+func (tx *Tx) checkText(t *Table) error {
 	for i := range t.columns.Fields {
 		if !t.columns.Fields[i].IsString {
 			continue
