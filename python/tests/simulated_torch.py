@@ -75,6 +75,10 @@ class Tensor(DeviceArray):
     def to(self, *, dtype, copy, memory_format):
         return self.clone() if dtype == self.dtype else _computed(self.peek().astype(dtype))
 
+    def long(self):
+        assert self.dtype == "int64"
+        return self
+
     def float(self):
         assert self.dtype == "bfloat16"
         return _computed((self.peek().astype(np.uint32) << 16).view(np.float32))

@@ -5,7 +5,7 @@ import pytest
 from on_cudasim import late
 from rollouts import create, ids_of, row, rows, text_of
 
-from replayring import Ragged
+from replayring import Field, Ragged
 
 pytestmark = [pytest.mark.device, pytest.mark.cudasim]
 
@@ -30,6 +30,23 @@ def test_a_list_of_cuda_arrays_goes_in_by_an_append_or_a_writer(client, kind):
     with table.writer() as writer:
         writer.extend(given)
     assert table.scan()["turn.ids"].tolist() == [[7, 8], [], [9]] * 2
+
+
+def test_a_consumer_gives_cuda_tensors_and_takes_them_in_an_ack(client, torch):
+    more = {"ref": Field("float32", ragged="tokens", late=True)}
+    consumers = {"score": {"needs": [], "lease": 60, "by": "group"}}
+    table = create(client, more=more, consumers=consumers, groups={"size": 2})
+    table.append(rows([1, 2, 3, 4]))
+    with table.consumer("score").batches(1, device="cuda") as batches:
+        for batch, numbers in zip(
+            [table.consume("score", 1, device="cuda"), next(batches)], ([1, 2], [3, 4]), strict=True
+        ):
+            ids = batch["turn.ids"]
+            assert all(x.is_cuda for x in (ids.values, ids.lengths, batch.ids, batch.has["ref"]))
+            assert (ids.lengths.tolist(), batch["text"]) == (numbers, list(map(text_of, numbers)))
+            assert [places.tolist() for places in batch.by_group().values()] == [[0, 1]]
+            assert batch.ack({"ref": Ragged(ids.values, ids.lengths)}).all()
+    assert table.scan()["ref"].tolist() == list(map(ids_of, [1, 2, 3, 4]))
 
 
 def test_batches_stay_on_the_gpu_as_their_rows_grow(client, torch):

@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
+import rollouts
 
 import replayring
 
@@ -90,7 +91,7 @@ def test_workers_take_no_rows_from_a_queue(client):
     assert queue.size() == 6
 
 
-def check_jax(table):
+def check_jax(table, ragged):
     import jax
 
     from replayring.jax import to_jax
@@ -109,6 +110,10 @@ def check_jax(table):
         assert arrays["obs"]["number"].tolist() == ids
         assert np.asarray(arrays["obs"]["pair"])[:, 0].tolist() == [2 * each for each in ids]
 
+    arrays = to_jax(ragged.sample(2))
+    assert (arrays["turn"]["ids"].tolist(), arrays["_length"]["tokens"].tolist()) == ([3, 4, 5] * 2, [3, 3])
+    assert not {"text", "_group"} & {*arrays}
+
     wide = {"count": np.array([1, 2**31])}
     with pytest.raises(replayring.InvalidError, match="'count' holds 2147483648"):
         to_jax(wide)
@@ -116,10 +121,12 @@ def check_jax(table):
     assert to_jax(wide)["count"].tolist() == [1, 2**31]
 
 
-def test_jax_arrays_stay_as_they_were_drawn_and_lose_no_integer(table):
+def test_jax_arrays_stay_as_they_were_drawn_and_lose_no_integer(client, table):
+    ragged = rollouts.create(client, groups={"size": 1})
+    ragged.append(rollouts.rows([3]))
     # JAX starts threads that would make the forks of later tests unsafe.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        pool.submit(check_jax, table).result()
+        pool.submit(check_jax, table, ragged).result()
 
 
 def check_jax_copies(table):

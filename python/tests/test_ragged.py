@@ -225,13 +225,9 @@ def test_the_drop_in_buffers_refuse_such_tables(client, server):
         Home(server.url, "late", None).open_table(capacity=8, fields=late.fields)
 
 
-def test_the_loaders_give_ragged_rows(client):
-    from replayring.jax import to_jax
+def test_a_dataset_gives_ragged_rows(client):
     from replayring.torch import Dataset
 
-    table = create(client, groups={"size": 1})
+    table = create(client)
     table.append(rows([3]))
     assert [batch["turn"]["ids"].tolist() for batch in Dataset(table, 1, steps=1)] == [[[3, 4, 5]]]
-    arrays = to_jax(table.sample(2))
-    assert (arrays["turn"]["ids"].tolist(), arrays["_length"]["tokens"].tolist()) == ([3, 4, 5] * 2, [3, 3])
-    assert not {"text", "_group"} & {*arrays}

@@ -123,11 +123,16 @@ def test_a_traced_verb_has_the_names_dtypes_and_axes_of_the_real_reply(client, k
         assert {key.removeprefix("out."): (x.dtype.name, x.shape) for key, x in graph().items()} == want
 
 
-@pytest.mark.parametrize("name", [name for name, verb in ROW_VERBS.items() if not verb.results])
-def test_a_verb_without_results_is_refused_in_a_graph(client, name):
+def test_of_the_verbs_without_results_only_expire_is_a_node(client):
+    assert {name for name, verb in ROW_VERBS.items() if not verb.results} == {"clear", "expire"}
     table = make(client, "groups")
     with pytest.raises(TypeError, match="cannot be part of a graph"):
-        client.graph("g", lambda: uses("groups")[name][0](table))
+        client.graph("g", table.clear)
+    expire = client.graph("g", lambda version: table.expire(version - 1), inputs={"version": "int64"})
+    size = table.size()
+    assert (expire(1), table.size()) == (None, size)
+    assert (expire(9), table.size(), table.info()["groups"]["below"]) == (None, 0, 8)
+    assert expire.batches(version=1)._stream._changes
 
 
 @pytest.mark.parametrize("kind", ["uniform", "queue"])

@@ -7,7 +7,7 @@ from typing import Any, overload
 from .._batch import Batch
 from .._data.offsets import Pad, Steps
 from .._errors import ConflictError, Error, InvalidError
-from .._graph.trace import refuse_in_graph, tracing
+from .._graph.trace import tracing
 from .._table_base import TableBase
 from .._transport.call import Call, Reply
 from .._transport.retry import Options
@@ -58,8 +58,10 @@ class ConsumerCalls(TableBase):
 
     def expire(self, below: int) -> None:
         """Drops every group whose version is below this. From then on, no such group can be opened."""
-        refuse_in_graph("expire")
-        self._target.call(Call(self._spec.path, EXPIRE, {"below": whole("below", below)}))
+        if tracing():
+            self._node(EXPIRE, {}, {}, {"below": below})
+        else:
+            self._target.call(Call(self._spec.path, EXPIRE, {"below": whole("below", below)}))
 
     def consumer(self, name: str) -> Consumer:
         """Returns one of the consumers in the table's definition."""

@@ -26,6 +26,7 @@ from .._transport.verbs import (
     CONSUME,
     DELETE,
     DESCRIBE,
+    EXPIRE,
     GET,
     OPEN,
     RELEASE,
@@ -46,7 +47,7 @@ _NODE_ID = re.compile(r"\w+-\d+_*")
 _TAKING_OPS = {REMOVE.name, CONSUME.name, OPEN.name}  # a run of these that nobody gets has a cost
 _CHANGING_OPS = {
     *_TAKING_OPS,
-    *(verb.name for verb in (APPEND, UPDATE, ACK, RENEW, RELEASE, SEAL)),
+    *(verb.name for verb in (APPEND, UPDATE, ACK, RENEW, RELEASE, SEAL, EXPIRE)),
     "assign",
     "assign_add",
 }

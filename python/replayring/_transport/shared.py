@@ -194,16 +194,13 @@ class SharedSession(Session):
         return call.verb.repeats
 
     def _resize_slots(self, size: int) -> None:
-        """Goes back to the old size if the new one is refused, since most replies may still fit that."""
+        """If the size is refused, a smaller reply may ask for slots again."""
         if self._may_ask_for(size):
-            old = self._slot_size
             try:
                 self.use_slots(0, size)
             except Error:
                 self._note_refused(size)
                 self._slot_size = 0
-                if old:
-                    self.use_slots(0, old)
                 raise
 
     def _keep_or_grow(self, slot: Slot, size: int) -> None:
