@@ -27,13 +27,23 @@ func (d Dropped) check() error {
 	return nil
 }
 
-// dropReason picks one of the counts. It is nil for rows that are no loss.
-type dropReason func(*Dropped) *int64
+// dropReason is one of those counts.
+type dropReason uint8
 
-func outOfAttempts(d *Dropped) *int64 { return &d.Attempts }
-func incomplete(d *Dropped) *int64    { return &d.Incomplete }
-func stale(d *Dropped) *int64         { return &d.Stale }
-func removed(d *Dropped) *int64       { return &d.Removed }
+const (
+	noLoss dropReason = iota // is not counted
+	outOfAttempts
+	incomplete
+	stale
+	removed
+)
+
+// plus returns the counts with n more rows for a reason.
+func (d Dropped) plus(n int, why dropReason) Dropped {
+	count := [...]*int64{outOfAttempts: &d.Attempts, incomplete: &d.Incomplete, stale: &d.Stale, removed: &d.Removed}[why]
+	*count = min(*count+int64(n), largestCount)
+	return d
+}
 
 // removeRows takes out different rows, which are given oldest first.
 func (tx *Tx) removeRows(t *Table, slots []rows.Slot, why dropReason) error {
@@ -46,21 +56,19 @@ func (tx *Tx) removeRows(t *Table, slots []rows.Slot, why dropReason) error {
 	if err := tx.followRemoval(t, slots); err != nil {
 		return err
 	}
-	if t.drop(slots, rows.Removed); why != nil {
-		counts := t.dropped.Get()
-		*why(&counts) = min(*why(&counts)+int64(len(slots)), largestCount)
-		t.dropped.Set(counts)
+	if t.drop(slots, rows.Removed); why != noLoss {
+		t.dropped.Set(t.dropped.Get().plus(len(slots), why))
 	}
 	return nil
 }
 
-// dropGroup takes out a group and its rows. One that has been finished, or that the ring has reached, is no loss.
+// dropGroup takes out a group and its rows. One that is spent is not counted itself, whatever its rows are.
 func (tx *Tx) dropGroup(t *Table, g group.Slot, why dropReason) error {
 	slots, err := device.Scratch[rows.Slot](tx.Work, t.groups.Len(g))
 	if err != nil {
 		return err
 	}
-	counted := why != nil && !t.isSpent(g)
+	counted := why != noLoss && !t.isSpent(g)
 	if err := tx.removeRows(t, slices.AppendSeq(slots[:0], t.groups.Rows(g)), why); err != nil {
 		return err
 	}
@@ -74,10 +82,10 @@ func (tx *Tx) dropGroup(t *Table, g group.Slot, why dropReason) error {
 // isSpent reports whether some consumers hold, and all of them have finished a group.
 func (t *Table) isSpent(g group.Slot) bool { return len(t.holding) > 0 && !t.groups.IsLive(g) }
 
-// unlessSpent returns why, or nil for a group that is spent.
+// unlessSpent returns why, or noLoss for a group that is spent.
 func (t *Table) unlessSpent(g group.Slot, why dropReason) dropReason {
 	if t.isSpent(g) {
-		return nil
+		return noLoss
 	}
 	return why
 }
@@ -104,7 +112,7 @@ func (tx *Tx) settleGroups(t *Table) (err error) {
 		case !t.groups.IsShort(g):
 			t.readiness.reviewGroup(g)
 		case t.groups.IsOverwritten(g):
-			err = tx.dropGroup(t, g, nil)
+			err = tx.dropGroup(t, g, noLoss)
 		default:
 			err = tx.dropGroup(t, g, t.unlessSpent(g, incomplete))
 		}

@@ -198,9 +198,9 @@ func (t *Table) fullRings(row rows.Slot, n int, steps []int, more int) (clauses 
 		switch used := axis.UsedFrom(row) + steps[i]; {
 		case used <= axis.Capacity:
 		case more == 0:
-			clauses += fmt.Sprintf("; the axis %q is full", axis.Name)
+			clauses += fmt.Sprintf("; the ring of ragged.%s is full", axis.Name)
 		default:
-			clauses += fmt.Sprintf("; at these lengths the axis %q needs a capacity of about %.0f, not %d",
+			clauses += fmt.Sprintf("; at these lengths ragged.%s needs a capacity of about %.0f, not %d",
 				axis.Name, math.Ceil(float64(used)*float64(rowsNow+more-1)/float64(rowsNow)), axis.Capacity)
 		}
 	}

@@ -182,7 +182,7 @@ func (c *Call) drawOnHost(among sampler.Among) error {
 		return nil
 	}
 	if c.tx.unrepeatable = true; t.late != nil { // older rows may lack a field, and stay
-		return c.tx.removeRows(t, starts, nil)
+		return c.tx.removeRows(t, starts, noLoss)
 	}
 	t.drop(starts, rows.Evicted)
 	return nil

@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"fmt"
 	"log/slog"
 
 	"github.com/replayring/replayring/buffer/internal/column"
@@ -50,7 +49,7 @@ func newAxis(s *state.Set, ring *rows.Ring, definition schema.Axis, length int, 
 		a.fields[i] = state.NewColumns(steps, width, state.Place{Name: field.Name, Width: width, Bools: field.DType == tensor.Bool})[0]
 	}
 	a.overflow = newOverflow(s, ring, sideRing{
-		name: fmt.Sprintf("the axis %q", name), suffix: ".axis." + name, capacity: a.Capacity,
+		name: "ragged." + name, suffix: ".axis." + name, capacity: a.Capacity,
 		usable: func(capacity int) int { return capacity }, growth: func() float64 { return float64(a.Max) },
 	}, log)
 	return a
