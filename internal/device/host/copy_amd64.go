@@ -2,7 +2,11 @@
 
 package host
 
-import "golang.org/x/sys/cpu"
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/replayring/replayring/internal/device"
+)
 
 const (
 	// A wide field is copied as three runs side by side, which keeps more of its cache misses under way than one run does.
@@ -61,5 +65,10 @@ func scatterBlock(fields []field, first int, slots []int32, next *int32)
 //
 //go:noescape
 func copyLines(dst, src *byte, run int, uncached bool)
+
+// prefetchExtents starts to fetch the first and the last byte of each extent, which is all of a short one.
+//
+//go:noescape
+func prefetchExtents(ring []byte, width int, extents []device.Extent)
 
 func finishUncached()

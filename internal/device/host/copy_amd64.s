@@ -159,3 +159,27 @@ uncached:
 TEXT ·finishUncached(SB), NOSPLIT, $0-0
 	SFENCE
 	RET
+
+// func prefetchExtents(ring []byte, width int, extents []device.Extent)
+TEXT ·prefetchExtents(SB), NOSPLIT, $0-56
+	MOVQ  ring_base+0(FP), R10
+	MOVQ  width+24(FP), BX
+	MOVQ  extents_base+32(FP), SI
+	MOVQ  extents_len+40(FP), CX
+	TESTQ CX, CX
+	JZ    done
+
+extent:
+	MOVLQSX    (SI), AX // the slot, which may be -1
+	MOVLQSX    4(SI), DX
+	IMULQ      BX, AX
+	IMULQ      BX, DX
+	ADDQ       R10, AX
+	PREFETCHT0 (AX)
+	PREFETCHT0 -1(AX)(DX*1)
+	ADDQ       $8, SI
+	DECQ       CX
+	JNZ        extent
+
+done:
+	RET

@@ -7,8 +7,8 @@ import (
 	"github.com/replayring/replayring/internal/parallel"
 )
 
-// blockExtents are fetched from memory together, and then copied.
-const blockExtents = 32
+// blockExtents are copied while as many more are fetched from memory.
+const blockExtents = 16
 
 // ragged is consecutive columns with the same extents, as the fields on one axis are.
 // Cores divide the rows of the batch, not the extents, so one long extent is shared as well as many short ones.
@@ -69,17 +69,22 @@ func (r *ragged) measure() (rows, end int) {
 func (r *ragged) move(from, to int) {
 	var room [blockExtents]device.Extent
 	for block := sort.SearchInts(r.starts, from+1) - 1; block < len(r.starts) && r.starts[block] < to; block++ {
-		extents := r.extents[block*blockExtents:]
-		extents = clip(room[:0], extents[:min(blockExtents, len(extents))], from-r.starts[block], to-r.starts[block])
+		extents := clip(room[:0], r.block(block), from-r.starts[block], to-r.starts[block])
 		for i := range r.columns {
 			if c := &r.columns[i]; c.Width > 0 {
-				r.copyExtents(c.Ring.Host, c.Batch.Host[max(from, r.starts[block])*c.Width:], c.Width, extents)
+				prefetchExtents(c.Ring.Host, c.Width, r.block(block+1))
+				r.copyExtents(c.Ring.Host, c.Batch.Host[max(from, r.starts[block])*c.Width:to*c.Width], c.Width, extents)
 			}
 		}
 	}
 	if r.uncached {
 		finishUncached()
 	}
+}
+
+// block returns the extents of a block. Past the last there are none.
+func (r *ragged) block(number int) []device.Extent {
+	return r.extents[min(number*blockExtents, len(r.extents)):min((number+1)*blockExtents, len(r.extents))]
 }
 
 // clip appends to kept what some extents have of their rows from one up to another.
@@ -106,11 +111,8 @@ func clip(kept, extents []device.Extent, from, to int) []device.Extent {
 
 // copyExtents copies one column of some extents, none of them empty, which begin at the start of batch.
 func (r *ragged) copyExtents(ring, batch []byte, width int, extents []device.Extent) {
-	if len(extents) > 2 {
-		touchExtents(ring, width, extents)
-	}
 	for _, e := range extents {
-		size := int(e.Count) * width
+		at, size := int(e.Slot)*width, int(e.Count)*width
 		dst := batch[:size]
 		batch = batch[size:]
 		if e.Slot < 0 {
@@ -119,7 +121,7 @@ func (r *ragged) copyExtents(ring, batch []byte, width int, extents []device.Ext
 			}
 			continue
 		}
-		src := ring[int(e.Slot)*width:][:size]
+		src := ring[at:][:size]
 		if r.scatter {
 			dst, src = src, dst
 		}
@@ -129,16 +131,4 @@ func (r *ragged) copyExtents(ring, batch []byte, width int, extents []device.Ext
 			r.copyWide(dst, src)
 		}
 	}
-}
-
-// touchExtents reads the first and the last byte of each extent, for the reason that touch does.
-//
-//go:noinline
-func touchExtents(ring []byte, width int, extents []device.Extent) (sum byte) { //nolint:unparam // as for touch
-	for _, e := range extents {
-		if at := int(e.Slot) * width; e.Slot >= 0 {
-			sum += ring[at] + ring[at+int(e.Count)*width-1]
-		}
-	}
-	return sum
 }
