@@ -161,14 +161,11 @@ func defaultEpisodes(fields map[string]Field) *Episodes {
 
 // checkFieldsFrom checks that the rows of an original have, or can be given, each of t's fields.
 func (t *Table) checkFieldsFrom(original *Table) error {
-	isKept := func(name string) bool { return t.Fields[name].Ragged != "" }
 	for _, name := range t.FieldNames() {
 		field := t.Fields[name]
 		switch was, exists := original.Fields[name]; {
 		case !exists && field.Default == nil && !field.Late:
 			return fault.Invalid.Errorf(`field %q is new, so it needs a "default" for the rows that are there`, name)
-		case !exists && field.IsString && slices.ContainsFunc(original.FieldsOn(name), isKept):
-			return fault.Invalid.Errorf("field %q is a new string, and the rows have their lengths on the axis of that name; give it another name", name)
 		case exists && field.kind() != was.kind():
 			return fault.Invalid.Errorf("field %q is %s and cannot become %s; drop it, and add a field of another name", name, was.kind(), field.kind())
 		}

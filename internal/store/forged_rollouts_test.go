@@ -3,12 +3,14 @@ package store
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"math"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/effect"
@@ -100,12 +102,29 @@ func TestAForgedNumberInRolloutsIsRefusedOrHarmless(t *testing.T) {
 	}
 }
 
-func TestACheckpointWhoseStringIsNotUTF8IsMalformed(t *testing.T) {
+// withBrokenText returns the fixture's sets, with strings in rows 3 and 4 that are not UTF-8.
+func withBrokenText() []*effect.Set {
 	sets := rolloutSets()
 	columns := columnsOf(sets)
 	text := columns[slices.IndexFunc(columns, func(c effect.Column) bool { return c.Name == "text" })].Data
 	copy(text, bytes.Replace(text, []byte("bc"), []byte("é"), 1)) // which is valid as a whole, but lies across two rows
-	if err := restoreSets(smallEngine(t), sets); fault.CodeOf(err) != fault.Malformed || !strings.Contains(err.Error(), `"text" of row 3 is not valid UTF-8`) {
+	return sets
+}
+
+// Start-up trusts the log's checksums, and reads no string.
+func TestAReplayedStringThatIsNotUTF8StillGivesValidJSON(t *testing.T) {
+	s := smallEngine(t)
+	for _, set := range withBrokenText() {
+		check(t, s.Replay(set))
+	}
+	check(t, s.Resume(nil))
+	if reply, err := call(s.Engine, "table/text/scan", ""); err != nil || !json.Valid([]byte(reply)) || !utf8.ValidString(reply) {
+		t.Errorf("got %q and %v", reply, err)
+	}
+}
+
+func TestACheckpointWhoseStringIsNotUTF8IsMalformed(t *testing.T) {
+	if err := restoreSets(smallEngine(t), withBrokenText()); fault.CodeOf(err) != fault.Malformed || !strings.Contains(err.Error(), `"text" of row 3 is not valid UTF-8`) {
 		t.Errorf("got %v, want malformed", err)
 	}
 }
