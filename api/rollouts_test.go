@@ -78,3 +78,17 @@ func TestAGraphHasRaggedValuesEndToEnd(t *testing.T) {
 		t.Errorf("the graph kept %s", got)
 	}
 }
+
+func TestAGraphExpiresGroupsOnlyIfItCommits(t *testing.T) {
+	s := serve(t, api.Config{}, rollouts)
+	s.call("PUT /v1/graphs/advance", `{"inputs": {"version": {"dtype": "int64"}, "ok": {"dtype": "bool"}}, "nodes": [
+		{"id": "old", "op": "expire", "table": "t", "below": "version"},
+		{"id": "new", "op": "open", "table": "t", "version": "version"},
+		{"id": "guard", "op": "check", "in": ["ok"], "message": "no"}], "outputs": {"group": "new._group"}}`).is(201)
+	s.call("POST /v1/tables/t/append?version=1", twoRollouts).is(200)
+	s.call("POST /v1/graphs/advance/run", `{"version": 2, "ok": false}`).refused(409, "aborted")
+	s.call("POST /v1/tables/t/append?version=1", twoRollouts).has("_id", "[2,3]")
+	s.call("POST /v1/graphs/advance/run", `{"version": 2, "ok": true}`).has("group", "[2]")
+	s.call("GET /v1/tables/t", "").has("size", "0")
+	s.call("POST /v1/tables/t/open?version=1", "").refused(409, "aborted", "stale")
+}

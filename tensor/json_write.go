@@ -50,7 +50,7 @@ func (out *jsonWriter) writeTensor(t *Tensor, form Form, batch []Tensor) error {
 	writeElement := func() error {
 		out.text = t.DType.appendJSON(out.text, t.DType.load(t.Data, next))
 		next++
-		return nil
+		return out.flushIfFull()
 	}
 	if form.Axis == "" {
 		return out.nest(t.Shape, writeElement)
@@ -71,9 +71,6 @@ func (out *jsonWriter) writeTensor(t *Tensor, form Form, batch []Tensor) error {
 
 // nest writes nested arrays of a shape, with an item in each place.
 func (out *jsonWriter) nest(shape []int, writeItem func() error) error {
-	if err := out.flushIfFull(); err != nil {
-		return err
-	}
 	if len(shape) == 0 {
 		return writeItem()
 	}
@@ -87,10 +84,10 @@ func (out *jsonWriter) nest(shape []int, writeItem func() error) error {
 		}
 	}
 	out.text = append(out.text, ']')
-	return nil
+	return out.flushIfFull()
 }
 
-// writeString quotes a long string in pieces, since escapes can make it six times as long.
+// writeString quotes a long string in pieces, since escapes can make it six times as long. It drops each piece's own quotes.
 func (out *jsonWriter) writeString(s []byte) error {
 	out.text = append(out.text, '"')
 	for len(s) > 0 {
@@ -99,14 +96,14 @@ func (out *jsonWriter) writeString(s []byte) error {
 			end++
 		}
 		start := len(out.text)
-		quoted, _ := jsontext.AppendQuote(out.text, s[:end]) // the only error reports that invalid UTF-8 was replaced
-		out.text, s = append(quoted[:start], quoted[start+1:len(quoted)-1]...), s[end:]
+		out.text, _ = jsontext.AppendQuote(out.text, s[:end]) // the only error reports that invalid UTF-8 was replaced
+		out.text, s = slices.Delete(out.text[:len(out.text)-1], start, start+1), s[end:]
 		if err := out.flushIfFull(); err != nil {
 			return err
 		}
 	}
 	out.text = append(out.text, '"')
-	return nil
+	return out.flushIfFull()
 }
 
 func (out *jsonWriter) flushIfFull() error {
