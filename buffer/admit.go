@@ -59,8 +59,8 @@ func (c *Call) takeTurn(r limiter.Request, lack string) error {
 // holdBack returns fault.NotReady, and has the transaction wait in one of the table's lines.
 func (c *Call) holdBack(r limiter.Request, b blockage, lack string) error {
 	t, tx := c.table, c.tx
-	b.line, b.side = &t.waiting, r.Side
-	tx.blocked, tx.holdup = b, Holdup{t, tx.Waiter, r, b.consumer}
+	b.line, b.side, b.commits = &t.waiting, r.Side, t.commits
+	tx.blocked, tx.holdup = b, Holdup{t, tx.Waiter, r, b.consumer, b.eager}
 	return t.wrap(fault.NotReady.Errorf("%s", lack))
 }
 

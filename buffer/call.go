@@ -40,14 +40,15 @@ type Call struct {
 	// ReplyBytes, unless 0, bounds the results together. It is checked before they get their memory.
 	ReplyBytes int
 
-	tx         *Tx // nil while a graph is compiled
-	work       *device.Work
-	table      *Table
-	batchShape []int // the leading lengths of the call's rows: [n], or [n, L] for windows
-	steps      []int // of its ragged results, by axis; see measure
-	consumer   *consumer.Consumer
-	random     random.Key
-	drawsOnGPU bool
+	tx            *Tx // nil while a graph is compiled
+	work          *device.Work
+	table         *Table
+	batchShape    []int // the leading lengths of the call's rows: [n], or [n, L] for windows
+	steps         []int // of its ragged results, by axis; see measure
+	consumer      *consumer.Consumer
+	random        random.Key
+	drawsOnGPU    bool
+	followsChange bool // whether its transaction had changed the table before it
 }
 
 // perform runs the call or, with no transaction, declares its results.
@@ -65,6 +66,7 @@ func (c *Call) perform() (err error) {
 	case c.tx == nil:
 		op.gives(c)
 	default:
+		c.followsChange = c.table.state.Changed()
 		if err = op.run(c); err == nil {
 			err = c.tx.endChange(c.table)
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/replayring/replayring/buffer/internal/consumer"
 	"github.com/replayring/replayring/buffer/internal/rows"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
 )
 
 // This file finds the appends and opens that wait for a consume, while that consume waits for them. They fail, and the consume goes on waiting.
@@ -15,19 +16,25 @@ import (
 // stall is what the waiting consumes of a table lack if no more rows come.
 type stall struct {
 	*Table
-	wants   map[*consumer.Consumer]blockage // the least that any waiting consume of a consumer needs
-	missing map[*consumer.Consumer]int      // for those that are stuck: how many more units they need
+	wants map[*consumer.Consumer][]blockage
+	stuck map[*consumer.Consumer]shortfall // those of which no waiting consume can go on
+}
+
+// shortfall is the waiting consume of a consumer that lacks least, and how many units that is.
+type shortfall struct {
+	blockage
+	missing int
 }
 
 // findStall works out which consumers are stuck. One may be so only because another is, which would have written its late fields.
 func (t *Table) findStall(except *Waiter) stall {
-	s := stall{t, t.waiting.leastWants(except), map[*consumer.Consumer]int{}}
+	s := stall{t, t.waiting.consumes(except), map[*consumer.Consumer]shortfall{}}
 	for found := true; found; {
 		found = false
 		for _, c := range t.consumers {
-			if want, waits := s.wants[c]; waits && !s.isStuck(c) {
-				if missing := s.shortfall(c, want); missing > 0 {
-					s.missing[c], found = missing, true
+			if len(s.wants[c]) > 0 && !s.isStuck(c) {
+				if least := s.shortfallOf(c); least.missing > 0 {
+					s.stuck[c], found = least, true
 				}
 			}
 		}
@@ -35,19 +42,31 @@ func (t *Table) findStall(except *Waiter) stall {
 	return s
 }
 
-func (s stall) isStuck(c *consumer.Consumer) bool { return s.missing[c] > 0 }
+func (s stall) isStuck(c *consumer.Consumer) bool { return s.stuck[c].missing > 0 }
 
-// shortfall returns how many units a consume would lack after all that can still happen without an append.
-func (s stall) shortfall(c *consumer.Consumer, want blockage) int {
+// hasLeasesOut reports whether any of a consumer's leases may yet be acked by a request that is not itself waiting for that consumer.
+func (s stall) hasLeasesOut(c *consumer.Consumer) bool {
+	out := c.Count(consumer.Leased)
+	for _, want := range s.wants[c] {
+		out -= want.acked
+	}
+	return out > 0
+}
+
+// shortfallOf says what a consumer's waiting consumes would lack after all that can still happen without an append.
+func (s stall) shortfallOf(c *consumer.Consumer) shortfall {
 	coming := c.Unfinished() - len(s.blockedUnits(c))
 	if isByGroup(c) && s.definition.Groups.Timeout > 0 {
 		coming += s.groups.Counts().Viable
 	}
-	// A budget may be filled by fewer units, so that consume is stuck only if it has seen all that can come.
-	if want.budgeted && (want.commits != s.commits || coming > c.Count(consumer.Available)) {
-		return 0
+	for _, want := range s.wants[c] {
+		// An eager one has yet to say what it needs now. A budget may be filled by any unit that it has not seen.
+		if want.eager && want.commits != s.commits || want.budget.axis != "" && coming > c.Count(consumer.Available) {
+			return shortfall{}
+		}
 	}
-	return want.need - coming
+	least := slices.MinFunc(s.wants[c], func(a, b blockage) int { return a.need - b.need })
+	return shortfall{least, least.need - coming}
 }
 
 // blockedUnits returns a consumer's units that lack a field which only stuck consumers would write.
@@ -97,7 +116,7 @@ func (s stall) stuckOn(row rows.Slot) *consumer.Consumer {
 		blocked := s.blockedUnits(c)
 		for _, row := range needed {
 			switch unit := s.unitOf(c, row); {
-			case !s.isUnfinished(c, row) || c.Status(unit) == consumer.Leased:
+			case !s.isUnfinished(c, row) || c.Status(unit) == consumer.Leased && s.hasLeasesOut(c):
 			case s.isStuck(c):
 				return c
 			case blocked[unit]:
@@ -111,26 +130,33 @@ func (s stall) stuckOn(row rows.Slot) *consumer.Consumer {
 // holdConflict returns fault.Conflict if the row that holds an append can go only after a consume or a sample that waits for that append.
 func (tx *Tx) holdConflict(t *Table, row rows.Slot) error {
 	n, rival, more := tx.holdup.request.N, "", 0 // more rows must fit before the last batch that the rival needs
+	var stuck shortfall
 	if t.consumes {
 		need := t.waiting.rival(tx.Waiter)
 		rival, more = fmt.Sprintf("a waiting sample of %d", need), need-t.index.Len()
 	} else {
 		s := t.findStall(tx.Waiter)
 		if c := s.stuckOn(row); c != nil {
-			rival = fmt.Sprintf("a waiting consume of %s by consumer %q", counted(s.wants[c].need, t.unitName(c)), c.Name)
-			more = (s.missing[c]-1)*t.rowsPerUnit(c) + t.rowsOfLastUnit(c)
+			stuck = s.stuck[c]
+			rival, more = t.describe(stuck), (stuck.missing-1)*t.rowsPerUnit(c)+t.rowsOfLastUnit(c)
 		}
 	}
 	if more <= 0 {
 		return nil
 	}
 	_, next := t.index.Bounds()
-	advice := t.fullRings(row, n, tx.hold.steps, more)
+	advice := t.fullRings(row, n, tx.hold.steps, more, stuck.budget)
 	if enough := int(next-t.index.ID(row)) + more - 1 + n; enough > t.definition.Capacity {
 		advice = fmt.Sprintf("; these batch sizes need a capacity of %d, not %d", enough, t.definition.Capacity) + advice
 	}
-	return fault.Conflict.Errorf("an append of %s and %s block each other at row %d%s; a smaller batch on either side may also do",
-		counted(n, "row"), rival, t.index.ID(row), advice)
+	if c := stuck.consumer; c != nil && c.Definition.Order != schema.Oldest {
+		advice += fmt.Sprintf("; but in the order %q an old row may be left over at any capacity, which at_least=1 avoids", c.Definition.Order)
+	}
+	return fault.Conflict.Errorf("an append of %s and %s block each other at row %d%s", counted(n, "row"), rival, t.index.ID(row), advice)
+}
+
+func (t *Table) describe(s shortfall) string {
+	return fmt.Sprintf("a waiting consume of %s by consumer %q", counted(s.need, t.unitName(s.consumer)), s.consumer.Name)
 }
 
 // rowsPerUnit returns how many more rows each further unit of a consumer takes, and rowsOfLastUnit how many one takes alone.
@@ -160,7 +186,7 @@ func (t *Table) openConflict(n int, waiter *Waiter) error {
 	s, rival := t.findStall(waiter), (*consumer.Consumer)(nil)
 	for _, c := range t.holding {
 		switch {
-		case c.Count(consumer.Leased) > 0:
+		case s.hasLeasesOut(c):
 			return nil
 		case c.Unfinished() == 0:
 		case s.isStuck(c):
@@ -175,7 +201,7 @@ func (t *Table) openConflict(n int, waiter *Waiter) error {
 		return nil
 	}
 	size := t.definition.Groups.Size
-	more := (s.missing[rival]*t.rowsPerUnit(rival) + size - 1) / size
-	return fault.Conflict.Errorf("opening %s and a waiting consume of %s by consumer %q block each other at %d live groups: these sizes need a max_open of %d, not %d",
-		counted(n, "group"), counted(s.wants[rival].need, t.unitName(rival)), rival.Name, counts.Live, counts.Live+more-1+n, t.definition.MostOpen())
+	more := (s.stuck[rival].missing*t.rowsPerUnit(rival) + size - 1) / size
+	return fault.Conflict.Errorf("opening %s and %s block each other at %d live groups: these sizes need a max_open of %d, not %d",
+		counted(n, "group"), t.describe(s.stuck[rival]), counts.Live, counts.Live+more-1+n, t.definition.MostOpen())
 }

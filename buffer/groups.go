@@ -66,25 +66,28 @@ func (c *Call) eachGroup(matches func(group.Slot) bool, do func(group.Slot) erro
 }
 
 // groupRoom returns how many more groups can be opened now.
-func (t *Table) groupRoom() int {
+func (t *Table) groupRoom() int { return t.roomBeside(t.groups.Counts()) }
+
+func (t *Table) roomBeside(counts group.Counts) int {
 	if t.definition.Groups.MaxOpen != nil {
-		return t.definition.MostOpen() - t.groups.Counts().Live
+		return t.definition.MostOpen() - counts.Live
 	}
-	return t.definition.MostOpen() - t.groups.Counts().Open
+	return t.definition.MostOpen() - counts.Open
 }
 
 // admitGroups returns fault.NotReady unless there is room for n more live groups of the call's version.
 func (c *Call) admitGroups(n int) error {
 	t := c.table
+	need := n + t.roomBeside(t.groups.CommittedCounts()) - t.groupRoom() // with those that its transaction has opened already
 	switch version, floor := int64(max(c.Params.groupVersion, 0)), t.groups.Floor(); {
 	case version < floor:
 		return t.wrap(fault.Aborted.Errorf("version %d is stale: groups below version %d have expired; use newer weights, or clear the table", version, floor))
-	case n > t.definition.MostOpen():
-		return t.wrap(fault.Invalid.Errorf("%d groups can never be opened at once: max_open is %d", n, t.definition.MostOpen()))
-	case n > 0 && n > t.groupRoom():
-		return c.holdBack(limiter.Request{Side: limiter.Opening, N: n}, blockage{need: n}, t.openLack(n))
+	case n == 0 || n <= t.groupRoom():
+		return nil
+	case max(n, need) > t.definition.MostOpen():
+		return t.wrap(fault.Invalid.Errorf("%d groups can never be opened at once: the limit is %d, which groups.max_open sets", max(n, need), t.definition.MostOpen()))
 	}
-	return nil
+	return c.holdBack(limiter.Request{Side: limiter.Opening, N: need}, blockage{need: need, eager: c.followsChange}, t.openLack(n))
 }
 
 // openLack says why n groups cannot be opened.

@@ -126,7 +126,7 @@ func (c *Call) noteHold(err error, in Batch, request limiter.Request) error {
 	for _, axis := range t.storage.Axes {
 		c.tx.hold.steps = append(c.tx.hold.steps, stepsIn(in, axis))
 	}
-	return c.holdBack(request, blockage{}, fmt.Sprintf("the append would push out row %d", held.id))
+	return c.holdBack(request, blockage{eager: c.followsChange}, fmt.Sprintf("the append would push out row %d", held.id))
 }
 
 // Explain completes the fault.NotReady of a transaction that has been rolled back, and still has its locks.
@@ -150,7 +150,7 @@ func (tx *Tx) explainHold(t *Table, err error) (Overdue, error) {
 	if t.groups != nil && !t.groups.IsSealed(t.groups.Of(row)) {
 		return Overdue{t, t.groups.ID(t.groups.Of(row))}, err
 	}
-	why := t.holdReason(row) + t.fullRings(row, tx.holdup.request.N, tx.hold.steps, 0)
+	why := t.holdReason(row) + t.fullRings(row, tx.holdup.request.N, tx.hold.steps, 0, budget{})
 	if ahead := t.waiting.ahead(tx.Waiter, limiter.Appending); ahead > 0 {
 		return Overdue{}, fmt.Errorf("%w, %s; %s", err, why, behindOthers(ahead))
 	}
@@ -190,8 +190,8 @@ func (t *Table) holdReason(row rows.Slot) string {
 }
 
 // fullRings names the side rings that keep a batch from fitting behind a row. Each gets a clause, after a semicolon.
-// If more rows than those must fit, it gives the capacity that they would need.
-func (t *Table) fullRings(row rows.Slot, n int, steps []int, more int) (clauses string) {
+// If more rows than those must fit, it gives the capacity that they would need, or that a budget would.
+func (t *Table) fullRings(row rows.Slot, n int, steps []int, more int, bound budget) (clauses string) {
 	_, next := t.index.Bounds()
 	rowsNow := int(next-t.index.ID(row)) + n
 	for i, axis := range t.storage.Axes {
@@ -200,8 +200,11 @@ func (t *Table) fullRings(row rows.Slot, n int, steps []int, more int) (clauses 
 		case more == 0:
 			clauses += fmt.Sprintf("; the ring of ragged.%s is full", axis.Name)
 		default:
-			clauses += fmt.Sprintf("; at these lengths ragged.%s needs a capacity of about %.0f, not %d",
-				axis.Name, math.Ceil(float64(used)*float64(rowsNow+more-1)/float64(rowsNow)), axis.Capacity)
+			enough := math.Ceil(float64(used) * float64(rowsNow+more-1) / float64(rowsNow))
+			if bound.axis == axis.Name {
+				enough = min(enough, float64(used)+float64(bound.steps))
+			}
+			clauses += fmt.Sprintf("; at these lengths ragged.%s needs a capacity of about %.0f, not %d", axis.Name, enough, axis.Capacity)
 		}
 	}
 	if clauses == "" && rowsNow <= t.definition.Capacity && t.storage.Frames != nil {

@@ -16,6 +16,7 @@ type Holdup struct {
 	waiter   *Waiter
 	request  limiter.Request
 	consumer *consumer.Consumer // of a consume
+	eager    bool
 }
 
 // Holdup returns what last put the transaction in a line. It may be used after End, and by any goroutine.
@@ -31,7 +32,7 @@ func (h Holdup) Reason() error {
 	t.lock.RLock()
 	defer t.lock.RUnlock()
 	switch {
-	case t.closed:
+	case t.closed || h.eager:
 		return nil
 	case h.request.Side == limiter.Consuming:
 		return t.wrap(fault.NotReady.Errorf("%s", t.consumeLack(h.consumer, h.request.N)))

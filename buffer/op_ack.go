@@ -17,6 +17,9 @@ import (
 // ack finishes a pass of leased units, and writes any values to their rows in the same step.
 var ack = leaseOp("ack", takesFields|takesSettable, nil, func(c *Call, held heldLeases) error {
 	c.tx.unrepeatable = true
+	if err := c.checkWindows(held); err != nil {
+		return err
+	}
 	if err := c.write(held.slots, held.firsts); err != nil {
 		return err
 	}
@@ -113,6 +116,22 @@ func (c *Call) findLeases() (held heldLeases, err error) {
 		held.units, err = c.wholeGroups(held.units)
 	}
 	return held, err
+}
+
+// checkWindows refuses ids that are not the rows of their leased windows, so that no other row is written.
+func (c *Call) checkWindows(held heldLeases) error {
+	for i, first := range held.firsts {
+		if len(c.batchShape) < 2 || first == rows.None {
+			continue
+		}
+		t, window := c.table, slices.Collect(c.table.links.Window(first))
+		for at, row := range held.slots[i*c.batchShape[1]:][:c.batchShape[1]] {
+			if row != rows.None && (at >= len(window) || row != window[at]) {
+				return t.wrap(fault.Invalid.Errorf(`"_id" has row %d at step %d of the window from row %d, and it is not there`, t.index.ID(row), at, t.index.ID(first)))
+			}
+		}
+	}
+	return nil
 }
 
 // wholeGroups is given the group of each of some different rows, and returns each group once. They must be all its rows.

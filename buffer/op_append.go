@@ -104,7 +104,8 @@ func (c *Call) appendRows(in Batch, n int) error {
 	if err := c.tx.insertAndFollow(t, in, next, n); err != nil {
 		return c.noteHold(err, in, request)
 	}
-	if t.holdsRows() {
+	// Those that wait may need what this transaction has done before, or the rows that these groups lack.
+	if t.holdsRows() && (t.blocksWriters() || !c.followsChange && !c.In.Has(column.Group)) {
 		return c.takeTurn(request, "")
 	}
 	return nil

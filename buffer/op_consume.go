@@ -113,6 +113,9 @@ func (t *Table) mostUnits(c *consumer.Consumer) (most int, bound string) {
 	definition, groups := *t.definition, t.definition.Groups
 	if s := definition.Sequence; s != nil {
 		definition.Sequence = &schema.Sequence{Length: s.Length, Stride: c.Definition.Stride, Ends: s.Ends}
+		if s.Ends == schema.Stop { // whose bound leaves the stride out
+			definition.Sequence.Ends = schema.Cross
+		}
 	}
 	if most, bound = definition.MostReady(), "this capacity"; groups == nil {
 		return most, bound
@@ -232,8 +235,12 @@ func (t *Table) rowsOfUnit(c *consumer.Consumer, unit rows.Slot) iter.Seq[rows.S
 	return func(yield func(rows.Slot) bool) { yield(unit) }
 }
 
+// awaitUnits has the call wait. Its transaction is about to be undone, so it also needs the units that earlier nodes have taken,
+// and not those that they have brought.
 func (c *Call) awaitUnits() error {
-	t, need := c.table, c.Params.need()
-	wanted := blockage{need: need, consumer: c.consumer, budgeted: c.Params.budget.axis != "", commits: t.commits}
+	t, need, from := c.table, c.Params.need(), c.consumer
+	leased := from.Gained(consumer.Leased)
+	gained := from.Gained(consumer.Lacking) + from.Gained(consumer.Available) + min(leased, 0)
+	wanted := blockage{need: need - gained, eager: c.followsChange || c.Params.budget.axis != "", consumer: from, budget: c.Params.budget, acked: max(-leased, 0)}
 	return c.holdBack(limiter.Request{Side: limiter.Consuming, N: need}, wanted, t.consumeLack(c.consumer, need))
 }

@@ -29,9 +29,13 @@ type blockage struct {
 	need   int  // the committed rows that a sample needs, the groups to open, or the units that a consume needs
 	behind bool // it lacked nothing, but earlier waiters go first
 
+	// eager says that no count tells when it can go, so every change wakes it: it has a budget, or its transaction had changed the table.
+	eager   bool
+	commits uint64 // the table's count when it last looked
+
 	consumer *consumer.Consumer
-	budgeted bool   // the consume has a budget, which fewer units may fill
-	commits  uint64 // the table's count when such a consume last looked
+	budget   budget
+	acked    int // the consumer's leases that its transaction would end
 }
 
 // waiting holds the waiters of one resource.
@@ -42,7 +46,8 @@ type waiting struct {
 	mu       sync.Mutex
 	watchers []*Waiter // woken by any change
 	lines    [limiter.Sides][]*Waiter
-	firstWhy string // what holds the first append, if a row does
+	eager    []*Waiter // those in the lines that are
+	firstWhy string    // what holds the first append, if a row does
 
 	supply func(blockage) int // of what an open or a consume waits for. It needs the table's lock
 }
@@ -58,6 +63,9 @@ func (q *waiting) wake() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, w := range q.watchers {
+		w.nudge()
+	}
+	for _, w := range q.eager {
 		w.nudge()
 	}
 	q.wakeFirsts()
@@ -81,10 +89,8 @@ func (q *waiting) call(side limiter.Side) {
 	}
 	promised := map[*consumer.Consumer]int{}
 	for _, w := range q.lines[side] {
-		if left := q.supply(w.blockage) - promised[w.consumer]; w.need <= left || w.budgeted {
-			if w.called = true; !w.budgeted {
-				promised[w.consumer] += w.need
-			}
+		if !w.eager && w.need <= q.supply(w.blockage)-promised[w.consumer] {
+			w.called, promised[w.consumer] = true, promised[w.consumer]+w.need
 			w.nudge()
 		}
 	}
@@ -116,23 +122,15 @@ func (q *waiting) whyFirstWaits(side limiter.Side) string {
 	return q.firstWhy
 }
 
-// leastWants returns, for each consumer that has any, the waiting consume that is easiest to satisfy. It leaves one waiter out.
-func (q *waiting) leastWants(except *Waiter) map[*consumer.Consumer]blockage {
+// consumes returns what the waiting consumes need, by consumer. It leaves one waiter out.
+func (q *waiting) consumes(except *Waiter) map[*consumer.Consumer][]blockage {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	wants := map[*consumer.Consumer]blockage{}
+	wants := map[*consumer.Consumer][]blockage{}
 	for _, w := range q.lines[limiter.Consuming] {
-		if w == except {
-			continue
+		if w != except {
+			wants[w.consumer] = append(wants[w.consumer], w.blockage)
 		}
-		least, known := wants[w.consumer]
-		if !known || w.need < least.need {
-			least.need = w.need
-		}
-		if w.budgeted && (!least.budgeted || w.commits < least.commits) {
-			least.budgeted, least.commits = true, w.commits
-		}
-		wants[w.consumer] = least
 	}
 	return wants
 }
@@ -200,7 +198,12 @@ func (tx *Tx) Park() {
 
 // join puts the waiter in a line, whose lock is held, unless it stands there already.
 func (w *Waiter) join(b blockage) {
-	q, newNeed := b.line, w.line == nil || w.need != b.need || b.budgeted && w.commits != b.commits
+	q, newNeed := b.line, w.line == nil || w.need != b.need || b.eager && w.commits != b.commits
+	if wasEager := w.line != nil && w.eager; b.eager && !wasEager {
+		q.eager = append(q.eager, w)
+	} else if wasEager && !b.eager {
+		q.eager = slices.DeleteFunc(q.eager, w.is)
+	}
 	if w.line == nil {
 		q.lines[b.side] = append(q.lines[b.side], w)
 	}
@@ -242,6 +245,9 @@ func (w *Waiter) leaveLine() {
 	defer q.mu.Unlock()
 	wasFirst := q.lines[w.side][0] == w
 	q.lines[w.side], w.line = slices.DeleteFunc(q.lines[w.side], w.is), nil
+	if w.eager {
+		q.eager = slices.DeleteFunc(q.eager, w.is)
+	}
 	if wasFirst && w.side == limiter.Appending {
 		q.firstWhy = ""
 	}

@@ -82,6 +82,8 @@ func (d Decoder) checkBytes(size int) error {
 func CheckBools(name string, wanted DType) error {
 	switch {
 	case wanted == Bool:
+	case name == "_group" || name == "_lease" || strings.HasPrefix(name, "_length."):
+		return fault.Invalid.Errorf(`%q holds booleans, want whole numbers; to use a mask, apply it to those`, name)
 	case name == "_id":
 		return fault.Invalid.Errorf(`"_id" holds booleans, want ids; to use a mask, apply it to the rows' ids`)
 	case name == "_frame_index" || strings.HasPrefix(name, "_frame_index."):

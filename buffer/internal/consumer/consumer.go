@@ -98,6 +98,9 @@ func (c *Consumer) Status(unit rows.Slot) Status { return c.status.At(unit) }
 // Count returns how many units have a status.
 func (c *Consumer) Count(status Status) int { return c.counts.Get()[status] }
 
+// Gained returns by how many the transaction has raised that count.
+func (c *Consumer) Gained(status Status) int { return c.Count(status) - c.counts.Committed()[status] }
+
 // Unfinished returns how many units are lacking, available or leased.
 func (c *Consumer) Unfinished() int { return c.Count(Lacking) + c.Count(Available) + c.Count(Leased) }
 

@@ -139,6 +139,9 @@ func (g *Groups) Rows(slot Slot) iter.Seq[rows.Slot] {
 // Counts returns how many groups there are of each kind.
 func (g *Groups) Counts() Counts { return g.counts.Get() }
 
+// CommittedCounts returns the Counts from before the transaction.
+func (g *Groups) CommittedCounts() Counts { return g.counts.Committed() }
+
 // Dropped returns how many groups have been counted as dropped.
 func (g *Groups) Dropped() int64 { return g.counters.Get().dropped }
 

@@ -25,7 +25,7 @@ func (q Queue) Admit(r Request) (lack string, err error) {
 		err = fault.Conflict.Errorf("an append of %d rows and a waiting sample of %d block each other at %d rows: "+
 			"these batch sizes need a capacity of %d, not %d", room, r.Rival, size, room+r.Rival-1+holes, q.Capacity)
 		if holes > 0 {
-			err = fmt.Errorf("%w, since %d removed rows keep their room until the rows before them are sampled", err, holes)
+			err = fmt.Errorf("%w, since %d removed rows, or rows that were sampled out of turn, keep their room until the rows before them are sampled", err, holes)
 		}
 	default:
 		lack = fmt.Sprintf("the queue has room for %d of %d rows", q.Index.Free(), r.N)
