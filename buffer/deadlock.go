@@ -2,6 +2,7 @@ package buffer
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/replayring/replayring/buffer/internal/consumer"
@@ -16,8 +17,9 @@ import (
 // stall is what the waiting consumes of a table lack if no more rows come.
 type stall struct {
 	*Table
-	wants map[*consumer.Consumer][]blockage
-	stuck map[*consumer.Consumer]shortfall // those of which no waiting consume can go on
+	wants   map[*consumer.Consumer][]blockage
+	stuck   map[*consumer.Consumer]shortfall          // those of which no waiting consume can go on
+	blocked map[*consumer.Consumer]map[rows.Slot]bool // see blockedUnits
 }
 
 // shortfall is the waiting consume of a consumer that lacks least, and how many units that is.
@@ -28,10 +30,13 @@ type shortfall struct {
 
 // findStall works out which consumers are stuck. One may be so only because another is, which would have written its late fields.
 func (t *Table) findStall(except *Waiter) stall {
-	s := stall{t, t.waiting.consumes(except), map[*consumer.Consumer]shortfall{}}
+	s := stall{t, t.waiting.consumes(except), map[*consumer.Consumer]shortfall{}, map[*consumer.Consumer]map[rows.Slot]bool{}}
 	for found := true; found; {
 		found = false
 		for _, c := range t.consumers {
+			if blocked := s.blockedUnits(c); len(blocked) > len(s.blocked[c]) {
+				s.blocked[c], found = blocked, true
+			}
 			if len(s.wants[c]) > 0 && !s.isStuck(c) {
 				if least := s.shortfallOf(c); least.missing > 0 {
 					s.stuck[c], found = least, true
@@ -55,7 +60,7 @@ func (s stall) hasLeasesOut(c *consumer.Consumer) bool {
 
 // shortfallOf says what a consumer's waiting consumes would lack after all that can still happen without an append.
 func (s stall) shortfallOf(c *consumer.Consumer) shortfall {
-	coming := c.Unfinished() - len(s.blockedUnits(c))
+	coming := c.Unfinished() - len(s.blocked[c])
 	if isByGroup(c) && s.definition.Groups.Timeout > 0 {
 		coming += s.groups.Counts().Viable
 	}
@@ -77,7 +82,7 @@ func (s stall) blockedUnits(c *consumer.Consumer) map[rows.Slot]bool {
 		if writer == c || !s.isStuck(writer) || c.Count(consumer.Lacking) == 0 || !writer.Leases() && !*writer.Definition.Hold {
 			continue
 		}
-		units := slices.Collect(writer.AllAvailable)
+		units := slices.AppendSeq(slices.Collect(writer.AllAvailable), maps.Keys(s.blocked[writer]))
 		if isByGroup(writer) {
 			units = slices.AppendSeq(units, s.groups.AllOpen)
 		}
@@ -113,13 +118,12 @@ func (s stall) stuckOn(row rows.Slot) *consumer.Consumer {
 		needed = slices.Collect(s.groups.Rows(s.groups.Of(row)))
 	}
 	for _, c := range s.holding {
-		blocked := s.blockedUnits(c)
 		for _, row := range needed {
 			switch unit := s.unitOf(c, row); {
 			case !s.isUnfinished(c, row) || c.Status(unit) == consumer.Leased && s.hasLeasesOut(c):
 			case s.isStuck(c):
 				return c
-			case blocked[unit]:
+			case s.blocked[c][unit]:
 				return s.consumers[slices.IndexFunc(s.consumers, s.isStuck)]
 			}
 		}
@@ -191,7 +195,7 @@ func (t *Table) openConflict(n int, waiter *Waiter) error {
 		case c.Unfinished() == 0:
 		case s.isStuck(c):
 			rival = c
-		case len(s.blockedUnits(c)) < c.Unfinished():
+		case len(s.blocked[c]) < c.Unfinished():
 			return nil
 		case rival == nil:
 			rival = t.consumers[slices.IndexFunc(t.consumers, s.isStuck)]

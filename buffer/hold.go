@@ -11,13 +11,15 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 )
 
-// This file keeps appends from pushing out rows that must stay: those that a holding consumer has yet to finish, and a queue's.
+// This file keeps appends from pushing out rows that must stay: those that a holding consumer has yet to finish, an open group's, and a queue's.
 //
 // Which rows a batch displaces is known only as it goes in. So the append is tried, stops at the first such row, and is undone.
 // Only then is the wait explained, from the table as it was committed.
 
 // holdsRows reports whether an append may find a row that must stay. A queue with no side ring has a gate for that.
-func (t *Table) holdsRows() bool { return len(t.holding) > 0 || t.consumes && t.storage.HasSideRings() }
+func (t *Table) holdsRows() bool {
+	return len(t.holding) > 0 || t.groups != nil || t.consumes && t.storage.HasSideRings()
+}
 
 // heldRow is the error of an insert that would push out a row which must stay.
 type heldRow struct {
@@ -34,9 +36,9 @@ type heldAppend struct {
 	steps []int // by axis
 }
 
-// checkFits refuses a batch that would push out its own rows, where those must stay or are in groups.
+// checkFits refuses a batch that would push out its own rows, where rows may have to stay.
 func (t *Table) checkFits(in Batch, n int) error {
-	if !t.holdsRows() && t.groups == nil {
+	if !t.holdsRows() {
 		return nil
 	}
 	if s := t.definition.Sequence; s != nil && n+s.Length-1 > t.definition.Capacity {
@@ -76,7 +78,8 @@ func (t *Table) makeWayBelow(id, firstNew rows.ID) error {
 }
 
 func (t *Table) checkMayGo(row rows.Slot, firstNew rows.ID) error {
-	if !t.consumes && t.holderOf(row) == nil {
+	// An open group that lost a row would never be full, so it must time out first.
+	if !t.consumes && !t.isInOpenGroup(row) && t.holderOf(row) == nil {
 		return nil
 	}
 	last := row
@@ -89,6 +92,10 @@ func (t *Table) checkMayGo(row rows.Slot, firstNew rows.ID) error {
 		}
 	}
 	return &heldRow{t.index.ID(row), t.index.ID(last) >= t.ring.CommittedNext()}
+}
+
+func (t *Table) isInOpenGroup(row rows.Slot) bool {
+	return t.groups != nil && !t.groups.IsSealed(t.groups.Of(row))
 }
 
 // holderOf returns a consumer for which a row must stay, or nil.
@@ -147,7 +154,7 @@ func (tx *Tx) Explain(err error) (_ Overdue, explained error) {
 
 func (tx *Tx) explainHold(t *Table, err error) (Overdue, error) {
 	row := t.ring.Slot(tx.hold.row)
-	if t.groups != nil && !t.groups.IsSealed(t.groups.Of(row)) {
+	if t.isInOpenGroup(row) {
 		return Overdue{t, t.groups.ID(t.groups.Of(row))}, err
 	}
 	why := t.holdReason(row) + t.fullRings(row, tx.holdup.request.N, tx.hold.steps, 0, budget{})

@@ -32,7 +32,7 @@ func (c *Call) appendToGroups(in Batch) error {
 	if !in.Has(column.Group) {
 		return c.appendWholeGroups(in)
 	}
-	picks, filled, err := c.admitToGroups()
+	picks, err := c.admitToGroups()
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ func (c *Call) appendToGroups(in Batch) error {
 		}
 	}
 	if len(picks) == c.batchShape[0] {
-		return c.fillGroups(in, len(picks), filled)
+		return c.appendRows(in, len(picks))
 	}
 	c.tx.unrepeatable, c.tx.refused = true, c.tx.refused+c.batchShape[0]-len(picks)
 	if in, err = c.markGaps(in, picks); err != nil || len(picks) == 0 {
@@ -53,18 +53,7 @@ func (c *Call) appendToGroups(in Batch) error {
 	if in, err = c.pick(in, picks); err != nil {
 		return err
 	}
-	return c.fillGroups(in, len(picks), filled)
-}
-
-// fillGroups is appendRows for a batch that fills some groups. They are sealed even if it pushes out some of their rows.
-func (c *Call) fillGroups(in Batch, n int, filled []group.Slot) error {
-	if err := c.appendRows(in, n); err != nil {
-		return err
-	}
-	for _, g := range filled {
-		c.table.groups.Seal(g)
-	}
-	return nil
+	return c.appendRows(in, len(picks))
 }
 
 // appendWholeGroups opens a group for each size rows.
@@ -92,30 +81,23 @@ func (c *Call) appendWholeGroups(in Batch) error {
 		ids[row] = t.groups.ID(opened[row/size])
 	}
 	c.numberRows()
-	return c.fillGroups(in, n, opened)
+	return c.appendRows(in, n)
 }
 
-// admitToGroups returns the rows of an append whose groups are open and have room for them, and the groups that those fill.
-func (c *Call) admitToGroups() (picks []int32, filled []group.Slot, err error) {
+// admitToGroups returns the rows of an append whose groups are open and have room for them.
+func (c *Call) admitToGroups() (picks []int32, err error) {
 	slots, err := c.findGroups()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	t, taken := c.table, map[group.Slot]int{}
 	picks = slots[:0] // which never passes the row that is being read
 	for row, g := range slots {
-		if g == rows.None || t.groups.IsSealed(g) {
-			continue
-		}
-		room := t.definition.Groups.Size - t.groups.Len(g) - taken[g]
-		if room > 0 {
+		if g != rows.None && !t.groups.IsSealed(g) && t.groups.Len(g)+taken[g] < t.definition.Groups.Size {
 			picks, taken[g] = append(picks, int32(row)), taken[g]+1
 		}
-		if room == 1 {
-			filled = append(filled, g)
-		}
 	}
-	return picks, filled, nil
+	return picks, nil
 }
 
 // markGaps puts a gap in a stream wherever a row is not picked, so that no window or return spans the place.

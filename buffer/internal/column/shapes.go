@@ -3,6 +3,7 @@ package column
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/replayring/replayring/internal/fault"
@@ -43,10 +44,18 @@ func (l *List) CommonRows(in Batch) (int, error) {
 		case rows < 0:
 			rows, counted = n, column
 		case n >= 0 && n != rows:
-			return 0, fault.Invalid.Errorf("%q has %d rows and %q has %d, want the same number", l.All[counted].Name, rows, l.All[column].Name, n)
+			return 0, fault.Invalid.Errorf("%s has %d rows and %s has %d, want the same number", l.label(in, counted), rows, l.label(in, column), n)
 		}
 	}
 	return rows, nil
+}
+
+// label names a batch's tensor in a message. A _length goes with its fields, since in JSON it is not written.
+func (l *List) label(in Batch, column int) string {
+	if l.All[column].IsLength() {
+		return fmt.Sprintf("%q (of %s)", l.All[column].Name, l.NamesOn(in, column))
+	}
+	return strconv.Quote(l.All[column].Name)
 }
 
 // CheckFields checks that an append has every field that is not optional, or else _frames and _frame_index in place of a group's stacked ones.
