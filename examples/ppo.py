@@ -17,7 +17,7 @@ import replayring
 
 ENVS, STEPS, EPOCHS, MINIBATCH = 16, 64, 4, 256
 ROLLOUT = ENVS * STEPS
-GAMMA, LAMBDA, CLIP = 0.98, 0.9, 0.2
+GAMMA, LAMBDA, CLIP = 0.99, 0.95, 0.2
 
 
 def create(client: replayring.Client) -> replayring.Table:
@@ -41,7 +41,7 @@ class Agent(nn.Module):
         return Categorical(logits=self.actor(torch.as_tensor(obs)), validate_args=False)
 
     def value(self, obs: Any) -> Any:
-        return 10 * self.critic(torch.as_tensor(obs))[..., 0]  # returns reach 1 / (1 - GAMMA)
+        return 20 * self.critic(torch.as_tensor(obs))[..., 0]  # returns reach 1 / (1 - GAMMA)
 
     def loss(self, batch: Mapping[str, Any]) -> Any:
         ratio = (self.policy(batch["obs"]).log_prob(batch["action"]) - batch["logp"]).exp()
@@ -104,7 +104,7 @@ def train(table: replayring.Table, rollouts: int, seed: int) -> None:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--url", default="http://127.0.0.1:7420")
-    parser.add_argument("--rollouts", type=int, default=40)
+    parser.add_argument("--rollouts", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(argv)
     torch.set_num_threads(1)  # the networks are too small to gain from more
