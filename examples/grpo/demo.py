@@ -8,8 +8,11 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 from contextlib import ExitStack
 from typing import Any
+
+from tqdm import tqdm
 
 import replayring
 from examples.grpo import service
@@ -20,6 +23,7 @@ GENERATORS = 2
 def run(role: str, *flags: str) -> None:
     """Does what `python -m examples.grpo.ROLE FLAGS` does."""
     sys.argv[1:] = flags
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     importlib.import_module(f"examples.grpo.{role}").main()
 
 
