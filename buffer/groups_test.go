@@ -114,3 +114,14 @@ func TestAnAppendThatDeadlocksThroughAScorerOfGroupsIsAConflict(t *testing.T) {
 	r.Start("t", "table/t/consume?consumer=train&n=3&"+waits, "")
 	r.Refused(r.Send("table/t/append?"+waits, `{"x": [4], "_group": [1]}`).Err(), fault.Conflict, "train")
 }
+
+func TestAnOpenThatDeadlocksThroughTwoScorersIsAConflict(t *testing.T) {
+	r := tableOf(t, 8, xAndReward+`, "ref": {"dtype": "float32", "late": true}`, `"groups": {"size": 2, "max_open": 1}`,
+		`"consumers": {"ref": {"needs": [], "lease": "60s"}, "score": {"needs": ["ref"], "by": "group", "lease": "60s"}, "train": {}}`)
+	r.Do("table/t/append", `{"x": [0, 1]}`)
+	r.Do("table/t/ack?consumer=ref", leases(r.Do("table/t/consume?consumer=ref&n=1", ""), `, "ref": [0]`))
+	for _, consume := range []string{"ref&n=2", "score&n=1", "train&n=1"} {
+		r.Start("t", "table/t/consume?"+waits+"&consumer="+consume, "")
+	}
+	r.Refused(r.Send("table/t/open?"+waits, "").Err(), fault.Conflict, "max_open")
+}

@@ -64,13 +64,13 @@ func (ro *rollout) isHeld(r *row, displaced []*row) bool {
 		return true
 	}
 	g := ro.groupOf(r)
-	if g == nil || g.open || !ro.isLive(g) {
+	if g == nil || !ro.isLive(g) {
 		return false
 	}
-	return len(filter(ro.members(g), func(member *row) bool { return !slices.Contains(displaced, member) })) < ro.min
+	return g.open || len(filter(ro.members(g), func(member *row) bool { return !slices.Contains(displaced, member) })) < ro.min
 }
 
-// held returns the rows that keep a batch waiting.
+// held returns the rows that are in a batch's way.
 func (ro *rollout) held(b batch) []*row {
 	displaced := ro.displaced(ro.admitted(b))
 	return filter(displaced, func(r *row) bool { return ro.isHeld(r, displaced) })
@@ -127,17 +127,16 @@ func (ro *rollout) store(b batch) (ids []int, early int) {
 		}
 		r.id, ids = ro.next, append(ids, ro.next)
 		if g := ro.groupOf(r); g != nil {
-			r.extra["_version"] = []float64{float64(g.version)}
+			if r.extra["_version"] = []float64{float64(g.version)}; len(g.among(before))+len(g.among(admitted)) == ro.size {
+				g.open = false
+				ro.seen["group filled"]++
+			}
 		}
 		for _, a := range ro.axes {
 			a.add(r)
 		}
 		ro.add(*r)
 		ro.rows = filter(ro.rows, func(r *row) bool { return !ro.overrun(r, nil) })
-		if g := ro.groupOf(r); g != nil && len(ro.members(g)) == ro.size {
-			g.open = false
-			ro.seen["group filled"]++
-		}
 	}
 	early = len(filter(slices.Concat(before, admitted), func(r *row) bool { return ro.overrun(r, nil) && r.id >= ro.next-ro.capacity }))
 	ro.settleAs("")

@@ -21,12 +21,15 @@ type budget struct {
 	steps int
 }
 
-func (b budget) isPassedBy(units ...unit) bool {
-	steps := 0
-	for i := 0; b.axis != nil && i < len(units); i++ {
-		steps += b.axis.sum(units[i].rows)
+// left returns the steps that some units leave, which is positive if there is no bound.
+func (b budget) left(units ...unit) int {
+	if b.axis == nil {
+		return 1
 	}
-	return steps > b.steps
+	for _, u := range units {
+		b.steps -= b.axis.sum(u.rows)
+	}
+	return b.steps
 }
 
 func (ro *rollout) consume(c *consumer) {
@@ -45,7 +48,7 @@ func (ro *rollout) consume(c *consumer) {
 		ro.seen["row lacks a need"]++
 	}
 	reply, err := ro.try(q)
-	if len(available) < least && !bound.isPassedBy(available...) {
+	if len(available) < least && bound.left(available...) > 0 {
 		if fault.CodeOf(err) != fault.Invalid || ro.canHave(c, least) {
 			ro.Refused(err, fault.NotReady)
 		}
@@ -87,9 +90,9 @@ func (ro *rollout) compareUnits(c *consumer, reply graphtest.Reply, rest []unit,
 		rest = slices.Delete(rest, i, i+1)
 	}
 	mayStop := len(given) == n || len(rest) == 0 || slices.ContainsFunc(rest, func(next unit) bool {
-		return c.rank(next, rest[0]) == 0 && bound.isPassedBy(append(slices.Clone(given), next)...)
+		return c.rank(next, rest[0]) == 0 && bound.left(append(slices.Clone(given), next)...) < 0
 	})
-	if len(given) == 0 || len(given) > n || len(given) > 1 && bound.isPassedBy(given...) || !mayStop {
+	if len(given) == 0 || len(given) > n || len(given) > 1 && bound.left(given...) < 0 || !mayStop {
 		ro.t.Fatalf("%s got the rows %s, and %d more units are available", c.name, reply["_id"], len(rest))
 	}
 	if ro.compareRows(reply, rows, append(ro.fields(), "_id")...); ro.length > 0 {
@@ -155,7 +158,7 @@ func (ro *rollout) endLoans(c *consumer) {
 	if len(c.loans) == 0 {
 		return
 	}
-	if c.byGroup && ro.chance(6) {
+	if c.byGroup && ro.chance(4) {
 		ro.endPartOfAGroup(c)
 		return
 	}

@@ -74,7 +74,7 @@ func newPipeline(t *testing.T, random *rand.Rand, seen map[string]int) *pipeline
 	if p.ragged {
 		fields["ids"], table["ragged"] = object{"dtype": "int32", "ragged": "tokens"}, object{"tokens": object{"capacity": 10 + random.IntN(12)}}
 	}
-	stages := pick(random, []string{"train"}, []string{"reward", "train"}, []string{"reward", "train", "log"}, []string{"ref", "reward", "train"})
+	stages := pick(random, []string{"train"}, []string{"reward", "train"}, []string{"reward", "train", "log"}, []string{"ref", "reward", "train"}, []string{"ref", "reward", "train"})
 	switch random.IntN(5) {
 	case 0:
 		table["episodes"], table["sequence"] = object{"terminated": "", "truncated": ""}, object{"length": 2 + random.IntN(2)}

@@ -1,7 +1,7 @@
 package buffer_test
 
 func (ro *rollout) someVersion() int {
-	return max(0, ro.below+pick(ro.random, -1, 0, 0, 0, 1, 1, 2, 3))
+	return max(0, ro.below+pick(ro.random, -1, -1, 0, 0, 1, 1, 2, 3))
 }
 
 // someGroup returns the id of an open group, or sometimes of one that is sealed, gone or still to come.
@@ -36,6 +36,15 @@ func (ro *rollout) openGroups() {
 		ids = append(ids, ro.open(version).id)
 	}
 	ro.Match(ro.do(q), toJSON(object{"_group": ids}))
+}
+
+// abandonGroup is a generator that dies after a few rows, which most batches are too large to be.
+func (ro *rollout) abandonGroup() {
+	ro.openGroups()
+	for range ro.min {
+		ro.appendBatch(ro.newBatchOf(1, false))
+	}
+	ro.wait()
 }
 
 // changeGroups sends an op on some groups. Change does the same to each that the model has, and reports whether it is found.

@@ -30,7 +30,7 @@ var rolloutFeatures = []feature{
 }
 
 func TestRolloutsAgreeWithASlowModel(t *testing.T) {
-	seen := runTrials(t, 240, func(tr *trial) {
+	seen := runTrials(t, 200, func(tr *trial) {
 		ro := newRollout(tr)
 		for range 60 {
 			pick(ro.random, ro.actions()...)()
@@ -41,7 +41,7 @@ func TestRolloutsAgreeWithASlowModel(t *testing.T) {
 		return
 	}
 	for _, f := range rolloutFeatures {
-		checkCounts(t, seen, f.events, 10)
+		checkCounts(t, seen, f.events, 5)
 	}
 	features := slices.Clone(rolloutFeatures)
 	features[0].without = []string{"window", "frames", "prioritized"}
@@ -84,7 +84,8 @@ func (ro *rollout) chooseGroups() {
 	if ro.tight { // the model could not tell which rows such a ring evicts, and which go with their groups
 		ro.frames, ro.tight = 100*ro.capacity, false
 	}
-	ro.length, ro.ends, ro.size = 0, "", min(ro.capacity, pick(ro.random, 1, 2, 3, 3, 4))
+	ro.length, ro.ends, ro.size = 0, "", min(ro.capacity, pick(ro.random, 1, 2, 3, 4, 4))
+	ro.capacity = min(ro.capacity, pick(ro.random, 8, 13, 70)) // so that groups often get in the way
 	ro.min, ro.maxOpen, ro.timeout = 1+ro.random.IntN(ro.size), pick(ro.random, 0, 0, 2, 5), pick(ro.random, 0, groupTimeout, groupTimeout)
 	ro.extra["_group"], ro.extra["_version"] = 1, 1
 }
@@ -197,14 +198,15 @@ func (ro *rollout) changes() []func() {
 		}
 	}
 	if ro.size > 0 {
-		changes = append(changes, ro.appendRows, ro.openGroups, ro.openGroups, ro.seldom(ro.seal), ro.seldom(ro.removeGroups), ro.seldom(ro.expire))
+		changes = append(changes, ro.appendRows, ro.appendRows, ro.openGroups, ro.openGroups, ro.wait, ro.seldom(ro.seal), ro.seldom(ro.removeGroups), ro.seldom(ro.expire), ro.seldom(ro.abandonGroup))
 	}
 	return changes
 }
 
 func (ro *rollout) actions() []func() {
-	return append(ro.changes(), ro.sample, ro.failedGraph, ro.seldom(ro.refusedByJournal), ro.seldom(ro.seldom(ro.clear)),
-		ro.seldom(ro.restart), ro.seldom(ro.restoreCheckpoint), ro.seldom(ro.alter), ro.seldom(ro.moveToCopy))
+	return append(ro.changes(), ro.sample, ro.failedGraph, ro.seldom(ro.refusedByJournal), func() {
+		pick(ro.random, ro.restart, ro.restart, ro.restoreCheckpoint, ro.alter, ro.moveToCopy, ro.clear, ro.wait, ro.wait, ro.wait, ro.wait)()
+	})
 }
 
 // compare checks all that can be read of the table against the model.

@@ -122,7 +122,8 @@ func (ro *rollout) unmodelled() []request {
 		}
 	}
 	if ro.size > 0 {
-		requests = append(requests, request{op: "open", params: object{"version": ro.below}}, ro.onGroups("seal"), ro.onGroups("remove"))
+		requests = append(requests, request{op: "open", params: object{"version": ro.below}}, ro.onGroups("seal"), ro.onGroups("remove"),
+			request{op: "expire", params: object{"below": ro.below + 2}})
 	}
 	ro.random.Shuffle(len(requests), func(i, j int) { requests[i], requests[j] = requests[j], requests[i] })
 	// A held append times groups out even if it fails, so it comes first, where the model can tell.
@@ -162,8 +163,5 @@ func (ro *rollout) refusedByJournal() {
 		if q.op != "renew" { // which may change only the time, and that is not logged
 			_, _ = ro.try(q)
 		}
-	}
-	if ro.size > 0 {
-		ro.refuse(request{op: "expire", params: object{"below": ro.below + 2}}, fault.OutOfSpace)
 	}
 }

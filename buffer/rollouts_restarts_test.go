@@ -3,6 +3,7 @@ package buffer_test
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/replayring/replayring/graph"
 )
@@ -74,7 +75,7 @@ func (ro *rollout) alter() {
 	if last := len(ro.consumers) - 1; last >= 0 && ro.chance(3) {
 		added = to.newConsumer(last)
 		added.name = fmt.Sprint("d", len(ro.history))
-		to.consumers = append(ro.consumers[:last:last], added)
+		to.consumers = slices.Concat(ro.consumers[:last], []*consumer{added})
 	}
 	ro.Check(ro.busyCopy("t", to.definition()))
 

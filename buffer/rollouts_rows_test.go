@@ -31,8 +31,12 @@ func (ro *rollout) newValue(field string, length int) []float64 {
 }
 
 func (ro *rollout) newBatch() batch {
-	b := batch{whole: ro.size > 0 && ro.chance(3), version: ro.someVersion()}
-	n := 1 + ro.random.IntN(pick(ro.random, 2, 5, 5, 8, ro.capacity+1))
+	return ro.newBatchOf(1+ro.random.IntN(pick(ro.random, 2, 5, 5, 8, ro.capacity+1)), ro.size > 0 && ro.chance(3))
+}
+
+// newBatchOf returns a batch of n rows, or of as many more as make whole groups.
+func (ro *rollout) newBatchOf(n int, whole bool) batch {
+	b := batch{whole: whole, version: ro.someVersion()}
 	if b.op = "append"; b.whole {
 		n, b.params = (n+ro.size-1)/ro.size*ro.size, object{"version": b.version}
 	}
@@ -84,8 +88,9 @@ func (ro *rollout) leaveOut(b batch, field string) {
 	}
 }
 
-func (ro *rollout) appendRows() {
-	b := ro.newBatch()
+func (ro *rollout) appendRows() { ro.appendBatch(ro.newBatch()) }
+
+func (ro *rollout) appendBatch(b batch) {
 	if len(ro.axes) > 0 && ro.chance(20) {
 		ro.appendLongRow(b)
 		return
@@ -101,6 +106,11 @@ func (ro *rollout) appendRows() {
 	reply, err := ro.try(b.request)
 	if ro.tight && len(ro.holders()) > 0 && (errors.Is(err, fault.NotReady) || errors.Is(err, fault.Invalid)) {
 		return // the model does not know when that ring is full
+	}
+	if ro.length > 0 && len(ro.holders()) > 0 && errors.Is(err, fault.Invalid) &&
+		slices.ContainsFunc(ro.displaced(b.rows), func(r *row) bool { return r.id > ro.next-ro.length }) {
+		ro.seen["batch never fits"]++
+		return // it may complete a window whose first row it pushes out
 	}
 	if code := ro.admit(b); code != "" {
 		ro.Refused(err, code)
@@ -131,12 +141,12 @@ func (ro *rollout) appendRows() {
 }
 
 // fillsAndOverwrites reports whether a batch brings the last row of a group, and pushes out one of its first.
-// Whether the group is then sealed depends on the chunks in which the table takes the batch.
+// The group is sealed or times out, whichever the table comes to first, and the model does not know which.
 func (ro *rollout) fillsAndOverwrites(b batch) bool {
 	admitted := ro.admitted(b)
 	return !b.whole && slices.ContainsFunc(ro.displaced(admitted), func(r *row) bool {
 		g := ro.groupOf(r)
-		return g != nil && g.open && !ro.isHeld(r, nil) && len(ro.members(g))+len(g.among(admitted)) == ro.size
+		return g != nil && g.open && len(ro.members(g))+len(g.among(admitted)) == ro.size
 	})
 }
 

@@ -173,9 +173,10 @@ func (l *library) do(call libraryCall) (reply libraryReply) {
 		l.t.Error(err)
 	}
 	for i, id := range got.Numbers("_id") {
-		if call.op == "scan" {
+		switch call.op {
+		case "scan":
 			reply.notes[int(id)] = int(got.Numbers("note")[i])
-		} else if call.op == "consume" {
+		case "consume":
 			reply.id, reply.lease = int(id), int(got.Numbers("_lease")[0])
 		}
 	}
