@@ -7,7 +7,7 @@ RECIPE := GOOS= GOARCH= PYTHON='$(PYTHON)' go tool recipe $(GOOS:%=-goos=%) $(GO
 # Without cached bytecode, every process that imports torch compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build test lint lint-go test-go test-all-cuda test-python-cuda clean FORCE
+.PHONY: build test test-setup lint lint-go test-go test-all-cuda test-python-cuda clean FORCE
 
 build: bin/replayring
 
@@ -16,7 +16,13 @@ bin/replayring: FORCE
 
 include $(wildcard mk/*.mk)
 
-test: lint-python lint-go lint-bench test-go test-python test-kafka test-all-cuda test-bench test-cross
+# With --jobs these start in order, so the long ones come first and the short ones keep the cores busy to the end.
+# Those that compile the same packages stand apart, since Go reuses only what is finished: test-go and test-all-cuda
+# share the race detector's, and test-all-cuda and test-python-install the portable ones.
+test: test-go test-python-late test-python-early lint-go test-all-cuda test-kafka lint-python test-python-install test-bench lint-bench test-cross
+
+# What most tests start from.
+test-setup: bin/replayring .venv/test.stamp $(GOLANGCI_LINT)
 
 lint: lint-go lint-python lint-cuda lint-bench
 
@@ -30,12 +36,12 @@ $(GOLANGCI_LINT):
 lint-go: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run --allow-serial-runners --build-tags realkafka
 
-# Under the race detector the host leaves out its assembly, the store and the property test most of their cases,
+# Under the race detector the host leaves out its assembly, the store and the property tests most of their cases,
 # and allocations cannot be counted, so these also run without it.
 test-go:
 	go test -race ./...
 	REPLAYRING_TEST_LARGE=1 go test ./internal/device/host ./internal/store
-	go test ./buffer -run 'Allocations|TablesAgreeWithASlowModel'
+	go test ./buffer -run 'Allocations|AgreeWithASlowModel|SomeWaiterCanAlwaysGoOn'
 
 # One sub-make for them all: two that ran side by side would each build what they share.
 test-all-cuda: $(GOLANGCI_LINT) bin/replayring .venv/test.stamp
@@ -44,9 +50,13 @@ test-all-cuda: $(GOLANGCI_LINT) bin/replayring .venv/test.stamp
 test-python-cuda:
 	+$(call with_cuda_tools,python-on-cudasim,header zig)
 
+# Collecting the other files would import every framework for nothing.
+DEVICE_TESTS = $(shell grep -l 'mark\.device' python/tests/test_*.py)
+
 .PHONY: python-on-cudasim
-python-on-cudasim: bin/replayring $(CUDASIM) .venv/test.stamp
-	$(CUDASIM_ENV) REPLAYRING_DEVICE=cuda REPLAYRING_BIN="$(abspath bin/replayring)" .venv/bin/pytest -m device $(PYTEST_FLAGS)
+# Its wheel reuses the kit's packages, if both are to be built.
+python-on-cudasim: bin/replayring $(CUDASIM) .venv/test.stamp | $(if $(filter cuda-tests,$(MAKECMDGOALS)),gpu-kit)
+	$(CUDASIM_ENV) REPLAYRING_DEVICE=cuda REPLAYRING_BIN="$(abspath bin/replayring)" .venv/bin/pytest -m device $(DEVICE_TESTS) $(PYTEST_FLAGS)
 
 clean:
 	rm -rf bin build dist .venv

@@ -1,7 +1,8 @@
 PYTEST_FLAGS ?=
 VENV_INSTALL := .venv/bin/uv pip install --quiet --python .venv/bin/python --editable
+PYTHON_PARTS := test-python-early test-python-late test-python-install
 
-.PHONY: lint-python test-python
+.PHONY: lint-python test-python $(PYTHON_PARTS)
 
 .venv/bin/uv:
 	$(PYTHON) -m venv .venv
@@ -20,5 +21,10 @@ lint-python: .venv/test.stamp
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy python/replayring examples
 
-test-python: .venv/test.stamp bin/replayring
-	.venv/bin/pytest $(PYTEST_FLAGS)
+test-python $(PYTHON_PARTS): .venv/test.stamp bin/replayring
+	.venv/bin/pytest $(PYTEST_PART) $(PYTEST_FLAGS)
+
+# pytest uses one core, so `make test` runs it in parts, by the files' names. Each file is in exactly one.
+test-python-early: PYTEST_PART = --ignore-glob='*/test_[j-z]*.py' --ignore=python/tests/test_install.py
+test-python-late: PYTEST_PART = --ignore-glob='*/test_[!j-z]*.py'
+test-python-install: PYTEST_PART = python/tests/test_install.py
