@@ -9,6 +9,7 @@ from typing import Any, Literal, overload
 
 from . import _checkpoint
 from ._checkpoint import File, Restored
+from ._consumers.keeper import keeper_of
 from ._data.arrays import as_array, flatten
 from ._data.trees import Framework
 from ._definition import spell_keys
@@ -82,14 +83,22 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Closes the idle connections. A later call opens a new one."""
+        """Releases the batches that are held, ends waiting consumes and opens, and closes idle connections.
+
+        A later call opens a new one. Closing one of `shards` only closes its idle connections.
+        """
+        for server in self._servers:
+            keeper_of(server).close()
+        self._close_idle()
+
+    def _close_idle(self) -> None:
         for server in self._servers:
             server.close()
 
     @property
     def shards(self) -> Sequence["Client"]:
         """A client for each server, in the order of their addresses."""
-        return tuple(Client([server]) for server in self._servers)
+        return tuple(_Shard([server]) for server in self._servers)
 
     @property
     def transport(self) -> str:
@@ -276,3 +285,10 @@ class Client:
         if len(self._servers) > 1:
             raise InvalidError(f"{collection} belong to one server: pick it with client.shards[i]")
         return self._servers[0]
+
+
+class _Shard(Client):
+    """One server of another client, whose leases and waits are not this one's to end."""
+
+    def close(self) -> None:
+        self._close_idle()

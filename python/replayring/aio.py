@@ -68,7 +68,7 @@ class ConsumedBatch(_Batch, Closable[Any]):
 
     is_leased: bool
 
-    ack = awaited(_sync.ConsumedBatch.ack)
+    ack = awaited(_sync.ConsumedBatch.ack, prepare=_sync.ConsumedBatch._prepare_ack)
     by_group = plain(_sync.ConsumedBatch.by_group)
     detach = plain(_sync.ConsumedBatch.detach)
     release = awaited(_sync.ConsumedBatch.release, heeds=FORCE)

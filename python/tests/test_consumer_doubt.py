@@ -159,3 +159,14 @@ def test_ctrl_c_at_any_moment_of_an_open_leaves_no_group_open(client):
         return fired
 
     moments(trial)
+
+
+def test_other_values_after_an_ack_in_doubt_do_not_pass_for_written(client, link):
+    watcher = make(client, SCORER, 1, fields=REWARD)
+    batch = impatient(link).consume("c", 1)
+    link.faults.append("reply")
+    with pytest.raises(UnavailableError):
+        batch.ack({"reward": [1]})
+    with pytest.warns(replayring.LeaseWarning, match="wrote nothing"):
+        assert batch.ack({"reward": [2]}).tolist() == [False]
+    assert watcher.scan()["reward"].tolist() == [1]

@@ -6,16 +6,18 @@ import pickle
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
 import pytest
 from consuming import FRAGILE, LEASED, eventually, figures, make, make_ragged, token_rows, xs
 from faulty_link import FaultyLink
+from loops import in_loop, waiters
 
 import replayring
-from replayring import InvalidError, LeaseWarning, NotReadyError
-from replayring._consumers.leases import _lease_seconds
+from replayring import InvalidError, LeaseWarning, NotReadyError, aio
+from replayring._consumers.terms import lease_seconds
 
 pytestmark = pytest.mark.filterwarnings("error::replayring.LeaseWarning")
 
@@ -109,6 +111,56 @@ def test_values_for_rows_that_were_acked_already_are_reported(client):
         assert not batch.ack({"reward": [1]}).any()
 
 
+def test_values_that_come_after_an_automatic_ack_do_not_pass_for_written(client):
+    table = make(client, SCORER, 3, fields=REWARD)
+    with table.consume("c", 1) as ended:
+        pass
+    with table.consumer("c").batches(1) as batches:
+        passed, _ = next(batches), next(batches)
+    for batch in ended, passed:
+        with pytest.warns(LeaseWarning, match="wrote nothing"):
+            assert batch.ack({"reward": [1]}).tolist() == [False]
+    assert not table.scan().has["reward"].any()
+
+
+@pytest.mark.parametrize("in_loop_body", [False, True])
+@in_loop
+async def test_an_ack_that_is_cancelled_before_it_starts_leaves_its_rows_unfinished(
+    client, server, in_loop_body
+):
+    watcher = make(client, {**SCORER, "attempts": 2}, 2, fields=REWARD)
+    async with aio.connect(server.url) as own:
+        batches = (await own.table("t")).consumer("c").batches(2, prefetch=0)
+        batch = await anext(batches)
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(batch.ack({"reward": [1, 1]}), 0)
+        with pytest.warns(LeaseWarning, match="released as failed"):
+            await (anext(batches) if in_loop_body else batch.__aexit__(None))
+    assert figures(watcher) == (2, 0, 0, 0)
+
+
+def test_closing_the_client_releases_what_it_holds_and_ends_its_waits(any_client, server):
+    table = make(any_client, FRAGILE, groups={"size": 1, "max_open": 2})
+    groups = [table.open() for _ in any_client.shards * 2]
+    table.append({"x": 0}, group=groups[0])
+    batch, batches = table.consume("c", 1), table.consumer("c").batches(2)
+    keeper = replayring._consumers.keeper.keeper_of(table._target)
+    any_client.shards[0].close()
+    assert figures(table) == (0, 1, 0, 0)
+    with ThreadPoolExecutor() as pool:
+        calls = [pool.submit(table.consume, "c", 2), pool.submit(table.open), pool.submit(next, batches)]
+        eventually(lambda: len(keeper.waits) == 3 and waiters(server) >= 1)
+        any_client.close()
+        assert {str(call.exception()) for call in calls} == {"the client was closed during the call"}
+    assert figures(table) == (1, 0, 0, 0)
+    with pytest.warns(LeaseWarning, match="closing the client"), batch:
+        pass
+    assert table.consume("c", 1).ack().all()
+    eventually(lambda: not keeper._chores)
+    any_client.close()
+    eventually(lambda: not keeper._thread.is_alive())
+
+
 def test_leases_from_a_table_that_was_made_again_are_lost(client):
     batch = make(client, LEASED, 1).consume("c", 1)
     client.table("t").delete()
@@ -142,7 +194,7 @@ def test_one_thread_renews_every_batch_until_it_ends(client, server):
     ("text", "seconds"), [("2h", 7200), ("20m", 1200), ("1m30.5s", 90.5), ("1.5ms", 0.0015)]
 )
 def test_a_lease_is_read_as_the_server_writes_it(client, text, seconds):
-    assert _lease_seconds(make(client, {"lease": text}).consumer("c").info()["lease"]) == seconds
+    assert lease_seconds(make(client, {"lease": text}).consumer("c").info()["lease"]) == seconds
 
 
 def test_a_dropped_batch_is_released_at_no_cost(client):

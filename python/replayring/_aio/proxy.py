@@ -79,13 +79,22 @@ class Opening(Coroutine[Any, Any, _Proxy]):
 
 
 def awaited(
-    method: Callable[Concatenate[Any, _P], _T], *, heeds: int = CANCEL
+    method: Callable[Concatenate[Any, _P], _T],
+    *,
+    heeds: int = CANCEL,
+    prepare: Callable[..., Callable[[], _T]] | None = None,
 ) -> Callable[Concatenate[Any, _P], Coroutine[Any, Any, _T]]:
-    """Returns a method that is awaited. In a graph's function, which runs on a worker, it adds its node."""
+    """Returns a method that is awaited. In a graph's function, which runs on a worker, it adds its node.
+
+    `prepare` takes the method's arguments and returns its work. It runs even if the call is never awaited.
+    """
 
     @wraps(method)
     def call(self: Proxy[Any], /, *args: Any, **keywords: Any) -> Any:
-        work = partial(getattr(self._wrapped, method.__name__), *args, **keywords)
+        if prepare:
+            work = prepare(self._wrapped, *args, **keywords)
+        else:
+            work = partial(getattr(self._wrapped, method.__name__), *args, **keywords)
         return work() if tracing() else _named(self._runner.call(work, heeds), method)
 
     return call

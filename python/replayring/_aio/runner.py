@@ -117,7 +117,7 @@ class Runner:
             started = list(background.threads)
         for thread in started:
             thread.join(max(0.0, deadline - time.monotonic()))
-        self.client.close()
+        self.client._close_idle()
         threads.end_idle_workers()
 
 

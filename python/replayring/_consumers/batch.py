@@ -1,58 +1,64 @@
 """A batch from a consumer, and what becomes of its leases."""
 
 import concurrent.futures
+import hashlib
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from itertools import takewhile
+from functools import partial
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
 
 from .._batch import Batch
+from .._data import safetensors
 from .._data.arrays import Array, Columns, as_array
 from .._errors import InvalidError, LeaseWarning, PartlyAppliedError, UnavailableError
 from .groups import GroupId
-from .leases import ACKED, HELD, LOST, RELEASED, TOLD, Leases
+from .leases import ACKED, HELD, LOST, RELEASED, RETURNED, TOLD, Leases
 
 # Given ids, values and priorities, it returns the last two as columns.
 Encode = Callable[[Array, Mapping[str, Any], Any], Columns]
+
+_marks = count(1)  # each stands for one ack, with its retries
 
 
 class Holding:
     """Ends a batch's leases as its user says, and tells the user of every one that was lost."""
 
     def __init__(self, leases: Leases, rows: Columns, late: Collection[str], encode: Encode) -> None:
-        self.leases, self._encode, count = leases, encode, len(leases.states)
-        self._lacks = {name: _lacking(rows.get(f"_has.{name}"), count) for name in late}
-        self._is_unwritten = np.zeros(count, bool)  # an ack with no values would leave it without them
-        self._untold_names: set[str] | None = None  # of the values in the last ack that raised
+        self.leases, self._encode, size = leases, encode, len(leases.states)
+        self._lacks = {name: _lacking(rows.get(f"_has.{name}"), size) for name in late}
+        self._is_unwritten = np.zeros(size, bool)  # an ack with no values would leave it without them
+        self._unsuccessful: set[int] = (
+            set()
+        )  # the acks with values that were asked for, and have not returned
+        self._raised: dict[bytes, int] = {}  # the marks of those that raised, by their rows and values
 
-    def ack(self, values: Mapping[str, Any] | None, priorities: Any, rows: Any) -> Array:
-        try:
-            places = self._places(rows)
-            columns = self._encode(self.leases.ids[places], {} if values is None else values, priorities)
-            for name in self._lacks.keys() & columns.keys():
-                self._is_unwritten |= self._lacks[name]
-            self._ack(places, columns)
-        except BaseException:
-            self._is_unwritten |= values is not None or priorities is not None
-            raise
-        return self._tell("ack", places, expects_all=bool(columns))
+    def prepare_ack(
+        self, values: Mapping[str, Any] | None, priorities: Any, rows: Any
+    ) -> Callable[[], Array]:
+        """Returns the ack. If it has values, `finish` acks nothing from now until it has succeeded."""
+        mark = next(_marks)
+        if values is not None or priorities is not None:
+            self._unsuccessful.add(mark)
+        return partial(self._ack, mark, {} if values is None else values, priorities, rows)
 
-    def _ack(self, places: Array, columns: Columns) -> None:
-        leases, names = self.leases, set(columns)
-        if self._untold_names not in (None, names):  # this is no retry, so what that one found does not count
-            leases.settle()
-            leases.states[places[leases.states[places] == ACKED]] = TOLD
+    def _ack(self, own_mark: int, values: Mapping[str, Any], priorities: Any, rows: Any) -> Array:
+        places = self._places(rows)
+        columns = self._encode(self.leases.ids[places], values, priorities)
+        for name in self._lacks.keys() & columns.keys():
+            self._is_unwritten |= self._lacks[name]
+        mark = self._raised.get(_digest(places, columns), own_mark) if self._raised else own_mark
         try:
-            leases.ack(places, columns)
+            self.leases.ack(places, columns, mark)
+            self._unsuccessful.discard(own_mark)
+            return self._tell("ack", places, mark if columns else None)
         except BaseException:
-            self._untold_names = names
+            self._raised[_digest(places, columns)] = mark
             raise
-        if self._untold_names != names:
-            self._untold_names = None
 
     def release(self, failed: bool, rows: Any) -> Array:
         self.leases.release(places := self._places(rows), bool(failed))
@@ -70,7 +76,7 @@ class Holding:
             return
         try:
             leases.settle()
-            unwritten = np.flatnonzero((states == HELD) & self._is_unwritten)
+            unwritten = np.flatnonzero((states == HELD) & (self._is_unwritten | bool(self._unsuccessful)))
             if len(unwritten):
                 leases.give_back(failed=True, places=unwritten)
                 _warn(
@@ -83,6 +89,9 @@ class Holding:
                 raise
             leases.let_go()
             _warn(f"some rows of consumer {leases.consumer!r} were not acked, and may come again: {error}")
+        if leases.was_wound_up and len(returned := np.flatnonzero(states == RETURNED)):
+            _warn(f"{self._describe(returned)} were not acked: closing the client had released them")
+            states[returned] = TOLD
         self._tell("ack", np.flatnonzero(states == LOST))
 
     def _places(self, rows: Any) -> Array:
@@ -98,12 +107,14 @@ class Holding:
             raise InvalidError(f"rows is {rows!r:.80}, want a slice, a mask, or a list of different indexes")
         return places
 
-    def _tell(self, what: str, places: Array, *, expects_all: bool = False) -> Array:
-        """Returns which were found. With `expects_all`, it also warns of rows that the user has ended."""
+    def _tell(self, what: str, places: Array, mark: int | None = None) -> Array:
+        """Returns which were found. An ack with values has a `mark`, and finds only the rows it wrote."""
         states = self.leases.states[places]
         found: Array = states == (ACKED if what == "ack" else RELEASED)
+        if mark:
+            found &= self.leases.marks[places] == mark
         untold = places[found | (states == LOST)]
-        self._warn_missed(what, places[~found & (expects_all | ~_was_ended(states))])
+        self._warn_missed(what, places[~found & (bool(mark) | ~_was_ended(states))])
         self.leases.states[untold] = TOLD  # last, so that a retry after an interrupt is told too
         return found
 
@@ -127,14 +138,21 @@ def _warn(message: str) -> None:
     warnings.warn(message, LeaseWarning, stacklevel=ours + 1)
 
 
+def _digest(places: Array, columns: Columns) -> bytes:
+    digest = hashlib.sha256(places.tobytes())
+    for piece in safetensors.encode(dict(sorted(columns.items()))):
+        digest.update(piece)
+    return digest.digest()
+
+
 def _was_ended(states: Array) -> Array:
     """Marks the leases that the user's own calls have ended."""
     ended: Array = (states == ACKED) | (states == RELEASED) | (states == TOLD)
     return ended
 
 
-def _lacking(has: Array | None, count: int) -> Array:
-    return np.ones(count, bool) if has is None else np.asarray(~has.all(axis=tuple(range(1, has.ndim))))
+def _lacking(has: Array | None, size: int) -> Array:
+    return np.ones(size, bool) if has is None else np.asarray(~has.all(axis=tuple(range(1, has.ndim))))
 
 
 def is_failure(kind: type[BaseException]) -> bool:
@@ -193,7 +211,12 @@ class ConsumedBatch(Batch):
         `rows` picks some by a slice, a mask or their indexes. The values are then for just those.
         After an interrupt or an UnavailableError, the same call gives what the first one found.
         """
-        return self._held("ack").ack(values, priorities, rows)
+        return self._prepare_ack(values, priorities, rows=rows)()
+
+    def _prepare_ack(
+        self, values: Mapping[str, Any] | None = None, priorities: Any = None, *, rows: Any = None
+    ) -> Callable[[], Array]:
+        return self._held("ack").prepare_ack(values, priorities, rows)
 
     def renew(self) -> Array:
         """Starts the leases' time again now, and returns which were found."""

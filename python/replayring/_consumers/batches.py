@@ -22,7 +22,7 @@ class _Stream:
     """
 
     def __init__(self, order: Order, depth: int, timeout: float | None) -> None:
-        self._order, self.depth, self._timeout = order, depth, timeout
+        self._order, self._depth, self._timeout = order, depth, timeout
         self._is_closed, self._step = False, 0
         self._after_fork()
         fork.watch(self)
@@ -32,6 +32,11 @@ class _Stream:
         self.left: ConsumedBatch | None = None  # a loop has ended on it, perhaps by an exception
         self._ahead: deque[Taken] = deque()
         self._cancel, self._is_fetching, self._fetched = Cancel(), False, SimpleQueue[None]()
+
+    @property
+    def depth(self) -> int:
+        """Without a lease, which an alter may add or remove, rows that were taken ahead could be lost."""
+        return self._depth if self._order.is_leased else 0
 
     def next(self) -> ConsumedBatch:
         if self._is_closed:
@@ -98,7 +103,7 @@ class _Stream:
                 self._step += 1
         except InvalidError as error:  # a full batch may be more than the table can ever have
             logger.debug("cannot prefetch: %s", error)
-            self.depth = 0
+            self._depth = 0
         except Exception as error:
             logger.debug("nothing was prefetched: %s", error)
         finally:

@@ -76,8 +76,8 @@ class Consumer:
             self._table, self._name, n, at_least, budget, fields, steps, pad, n_step, gamma
         )
         order = Order(self._table, params, seed, device)
-        depth = checked_depth(int(order.is_leased) if prefetch is None else prefetch)
-        if depth and not order.is_leased:
+        depth = checked_depth(1 if prefetch is None else prefetch)
+        if prefetch and not order.is_leased:
             raise InvalidError(
                 f"prefetch is {depth}, want 0 for consumer {self._name!r}: "
                 "with no lease, rows taken ahead could be lost"

@@ -10,10 +10,13 @@ from weakref import WeakKeyDictionary
 
 from .._errors import logger
 from .._transport import exits, fork, interrupts, threads
+from .._transport.retry import Cancel
 from .._transport.server import Server, Target
 
 RETRY_SECONDS = 0.25  # after a chore has failed
-_LINGER_SECONDS = 2.0  # so that a loop of short batches does not start a thread for each
+# The thread's longest sleep. It lingers for one, so that a loop of short batches does not start it for each.
+NAP_SECONDS = 1.0
+_PATIENCE_SECONDS = 2.0  # with a silent server, as the client closes
 
 
 class Chore(Protocol):
@@ -24,7 +27,7 @@ class Chore(Protocol):
         """Makes one brief try, and moves `due` on even if it raises."""
 
     def wind_up(self) -> None:
-        """Gives back all that it holds, as the process ends."""
+        """Gives back all that it holds, as the client closes or the process ends."""
 
 
 class Keeper:
@@ -38,6 +41,9 @@ class Keeper:
         self._chores: set[Chore] = set()
         self._alarm: SimpleQueue[None] = SimpleQueue()
         self._running, self._wakes_at = threading.Lock(), math.inf
+        self._thread: threading.Thread | None = None
+        self._lingers = True
+        self.waits: set[Cancel] = set()  # of the consumes and opens under way
 
     def watch(self, chore: Chore) -> None:
         """Call it whenever a chore has become due sooner."""
@@ -45,6 +51,7 @@ class Keeper:
             self._drop(chore)
             return
         self._chores.add(chore)
+        self._lingers = True
         if not self._running.locked():
             exits.watch(self)
             with suppress(RuntimeError):  # Python is exiting, and will wind the chores up
@@ -61,6 +68,7 @@ class Keeper:
         running = self._running
         while self._chores and running.acquire(blocking=False):
             try:
+                self._thread = threading.current_thread()
                 self._tend_all()
             finally:
                 running.release()
@@ -70,7 +78,9 @@ class Keeper:
         while True:
             self._wakes_at = math.inf  # until it is known again, every new chore sounds the alarm
             wakes_at = min(map(self._tend, self._chores.copy()), default=math.inf)
-            self._wakes_at = wakes_at = min(wakes_at, time.monotonic() + _LINGER_SECONDS)
+            self._wakes_at = wakes_at = min(wakes_at, time.monotonic() + NAP_SECONDS)
+            if not (self._chores or self._lingers):
+                return
             try:
                 interrupts.get(self._alarm, max(0.0, wakes_at - time.monotonic()))
             except Empty:
@@ -89,6 +99,19 @@ class Keeper:
             self._drop(chore)
         return math.inf if due is None else due
 
+    def close(self) -> None:
+        """Ends the waits, gives back all that is held, and lets the thread go. It can be used again."""
+        for cancel in self.waits.copy():
+            cancel.set()
+        self._close_quietly()
+        for chore in self._chores.copy():
+            if chore.due() is None:
+                self._drop(chore)
+        self._lingers = False
+        self._alarm.put(None)
+        if not self._chores and (thread := self._thread) and thread is not threading.current_thread():
+            thread.join(_PATIENCE_SECONDS)
+
     def _close_quietly(self) -> None:
         silent_since = time.monotonic()
         for chore in self._chores.copy():
@@ -97,7 +120,7 @@ class Keeper:
                 silent_since = time.monotonic()
             except Exception as error:
                 logger.warning("some rows were not given back, and stay leased for now: %s", error)
-                if time.monotonic() - silent_since > _LINGER_SECONDS:  # or each batch would wait as long
+                if time.monotonic() - silent_since > _PATIENCE_SECONDS:  # or each batch would wait as long
                     return
 
 

@@ -1,7 +1,8 @@
 """The leases of one batch, from its consume until each is acked or released."""
 
-import re
+import math
 import time
+from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,20 +14,24 @@ from .._errors import (
     AlreadyAppliedError,
     ConflictError,
     Error,
+    InvalidError,
     NoSessionError,
     NotFoundError,
     PartlyAppliedError,
     UnavailableError,
     logger,
 )
+from .._shards.ids import shard_of
 from .._shards.target import ShardedTable, sender_to_owner
 from .._transport import fork, interrupts
 from .._transport.call import Call, Reply
+from .._transport.claims import NO_LEASE
 from .._transport.retry import LAST_TRY, NO_WAIT, Options
 from .._transport.sequence import Sequencer
 from .._transport.server import Server, Target
 from .._transport.verbs import ACK, RELEASE, RENEW, Verb
-from .keeper import RETRY_SECONDS, keeper_of
+from .keeper import NAP_SECONDS, RETRY_SECONDS, keeper_of
+from .terms import terms_of
 
 # What has become of a lease.
 HELD = 0
@@ -37,7 +42,6 @@ RETURNED = 7
 
 _RENEWALS_PER_LEASE = 3
 _LONGEST_PAUSE_SECONDS = 10.0
-_UNIT_SECONDS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3}
 
 _idle_sequencers: WeakKeyDictionary[Server, list[Sequencer]] = WeakKeyDictionary()
 
@@ -47,6 +51,7 @@ class _Request(NamedTuple):
 
     call: Call
     places: Array
+    mark: int = 0  # of an ack
 
 
 class Leases:
@@ -56,13 +61,15 @@ class Leases:
         self._target, self._path, self._epoch = target, table.path, rows.epoch
         self.consumer, self._keeper = consumer, keeper_of(target)
         self.ids, self._leases = np.array(rows.result["_id"]), np.array(rows.result["_lease"])
-        self.states = np.full(len(self._leases), HELD, np.int8)
-        self._seconds = _lease_seconds(table.consumers.get(consumer, {}).get("lease", "1s"))
-        self._due = time.monotonic() + self._seconds / _RENEWALS_PER_LEASE
+        self.states = np.where(self._leases == NO_LEASE, TOLD, HELD).astype(np.int8)
+        self.marks = np.zeros(len(self.states), np.int64)  # of the ack that finished each row
+        self._terms = terms_of(target, table, consumer)
+        self._tended_at = time.monotonic()
+        self._due = math.inf  # of a release, or of another try after a failure
         self._give_up_at = 0.0  # on releasing
         self._pause = RETRY_SECONDS  # after the next failure
         self._doubts: list[tuple[_Request, Sequencer]] = []
-        self.is_inherited = False
+        self.is_inherited = self.was_wound_up = False
         fork.watch(self)
 
     def _after_fork(self) -> None:
@@ -77,8 +84,10 @@ class Leases:
         """Has the client's thread renew them from now on."""
         self._keeper.watch(self)
 
-    def ack(self, places: Array, values: Columns) -> None:
-        self._end(self._requests(ACK, places, {"_id": self.ids[places], **values}))
+    def ack(self, places: Array, values: Columns, mark: int = 0) -> None:
+        """The rows that it finishes get `mark`, even if that is only learned later."""
+        requests = self._requests(ACK, places, {"_id": self.ids[places], **values})
+        self._end([request._replace(mark=mark) for request in requests])
 
     def release(self, places: Array, failed: bool) -> None:
         self._end(self._requests(RELEASE, places, failed=failed))
@@ -124,31 +133,38 @@ class Leases:
         if not self.is_inherited and (is_held := self.states[places] == HELD).any():
             now = time.monotonic()
             # A restart starts their time again, so it is worth trying for as long as a call would.
-            self._give_up_at = now + max(self._seconds, self._target.servers[0].retry)
+            self._give_up_at = now + max(self._terms.seconds, self._target.servers[0].retry)
             self.states[places] = np.where(is_held, state, self.states[places])
             self._due = min(self._due, now + delay)
             self.keep()
 
     def due(self) -> float | None:
         has_work = ((states := self.states) == HELD) | (states == TO_RETURN) | (states == TO_FAIL)
-        return self._due if has_work.any() and not self.is_inherited else None
+        if self.is_inherited or not has_work.any():
+            return None
+        renewal = self._tended_at + self._terms.seconds / _RENEWALS_PER_LEASE
+        # However long the lease is, some batch renews soon, since the reply tells of an alter.
+        look = max(self._tended_at, self._terms.asked_at) + NAP_SECONDS
+        return min(self._due, renewal, look)
 
     def tend(self) -> None:
-        period, began = self._seconds / _RENEWALS_PER_LEASE, time.monotonic()
-        self._due = began + period
+        self._tended_at, self._due = time.monotonic(), math.inf
         try:
             try:
                 if len(held := np.flatnonzero(self.states == HELD)):
+                    self._terms.asked_at = self._tended_at
                     self.renew(held, LAST_TRY)
             finally:
                 self._return()
         except Exception:
-            self._due = time.monotonic() + min(period, self._pause)
+            self._tended_at = self._terms.asked_at = time.monotonic()
+            self._due = self._tended_at + self._pause
             self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
             raise
         self._pause = RETRY_SECONDS
 
     def wind_up(self) -> None:
+        self.was_wound_up |= bool((self.states == HELD).any())
         self.let_go()
         self._give_up_at = 0.0
         self._return()
@@ -222,6 +238,7 @@ class Leases:
                     raise
                 found = np.ones(len(request.places), bool)
             before, ended = self.states[request.places], ACKED if request.call.verb is ACK else RELEASED
+            self.marks[request.places[found]] = request.mark
             self.states[request.places] = np.where(found, ended, np.where(before == HELD, LOST, before))
             sequencer.next_change()
         finally:
@@ -233,14 +250,20 @@ class Leases:
         self.keep()
 
     def _send(self, call: Call, options: Options) -> Array:
-        """Returns which leases were found. None is, if the table has been restored or made again."""
+        """Returns which leases were found. None is, after a restore, or an alter that took the lease away."""
         try:
             reply = sender_to_owner(self._target)(call, options)
         except NoSessionError:
             raise
-        except ConflictError as error:
+        except (ConflictError, InvalidError) as error:
+            shard = int(shard_of(call.inputs["_id"])[0])
+            if isinstance(error, InvalidError) and self._terms.lease_on(shard):
+                raise
             logger.debug("the leases of consumer %r are void: %s", self.consumer, error)
             return np.zeros(len(call.inputs["_lease"]), bool)
+        if call.verb is RENEW:
+            with suppress(Error):  # the next renewal tries again
+                self._terms.follow(reply.epoch)
         found: Array = reply.result["_found"]
         return found
 
@@ -250,8 +273,3 @@ def _take_sequencer(idle: list[Sequencer]) -> Sequencer:
         return idle.pop()
     except IndexError:
         return Sequencer()
-
-
-def _lease_seconds(text: str) -> float:
-    """Reads a duration as the server writes it, such as "20m" or "1m30.5s"."""
-    return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(r"([\d.]+)(ms|[hms])", text))

@@ -28,13 +28,18 @@ class Taken:
 
     rows: Reply
     leases: Leases | None
-    undo: Callable[[], object]  # which does not wait
+    keep_finished: Callable[[], object]  # leaves the rows that have no lease to the client's next call
 
     def let_go(self) -> None:
-        self.undo()
+        """Is `give_back`, but does not wait."""
+        if self.leases:
+            self.leases.let_go()
+        self.keep_finished()
 
     def give_back(self) -> None:
-        (self.leases.give_back if self.leases else self.undo)()
+        if self.leases:
+            self.leases.give_back()
+        self.keep_finished()
 
 
 class Order:
@@ -55,7 +60,7 @@ class Order:
 
     @property
     def is_leased(self) -> bool:
-        return bool(self._table._consumer(self._consumer).get("lease"))
+        return bool(self._table._spec.consumers.get(self._consumer, {}).get("lease"))
 
     def take(self, options: Options, step: int | None = None) -> ConsumedBatch:
         """Returns a batch, which the caller must return with no call in between. `step` varies the seed."""
@@ -84,7 +89,8 @@ class Order:
         return ConsumedBatch(tensors, groups, holding, taken.let_go)  # which keeps `taken` alive
 
     def _reader(self, amount: Amount) -> ConsumerReader:
-        self._table._consumer(self._consumer)  # which an alter may have dropped
+        by_group = self._table._consumer(self._consumer)["by"] == "group"  # an alter may change or drop it
+        amount = amount._replace(by_group=by_group)
         return ConsumerReader(self._table._target, self._table._spec, self._consumer, amount)
 
     def _call_for(self, step: int | None) -> Call:
@@ -99,13 +105,18 @@ class Order:
     def _hold(self, rows: Reply) -> Taken:
         table = self._table
         table._mark(rows)
+        keep_finished = partial(self._keep_finished, rows)
         if "_lease" not in rows.result:
-            return Taken(rows, None, partial(self._reader(self._amount).give_back, self._call, rows))
+            return Taken(rows, None, keep_finished)
         leases = Leases(table._target, table._spec, self._consumer, rows)
-        taken = Taken(rows, leases, leases.let_go)
+        taken = Taken(rows, leases, keep_finished)
         weakref.finalize(taken, leases.let_go).atexit = False  # the keeper sees to an exit
         leases.keep()
         return taken
+
+    def _keep_finished(self, rows: Reply) -> None:
+        if self._consumer in self._table._spec.consumers:
+            self._reader(self._amount).give_back(self._call, rows)
 
 
 def consume_params(

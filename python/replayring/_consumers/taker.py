@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from .._errors import AlreadyAppliedError, Error, NotReadyError
+from .._errors import AlreadyAppliedError, Error, NotReadyError, UnavailableError
 from .._shards.target import ShardedTable
 from .._transport.call import Call, Reply
 from .._transport.claims import Claim, Claimant, Send
-from .._transport.retry import LAST_TRY, Options, silence_within
+from .._transport.retry import LAST_TRY, Cancel, Options, silence_within
 from .._transport.sequence import Sequencer
 from .keeper import RETRY_SECONDS, keeper_of
 
@@ -28,10 +28,20 @@ class Taker(Claimant):
         return Claim(Sequencer())
 
     def take(self, call: Call, options: Options, finish: Callable[[Reply], _T]) -> _T:
+        waits, cancel = keeper_of(self._target).waits, Cancel(options.cancel)
+
+        def end_wait(rows: Reply) -> _T:  # since no call may follow `take`
+            waits.discard(cancel)
+            return finish(rows)
+
         try:
-            return super().take(call, options, finish)
-        except BaseException:
+            waits.add(cancel)
+            return super().take(call, options._replace(cancel=cancel), end_wait)
+        except BaseException as error:
+            waits.discard(cancel)
             self._call_keeper()
+            if cancel.was_set and isinstance(error, UnavailableError):
+                raise Error("the client was closed during the call") from None
             raise
 
     def give_back(self, call: Call, rows: Reply) -> None:

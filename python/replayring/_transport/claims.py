@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from .._data.arrays import Array
 from .._data.axes import RaggedFields, has_lengths
 from .._data.spec import TableSpec
 from .._errors import AlreadyAppliedError, NotReadyError, StrandedError
@@ -26,6 +27,8 @@ from .verbs import DESCRIBE
 _T = TypeVar("_T")
 
 Send = Callable[[Call, Options], Reply | None]  # None if the shard that it asks is down
+
+NO_LEASE = 0  # among leases, it marks a row that was finished by being given out
 
 _RECHECK_SECONDS = 0.5  # for a shard that may owe rows to come back
 
@@ -134,10 +137,10 @@ class Claimant(ABC):
             if claim and claim.user is user:
                 claim.user = None
 
-    def forget(self) -> None:
+    def forget(self, only: Claim | None = None) -> None:
         """Drops the rows that no caller has got, as the table is cleared."""
         with self._claims.lock:
-            for claim in self._claims.all:
+            for claim in [only] if only else self._claims.all:
                 if not claim.user:
                     claim.rows, claim.is_open = None, False
 
@@ -179,13 +182,16 @@ class Claimant(ABC):
 
 
 def join_replies(first: Reply, second: Reply) -> Reply:
-    """The first must have been through `Claimant._group`."""
+    """The first must have been through `Claimant._group`. An alter may have come between the two."""
     RaggedFields.like(first.result).group(second.result)
-    joined = {name: np.concatenate([first.result[name], x]) for name, x in second.result.items()}
+    parts = [first.result, second.result]
+    if any("_lease" in part for part in parts):
+        parts = [{"_lease": np.full(len(part["_id"]), NO_LEASE, np.int64), **part} for part in parts]
+    joined = {name: np.concatenate([parts[0][name], x]) for name, x in parts[1].items() if name in parts[0]}
     return Reply(joined, second.epoch)
 
 
-def cut_reply(rows: Reply, part: slice) -> Reply:
+def cut_reply(rows: Reply, part: slice | Array) -> Reply:
     """Unless the part is all of them, the rows must have been through `Claimant._group`."""
     if len(rows.result["_id"][part]) == len(rows.result["_id"]):
         return Reply(dict(rows.result), rows.epoch)

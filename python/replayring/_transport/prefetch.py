@@ -52,7 +52,7 @@ class Prefetcher(ABC):
 
     def _after_fork(self) -> None:
         self._lock, self.cancel = threading.RLock(), Cancel()  # reentrant, since a signal handler may close
-        self.cancel.is_set, self._is_in_next = self._closed, False
+        self.cancel.was_set, self._is_in_next = self._closed, False
         self.pipeline: Pipeline | None = None
         self._late_errors: deque[Error] = deque()  # found after their cause had returned, and not yet raised
 

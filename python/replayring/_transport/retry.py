@@ -27,12 +27,17 @@ _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_L
 class Cancel:
     """Lets another thread end the calls that have it among their options."""
 
-    def __init__(self) -> None:
-        self.is_set = False
-        self.channels: set[Channel] = set()
+    def __init__(self, outer: "Cancel | None" = None) -> None:
+        """Setting `outer` sets this too. It must serve no other call meanwhile."""
+        self._outer, self.was_set = outer, False
+        self.channels: set[Channel] = outer.channels if outer else set()
+
+    @property
+    def is_set(self) -> bool:
+        return self.was_set or (self._outer is not None and self._outer.is_set)
 
     def set(self) -> None:
-        self.is_set = True
+        self.was_set = True
         for channel in self.channels.copy():
             channel.wire.hang_up()
 
