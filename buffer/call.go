@@ -56,7 +56,8 @@ func (c *Call) perform() (err error) {
 	op := c.Op
 	if op.carries != nil && c.In.Any() {
 		c.Op, c.Discard = op.carries, true
-		err, c.Op, c.Discard = c.perform(), op, false
+		err = c.perform()
+		c.Op, c.Discard, c.steps = op, false, nil
 	}
 	if err == nil && op.check != nil {
 		err = c.table.wrap(op.check(c))

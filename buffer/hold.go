@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/replayring/replayring/buffer/internal/column"
 	"github.com/replayring/replayring/buffer/internal/consumer"
 	"github.com/replayring/replayring/buffer/internal/limiter"
 	"github.com/replayring/replayring/buffer/internal/rows"
@@ -119,6 +120,12 @@ func (t *Table) isUnfinished(c *consumer.Consumer, row rows.Slot) bool {
 	return !c.IsDone(t.unitOf(c, row)) && (isByGroup(c) || c.Status(row) != consumer.Absent)
 }
 
+// skipsLine reports whether an append may pass those that rows hold. They may be waiting for a consume that its transaction has made,
+// or for the groups that it fills.
+func (c *Call) skipsLine() bool {
+	return !c.table.blocksWriters() && (c.followsChange || c.In.Has(column.Group))
+}
+
 // noteHold returns the error of an append whose insert has failed. If a row has held it, Explain completes that.
 func (c *Call) noteHold(err error, in Batch, request limiter.Request) error {
 	t := c.table
@@ -133,7 +140,7 @@ func (c *Call) noteHold(err error, in Batch, request limiter.Request) error {
 	for _, axis := range t.storage.Axes {
 		c.tx.hold.steps = append(c.tx.hold.steps, stepsIn(in, axis))
 	}
-	return c.holdBack(request, blockage{eager: c.followsChange}, fmt.Sprintf("the append would push out row %d", held.id))
+	return c.holdBack(request, blockage{eager: c.skipsLine()}, fmt.Sprintf("the append would push out row %d", held.id))
 }
 
 // Explain completes the fault.NotReady of a transaction that has been rolled back, and still has its locks.
@@ -161,12 +168,15 @@ func (tx *Tx) explainHold(t *Table, err error) (Overdue, error) {
 	if ahead := t.waiting.ahead(tx.Waiter, limiter.Appending); ahead > 0 {
 		return Overdue{}, fmt.Errorf("%w, %s; %s", err, why, behindOthers(ahead))
 	}
-	if tx.Waiter != nil {
+	if tx.Waiter == nil {
+		return Overdue{}, fmt.Errorf("%w, %s", err, why)
+	}
+	if !t.waiting.mayPass(tx.Waiter, t.commits) {
 		if conflict := tx.holdConflict(t, row); conflict != nil {
 			return Overdue{}, t.wrap(conflict)
 		}
-		t.waiting.sayWhy(fmt.Sprintf("the first would push out row %d, %s", tx.hold.row, why))
 	}
+	t.waiting.sayWhy(fmt.Sprintf("the first would push out row %d, %s", tx.hold.row, why))
 	return Overdue{}, fmt.Errorf("%w, %s", err, why)
 }
 

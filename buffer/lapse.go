@@ -12,7 +12,8 @@ import (
 // never is a time that does not come.
 const never time.Duration = math.MaxInt64
 
-// lapsesPerRun bounds the time for which a transaction holds the lock. If more are due, the alarm is set for the past.
+// lapsesPerRun bounds the leases, groups and rows of one transaction, and so the time for which it holds the lock.
+// If more are due, the alarm is set for the past.
 const lapsesPerRun = 4096
 
 // setAlarm tells the table's home when a lease or a group is next due.
@@ -42,15 +43,17 @@ func (tx *Tx) Lapse(t *Table) error {
 	for ; budget > 0 && t.groupDeadline() <= now; budget-- {
 		oldest, _ := t.groups.Oldest()
 		t.groups.Seal(oldest)
+		budget -= t.groups.Len(oldest)
 	}
 	for _, c := range t.consumers {
 		for deadline, ok := c.Deadline(); budget > 0 && ok && deadline <= now; deadline, ok = c.Deadline() {
-			budget--
+			held := t.index.Len()
 			if unit, exhausted := c.Expire(); exhausted {
 				if err := tx.dropExhausted(t, c, unit); err != nil {
 					return err
 				}
 			}
+			budget -= 1 + held - t.index.Len()
 		}
 	}
 	if !t.state.Changed() { // or else the commit does

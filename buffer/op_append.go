@@ -104,8 +104,7 @@ func (c *Call) appendRows(in Batch, n int) error {
 	if err := c.tx.insertAndFollow(t, in, next, n); err != nil {
 		return c.noteHold(err, in, request)
 	}
-	// Those that wait may need what this transaction has done before, or the rows that these groups lack.
-	if t.holdsRows() && (t.blocksWriters() || !c.followsChange && !c.In.Has(column.Group)) {
+	if t.holdsRows() && !c.skipsLine() {
 		return c.takeTurn(request, "")
 	}
 	return nil

@@ -182,15 +182,15 @@ func (c *Call) takeUnits() (units, starts []rows.Slot, err error) {
 	if units, err = device.Scratch[rows.Slot](c.work, min(p.n, available)); err != nil {
 		return nil, nil, err
 	}
-	if err := c.work.Charge(len(units) * from.Units.UndoBytes()); err != nil {
-		return nil, nil, err
-	}
 	key, steps, taken := p.key(), 0, 0
 	for ; taken < len(units); taken++ {
 		if units[taken] = from.Next(key, taken); hasBudget {
 			if steps += c.stepsOfUnit(units[taken]); steps > p.budget.steps && taken > 0 {
 				break
 			}
+		}
+		if err := c.work.Charge(from.Units.UndoBytes()); err != nil {
+			return nil, nil, err
 		}
 		from.SetAside(units[taken])
 	}

@@ -22,7 +22,6 @@ var expire = &Op{
 			return nil
 		}
 		t.groups.SetFloor(below)
-		t.waiting.wakeAll() // those that wait to open such groups must learn it now
 		for g := t.groups.Stale(); g != rows.None; g = t.groups.Stale() {
 			if err := c.tx.dropGroup(t, g, t.unlessSpent(g, stale)); err != nil {
 				return err

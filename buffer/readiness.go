@@ -21,6 +21,7 @@ type readiness struct {
 	whole   *rows.Subset // those that also have all their late fields; nil without any
 	byRow   []*consumer.Consumer
 	byGroup []*consumer.Consumer
+	floor   int64 // the groups', as of the last commit
 }
 
 // addRolloutParts declares the table's late fields, groups and consumers, if it has any.
@@ -40,7 +41,7 @@ func (t *Table) addRolloutParts() {
 	if t.late == nil && t.groups == nil && t.consumers == nil {
 		return
 	}
-	t.readiness, t.parts, t.committed, t.waiting.supply = r, append(t.parts, r), t.setAlarm, t.supply
+	t.readiness, t.parts, t.committed, t.waiting.supply = r, append(t.parts, r), r.afterCommit, t.supply
 	if definition.Sequence != nil {
 		t.links.WatchWindows(r.review)
 	}
@@ -57,6 +58,14 @@ func (r *readiness) addConsumer(name string, definition schema.Consumer) {
 	c := consumer.New(config)
 	if *list, r.consumers = append(*list, c), append(r.consumers, c); *definition.Hold {
 		r.holding = append(r.holding, c)
+	}
+}
+
+// afterCommit sets the alarm. After an expire it also wakes the waiting opens, which may now be stale.
+func (r *readiness) afterCommit() {
+	if r.setAlarm(); r.groups != nil && r.groups.Floor() != r.floor {
+		r.floor = r.groups.Floor()
+		r.waiting.wakeAll()
 	}
 }
 

@@ -158,6 +158,9 @@ func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
 		} else if t.links != nil {
 			count = t.links.Together(slots[from : from+count])
 		}
+		if t.groups != nil { // a row may seal a group whose row the next one evicts
+			count = min(count, max(1, t.ring.Free()))
+		}
 		if earns {
 			earning += count
 		}

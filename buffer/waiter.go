@@ -29,7 +29,7 @@ type blockage struct {
 	need   int  // the committed rows that a sample needs, the groups to open, or the units that a consume needs
 	behind bool // it lacked nothing, but earlier waiters go first
 
-	// eager says that no count tells when it can go, so every change wakes it: it has a budget, or its transaction had changed the table.
+	// eager says that no count tells when it can go, so every change wakes it: it has a budget, may skip its line, or follows a change of the table.
 	eager   bool
 	commits uint64 // the table's count when it last looked
 
@@ -46,7 +46,7 @@ type waiting struct {
 	mu       sync.Mutex
 	watchers []*Waiter // woken by any change
 	lines    [limiter.Sides][]*Waiter
-	eager    []*Waiter // those in the lines that are
+	eager    []*Waiter // the waiters in the lines whose blockage is eager
 	firstWhy string    // what holds the first append, if a row does
 
 	supply func(blockage) int // of what an open or a consume waits for. It needs the table's lock
@@ -135,6 +135,13 @@ func (q *waiting) consumes(except *Waiter) map[*consumer.Consumer][]blockage {
 	return wants
 }
 
+// mayPass reports whether an append other than one is eager, and has yet to try the table as it is after some commits.
+func (q *waiting) mayPass(except *Waiter, commits uint64) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.ContainsFunc(q.eager, func(w *Waiter) bool { return w != except && w.side == limiter.Appending && w.commits != commits })
+}
+
 // canOpen reports whether there is room for any waiting open but one.
 func (q *waiting) canOpen(room int, except *Waiter) bool {
 	q.mu.Lock()
@@ -207,7 +214,7 @@ func (w *Waiter) join(b blockage) {
 	if w.line == nil {
 		q.lines[b.side] = append(q.lines[b.side], w)
 	}
-	if w.blockage, w.called = b, false; b.side == limiter.Consuming && newNeed {
+	if w.blockage, w.called = b, false; newNeed && (b.side == limiter.Consuming || b.eager && q.lines[b.side][0] != w) {
 		q.wakeFirsts() // an append or an open may now be deadlocked, which its next attempt reports
 	}
 	if q.lines[b.side][0] != w {
@@ -251,10 +258,11 @@ func (w *Waiter) leaveLine() {
 	if wasFirst && w.side == limiter.Appending {
 		q.firstWhy = ""
 	}
-	if wasFirst || w.side >= limiter.Opening { // without an easy consume or open, the others may be deadlocked
+	if wasFirst || w.eager || w.side >= limiter.Opening { // this waiter may have been the way out of a deadlock
 		q.wakeFirsts()
 	}
-	for i := 0; w.called && i < len(q.lines[w.side]); i++ { // it leaves what it was called for, to any that can use it
+	// It was woken for groups or units, and has not taken them. Without the table's lock, only waking all can find a taker.
+	for i := 0; w.called && i < len(q.lines[w.side]); i++ {
 		q.lines[w.side][i].nudge()
 	}
 	w.called = false

@@ -233,6 +233,8 @@ func (e *Engine) transact(resource buffer.Resource, access buffer.Access, do fun
 func (e *Engine) commitOwn(t *buffer.Table, do func(*buffer.Tx) error) error {
 	r := e.ownRun(t, buffer.Write)
 	defer r.release()
+	r.work.Limit = math.MaxInt // nobody could ask for less, and a refusal would last
+	defer func() { r.work.Limit = e.limits.WorkingBytes }()
 	if err := r.attempt(func() error { return do(&r.tx) }); err != nil {
 		return err
 	}

@@ -279,7 +279,7 @@ func TestStatusHasTheDocumentedForm(t *testing.T) {
 	s := newServer(t, plainTable).start(sourceOf(k))
 	s.awaitOffsets(2)
 	status, _ := s.sources.Status(s.sources.Names()[0])
-	want := `{"name":"actors","topic":"T","table":"replay","state":"running","rows":1,"records":1,"rejected":1,"duplicates":0,"lost":0,` +
+	want := `{"name":"actors","topic":"T","table":"replay","state":"running","rows":1,"refused":0,"records":1,"rejected":1,"duplicates":0,"lost":0,` +
 		`"undelivered":0,"lag":0,"last_error":"topic \"T\" partition 0: offset 1 is rejected: the record has no value",` +
 		`"partitions":[{"partition":0,"state":"running","offset":2,"lag":0}]}`
 	if got := strings.ReplaceAll(string(Must(json.Marshal(status))), k.Name, "T"); got != want {

@@ -75,7 +75,8 @@ type Groups struct {
 	counts   *state.Value[Counts]
 	opened   *rows.Tournament // the open groups, by when they were opened
 	versions *rows.Tournament
-	changed  []Slot // since TakeChanged; they may repeat
+	changed  []Slot                 // since TakeChanged; they may repeat
+	noting   *state.Saved[struct{}] // empties changed at an undo
 }
 
 // move is where a group lay, or None.
@@ -94,7 +95,7 @@ func New(s *state.Set, rowSlots *state.Domain, index rows.Index, definition *sch
 	g.ids, g.links = state.NewArray[int64](rowSlots, "_group"), state.NewArray[link](rowSlots, "")
 	g.counters, g.counts = state.NewCell[counters](s, "_group_counts"), state.NewValue(s, Counts{})
 	g.opened, g.versions = rows.NewTournament(s, g.Domain), rows.NewTournament(s, g.Domain)
-	g.moves = state.NewSaved(s, g.move, func() {})
+	g.moves, g.noting = state.NewSaved(s, g.move, func() {}), state.NewSaved(s, func(struct{}) { g.changed = nil }, func() {})
 	return g
 }
 
@@ -161,12 +162,11 @@ func (g *Groups) AllOpen(yield func(Slot) bool) { g.opened.All(yield) }
 
 // CanSpare reports whether a row's group would still have min rows without it and the older ones.
 func (g *Groups) CanSpare(row rows.Slot) bool {
-	for range *g.definition.Min {
-		if row = g.links.At(row).next; row == rows.None {
-			return false
-		}
+	left := g.Len(g.Of(row))
+	for ; row != rows.None; row = g.links.At(row).previous { // few, since the oldest rows go first
+		left--
 	}
-	return true
+	return left >= *g.definition.Min
 }
 
 // Stale returns a group whose version is below the floor, or None.
@@ -303,6 +303,9 @@ func (g *Groups) Clear() {
 // Changed notes that something has happened to a group or to one of its rows. Only sealed groups need the table's attention.
 func (g *Groups) Changed(slot Slot) {
 	if n := len(g.changed); g.IsSealed(slot) && (n == 0 || g.changed[n-1] != slot) {
+		if n == 0 {
+			g.noting.Add(struct{}{})
+		}
 		g.changed = append(g.changed, slot)
 	}
 }
