@@ -106,6 +106,10 @@ def parse_shape(shape: Any) -> tuple[int, ...]:
 
 def parse_fields(specs: Mapping[str, Any]) -> dict[str, Field]:
     """Reads nested descriptions, each a dtype, (dtype, shape) or {"dtype": ..., "shape": ...}."""
+    if not hasattr(specs, "items"):
+        raise InvalidError(
+            f"the fields are {specs!r:.80}, want a mapping from names, such as a table's fields"
+        )
     fields: dict[str, Field] = {}
     for name, spec in _flat_specs(specs):
         add_once(fields, name, _parse_field(name, spec))

@@ -1,5 +1,6 @@
 """Tables."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import EllipsisType, MappingProxyType
@@ -104,10 +105,15 @@ class Table(ConsumerCalls):
         add_extra(columns, "_step", step, ())
         if group is None and "_group" not in columns:
             return self._call(Call(self._spec.path, APPEND, params, columns), timeout).ids
-        groups, epoch = self._recent_groups.read(rows["_group"] if group is None else group, self._spec.epoch)
-        add_extra(columns, "_group", None if group is None else groups, lead)
-        with self._following_conflicts():
+        if group is not None and "_group" in columns:
+            raise InvalidError("'_group' is given twice")
+
+        def send(groups: Array, epoch: str) -> Array:
+            columns.pop("_group", None)
+            add_extra(columns, "_group", groups, lead)
             return self._call(Call(self._spec.path, APPEND, params, columns, epoch), timeout).ids
+
+        return self._with_groups(rows["_group"] if group is None else group, math.prod(lead), send)
 
     def sample(
         self,
@@ -277,7 +283,7 @@ class Table(ConsumerCalls):
         It sends when it has `batch_size` rows, or `interval` seconds after it got the first of them. With
         `max_pending` rows unsent, adding blocks. A batch fails when it has waited `timeout` for the table.
         """
-        destination = table_destination(self._target, self._spec, timeout, self._epoch_of_groups)
+        destination = table_destination(self._target, self._spec, timeout, self._read_groups, self._catch_up)
         return Writer(destination, stream, batch_size, interval, max_pending)
 
     def info(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ._data.arrays import Columns, add_once, flatten
 from ._data.packing import BATCH_BYTES, Chunk, Packer
 from ._data.spec import TableSpec
 from ._data.steps import StepCounter
-from ._data.varied_packing import EpochOfGroups, VariedPacker, packer_for
+from ._data.varied_packing import ReadGroups, VariedPacker, packer_for
 from ._errors import Error, InvalidError, UnavailableError, logger
 from ._transport import exits, fork, interrupts, threads
 from ._transport.outbox import Outbox, TableOutbox
@@ -48,7 +48,11 @@ class Destination(NamedTuple):
 
 
 def table_destination(
-    target: Target, spec: TableSpec, timeout: float | None, epoch_of_groups: EpochOfGroups | None = None
+    target: Target,
+    spec: TableSpec,
+    timeout: float | None,
+    read_groups: ReadGroups,
+    catch_up: Callable[[], None],
 ) -> Destination:
     """A client's writers for one table share a counter, so that one can continue a stream of another."""
     deadline_after(timeout)
@@ -57,11 +61,11 @@ def table_destination(
         counters = _counters.setdefault(target.servers[0], {})
         counter = counters.setdefault((spec.name, spec.epoch), StepCounter())
     packer = packer_for(spec.fields, spec, spec.stackings)
-    if isinstance(packer, VariedPacker) and epoch_of_groups:
-        packer.epoch_of_groups = epoch_of_groups
+    if isinstance(packer, VariedPacker):
+        packer.read_groups = read_groups
     return Destination(
         packer,
-        partial(TableOutbox, target, spec, timeout),
+        partial(TableOutbox, target, spec, timeout, catch_up),
         counter,
         spec.blocks_writers,
         spec.capacity if spec.draws_remove_rows or spec.holds_rows else math.inf,
@@ -152,7 +156,7 @@ class Writer:
 
     @property
     def refused(self) -> int:
-        """How many rows the table has turned away, since their groups were sealed, dropped or stale."""
+        """How many rows the table has turned away, since their groups had ended or they could never fit."""
         return self._outbox.refused
 
     def add(

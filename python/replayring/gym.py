@@ -54,6 +54,8 @@ def record(env: Env[Any, Any] | VectorEnv, writer: _Sink) -> Env[Any, Any] | Vec
     """
     if not hasattr(writer, "extend"):
         raise TypeError(f"record takes a writer, such as table.writer(), but got {type(writer).__name__}")
+    if hasattr(writer, "__aenter__") and not hasattr(writer, "__enter__"):
+        raise TypeError("record cannot await a writer of replayring.aio: give it one from replayring.connect")
     return _VectorRecorder(env, writer) if isinstance(env, VectorEnv) else _Recorder(env, writer)
 
 

@@ -52,15 +52,18 @@ def writer(
     if isinstance(packer, VariedPacker):
         packer.most_bytes = room.size
         if isinstance(fields, Table):
-            packer.epoch_of_groups = partial(_epoch_of_groups, fields)
+            packer.read_groups = partial(_read_groups, fields)
     open_outbox = partial(TopicOutbox, settings, topic, room, timeout)
     return Writer(Destination(packer, open_outbox, StepCounter()), stream, batch_size, interval, max_pending)
 
 
-def _epoch_of_groups(table: Table, groups: Any) -> str | None:
+def _read_groups(table: Table, groups: Any, rows: int) -> tuple[Any, str]:
     if len(table._target.servers) > 1:
         raise InvalidError("Kafka cannot take a row to its group's shard: extend with whole groups")
-    return table._recent_groups.read(groups, table._spec.epoch)[1]
+    named = table._recent_groups.read(groups, table._spec.epoch)
+    epoch = named.epoch(table._spec.epoch)
+    table._recent_groups.note_sent(named, rows, table._spec.epoch)
+    return named.ids, epoch
 
 
 def _check(specs: Mapping[str, Any]) -> dict[str, Field]:

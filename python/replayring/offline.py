@@ -22,6 +22,7 @@ from ._offline.convert import convert_d4rl, convert_minari
 from ._table import Table
 from ._transport.call import read_refusal
 from ._transport.http import with_scheme
+from ._transport.server import Server
 
 __all__ = ["export_table", "import_d4rl", "import_file", "import_minari"]
 
@@ -101,6 +102,7 @@ def _import_converted(
     client: Client, name: str, source: Any, convert: _Convert, flags: dict[str, Any]
 ) -> Table:
     """Converts a dataset to a scratch file and imports that. Errors name the dataset, not the file."""
+    _server_of(client)
     with suppress(NotFoundError):  # find out that the server is absent before the long conversion
         client.table(name)
     with tempfile.TemporaryDirectory(prefix="replayring-") as folder:
@@ -116,11 +118,20 @@ def _shows_progress(progress: bool | None) -> bool:
     return sys.stderr.isatty() if progress is None else progress
 
 
-def _run(client: Client, verb: str, name: str, path: _Path, progress: bool | None, **flags: Any) -> Any:
-    """Runs a command against the client's server, and returns its JSON result."""
+def _server_of(client: Client) -> Server:
+    if not isinstance(client, Client):
+        raise InvalidError(
+            f"the client is {client!r:.80}, want one from replayring.connect; "
+            "under asyncio, call this with asyncio.to_thread"
+        )
     if len(client.shards) > 1:
         raise InvalidError("a file goes to or from one server: pick it with client.shards[i]")
-    server = client._servers[0]
+    return client._servers[0]
+
+
+def _run(client: Client, verb: str, name: str, path: _Path, progress: bool | None, **flags: Any) -> Any:
+    """Runs a command against the client's server, and returns its JSON result."""
+    server = _server_of(client)
     flags |= {"url": with_scheme(server.url), "ca_file": server.ca_file}
     flags |= {"retry": f"{min(server.retry, _LONGEST_RETRY_SECONDS):f}s"}
     flags |= {"json": True, "progress": "always" if _shows_progress(progress) else "never"}

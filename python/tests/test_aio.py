@@ -250,3 +250,18 @@ def test_the_guides_example_runs(client, server):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     exec(code.replace("http://127.0.0.1:7420", server.url), {})
     assert client.table("rollouts").info()["consumers"]["train"]["finished"] == 8
+
+
+@in_loop
+async def test_functions_that_cannot_await_say_so(client, server, tmp_path):
+    from replayring import gym, offline
+
+    async with aio.connect(server.url) as own:
+        table = await own.create_table("t", capacity=4, fields={"x": "int64"})
+        for function in offline.export_table, offline.import_file, offline.import_d4rl, offline.import_minari:
+            with pytest.raises(replayring.InvalidError, match="want one from replayring"):
+                function(own, "t", tmp_path / "t.npz")
+        with pytest.raises(replayring.InvalidError, match="a table's fields"):
+            replayring.encode({"x": 1}, fields=table)
+        with pytest.raises(TypeError, match="cannot await"):
+            gym.record(None, table.writer())

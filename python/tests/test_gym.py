@@ -415,3 +415,13 @@ def test_what_cannot_be_recorded_is_refused_with_the_cause():
 def test_the_package_and_hindsight_import_without_gymnasium():
     code = "import sys; sys.modules['gymnasium'] = None; import replayring, replayring.hindsight"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_rows_lack_a_late_field_that_the_environment_does_not_give(client):
+    fields = gym.fields(env := FiveSix()) | {"bonus": Field("float32", late=True)}
+    table = client.create_table("t", capacity=8, fields=fields, episodes={})
+    with table.writer() as writer:
+        (recorded := gym.record(env, writer)).reset()
+        recorded.step(0)
+    stored = table.scan()
+    assert (stored["next_obs"].tolist(), stored.has["bonus"].tolist()) == ([6], [False])

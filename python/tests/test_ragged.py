@@ -3,6 +3,7 @@
 import pickle
 import re
 import tracemalloc
+from collections import UserList, deque
 from itertools import islice
 from pathlib import Path
 
@@ -231,3 +232,24 @@ def test_a_dataset_gives_ragged_rows(client):
     table = create(client)
     table.append(rows([3]))
     assert [batch["turn"]["ids"].tolist() for batch in Dataset(table, 1, steps=1)] == [[[3, 4, 5]]]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "why"),
+    [
+        ({"r": 1.0}, "'r' has one row with no batch axis, but '[sx]' has a batch"),
+        ({"x": [None, [1]]}, "'x' has None for row 0"),
+        ({"s": ["a", None]}, "'s' has None for row 1"),
+        ({"s": "a", "x": [None, [1]], "r": 1.0}, "'x' has a batch"),
+        ({"r": deque([[1], [1, 2]])}, "'r' is ragged"),
+        ({"r": UserList([[1], [1, 2]])}, "'r' is a UserList that makes no array"),
+    ],
+)
+def test_a_mistaken_batch_blames_the_right_field(client, wrong, why):
+    fields = {"s": "string", "x": {"dtype": "int32", "ragged": "k"}, "r": "float32"}
+    table = client.create_table("t", capacity=8, fields=fields, ragged={"k": 99})
+    right = {"s": deque("ab"), "x": deque([deque([1]), np.array([2, 3])]), "r": deque([1, 2])}
+    with pytest.raises(InvalidError, match=why):
+        table.append(right | wrong)
+    assert table.get(table.append(right))["x"].tolist() == [[1], [2, 3]]
+    assert table.size() == 2

@@ -96,7 +96,7 @@ def test_groups_stay_whole_and_keep_their_versions(any_client, caplog):
         writer.extend(rows([30, 31, 32]), version=4)
         writer.extend(rows([40, 41, 42]), version=5)
     assert [numbers[0] for numbers, _ in by_group(table)] == [10, 13, 40]
-    assert (writer.refused, caplog.text.count("turned away")) == (4, 1)
+    assert (writer.refused, caplog.text.count("turned away")) == (4, 2)  # once for each reason
 
 
 def test_a_batch_that_is_too_large_is_split_between_groups(start_server):
@@ -104,6 +104,43 @@ def test_a_batch_that_is_too_large_is_split_between_groups(start_server):
     with table.writer() as writer:
         writer.extend(rows(range(1000, 1009)))
     assert table.scan(n=9, fields=[]).groups.tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+
+
+def test_a_row_above_the_largest_body_is_refused_and_the_rest_go_on(start_server, caplog):
+    table = create(replayring.connect(start_server("--max-body", "32KiB").url))
+    with table.writer() as writer:
+        writer.extend(rows([1, 4000, 2, 4001]))
+        writer.flush()
+        writer.add(row(3))
+    assert (check(table.scan()), writer.refused, caplog.text.count("--max-body")) == ([1, 2, 3], 2, 1)
+
+
+def test_what_its_axis_cannot_hold_is_refused_and_the_rest_go_on(any_client):
+    table = create(any_client, groups={"size": 2}, ragged={"tokens": 1500}, consumers={"c": {}})
+    with table.writer() as writer:
+        writer.extend(rows([1, 2, 1000, 1001, 3, 4]))
+        writer.flush()
+        any_client.table("t").alter(ragged={"tokens": {"capacity": 1500, "max": 10}})
+        writer.extend(rows([5, 1000, 6, 7]))
+    assert (sorted(check(table.scan())), writer.refused) == ([1, 2, 3, 4, 6, 7], 4)
+
+
+def test_none_stands_for_a_row_that_lacks_a_late_ragged_field(any_client):
+    table = create(any_client, more=OPTIONAL)
+    ids = table.append({"ref": [None, [5, 6], None]} | rows([1, 2, 3]))
+    with table.writer() as writer:
+        writer.extend(rows([4, 6]) | {"ref": [None, np.array([7.0])]})
+    stored = table.scan()
+    written = {
+        x: ref
+        for x, ref, has in zip(check(stored), stored["ref"].tolist(), stored.has["ref"], strict=True)
+        if has
+    }
+    assert (len(stored.ids), written) == (5, {2: [5, 6], 6: [7]})
+    with pytest.raises(InvalidError, match="false where 'ref' is None"):
+        table.append(rows([1]) | {"ref": [None], "_has.ref": [True]})
+    with pytest.raises(InvalidError, match="'ref' has None for row 0"):
+        table.update(ids[:1], {"ref": [None]})
 
 
 def test_more_groups_than_the_table_holds_go_in_several_appends(client):

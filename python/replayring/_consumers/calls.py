@@ -1,10 +1,12 @@
 """A table's calls for consumers and groups."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, overload
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar, overload
 
 from .._batch import Batch
+from .._data.arrays import Array
 from .._data.offsets import Pad, Steps
 from .._errors import ConflictError, Error, InvalidError
 from .._graph.trace import tracing
@@ -15,9 +17,12 @@ from .._transport.verbs import ACK, CONSUME, EXPIRE, OPEN, RELEASE, RENEW, SEAL,
 from .amount import whole
 from .batch import ConsumedBatch
 from .consumer import Consumer
-from .groups import GroupId, Opener, RecentGroups
+from .groups import GroupId, Opener
 from .order import Order, consume_params
+from .origins import RecentGroups
 from .reader import ConsumerReader
+
+_T = TypeVar("_T")
 
 
 class ConsumerCalls(TableBase):
@@ -47,7 +52,7 @@ class ConsumerCalls(TableBase):
         def finish(reply: Reply) -> GroupId | list[GroupId]:
             self._mark(reply)
             groups = [GroupId(group, reply.epoch) for group in reply.result["_group"].tolist()]
-            self._recent_groups.note(groups)
+            self._recent_groups.note_opened(groups, self._spec.group_size or 0)
             return groups[0] if n is None else groups
 
         return Opener(self._target, self.name).take(call, Options(timeout), finish)
@@ -116,27 +121,43 @@ class ConsumerCalls(TableBase):
         """Is a batch's `release`, for a graph or for leases from another process."""
         return self._by_id(RELEASE, ids, {"consumer": consumer, "failed": failed or None}, {}, None, leases)
 
-    def _epoch_of_groups(self, groups: Any) -> str | None:
-        return self._recent_groups.read(groups, self._spec.epoch)[1]
-
     def _by_group(self, verb: Verb, group: Any) -> Batch:
         if tracing():
             return self._node(verb, {}, {"_group": group}, {})
-        ids, epoch = self._recent_groups.read(group, self._spec.epoch)
-        if ids.ndim > 1:
-            raise InvalidError(f"the groups have the shape {list(ids.shape)}, want one id or a list of them")
-        with self._following_conflicts():
+
+        def send(ids: Array, epoch: str) -> Batch:
+            if ids.ndim > 1:
+                raise InvalidError(
+                    f"the groups have the shape {list(ids.shape)}, want one id or a list of them"
+                )
             return self._change(Call(self._spec.path, verb, {}, {"_group": ids.reshape(-1)}, epoch))
 
-    @contextmanager
-    def _following_conflicts(self) -> Iterator[None]:
-        """Surrounds a call that names groups, so that after a restore plain ids mean the new table's."""
+        return self._with_groups(group, math.inf, send)
+
+    def _with_groups(self, given: Any, rows: float, send: Callable[[Array, str], _T]) -> _T:
+        """Calls `send` with the groups' ids and their epoch. Those from before a restore count as dropped.
+
+        `rows` is how many rows it sends in all, or infinity if it ends the groups.
+        """
+        groups = self._recent_groups.read(given, self._spec.epoch)
         try:
-            yield
+            result = send(groups.ids, groups.epoch(self._spec.epoch))
         except ConflictError:
-            with suppress(Error):
-                self._refresh()
-            raise
+            self._catch_up()
+            if not (rest := groups.without_stale(self._spec.epoch)):
+                raise
+            result = send(rest.ids, rest.epoch(self._spec.epoch))
+        self._recent_groups.note_sent(groups, rows, self._spec.epoch)
+        return result
+
+    def _read_groups(self, given: Any, rows: int) -> tuple[Array, str]:
+        """Returns the ids and the epoch of the groups of rows that a writer will send."""
+        return self._with_groups(given, rows, lambda ids, epoch: (ids, epoch))
+
+    def _catch_up(self) -> None:
+        """Follows a conflict over groups, so that after a restore plain ids mean the new table's."""
+        with suppress(Error):
+            self._refresh()
 
     def _forget_kept_rows(self) -> None:
         for name in self._spec.consumers:

@@ -1,26 +1,18 @@
 """The ids of groups, and opening them."""
 
 import time
-from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import numpy as np
-
-from .._data.arrays import Array, as_array
 from .._errors import AlreadyAppliedError, ConflictError, Error, NotFoundError
-from .._fields import convert
-from .._shards.ids import shard_of
 from .._shards.target import sender_to_owner
-from .._transport.call import Call, Reply, bare_epoch, resource_path
+from .._transport.call import Call, Reply, resource_path
 from .._transport.claims import Claim
 from .._transport.retry import LAST_TRY, Options
 from .._transport.server import Target
 from .._transport.verbs import SEAL
 from .keeper import RETRY_SECONDS, keeper_of
 from .taker import Taker
-
-_MOST_REMEMBERED = 1 << 16
 
 
 class GroupId(int):
@@ -32,54 +24,6 @@ class GroupId(int):
         made = super().__new__(cls, group)
         made.epoch = epoch
         return made
-
-
-class RecentGroups:
-    """The groups that a table opened last. They give an epoch to ids that have become plain numbers."""
-
-    def __init__(self) -> None:
-        self._epochs: dict[int, str | None] = {}
-        self._older: dict[int, str | None] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RecentGroups, ()  # a copy would take a later group with the same id for one of these
-
-    def note(self, groups: list[GroupId]) -> None:
-        if len(self._epochs) >= _MOST_REMEMBERED:
-            self._epochs, self._older = {}, self._epochs
-        self._epochs.update({int(group): group.epoch for group in groups})
-
-    def read(self, group: Any, current: str) -> tuple[Array, str | None]:
-        """Returns one id or several as an array, and their epoch. Unknown ones count as `current`."""
-        ids = convert("_group", as_array("group", group), "int64")
-        if epoch := getattr(group, "epoch", None):
-            return ids, epoch
-        each = group if isinstance(group, list | tuple) and ids.ndim == 1 else np.unique(ids).tolist()
-        return ids, _common_epoch(each, self._epoch_of, current)
-
-    def _epoch_of(self, group: Any) -> str | None:
-        return getattr(group, "epoch", None) or self._epochs.get(int(group)) or self._older.get(int(group))
-
-
-def _common_epoch(groups: Sequence[Any], epoch_of: Callable[[Any], str | None], current: str) -> str:
-    """Returns one epoch for groups that were opened at different times, such as around a restart."""
-    latest = current.split(",")
-    by_shard: list[set[str]] = [set() for _ in latest]
-    for group, index in zip(groups, shard_of(np.array(groups, np.int64)).tolist(), strict=True):
-        if len(own := (epoch_of(group) or current).split(",")) != len(latest):
-            raise ConflictError(
-                f"the group comes from {len(own)} servers, but this table is on {len(latest)}"
-            )
-        if 0 <= index < len(latest) and own[index]:
-            by_shard[index].add(own[index])
-    for index, epochs in enumerate(by_shard):
-        if len(bare := {str(bare_epoch(epoch)) for epoch in epochs}) > 1:
-            raise ConflictError(
-                "the groups come from different tables of this name, or from before a restore"
-            )
-        if epochs:
-            latest[index] = (epochs if len(epochs) == 1 else bare).pop()
-    return ",".join(latest)
 
 
 class Opener(Taker):

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,12 +65,17 @@ def as_array(name: str, value: Any) -> Array:
     elif is_torch(value):
         widened = value.detach().float() if is_bfloat16(value) else value
         array = np.asarray(widened.numpy(force=True))
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, list | tuple | deque):
         array = _from_sequence(name, value)
     elif (ordinal := cuda_ordinal(value)) is not None and not is_jax(value):  # NumPy can read JAX's
         array = download(name, value, ordinal)
     else:
-        array = np.asarray(value)
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise InvalidError(
+                f"{name!r} is a {type(value).__name__} that makes no array: {error}"
+            ) from error
     if array.dtype.kind in "biuf" and array.itemsize <= 8:
         return array
     if is_bfloat16(array):
@@ -85,7 +91,7 @@ def is_bfloat16(value: Any) -> bool:
     return str(getattr(value, "dtype", "")).endswith("bfloat16")
 
 
-def _from_sequence(name: str, items: list[Any] | tuple[Any, ...]) -> Array:
+def _from_sequence(name: str, items: Sequence[Any]) -> Array:
     try:
         array = np.array(items)
     except ValueError as error:

@@ -1,16 +1,16 @@
 """A table's ragged fields and strings, on their way in and out."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from .._errors import InvalidError
-from .._fields import STRING, Field, axis_of, leading_axes
+from .._fields import HAS, STRING, Field, axis_of, leading_axes, numpy_dtype
 from .._ragged import LENGTH, Ragged, checked_lengths, unchecked, values_of
 from .arrays import Array, Columns, as_array, flatten
-from .ragged_input import end_to_end, is_batch, is_end_to_end, is_on_host, on_host, read_rows
+from .ragged_input import end_to_end, is_batch, is_end_to_end, is_on_host, on_host, read_rows, rows_with_none
 from .safetensors import RaggedColumns
 
 Lead = tuple[int, ...]
@@ -54,12 +54,17 @@ class RaggedFields:
             for name, value in given.items()
             if name not in ragged
         }
+        is_append = lead is None
         if lead is None and not columns.keys().isdisjoint(self._fields):
             lead = leading_axes(columns, self._fields)
+            if not lead:
+                self._refuse_batches(ragged, columns)
         rank = self._rank(ragged, stated) if lead is None else len(lead)
         known = {axis: (LENGTH + axis, lengths) for axis, lengths in stated.items()}
-        for name, value in ragged.items():
-            field, axis = self._fields[name], self.axes[name]
+        for name in sorted(ragged, key=lambda name: self._fields[name].late):
+            value, field, axis = ragged[name], self._fields[name], self.axes[name]
+            if is_append and field.late and rank and axis in known and (some := rows_with_none(value)):
+                value = self._fill_lacking(name, some, known[axis][1], columns)
             if axis in stated and is_end_to_end(value, field):
                 column = end_to_end(name, value, stated[axis], field, axis)
             else:
@@ -70,11 +75,34 @@ class RaggedFields:
             columns[name] = column if is_ready else on_host(name, column)
         return RaggedColumns(columns) if ragged else columns
 
+    def _refuse_batches(self, ragged: Mapping[str, Any], fixed: Columns) -> None:
+        """Follows a field of fixed size that has shown the rows to be a single one."""
+        for name, value in ragged.items():
+            if value.lengths.ndim if isinstance(value, Ragged) else is_batch(value, self._fields[name]):
+                single = next(other for other in self._fields if other in fixed)
+                raise InvalidError(
+                    f"field {single!r} has one row with no batch axis, but {name!r} has a batch: "
+                    "give every field a value for each row"
+                )
+
+    def _fill_lacking(self, name: str, rows: Sequence[Any], lengths: Array, columns: Columns) -> list[Any]:
+        """Puts zeros in place of each None in a late field, and adds the flags that say so to `columns`."""
+        field, has = self._fields[name], np.array([row is not None for row in rows])
+        if has.shape != lengths.shape:
+            raise InvalidError(f"field {name!r} has {_count(has.shape)}, want {_count(lengths.shape)}")
+        flags = columns.setdefault(HAS + name, has)
+        if flags.shape != has.shape or flags[~has].any():
+            raise InvalidError(f"{HAS + name!r} needs a flag for each row, false where {name!r} is None")
+        return [
+            np.zeros((length, *field.shape), numpy_dtype(field.dtype)) if row is None else row
+            for row, length in zip(rows, lengths.tolist(), strict=True)
+        ]
+
     def _rank(self, ragged: Mapping[str, Any], stated: Mapping[str, Array]) -> int:
         """Returns 1 for a batch and 0 for one row, where only ragged fields can tell."""
         for lengths in stated.values():
             return min(1, lengths.ndim)
-        for name, value in ragged.items():
+        for name, value in sorted(ragged.items(), key=lambda item: self._fields[item[0]].late):
             if (verdict := is_batch(value, self._fields[name])) is not None:
                 return int(verdict)
         # An empty list is no rows, and an empty array is a row with no steps.
@@ -117,6 +145,16 @@ def ragged_fields(fields: Mapping[str, Field], axes: Mapping[str, Any] | None = 
     """Returns None if there are none."""
     found = RaggedFields(fields, axes or {})
     return found if found.axes else None
+
+
+def exceeds_axes(columns: Mapping[str, Any], axes: Mapping[str, Any]) -> bool:
+    """Reports whether some rows are too long for one append. `axes` is the `ragged` of a description."""
+    for column in columns.values():
+        if isinstance(column, Ragged) and (limits := axes.get(column._axis or "")):
+            longest, most = column.lengths.max(initial=0), limits.get("max") or limits["capacity"]
+            if longest > most or column.lengths.sum() > limits["capacity"]:
+                return True
+    return False
 
 
 def has_lengths(names: Iterable[str]) -> bool:

@@ -1,8 +1,10 @@
 """Reads the value of one ragged or string field, in any form that users hold it."""
 
+from collections import deque
 from collections.abc import Sequence
 from itertools import chain
 from operator import attrgetter
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -29,8 +31,8 @@ def is_batch(value: Any, field: Field) -> bool | None:
         return isinstance(value, _LISTS)
     if _is_empty(value):
         return None
-    if isinstance(value, _LISTS) and value and _is_empty(value[0]):  # no step is empty, so that is a row
-        return True
+    if isinstance(value, _LISTS) and value and (value[0] is None or _is_empty(value[0])):
+        return True  # no step is empty or None, so that is a row
     return _depth(value) > 1 + len(field.shape)
 
 
@@ -74,6 +76,12 @@ def is_end_to_end(value: Any, field: Field) -> bool:
     return not is_batch(value, field)
 
 
+def rows_with_none(value: Any) -> Sequence[Any]:
+    """Returns the rows of a list in which some are None, and otherwise nothing."""
+    value = _unboxed(value)
+    return value if isinstance(value, _LISTS) and NoneType in map(type, value) else ()
+
+
 def is_on_host(column: Any) -> bool:
     """Reports whether a column is a Ragged of NumPy arrays."""
     return isinstance(column, RowList) or (isinstance(column, Ragged) and type(column.values) is np.ndarray)
@@ -87,7 +95,9 @@ def on_host(name: str, column: Any) -> Any:
 
 
 def _unboxed(value: Any) -> Any:
-    """Turns NumPy's arrays of strings or of objects into lists."""
+    """Turns NumPy's arrays of strings or of objects, and deques, into lists."""
+    if isinstance(value, deque):
+        return list(value)
     return value.tolist() if isinstance(value, np.ndarray) and value.dtype.kind in "OSTU" else value
 
 
@@ -96,7 +106,7 @@ def _is_empty(value: Any) -> bool:
 
 
 def _depth(value: Any) -> int:
-    if isinstance(value, _LISTS):
+    if isinstance(value, (*_LISTS, deque)):
         return 1 + (_depth(value[0]) if value else 0)
     return 1 if isinstance(value, (*_TEXT, range)) else len(getattr(value, "shape", ()))
 
@@ -147,6 +157,11 @@ def _from_lists(name: str, items: Sequence[Any], field: Field, axis: str, rank: 
 def _from_rows(name: str, rows: Sequence[Any], field: Field, axis: str) -> Ragged:
     """The usual lists, whose rows are all alike, take no loop in Python."""
     kinds = set(map(type, rows))
+    if NoneType in kinds:
+        raise InvalidError(
+            f"field {name!r} has None for row {list(map(type, rows)).index(NoneType)}, want a value: "
+            "only a late field of an append may be None"
+        )
     if field.dtype == STRING or any(issubclass(kind, _TEXT) for kind in kinds):
         return _from_text(name, rows, field, axis)
     if kinds <= {*_LISTS}:

@@ -29,7 +29,8 @@ from .packing import BATCH_BYTES, Chunk, Packer, refuse_groups
 from .spans import VERSION, row_sizes, spans
 from .spec import TableSpec
 
-EpochOfGroups = Callable[[Any], str | None]
+# Given the groups of so many rows, it returns their ids and their epoch.
+ReadGroups = Callable[[Any, int], tuple[Any, str | None]]
 
 _INT, _FLAG = Field("int64"), Field("bool")
 
@@ -57,7 +58,7 @@ class VariedPacker(Packer):
         self._optional = {*self._given_defaults, *self._late}
         self.group_size = table.group_size if table else None
         self.most_bytes = math.inf  # of a row, or of a group that must stay whole
-        self.epoch_of_groups: EpochOfGroups = lambda groups: getattr(groups, "epoch", None)
+        self.read_groups: ReadGroups = lambda groups, _: (groups, getattr(groups, "epoch", None))
         axes = self._ragged.axes
         fixed = {name: Field(*field) for name, field in fields.items() if name not in axes}
         defaults = {name: self._given_defaults.get(name, 0) for name in self._optional if name in fixed}
@@ -158,9 +159,10 @@ class VariedPacker(Packer):
                 raise InvalidError(
                     "got both a group and a version: a group has the version that it was opened with"
                 )
-            add_extra(columns, "_group", group, lead)
+            ids, epoch = self.read_groups(group, math.prod(lead))
+            add_extra(columns, "_group", ids, lead)
             columns["_group"] = conform("_group", columns["_group"], _INT, lead)
-            return _Grouping(epoch=self.epoch_of_groups(group))
+            return _Grouping(epoch=epoch)
         if (count := math.prod(lead)) % self.group_size:
             raise InvalidError(
                 f"got {count} rows with no group, and a group has {self.group_size}: "

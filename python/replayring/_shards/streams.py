@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from .._data.arrays import Array, Columns
 from .._data.spec import TableSpec
 from .._data.steps import hash_streams
-from .._errors import ConflictError, Error, NoSessionError, PartlyAppliedError
+from .._errors import ConflictError, Error, NoSessionError, NotReadyError, PartlyAppliedError
 from .._transport import interrupts
 from .._transport.call import Call, Reply
 from .._transport.outbox import OUT_OF_ORDER
 from .._transport.retry import Options, deadline_after, silence_within
 from .ids import group_by_shard, join_rows, local_ids, pick_rows, shard_of
 from .members import Shards, warn
+
+_POLL_SECONDS = 0.1
 
 _random = random.SystemRandom()
 
@@ -60,7 +63,13 @@ class StreamRouter:
             homes = {_random.choice(self._shards.live(options)): np.arange(count)}
         parts: list[Columns] = []
         epochs: dict[int, str | None] = {}
-        deliver = self._deliver_to_group if count and "_group" in rows else self._deliver
+        deliver: Callable[[int, Call, Options], tuple[int, Reply]] = self._deliver
+        if count and "_group" in rows:
+            deliver = self._deliver_to_group
+        elif self._has_groups and ("_step" in rows or "_stream" not in rows or not self._has_streams):
+            deliver = (
+                self._deliver_anywhere
+            )  # with no steps, a stream that moved could be joined over the gap
         for home, part in {home: pick_rows(rows, places) for home, places in homes.items()}.items():
             left = max(0.0, deadline - time.monotonic())
             try:
@@ -93,6 +102,20 @@ class StreamRouter:
                 raise
             warn(shards.servers[index], error)
             return index, refused
+
+    def _deliver_anywhere(self, home: int, call: Call, options: Options) -> tuple[int, Reply]:
+        """Rows that open their own groups go to any shard that has room, and to their home if that has."""
+        deadline, wait, count = deadline_after(options.timeout), 0.0, len(self._shards.servers)
+        while True:
+            for other in range(home, home + count):
+                timeout = max(0.0, min(wait, deadline - time.monotonic()))
+                try:
+                    return self._deliver(other % count, call, options._replace(timeout=timeout))
+                except NotReadyError as error:
+                    refusal = error
+            if time.monotonic() >= deadline:
+                raise refusal
+            wait = _POLL_SECONDS
 
     def _deliver(self, home: int, call: Call, options: Options) -> tuple[int, Reply]:
         try:

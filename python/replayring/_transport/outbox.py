@@ -1,11 +1,13 @@
 """A writer's batches, from when they are made until a server has them."""
 
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from .._data.arrays import Columns
+from .._data.axes import exceeds_axes
 from .._data.frames import take_rows
 from .._data.refit import refit
 from .._data.spans import VERSION, rows_together
@@ -34,7 +36,7 @@ class Outbox(Protocol):
     """Sends batches in order, and each once. Only the sender thread changes it, except to end it."""
 
     sent: int  # rows that have arrived, or that are set aside
-    refused: int  # those of them that the table turned away, since their groups had ended
+    refused: int  # those of them that the table turned away, since their groups had ended or they cannot fit
 
     @property
     def has_batch(self) -> bool:
@@ -86,13 +88,17 @@ class TableOutbox:
     until it is back, so that the other rows can go on.
     """
 
-    def __init__(self, target: Target, spec: TableSpec, timeout: float | None) -> None:
-        self._target, self._spec, self._timeout = target, spec, timeout
+    def __init__(
+        self, target: Target, spec: TableSpec, timeout: float | None, catch_up: Callable[[], None]
+    ) -> None:
+        """It calls `catch_up` on finding that the table has been restored or made again."""
+        self._target, self._spec, self._timeout, self._catch_up = target, spec, timeout, catch_up
         self._cancel = Cancel()
         self._next = _Parts()
         self._stranded: list[_Parts] = []  # each is in doubt on a shard that was down
         self._through = 0  # the rows up to the end of the newest batch
         self._has_warned = False
+        self._logged: set[type] = set()  # the kinds of reason for refused rows
         self.sent = self.refused = 0
 
     @property
@@ -167,7 +173,7 @@ class TableOutbox:
             if isinstance(error, NoSessionError):
                 raise
             instead = self._in_place_of(rows, error, parts.sequencer.url, options)
-            if not instead and not self._is_stale(call, error, options):
+            if not instead and not self._is_hopeless(call, error, options):
                 raise
             parts.rows.popleft()
             parts.rows.extendleft(reversed(instead))
@@ -184,20 +190,27 @@ class TableOutbox:
         # The batch is above --max-body, or the table cannot hold it beside the rows that a reader waits for.
         return [] if isinstance(error, AbortedError) else halves(rows, self._spec.group_size)
 
-    def _is_stale(self, call: Call, error: Error, options: Options) -> bool:
-        """Reports whether the rows' version has expired, or their groups were of an earlier table."""
-        # A bare epoch is only the writer's guess, for groups that came as plain numbers.
-        if isinstance(error, ConflictError) and call.epoch != bare_epoch(call.epoch):
-            now = self._target.call(Call(call.path, DESCRIBE), options._replace(timeout=0)).result
-            return bool(now["epoch"] != bare_epoch(call.epoch))
-        return isinstance(error, AbortedError) and "version" in call.params
+    def _is_hopeless(self, call: Call, error: Error, options: Options) -> bool:
+        """Reports whether the table will never take one row, or one group, though it may take others."""
+        if isinstance(error, AbortedError):  # its version has expired
+            return "version" in call.params
+        if isinstance(error, TooLargeError):  # where rows have one size, none would ever go
+            return bool(self._spec.ragged)
+        if not (call.epoch if isinstance(error, ConflictError) else self._spec.ragged):
+            return False
+        now = self._target.call(Call(call.path, DESCRIBE), options._replace(timeout=0)).result
+        if isinstance(error, InvalidError):
+            return exceeds_axes(call.inputs, next(filter(None, now.get("shards", [now]))).get("ragged") or {})
+        if is_replaced := bool(now["epoch"] != bare_epoch(call.epoch)):
+            self._catch_up()
+        return is_replaced
 
     def _note_refused(self, count: int, why: object) -> None:
-        if count and not self.refused:
+        if count and type(why) not in self._logged:
+            self._logged.add(type(why))
             logger.warning(
-                "table %r has turned away %d rows, and writer.refused counts any more: %s",
+                "table %r has turned away some rows, which writer.refused counts: %s",
                 self._spec.name,
-                count,
                 str(why),
             )
         self.refused += count
