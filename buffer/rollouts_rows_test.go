@@ -113,6 +113,9 @@ func (ro *rollout) appendBatch(b batch) {
 		return // it may complete a window whose first row it pushes out
 	}
 	if code := ro.admit(b); code != "" {
+		if b.whole && b.version < ro.below && errors.Is(err, fault.Aborted) { // a batch may be both stale and too large
+			code = fault.Aborted
+		}
 		ro.Refused(err, code)
 		return
 	}
