@@ -72,7 +72,9 @@ func (r *ragged) move(from, to int) {
 		extents := clip(room[:0], r.block(block), from-r.starts[block], to-r.starts[block])
 		for i := range r.columns {
 			if c := &r.columns[i]; c.Width > 0 {
-				prefetchExtents(c.Ring.Host, c.Width, r.block(block+1))
+				if !r.scatter { // another core may be writing the next block
+					prefetchExtents(c.Ring.Host, c.Width, r.block(block+1))
+				}
 				r.copyExtents(c.Ring.Host, c.Batch.Host[max(from, r.starts[block])*c.Width:to*c.Width], c.Width, extents)
 			}
 		}
