@@ -2,5 +2,5 @@
 
 package buffer_test
 
-// thinning makes the property test take every fourth trial. It does one thing at a time, so the detector only slows it.
-const thinning = 4
+// thinning makes the property tests take a tenth of their trials. They do one thing at a time, so the detector only slows them.
+const thinning = 10

@@ -63,5 +63,6 @@ test-ptx: $(CUDA_DIR)/kernels.ptx $(CUDA_DIR)/ptxas.stamp
 test-gpu: $(CUDASIM)
 	$(CUDASIM_ENV) REPLAYRING_TEST_LARGE=1 $(WITH_GPU) go test -race -count=1 ./gpu/...
 
+# The test of waiters uses only the host.
 test-cuda-service: $(CUDASIM)
-	$(CUDASIM_ENV) $(WITH_GPU) go test -count=1 $(CUDA_TESTED)
+	$(CUDASIM_ENV) $(WITH_GPU) go test -count=1 -skip SomeWaiterCanAlwaysGoOn $(CUDA_TESTED)
