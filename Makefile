@@ -34,14 +34,17 @@ $(GOLANGCI_LINT):
 		GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 
 lint-go: $(GOLANGCI_LINT)
-	$(GOLANGCI_LINT) run --allow-serial-runners --build-tags realkafka
+	GOGC=400 $(GOLANGCI_LINT) run --allow-serial-runners --build-tags realkafka
 
-# Under the race detector the host leaves out its assembly, the store and the property tests most of their cases,
+# Long tests of buffer, devicetest and store that do one thing at a time, so the race detector would only slow them.
+SEQUENTIAL := AgreeWithASlowModel|ALargeBatchGivesWhat|AFarOffsetCosts|NoReplyShowsThatRollouts|FaultyConforms|FailingAnyFileOperation|AFlippedBit|ACrashAtAnyMoment|ARestartAfterAnyStep
+
+# Under the race detector the host leaves out its assembly, the store and the test of waiters most of their cases,
 # and allocations cannot be counted, so these also run without it.
 test-go:
-	go test -race ./...
+	go test -race -skip '$(SEQUENTIAL)' ./...
 	REPLAYRING_TEST_LARGE=1 go test ./internal/device/host ./internal/store
-	go test ./buffer -run 'Allocations|AgreeWithASlowModel|SomeWaiterCanAlwaysGoOn'
+	go test ./buffer ./internal/device/devicetest -run '$(SEQUENTIAL)|Allocations|SomeWaiterCanAlwaysGoOn'
 
 # One sub-make for them all: two that ran side by side would each build what they share.
 test-all-cuda: $(GOLANGCI_LINT) bin/replayring .venv/test.stamp

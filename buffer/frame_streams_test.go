@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/replayring/replayring/graph"
+	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/internal/testing/graphtest"
 	"github.com/replayring/replayring/tensor"
 )
@@ -75,4 +76,19 @@ func TestEarlyEvictionsOutlastACheckpointACopyAndAnAlter(t *testing.T) {
 		r.Check(r.Copy(context.Background(), graph.CopyRequest{From: "t", To: c[0], Patch: []byte(c[1])}))
 		r.Match(r.Info("table/"+c[0]), counted)
 	}
+}
+
+func TestAnImageThatComesAgainInALargeBatchCostsNoRows(t *testing.T) {
+	r := tableOf(t, 100, `"obs": {"dtype": "int32", "shape": [2]}`, `"frames": {"fields": ["obs"], "stack": 2}`)
+	frames, index := make([]int, 301), make([][2]int, 300)
+	for i := range frames {
+		if frames[i] = i; i%25 == 0 { // beyond the ring's spare room, and within its reach
+			frames[i] = -1
+		}
+	}
+	for i := range index {
+		index[i] = [2]int{i, i + 1}
+	}
+	r.Do("table/t/append", string(schema.Encode(map[string]any{"_frames": frames, "_frame_index": index})))
+	r.Match(r.Info("table/t"), `{"size": 100, "evicted_early": 0}`)
 }

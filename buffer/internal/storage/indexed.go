@@ -6,6 +6,7 @@ import (
 	"hash/maphash"
 	"math"
 	"math/bits"
+	"slices"
 
 	"github.com/replayring/replayring/buffer/internal/column"
 	"github.com/replayring/replayring/buffer/internal/rows"
@@ -40,13 +41,14 @@ type indexed struct {
 	// newest has, for each number, how many frames were stored before its newest copy.
 	// A slot would not do, since the batch may overwrite it.
 	newest []int64
+	last   map[int64]int // each stream's latest row that has been placed
 }
 
 // unstored is the newest copy of a frame that has none.
 const unstored = math.MinInt64
 
 func newIndexed(work *device.Work, b batch, n int) (_ Sharer, err error) {
-	s := &indexed{batch: b, sent: b.in[b.indexed.Sent].Span}
+	s := &indexed{batch: b, sent: b.in[b.indexed.Sent].Span, last: map[int64]int{}}
 	if s.index, err = renumber(work, s.sent, s.width, elem.View[int32](b.in[b.indexed.Index].Host)); err != nil {
 		return nil, err
 	}
@@ -142,9 +144,15 @@ func (s *indexed) firstRows(n int) (frames device.Frames, numbers []int32) {
 
 func (s *indexed) Place(row int, slot rows.Slot) (displaced rows.ID) {
 	own, id := s.edit(slot)
-	stored := s.next
+	stored, stream := s.next, s.streamOf(row)
+	previous, follows := s.last[stream]
+	s.last[stream] = row
 	for i, number := range s.numbers(row) {
-		if s.newest[number] == unstored || !s.reaches(s.next-1-s.newest[number]) {
+		// A row goes when its oldest frame does. A default ring has room to spare for a sixteenth, so only a frame
+		// that slides through the stream's stacks is worth sharing for longer.
+		age := s.next - 1 - s.newest[number]
+		if s.newest[number] == unstored || !s.reaches(age) ||
+			follows && age >= int64(s.capacity/16) && !slices.Contains(s.numbers(previous), number) {
 			s.newest[number], s.fresh = stored, append(s.fresh, row*s.perRow+i)
 			stored, displaced = stored+1, max(displaced, s.until.At(int32(stored%int64(s.capacity))))
 		}
