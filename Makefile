@@ -1,6 +1,8 @@
 GOLANGCI_LINT := build/tools/golangci-lint
 GOLANGCI_LINT_VERSION := 2.12.2
 PYTHON ?= python3
+# QUICK=1 keeps a run with empty caches within CI's time. See "Tests" in docs/architecture.md.
+QUICK ?=
 # The recipe runs on this machine, whatever it builds for.
 RECIPE := GOOS= GOARCH= PYTHON='$(PYTHON)' go tool recipe $(GOOS:%=-goos=%) $(GOARCH:%=-goarch=%)
 
@@ -43,7 +45,7 @@ SEQUENTIAL := AgreeWithASlowModel|ALargeBatchGivesWhat|AFarOffsetCosts|NoReplySh
 # and allocations cannot be counted, so these also run without it.
 test-go:
 	go test -race -skip '$(SEQUENTIAL)' ./...
-	REPLAYRING_TEST_LARGE=1 go test ./internal/device/host ./internal/store
+	REPLAYRING_TEST_LARGE=1 go test $(if $(QUICK),-tags quick) ./internal/device/host ./internal/store
 	go test ./buffer ./internal/device/devicetest -run '$(SEQUENTIAL)|Allocations|SomeWaiterCanAlwaysGoOn'
 
 # One sub-make for them all: two that ran side by side would each build what they share.

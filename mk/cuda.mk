@@ -3,7 +3,7 @@ CUDA_INCLUDE := $(CUDA_DIR)/header/nvidia/cuda_runtime/include
 CUDA_KERNELS := $(wildcard gpu/kernels/*.cu gpu/kernels/*.cuh)
 CUDASIM := build/cudasim/libcuda.so.1
 CUDASIM_OBJECTS := $(patsubst gpu/%.cc,build/%.o,$(wildcard gpu/cudasim/*.cc))
-CUDA_TESTED := ./buffer/... ./graph/... ./api/... ./cmd/... ./internal/store/...
+CUDA_TESTED := ./buffer/... ./graph/... ./api/... ./cmd/... $(if $(QUICK),,./internal/store/...)
 
 # Runs a command whose Go builds have GPU support.
 WITH_GPU := $(RECIPE) with

@@ -16,5 +16,5 @@ test-gpu-kit: gpu-kit $(CUDASIM) .venv/test.stamp
 	[ $$(du -sb $(KIT) | cut -f1) -lt 40000000 ]
 	! objdump -p $(KIT)/bin/replayring $(KIT)/gpu.test | grep -E 'GLIBC_2\.(1[89]|[2-9][0-9])'
 	$(CUDASIM_ENV) REPLAYRING_BIN=$(abspath $(KIT))/bin/replayring .venv/bin/pytest -m '' python/tests/test_gpu_kit*.py
-	$(RUN_KIT) --report $(CUDA_DIR)/rehearsal-report.md --rehearse
+	$(if $(QUICK),,$(RUN_KIT) --report $(CUDA_DIR)/rehearsal-report.md --rehearse)
 	$(CUDASIM_ENV) $(RUN_KIT) --report $(CUDA_DIR)/simulated-report.md server-starts 'go-*' 'service-*' time-gather time-draw

@@ -1,4 +1,4 @@
-//go:build !race && !cuda
+//go:build !race && !cuda && !quick
 
 package store
 
