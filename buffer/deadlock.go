@@ -49,6 +49,11 @@ func (t *Table) findStall(except *Waiter) stall {
 
 func (s stall) isStuck(c *consumer.Consumer) bool { return s.stuck[c].missing > 0 }
 
+// firstStuck returns a stuck consumer. There is one if any unit is blocked.
+func (s stall) firstStuck() *consumer.Consumer {
+	return s.consumers[slices.IndexFunc(s.consumers, s.isStuck)]
+}
+
 // hasLeasesOut reports whether any of a consumer's leases may yet be acked by a request that is not itself waiting for that consumer.
 func (s stall) hasLeasesOut(c *consumer.Consumer) bool {
 	out := c.Count(consumer.Leased)
@@ -124,7 +129,7 @@ func (s stall) stuckOn(row rows.Slot) *consumer.Consumer {
 			case s.isStuck(c):
 				return c
 			case s.blocked[c][unit]:
-				return s.consumers[slices.IndexFunc(s.consumers, s.isStuck)]
+				return s.firstStuck()
 			}
 		}
 	}
@@ -198,7 +203,7 @@ func (t *Table) openConflict(n int, waiter *Waiter) error {
 		case len(s.blocked[c]) < c.Unfinished():
 			return nil
 		case rival == nil:
-			rival = t.consumers[slices.IndexFunc(t.consumers, s.isStuck)]
+			rival = s.firstStuck()
 		}
 	}
 	if rival == nil {

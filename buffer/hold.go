@@ -168,8 +168,8 @@ func (tx *Tx) explainHold(t *Table, err error) (Overdue, error) {
 	if ahead := t.waiting.ahead(tx.Waiter, limiter.Appending); ahead > 0 {
 		return Overdue{}, fmt.Errorf("%w, %s; %s", err, why, behindOthers(ahead))
 	}
-	if tx.Waiter == nil {
-		return Overdue{}, fmt.Errorf("%w, %s", err, why)
+	if err = fmt.Errorf("%w, %s", err, why); tx.Waiter == nil {
+		return Overdue{}, err
 	}
 	if !t.waiting.mayPass(tx.Waiter, t.commits) {
 		if conflict := tx.holdConflict(t, row); conflict != nil {
@@ -177,7 +177,7 @@ func (tx *Tx) explainHold(t *Table, err error) (Overdue, error) {
 		}
 	}
 	t.waiting.sayWhy(fmt.Sprintf("the first would push out row %d, %s", tx.hold.row, why))
-	return Overdue{}, fmt.Errorf("%w, %s", err, why)
+	return Overdue{}, err
 }
 
 // holdReason says for whom a row must stay, and what it lacks.
@@ -194,7 +194,8 @@ func (t *Table) holdReason(row rows.Slot) string {
 	case consumer.Leased:
 		return reason + ": it is leased"
 	case consumer.Lacking:
-		needs, lacked := t.lateSet(c.Definition.Needs), t.lacks(row, t.lateSet(c.Definition.Needs))
+		needs := t.lateSet(c.Definition.Needs)
+		lacked := t.lacks(row, needs)
 		if lacked != 0 {
 			return reason + ": it lacks " + fault.List(t.late.Names(lacked), "and")
 		}

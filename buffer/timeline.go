@@ -106,12 +106,17 @@ func (h *timelines) numberOf(timeline Timeline) uint64 {
 	if timeline == h.latest.Get().to {
 		return h.number()
 	}
+	return h.forkFrom(timeline).number
+}
+
+// forkFrom returns the fork that ended a timeline, or the zero fork if none is remembered.
+func (h *timelines) forkFrom(timeline Timeline) fork {
 	for _, f := range h.forks.Values() {
 		if f.number > 0 && f.from == timeline {
-			return f.number
+			return f
 		}
 	}
-	return 0
+	return fork{}
 }
 
 // NoEnd is where the timeline ends on which new ids or versions are being given out.
@@ -128,10 +133,5 @@ func (tx *Tx) EndOf(r Resource, timeline Timeline) int64 {
 	default:
 		return NoEnd
 	}
-	for _, f := range h.forks.Values() {
-		if f.number > 0 && f.from == timeline {
-			return f.at
-		}
-	}
-	return 0
+	return h.forkFrom(timeline).at
 }
