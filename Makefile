@@ -1,5 +1,7 @@
 GOLANGCI_LINT := build/tools/golangci-lint
 GOLANGCI_LINT_VERSION := 2.12.2
+# The linter caches findings by content but with absolute paths, so a shared cache would report another checkout's files.
+export GOLANGCI_LINT_CACHE := $(abspath build/lint-cache)
 PYTHON ?= python3
 # QUICK=1 keeps a run with empty caches within CI's time. See "Tests" in docs/architecture.md.
 QUICK ?=
