@@ -129,21 +129,9 @@ class _Stream:
             while True:
                 self._ahead.popleft().give_back()
 
-    def abandon(self) -> None:
-        """Stops, and leaves the releases to the client's thread."""
-        self._stop()
-        if holding := _holding(self.current):
-            holding.leases.let_go()
-        with suppress(IndexError):
-            while True:
-                self._ahead.popleft().let_go()
-
-    def _stop(self) -> None:
+    def close(self, *, failed: bool = False) -> None:
         self._is_closed = True
         self._cancel.set()
-
-    def close(self, *, failed: bool = False) -> None:
-        self._stop()
         if holding := _holding(self.current):
             holding.leases.give_back(failed=failed)
         self._await_prefetch(LEAST_SILENCE_SECONDS)
@@ -164,7 +152,7 @@ class ConsumerBatches:
 
     def __init__(self, order: Order, depth: int, timeout: float | None) -> None:
         self._stream = _Stream(order, depth, timeout)
-        self._finalizer = weakref.finalize(self, self._stream.close)
+        weakref.finalize(self, self._stream.close)
 
     def __iter__(self) -> Iterator[ConsumedBatch]:
         return _Loop(self)
@@ -191,11 +179,6 @@ class ConsumerBatches:
     def close(self) -> None:
         """Releases the rows that were not acked, at no cost, and ends a `next`. Any thread may call it."""
         self._stream.close()
-
-    def _abandon(self) -> None:
-        """Is `close`, but does not wait."""
-        self._finalizer.detach()
-        self._stream.abandon()
 
 
 class _Loop(Iterator[ConsumedBatch]):
