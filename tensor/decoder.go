@@ -82,7 +82,7 @@ func (d Decoder) checkBytes(size int) error {
 func CheckBools(name string, wanted DType) error {
 	switch {
 	case wanted == Bool:
-	case name == "_group" || name == "_lease" || strings.HasPrefix(name, "_length."):
+	case name == "_group" || name == "_lease" || strings.HasPrefix(name, LengthName("")):
 		return fault.Invalid.Errorf(`%q holds booleans, want whole numbers; to use a mask, apply it to those`, name)
 	case name == "_id":
 		return fault.Invalid.Errorf(`"_id" holds booleans, want ids; to use a mask, apply it to the rows' ids`)

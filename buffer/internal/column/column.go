@@ -152,7 +152,7 @@ func NewList(definition *schema.Table) *List {
 
 func (l *List) addLengths(axes []string, fields int) {
 	for _, axis := range axes {
-		length := scalar("_length."+axis, tensor.Int64)
+		length := scalar(tensor.LengthName(axis), tensor.Int64)
 		for field := FirstField; field < FirstField+fields; field++ {
 			if l.All[field].Axis == axis {
 				l.All[field].Length, length.Of = len(l.All), append(length.Of, field)
@@ -166,7 +166,7 @@ func (l *List) addLengths(axes []string, fields int) {
 func (l *List) addHas(fields int) {
 	for field := FirstField; field < FirstField+fields; field++ {
 		if l.All[field].Late {
-			has := scalar("_has."+l.All[field].Name, tensor.Bool)
+			has := scalar(tensor.HasName(l.All[field].Name), tensor.Bool)
 			l.All[field].Has, has.Of = len(l.All), []int{field}
 			l.Late, l.All = append(l.Late, field), append(l.All, has)
 		}

@@ -67,7 +67,7 @@ def _row(batch: ConsumedBatch, index: int, expected: Expected) -> Row:
 
 def _fault(batch: ConsumedBatch, index: int, row: Row, expected: Expected) -> str | None:
     tokens, temperature = row.prompt_ids + row.completion_ids, float(batch["temperature"][index])
-    if lacking := [name[5:] for name in batch if name.startswith("_has.") and not batch[name][index]]:
+    if lacking := [name for name, has in batch.has.items() if not has[index]]:
         return f"lacks {lacking}, which belong in the consumer's needs"
     if not (row.prompt_ids and row.completion_ids):
         return "has an empty prompt or completion"

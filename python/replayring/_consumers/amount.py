@@ -8,6 +8,7 @@ import numpy as np
 
 from .._data.arrays import Array
 from .._errors import InvalidError
+from .._ragged import LENGTH
 from .._transport.call import Call, Reply
 
 
@@ -35,7 +36,7 @@ class Amount(NamedTuple):
             return self
         count, budget = self.count(rows), self.budget
         if budget:
-            budget = budget[0], budget[1] - int(rows.result[f"_length.{budget[0]}"].sum())
+            budget = budget[0], budget[1] - int(rows.result[LENGTH + budget[0]].sum())
         if count >= self.n or (budget and budget[1] <= 0):
             return None
         return Amount(self.n - count, max(0, self.at_least - count), budget, self.by_group)
@@ -44,7 +45,7 @@ class Amount(NamedTuple):
         """Returns how many of these rows make a batch."""
         ends = self._ends(rows)[: self.n]
         if self.budget and len(ends):
-            lengths = rows.result[f"_length.{self.budget[0]}"]
+            lengths = rows.result[LENGTH + self.budget[0]]
             sums = lengths.reshape(len(lengths), -1).sum(axis=1).cumsum()[ends - 1]
             ends = ends[: max(1, int(np.searchsorted(sums, self.budget[1], "right")))]
         return int(ends[-1]) if len(ends) else 0

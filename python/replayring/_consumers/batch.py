@@ -16,6 +16,7 @@ from .._batch import Batch
 from .._data import safetensors
 from .._data.arrays import Array, Columns, as_array
 from .._errors import InvalidError, LeaseWarning, PartlyAppliedError, UnavailableError
+from .._fields import HAS
 from .groups import GroupId
 from .leases import ACKED, HELD, LOST, RELEASED, RETURNED, TOLD, Leases
 
@@ -30,11 +31,9 @@ class Holding:
 
     def __init__(self, leases: Leases, rows: Columns, late: Collection[str], encode: Encode) -> None:
         self.leases, self._encode, size = leases, encode, len(leases.states)
-        self._lacks = {name: _lacking(rows.get(f"_has.{name}"), size) for name in late}
+        self._lacks = {name: _lacking(rows.get(HAS + name), size) for name in late}
         self._is_unwritten = np.zeros(size, bool)  # an ack with no values would leave it without them
-        self._unsuccessful: set[int] = (
-            set()
-        )  # the acks with values that were asked for, and have not returned
+        self._unsuccessful: set[int] = set()  # the acks with values that were asked for and have not returned
         self._raised: dict[bytes, int] = {}  # the marks of those that raised, by their rows and values
 
     def prepare_ack(

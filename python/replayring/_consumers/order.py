@@ -11,6 +11,7 @@ import numpy as np
 from .._batch import with_epoch
 from .._data.offsets import Pad, Steps, spell_steps
 from .._data.torch import find_device, to_torch
+from .._ragged import LENGTH
 from .._table_base import TableBase
 from .._transport import interrupts
 from .._transport.call import Call, Reply
@@ -50,7 +51,7 @@ class Order:
         by_group = table._consumer(self._consumer)["by"] == "group"
         self._amount = amount = read_amount(params["n"], params["at_least"], params["budget"], by_group)
         if amount.budget and params["fields"] is not None:  # the client may have to count too
-            length = f"_length.{amount.budget[0]}"
+            length = LENGTH + amount.budget[0]
             named = [name for name in params["fields"].split(",") if name not in ("", length)]
             params = {**params, "fields": ",".join([*named, length])}
         self._call = Call(

@@ -24,7 +24,7 @@ class RaggedFields:
         """`axes` is the `ragged` of a table's description, or empty if that is not known."""
         self.axes = {name: axis for name, field in fields.items() if (axis := axis_of(name, field))}
         self._fields, self._strings = fields, [name for name in self.axes if fields[name].dtype == STRING]
-        self._most = {axis: limits.get("max") or limits["capacity"] for axis, limits in axes.items()}
+        self._most = {axis: _longest_row(limits) for axis, limits in axes.items()}
 
     @staticmethod
     def like(columns: Mapping[str, Any]) -> "RaggedFields":
@@ -151,10 +151,14 @@ def exceeds_axes(columns: Mapping[str, Any], axes: Mapping[str, Any]) -> bool:
     """Reports whether some rows are too long for one append. `axes` is the `ragged` of a description."""
     for column in columns.values():
         if isinstance(column, Ragged) and (limits := axes.get(column._axis or "")):
-            longest, most = column.lengths.max(initial=0), limits.get("max") or limits["capacity"]
-            if longest > most or column.lengths.sum() > limits["capacity"]:
+            lengths = column.lengths
+            if lengths.max(initial=0) > _longest_row(limits) or lengths.sum() > limits["capacity"]:
                 return True
     return False
+
+
+def _longest_row(limits: Mapping[str, int]) -> int:
+    return limits.get("max") or limits["capacity"]
 
 
 def has_lengths(names: Iterable[str]) -> bool:

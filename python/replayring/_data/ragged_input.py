@@ -202,10 +202,8 @@ def _lengths(rows: Sequence[Any]) -> Array:
 def _from_nested(name: str, tensor: Any, field: Field, axis: str) -> Ragged:
     import torch
 
-    is_jagged = tensor.layout == torch.jagged
-    if (
-        is_jagged and tensor.lengths() is None and isinstance(tensor.shape[1], torch.SymInt)
-    ):  # it has no holes
+    is_packed = tensor.layout == torch.jagged and tensor.lengths() is None  # with no holes
+    if is_packed and isinstance(tensor.shape[1], torch.SymInt):
         offsets = as_array(name, tensor.offsets())
         values = tensor.values()[int(offsets[0]) : int(offsets[-1])]
         return end_to_end(name, values, np.diff(offsets), field, axis)

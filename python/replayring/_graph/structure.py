@@ -33,9 +33,8 @@ def take_apart(tree: Any, name: str = "") -> tuple[dict[str, Any], Any]:
             return tuple(visit(value, f"{path}.{i}") for i, value in enumerate(item))
         if isinstance(item, Ragged):
             return _RaggedLeaves(item, visit(item.values, path), visit(item.lengths, LENGTH + path))
-        if leaves.get(path) is not item or not path.startswith(
-            LENGTH
-        ):  # a batch has its strings' lengths too
+        # A batch has its strings' lengths too, so those may come twice.
+        if leaves.get(path) is not item or not path.startswith(LENGTH):
             add_once(leaves, path, item)
         return path
 

@@ -67,9 +67,8 @@ class StreamRouter:
         if count and "_group" in rows:
             deliver = self._deliver_to_group
         elif self._has_groups and ("_step" in rows or "_stream" not in rows or not self._has_streams):
-            deliver = (
-                self._deliver_anywhere
-            )  # with no steps, a stream that moved could be joined over the gap
+            # A stream with no steps stays home: if it moved, it could be joined over the gap.
+            deliver = self._deliver_anywhere
         for home, part in {home: pick_rows(rows, places) for home, places in homes.items()}.items():
             left = max(0.0, deadline - time.monotonic())
             try:
