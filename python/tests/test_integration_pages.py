@@ -1,4 +1,4 @@
-"""Runs the examples of docs/guide/libraries.md."""
+"""Runs the examples of the pages about other libraries."""
 
 import multiprocessing
 import re
@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[2] / "docs/guide/libraries.md").read_text(encoding="utf-8")
-INTEGRATIONS, *PORTS = re.split(r"^## Coming from ", PAGE, flags=re.MULTILINE)
-PORT_FROM = {section.split()[0].lower(): section for section in PORTS}
+INTRODUCTION, PORT_FROM = {}, {}
+for name in "libraries", "stable-baselines3", "torchrl":
+    page = (Path(__file__).parents[2] / f"docs/guide/{name}.md").read_text(encoding="utf-8")
+    INTRODUCTION[name], *ports = re.split(r"^## Coming from ", page, flags=re.MULTILINE)
+    PORT_FROM |= {section.split()[0].lower(): section for section in ports}
 
 
 def examples(section, server):
@@ -28,7 +30,7 @@ def run(code):
 
 
 def test_the_examples_of_the_integrations_run(client, server):
-    *others, jax = examples(INTEGRATIONS, server)
+    *others, jax = examples(INTRODUCTION["libraries"], server)
     run("\n".join(others))
     table = client.table("replay")
     updated = table.scan().priorities
@@ -42,6 +44,7 @@ def test_the_examples_of_the_integrations_run(client, server):
 @pytest.mark.parametrize(("library", "result"), [("stable-baselines3", "rewards"), ("torchrl", "sample")])
 def test_both_sides_give_the_same_kind_of_result(client, server, library, result, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    run("\n".join(examples(INTRODUCTION[library], server)))
     theirs, ours = (run(code)[result] for code in examples(PORT_FROM[library], server))
     assert (type(ours), ours.shape) == (type(theirs), theirs.shape)
 
