@@ -6,6 +6,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from replayring._adapters.home import Home
+
 pytestmark = [pytest.mark.device, pytest.mark.cudasim]
 
 
@@ -47,3 +49,26 @@ def test_a_table_that_the_user_put_on_a_gpu_stays_there_with_a_warning(client, s
     make(url=server.url, table="mine").close()
     assert (table.info()["device"], table.size()) == ("cuda:1", 1)
     assert ["it is on cuda:1" in message for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize("is_private", [False, True])
+def test_a_home_keeps_its_table_on_the_trainers_gpu(client, server, torch, is_private, caplog):
+    with closing(Home(None if is_private else server.url, None, None, "cuda")) as home:
+        table = home.open_table(capacity=2, fields={"x": "int64"})
+        assert (table.info()["device"], home.is_on_gpu, home.client.tables()) == ("cuda:0", True, [home.name])
+    assert caplog.messages == []
+
+
+def test_a_home_whose_gpu_is_out_of_reach_uses_the_host(client, server, start_server, torch, caplog):
+    with closing(Home([server.url, start_server().url], None, None, "cuda")) as home:
+        table = home.open_table(capacity=2, fields={"x": "int64"})
+        assert (table._spec.device, home.is_on_gpu) == ("cpu", False)
+    assert ["several servers" in message for message in caplog.messages] == [True]
+
+
+def test_a_home_warns_of_a_table_on_another_gpu(client, server, torch, caplog):
+    client.create_table("mine", capacity=2, fields={"x": "int64"}, device="cuda:1")
+    with closing(Home(server.url, "mine", None, "cuda")) as home:
+        home.open_table(capacity=2, fields={"x": "int64"})
+        assert not home.is_on_gpu
+    assert ["UUID" in message for message in caplog.messages] == [True]

@@ -10,7 +10,9 @@ from typing import Any
 
 from .._client import Client, connect
 from .._cuda.fallback import FallbackWarning
-from .._errors import ConflictError, Error, InvalidError, NotFoundError
+from .._cuda.inputs import check_shared
+from .._data.torch import find_device
+from .._errors import ConflictError, Error, InvalidError, NotFoundError, UnavailableError
 from .._serve import serve
 from .._table import Table
 
@@ -28,12 +30,19 @@ class Home:
 
     Closing or dropping the Home stops that server or deletes that table. A pickled or forked copy
     uses the same table, but owns nothing.
+
+    `device` is the torch device on which the trainer wants the rows kept. Once the table is open,
+    `is_on_gpu` says whether it is on that GPU and CUDA IPC reaches it, so `table.batches(device=...)` will
+    not go through the host.
     """
 
-    def __init__(self, url: Url, name: str | None, ca_file: str | None) -> None:
+    def __init__(self, url: Url, name: str | None, ca_file: str | None, device: Any = "cpu") -> None:
+        self.device = "cpu" if str(device) == "cpu" else _find_gpu(device)
+        self.is_on_gpu = False
         self.url, self.ca_file, self.is_named = url, ca_file, name is not None
         self.name = f"buffer-{secrets.token_hex(6)}" if name is None else name
         self.cleanup, self.is_closed = ExitStack(), False
+        self._fallback = FallbackWarning(f"samples of table {self.name!r}")
         if url is None:
             self.client: Client = self.cleanup.enter_context(serve(device="cpu"))
         else:
@@ -51,19 +60,62 @@ class Home:
         self.cleanup.close()
 
     def open_table(self, **definition: Any) -> Table:
-        """Creates the table in host memory, where the buffers read rows, or opens it if it exists."""
+        """Creates the table, or opens it if it exists with this definition.
+
+        A new table goes on the trainer's GPU only if CUDA IPC reaches it there, and otherwise on the host.
+        """
         try:
-            table = self.client.create_table(self.name, device="cpu", **definition)
+            table = self.client.create_table(self.name, device=self.choose_device(), **definition)
         except (ConflictError, InvalidError):
             with suppress(NotFoundError):
                 _check_plain(self.client.table(self.name))
             raise
+        return self.adopt(table)
+
+    def choose_device(self) -> str:
+        """Returns the device for a new table. It tries the GPU with a table of one row."""
+        if self.device == "cpu":
+            return "cpu"
+        try:
+            name = f"probe-{secrets.token_hex(6)}"
+            probe = self.client.create_table(name, capacity=1, fields={"x": "bool"}, device=self.device)
+            try:
+                self._check_shared(probe)
+            finally:
+                probe.delete()
+        except UnavailableError:
+            raise
+        except Error as error:
+            self._fallback.warn(f"{self.device} cannot be shared with the server: {error}")
+            return "cpu"
+        return self.device
+
+    def adopt(self, table: Table) -> Table:
+        """Checks a table that was opened or restored, and warns if its rows must go through the host."""
         _check_plain(table)
-        if (device := table._spec.device) != "cpu":
-            FallbackWarning(f"samples of table {self.name!r}").warn(
-                f"it is on {device}, and this buffer reads on the host: use table.batches, or a table on cpu"
-            )
+        self.is_on_gpu, found = False, table._spec.device
+        if self.device == "cpu":
+            if table._spec.is_on_gpu:
+                self._fallback.warn(f"it is on {found}, and this buffer was not asked to use a GPU")
+        elif not table._spec.is_on_gpu:
+            self._fallback.warn(f"it is on {found}, and not on {self.device}")
+        else:
+            try:
+                self._check_shared(table)
+                self.is_on_gpu = True
+            except Error as error:
+                self._fallback.warn(error)
         return table
+
+    def _check_shared(self, table: Table) -> None:
+        check_shared(table._target.servers, table._spec, int(self.device.removeprefix("cuda:")))
+
+
+def _find_gpu(device: Any) -> str:
+    place = find_device(device)
+    if place.type != "cuda":
+        raise InvalidError(f"rows cannot be kept on the device {device!r}, want cpu or a CUDA device")
+    return f"cuda:{place.index}"
 
 
 def _check_plain(table: Table) -> None:

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,8 +17,11 @@ from .._data.spec import TableSpec
 from .._errors import Error
 from .._ragged import values_of
 from .._transport.call import Body, Call
+from .._transport.retry import SILENCE_SECONDS
+from .._transport.server import Server
 from .._transport.shared import GPU_INPUTS_SLOT, SharedSession
 from .._transport.slots import ALIGNMENT, with_headroom
+from .._transport.verbs import APPEND
 from .arrays import cuda_ordinal, view_of
 from .dlpack import View
 from .driver import open_gpu
@@ -106,6 +109,21 @@ class GpuInputs:
             slot = map_on_gpu(session, GPU_INPUTS_SLOT, with_headroom(size), ordinal, route, make)
             session.gpu_inputs = slot
         return slot
+
+
+def check_shared(servers: Sequence[Server], spec: TableSpec, ordinal: int) -> None:
+    """Raises the reason why this process's GPU cannot share memory with a table, if there is one."""
+    if len(servers) > 1:
+        raise Error(SHARDED)
+    session = servers[0].dialer.open_session(SILENCE_SECONDS)
+    try:
+        if not isinstance(session, SharedSession):
+            raise Error(NOT_LOCAL)
+        make = partial(InputSlot, (ordinal, spec.device))
+        map_on_gpu(session, GPU_INPUTS_SLOT, with_headroom(1), ordinal, Call(spec.path, APPEND).route, make)
+    finally:
+        if session:
+            session.close()
 
 
 class _CudaColumns(NamedTuple):
