@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._batch import Batch
 from ._data.arrays import as_array
-from ._data.keys import nest
+from ._data.keys import nest, unescape
 from ._fields import convert, dtype_name
 from ._table import Table
 
@@ -81,4 +81,11 @@ def _leaves(name: str, fields: Iterable[str]) -> list[str]:
 
 def _as_goal(leaves: dict[str, NDArray[Any]], rows: NDArray[np.bool_]) -> Any:
     """Returns some rows of a goal, as an array or as nested dicts of arrays."""
-    return nest({f"goal{leaf}": values[rows] for leaf, values in leaves.items()})["goal"]
+    return _with_own_keys(nest({f"goal{leaf}": values[rows] for leaf, values in leaves.items()})["goal"])
+
+
+def _with_own_keys(goal: Any) -> Any:
+    """Spells the keys as the environment does, so that its `compute_reward` finds them."""
+    if not isinstance(goal, dict):
+        return goal
+    return {unescape(key): _with_own_keys(part) for key, part in goal.items()}

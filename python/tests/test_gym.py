@@ -368,6 +368,49 @@ def test_a_vector_reward_needs_a_field_of_its_shape(client):
         record(scalar)
 
 
+class TwoAims(FiveSix):
+    reward_space = spaces.Box(-2, 1, (2,))
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, np.array([1.0, -2]), *rest
+
+
+class TwoAimsVector(SyncVectorEnv):
+    """Makes room for the rewards as MO-Gymnasium's does."""
+
+    def __init__(self, count):
+        super().__init__([TwoAims] * count)
+        self.reward_space, self._rewards = TwoAims.reward_space, np.zeros((count, 2))
+
+
+@pytest.mark.parametrize("count", [None, 1, 2, 3])
+def test_a_reward_space_gives_vector_returns(client, count):
+    env = TwoAimsVector(count) if count else gymnasium.wrappers.TimeLimit(TwoAims(), 9)
+    table = client.create_table("aims", capacity=16, fields=gym.fields(env), episodes={})
+    with table.writer() as writer:
+        env = gym.record(env, writer)
+        env.reset()
+        env.reset()
+        for _ in range(2):
+            env.step(env.action_space.sample())
+    rewards = table.get(table.scan().ids, n_step=2, gamma=0.5)["reward"]
+    assert rewards.tolist() == [[1.5, -3]] * (count or 1) + [[1, -2]] * (count or 1)
+
+
+def test_a_wrapper_that_adds_up_the_rewards_makes_the_field_one_number():
+    class LinearReward(gymnasium.Wrapper):
+        pass
+
+    class MOClipReward(gymnasium.RewardWrapper):
+        pass
+
+    summed, declared = (gymnasium.wrappers.TransformReward(TwoAims(), np.sum) for _ in range(2))
+    declared.reward_space = spaces.Box(0, 1, (3,))
+    envs = summed, LinearReward(TwoAims()), MOClipReward(TwoAims()), declared
+    assert [gym.fields(gymnasium.Wrapper(env))["reward"].shape for env in envs] == [(), (), (2,), (3,)]
+
+
 def test_actions_may_be_tensors_that_need_grad():
     import torch
 
@@ -404,6 +447,12 @@ def test_what_cannot_be_recorded_is_refused_with_the_cause():
         gym.fields(env)
     with pytest.raises(TypeError, match=r"table\.writer\(\), but got dict"):
         gym.record(FiveSix(), {})
+    with pytest.raises(TypeError, match="state is for a ParallelEnv"):
+        gym.fields(FiveSix(), state=True)
+    env = Nested()
+    env.reset = lambda **_: ({"image": np.zeros((2, 3))}, {})
+    with pytest.raises(InvalidError, match=r"'obs\.arm\.0' is in the space, but not in the value"):
+        gym.record(env, Rows()).reset()
     with pytest.raises(ValueError, match="only some of its environments"):
         gym.record(AtariVectorEnv("pong", 2, batch_size=1), Rows())
     envs = gymnasium.make_vec("CartPole-v1", 1)

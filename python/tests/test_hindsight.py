@@ -1,9 +1,11 @@
 """Hindsight batches take their goals from later in the same episode, and are rewarded for those goals."""
 
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 
-from replayring import InvalidError, hindsight
+from replayring import InvalidError, gym, hindsight
 from replayring._data.arrays import flatten
 
 pytestmark = pytest.mark.device
@@ -85,6 +87,43 @@ def test_a_nested_goal_is_relabelled_whole(client):
     np.testing.assert_array_equal(batch["reward"], 10 * aim - at)
     with pytest.raises(ValueError, match=r"no counterpart of obs\.desired_goal\.at"):
         hindsight.sample(table, 4, nearness, achieved="next_obs.achieved_goal.grip")
+
+
+class Arm(gymnasium.Env):
+    """Moves one further each step. It is paid for two things, and its goal has an odd key."""
+
+    goal = spaces.Dict({"tip height": spaces.Discrete(99), "grip": spaces.Dict(width=spaces.Discrete(99))})
+    observation_space = spaces.Dict(achieved_goal=goal, desired_goal=goal)
+    action_space, reward_space = spaces.Discrete(1), spaces.Box(-99, 0, (2,))
+
+    def compute_reward(self, achieved, goal):
+        width = achieved["grip"]["width"] - goal["grip"]["width"]
+        return np.stack([achieved["tip height"] - goal["tip height"], width], axis=-1)
+
+    def look(self):
+        now, aim = ({"tip height": at, "grip": {"width": 2 * at}} for at in (self.at, 40))
+        return {"achieved_goal": now, "desired_goal": aim}
+
+    def reset(self, *, seed=None, options=None):
+        self.at = 0
+        return self.look(), {}
+
+    def step(self, action):
+        self.at += 1
+        return (obs := self.look()), self.compute_reward(*obs.values()), False, False, {}
+
+
+def test_an_environments_own_function_gives_vector_rewards_for_its_dict_goals(client):
+    table = client.create_table("arm", capacity=4, fields=gym.fields(arm := Arm()), episodes={})
+    with table.writer() as writer:
+        (env := gym.record(arm, writer)).reset()
+        for _ in range(4):
+            env.step(0)
+    batch = hindsight.sample(table, 200, arm.compute_reward, seed=0)
+    at, aim = batch["next_obs.achieved_goal.tip--20--height"], batch["obs.desired_goal.tip--20--height"]
+    assert set(aim[batch["_relabelled"]]) == {1, 2, 3, 4}
+    assert set(aim[~batch["_relabelled"]]) == {40}
+    np.testing.assert_array_equal(batch["reward"], (at - aim)[:, None] * [1, 2])
 
 
 def test_mistakes_are_named(client):

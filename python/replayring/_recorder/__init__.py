@@ -1,0 +1,1 @@
+"""What `replayring.gym` is made of."""
