@@ -1,8 +1,10 @@
 """The recorder gives each agent of a parallel environment a stream of exactly its own transitions."""
 
+import re
 from collections import defaultdict
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -249,3 +251,12 @@ def test_mistakes_are_named_before_the_environment_moves():
     with pytest.raises(ValueError, match="'a1' is live, but has no action"):
         env.step({"a0": 0})
     assert (crowd.log, rows) == ([], [])
+
+
+def test_the_guides_examples_run(client, server):
+    page = (Path(__file__).parents[2] / "docs/guide/recording.md").read_text(encoding="utf-8")
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    exec(code.replace("http://127.0.0.1:7420", server.url), {"env": (crowd := Crowd(2))})
+    sizes = [client.table(name).size() for name in ("agents", "a0", "a1")]
+    assert sizes == [len(crowd.log) - 2, 1, 1]
+    assert client.table("replay").size() > 700
