@@ -1,7 +1,7 @@
 """Records PettingZoo's parallel environments. Importing this module needs PettingZoo."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -14,7 +14,7 @@ from .layout import Layout, as_next, reward_field, row_fields
 from .streams import Send, Streams, Writer, outcome, sender
 
 Writers = Writer | Mapping[Any, Writer | None] | Callable[[Any], Writer | None]
-_Env = ParallelEnv[Any, Any, Any]
+_Env: TypeAlias = ParallelEnv[Any, Any, Any]
 
 
 class _Rows:
