@@ -99,14 +99,14 @@ def test_the_grpo_guides_code_runs(client, server, tmp_path, monkeypatch):
 def test_the_ppo_guides_code_gives_each_row_once_an_epoch(client):
     actor, batches = ppo.Actor(0), []
     names = {"rollouts": 2, "collect": lambda: actor.rollout(ppo.Agent()), "learn": batches.append}
-    exec("\n".join(blocks("ppo")), names | {"client": client})
+    exec(blocks("on-policy")[0], names | {"client": client})
     epochs = np.concatenate([batch.ids for batch in batches]).reshape(8, 1024)
     np.testing.assert_array_equal(np.sort(epochs), np.arange(2048).reshape(2, 1024).repeat(4, axis=0))
     assert len({tuple(epoch) for epoch in epochs}) == 8
 
 
 def test_the_world_model_guides_code_runs(client):
-    (create, draw), env = blocks("world-models"), world_model.positions_only()
+    (_, create, draw), env = blocks("on-policy"), world_model.positions_only()
     exec(create, names := {"client": client, "env": env, "replayring": replayring, "np": np})
     with names["table"].writer() as writer:
         env = gym.record(env, writer)

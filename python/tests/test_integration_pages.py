@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 INTRODUCTION, PORT_FROM = {}, {}
-for name in "libraries", "stable-baselines3", "torchrl":
+for name in "libraries", "migrating", "stable-baselines3", "torchrl":
     page = (Path(__file__).parents[2] / f"docs/guide/{name}.md").read_text(encoding="utf-8")
     INTRODUCTION[name], *ports = re.split(r"^## Coming from ", page, flags=re.MULTILINE)
     PORT_FROM |= {section.split()[0].lower(): section for section in ports}

@@ -226,7 +226,7 @@ def test_a_trainers_token_may_mix_and_leaves_nothing_behind(start_server, tmp_pa
 
 
 def test_the_example_in_the_guide_runs(client, server):
-    page = (Path(__file__).parents[2] / "docs/guide/offline-to-online.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/guide/mixing.md").read_text(encoding="utf-8")
     code, names = page.split("```python\n")[1].split("```")[0], {}
     exec(code.replace("http://127.0.0.1:7420", server.url).replace("1_000_000", "1000"), names)
     assert names["is_demo"].tolist() == [True] * 128 + [False] * 128
