@@ -72,6 +72,7 @@ paths:
         A later group takes _frames.FIELD and _frame_index.FIELD, where FIELD is the first of its fields by name.
       parameters:
         - {name: since, in: query, description: Continue only rows from this id on that were appended since start-up., schema: *count}
+        - {name: offline, in: query, description: The rate limit neither holds these rows nor counts them. It needs the role train or admin., schema: {type: boolean, default: false}}
         - &version {name: version, in: query, description: The version of the groups that it opens. 0 if absent., schema: *count}
       requestBody: *takes
       responses: *gives

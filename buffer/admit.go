@@ -25,6 +25,9 @@ func (c *Call) admit(r limiter.Request) error {
 	if lack == "" && r.Side == limiter.Appending && t.holdsRows() { // it takes its turn once it knows whether a row holds it
 		return nil
 	}
+	if r.Offline { // those in the line wait for the rate limit
+		return nil
+	}
 	return c.takeTurn(r, lack)
 }
 

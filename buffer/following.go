@@ -75,9 +75,9 @@ func (t *Table) follow() {
 func (t *Table) Follows(column int) bool { return t.follower != nil && column == t.reward }
 
 // insertAndFollow is insert, and notes the rows for the table's follower.
-func (tx *Tx) insertAndFollow(t *Table, in Batch, first rows.ID, n int) (err error) {
+func (tx *Tx) insertAndFollow(t *Table, in Batch, first rows.ID, n int, offline bool) (err error) {
 	if t.follower == nil {
-		return t.insert(&tx.Tx, in, n)
+		return t.insert(&tx.Tx, in, n, offline)
 	}
 	// Rewards on a GPU must not cost a wait. They come with insert's wait for the end flags if it has one.
 	// Otherwise they come with the request's last wait, which Prepare then makes.
@@ -87,7 +87,7 @@ func (tx *Tx) insertAndFollow(t *Table, in Batch, first rows.ID, n int) (err err
 		rewards, err = tx.fetchRewards(t, in)
 	}
 	if err == nil {
-		err = t.insert(&tx.Tx, in, n)
+		err = t.insert(&tx.Tx, in, n, offline)
 	}
 	if err == nil && !early {
 		rewards, err = tx.fetchRewards(t, in)

@@ -123,7 +123,7 @@ func (t *Table) isUnfinished(c *consumer.Consumer, row rows.Slot) bool {
 // skipsLine reports whether an append may pass those that rows hold. They may be waiting for a consume that its transaction has made,
 // or for the groups that it fills.
 func (c *Call) skipsLine() bool {
-	return !c.table.blocksWriters() && (c.followsChange || c.In.Has(column.Group))
+	return c.isOffline() || !c.table.blocksWriters() && (c.followsChange || c.In.Has(column.Group))
 }
 
 // noteHold returns the error of an append whose insert has failed. If a row has held it, Explain completes that.

@@ -18,7 +18,10 @@ var Append = &Op{
 	Name: "append", Access: Write, Right: access.Append,
 	Params: ParamSet{
 		Defaults: Params{since: -1, groupVersion: -1},
-		ByName:   map[string]Param{"since": intParam(func(p *Params) *int { return &p.since }, 0, math.MaxInt64, 0), "version": versionParam},
+		ByName: map[string]Param{
+			"since": intParam(func(p *Params) *int { return &p.since }, 0, math.MaxInt64, 0), "version": versionParam,
+			"offline": {Parse: func(p *Params, text string) error { return parseBool(&p.offline, text) }},
+		},
 	},
 	takes: takesFields | takesSettable | takesStream | takesFrames | takesGroups | takesHas,
 	check: checkAppend,
@@ -82,9 +85,12 @@ func (c *Call) numberRows() {
 	}
 }
 
+// isOffline reports whether an append passes a rate limit by.
+func (c *Call) isOffline() bool { return c.Params.offline && c.table.rate.BlocksWriters() }
+
 // appendRows adds one or more rows that have all their tensors, if the gates and the consumers let them in.
 func (c *Call) appendRows(in Batch, n int) error {
-	t, request := c.table, limiter.Request{Side: limiter.Appending, N: n}
+	t, request := c.table, limiter.Request{Side: limiter.Appending, N: n, Offline: c.isOffline()}
 	if err := t.checkFits(in, n); err != nil {
 		return t.wrap(err)
 	}
@@ -101,7 +107,7 @@ func (c *Call) appendRows(in Batch, n int) error {
 		c.tx.BeforeAppend(elem.View[int64](in[column.Stream].Host), elem.View[int64](in[column.Step].Host))
 	}
 	_, next := t.index.Bounds()
-	if err := c.tx.insertAndFollow(t, in, next, n); err != nil {
+	if err := c.tx.insertAndFollow(t, in, next, n, request.Offline); err != nil {
 		return c.noteHold(err, in, request)
 	}
 	if t.holdsRows() && !c.skipsLine() {

@@ -13,7 +13,8 @@ import (
 // Params are the parameters of a call, from a query or from a graph's node. Each op uses some of them.
 type Params struct {
 	n       int
-	since   int // of an append; -1 for none
+	since   int  // of an append; -1 for none
+	offline bool // of an append: the rate limit neither holds its rows nor counts them
 	sampler sampler.Params
 	seed    uint64
 	seeded  bool
@@ -45,6 +46,9 @@ type Params struct {
 	// Version is for the routes of variables.
 	Version int
 }
+
+// IsOffline reports whether an append is to pass the rate limit by.
+func (p *Params) IsOffline() bool { return p.offline }
 
 // ParamSet is the parameters that an op takes. The zero value takes none.
 type ParamSet struct {

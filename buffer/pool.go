@@ -9,7 +9,7 @@ import (
 )
 
 // insertInPool is insert for a table in which any row may make way. It is given the slots that the pool has placed.
-func (t *Table) insertInPool(tx *state.Tx, in Batch, slots []rows.Slot) error {
+func (t *Table) insertInPool(tx *state.Tx, in Batch, slots []rows.Slot, offline bool) error {
 	if err := tx.Work.Charge(len(slots) * t.pool.UndoBytes()); err != nil {
 		return err
 	}
@@ -21,7 +21,7 @@ func (t *Table) insertInPool(tx *state.Tx, in Batch, slots []rows.Slot) error {
 	fitting, earning := min(len(slots), t.pool.Free()), 0
 	for from, count := 0, 0; from < len(slots); from += count {
 		var earns bool
-		if earns, count = t.rate.Earns(max(1, fitting-from)); earns {
+		if earns, count = t.rate.Earns(max(1, fitting-from)); earns && !offline {
 			earning += count
 		}
 		chunk := slots[from : from+count]

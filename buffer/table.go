@@ -132,7 +132,8 @@ func (t *Table) blocksWriters() bool { return slices.ContainsFunc(t.gates, limit
 
 // insert adds a checked batch of n rows, and evicts those that must make way.
 // The result is what appending each row alone would give. It fails with a *heldRow if a row that must make way may not.
-func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
+// Offline rows add nothing to the rate limit's balance.
+func (t *Table) insert(tx *state.Tx, in Batch, n int, offline bool) error {
 	if err := tx.Work.Charge(n * t.slots.UndoBytes()); err != nil {
 		return err
 	}
@@ -141,7 +142,7 @@ func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
 		return err
 	}
 	if t.index.Place(slots); t.pool != nil {
-		return t.insertInPool(tx, in, slots)
+		return t.insertInPool(tx, in, slots, offline)
 	}
 	sharer, err := t.readAhead(tx, in, n)
 	if err != nil {
@@ -161,7 +162,7 @@ func (t *Table) insert(tx *state.Tx, in Batch, n int) error {
 		if t.groups != nil { // a row may seal a group whose row the next one evicts
 			count = min(count, max(1, t.ring.Free()))
 		}
-		if earns {
+		if earns && !offline {
 			earning += count
 		}
 		chunk := slots[from : from+count]

@@ -69,6 +69,7 @@ func (o Option) addTo(query url.Values, namesTables bool, name string) {
 
 // Append adds one row or a batch to a table, and gives _id. The rows may include _priority, _stream, _step, _group and _has.FIELD.
 // The _id is -1 for a row whose group is not open. With no _group, Param("version", v) makes whole groups of the rows.
+// With Param("offline", true), a rate limit neither holds the rows nor counts them.
 func (c *Client) Append(ctx context.Context, table string, rows []tensor.Tensor, options ...Option) (Batch, error) {
 	return c.call(ctx, Table, table, "/append", rows, options)
 }

@@ -17,6 +17,10 @@ import (
 
 // callTable runs an op on a table, for a route or a node. If an append has no _stream, stream, unless nil, gives it for every row.
 func (r *run) callTable(t *buffer.Table, call buffer.Call, stream *int64) (err error) {
+	// A token that may sample under a rate limit can undo any balance already.
+	if r.params.IsOffline() && !r.grant.Has(access.Change) {
+		return r.grant.Lacks(access.Change, "append offline rows, which pass a rate limit by,")
+	}
 	if in := call.In; stream != nil && call.Op == buffer.Append && in.Any() && !in.Has(buffer.StreamColumn) {
 		if in[buffer.StreamColumn], err = r.integers(r.work.Shape(nil, t.Rows(in)), *stream); err != nil {
 			return err
@@ -70,7 +74,9 @@ func compileTableOp(c *compiler, n *node, op *buffer.Op) compiled {
 	c.program.addTableOp(en, op)
 	t := &tableNode{table: en.resource.(*buffer.Table), op: op}
 	t.bindInputs(c, operands)
-	t.bindParams(c, n)
+	if t.bindParams(c, n); t.params.IsOffline() {
+		c.require(Table, en.name, access.Change)
+	}
 	if c.err != nil {
 		return compiled{}
 	}

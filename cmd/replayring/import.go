@@ -12,10 +12,11 @@ import (
 type importCommand struct {
 	Table     string        `arg:"" help:"The table's name."`
 	File      string        `arg:"" help:"A safetensors or .npz file with an array for each field, a D4RL-style HDF5 file, or a Minari dataset's folder or id."`
+	Fields    []string      `env:"-" placeholder:"NAME" help:"The arrays to import, separated by commas. A nested name stands for all that it holds. Default: all."`
 	Capacity  count         `env:"-" help:"Of a table that is made. Default: the exported table's, or else the file's rows."`
 	Overwrite bool          `env:"-" help:"Let the table evict rows if the file does not fit."`
 	OneStream bool          `env:"-" help:"For a table with episodes and a file without _stream: the rows follow each other in time."`
-	Timeout   time.Duration `env:"-" help:"How long each append may wait for the table's rate limit, or for its consumers."`
+	Timeout   time.Duration `env:"-" help:"How long each append may wait for the table's consumers."`
 
 	EpisodeSteps count  `group:"Minari and HDF5" env:"-" help:"The environment's time limit, for an HDF5 file that has no timeouts."`
 	Python       string `group:"Minari and HDF5" default:"python3" placeholder:"PROGRAM" help:"A Python that has replayring[offline]. The command that pip installs names its own."`
@@ -29,15 +30,24 @@ func (*importCommand) Help() string {
 		"The whole file is checked before any row is appended. Example: replayring import replay saved.npz --capacity 1000000"
 }
 
+// options returns the flags that were given for a format's reader.
+func (c *importCommand) options() map[string]any {
+	options := map[string]any{}
+	if c.EpisodeSteps != 0 {
+		options["episode_steps"] = int(c.EpisodeSteps)
+	}
+	return options
+}
+
 // Run appends the file's rows.
 func (c *importCommand) Run() error {
 	return c.ask(func(ctx context.Context, server *replay.Client) (answer, error) {
 		draw, end := c.bar()
 		defer end()
 		done, err := offline.Import{
-			Server: server, Table: c.Table, Path: c.File, Capacity: int(c.Capacity),
+			Server: server, Table: c.Table, Path: c.File, Fields: c.Fields, Capacity: int(c.Capacity),
 			Overwrite: c.Overwrite, OneStream: c.OneStream, Timeout: c.Timeout, Progress: draw,
-			Python: offline.Python{Program: c.Python, EpisodeSteps: int(c.EpisodeSteps), Progress: c.shown(), Log: os.Stderr},
+			Python: offline.Python{Program: c.Python, Options: c.options(), Progress: c.shown(), Log: os.Stderr},
 		}.Run(ctx)
 		a := answer{data: done}
 		if done.Created {

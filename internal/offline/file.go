@@ -4,6 +4,7 @@ package offline
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ const (
 	maxHeaderBytes = 16 << 20
 	maxRowBytes    = 1 << 30            // bounds what is allocated, since a compressed file can claim any size
 	definitionKey  = "replayring.table" // holds the table's definition in safetensors' metadata
+	hintsKey       = "replayring.hints" // holds hints there
 	definitionName = "_definition"      // holds it in an .npz, as an array
 )
 
@@ -36,18 +38,23 @@ type column struct {
 	open func() (io.Reader, error) // gives the rows in order, row-major and little-endian
 }
 
-func newColumn(name string, dtype tensor.DType, shape []int) (column, error) {
-	if len(shape) == 0 {
-		return column{}, fault.Invalid.Errorf("%q is a single value, want an array whose first axis is the rows", name)
+// add takes in an array, as a column or else as a misfit.
+func (d *dataset) add(name string, spec tensor.Spec, open func(column) (io.Reader, error)) error {
+	name = columnName(name)
+	if len(spec.Shape) == 0 {
+		d.misfits = append(d.misfits, misfit{name, "is a single value, want an array whose first axis is the rows"})
+		return nil
 	}
-	if _, ok := (tensor.Spec{DType: dtype, Shape: shape}).Size(); !ok || slices.Contains(shape[1:], 0) {
-		return column{}, fault.Malformed.Errorf("%q has the impossible shape %v", name, shape)
+	c := column{name: name, Spec: tensor.Spec{DType: spec.DType, Shape: spec.Shape[1:]}, rows: spec.Shape[0]}
+	if width, ok := c.Size(); !ok || width > maxRowBytes {
+		return fault.TooLarge.Errorf("%q has the shape %v, want rows of at most %d bytes", name, spec.Shape, maxRowBytes)
+	} else if width == 0 {
+		d.misfits = append(d.misfits, misfit{name, fmt.Sprintf("has the shape %v, want values in each row", spec.Shape)})
+		return nil
 	}
-	row := tensor.Spec{DType: dtype, Shape: shape[1:]}
-	if width, ok := row.Size(); !ok || width > maxRowBytes {
-		return column{}, fault.TooLarge.Errorf("%q has the shape %v, want rows of at most %d bytes", name, shape, maxRowBytes)
-	}
-	return column{name: name, Spec: row, rows: shape[0]}, nil
+	c.open = func() (io.Reader, error) { return open(c) }
+	d.columns = append(d.columns, c)
+	return nil
 }
 
 func (c column) width() int {
@@ -60,7 +67,10 @@ func (c column) shape(rows int) []int { return append([]int{rows}, c.Shape...) }
 // dataset is an open file: columns, and perhaps a table's definition.
 type dataset struct {
 	columns    []column
+	misfits    []misfit
 	definition []byte
+	hints      *hints   // nil unless the Python package wrote it
+	notes      []string // for the user
 	files      []*os.File
 	scratch    []string // paths to remove at the end
 }
@@ -100,17 +110,28 @@ func openDataset(path string) (_ *dataset, err error) {
 }
 
 func (d *dataset) checkNames() error {
-	if len(d.columns) == 0 {
+	names := d.names()
+	if len(names) == 0 {
 		return fault.Invalid.Errorf("the file holds no arrays")
 	}
-	seen := map[string]bool{}
-	for _, c := range d.columns {
-		if seen[c.name] {
-			return fault.Malformed.Errorf("the file holds %q twice", c.name)
+	for i, name := range names[1:] {
+		if name == names[i] {
+			return fault.Malformed.Errorf("the file holds %q twice", name)
 		}
-		seen[c.name] = true
 	}
 	return nil
+}
+
+// names returns those of all the arrays, in order.
+func (d *dataset) names() (names []string) {
+	for _, c := range d.columns {
+		names = append(names, c.name)
+	}
+	for _, m := range d.misfits {
+		names = append(names, m.name)
+	}
+	slices.Sort(names)
+	return names
 }
 
 func (d *dataset) has(name string) bool {
@@ -119,20 +140,24 @@ func (d *dataset) has(name string) bool {
 
 // arrange marks the columns that are ragged in a table, and returns the number of rows, on which the others must agree.
 func (d *dataset) arrange(table *schema.Table) (rows int, err error) {
-	var first *column
+	votes, usual := map[int]int{}, ""
 	for i := range d.columns {
 		c := &d.columns[i]
-		switch c.axis = table.Fields[c.name].Ragged; {
-		case c.axis != "" && !d.has(tensor.LengthName(c.axis)):
+		if c.axis = table.Fields[c.name].Ragged; c.axis == "" {
+			if votes[c.rows]++; usual == "" || cmp.Or(votes[c.rows]-votes[rows], c.rows-rows) > 0 {
+				rows, usual = c.rows, c.name
+			}
+		} else if !d.has(tensor.LengthName(c.axis)) {
 			return 0, fault.Invalid.Errorf("%q is ragged or a string, and the file lacks its lengths, %s", c.name, tensor.LengthName(c.axis))
-		case c.axis != "":
-		case first == nil:
-			first = c
-		case c.rows != first.rows:
-			return 0, fault.Invalid.Errorf("%q has %d rows and %q has %d, want the same number", first.name, first.rows, c.name, c.rows)
 		}
 	}
-	return first.rows, nil
+	misfits := slices.Clone(d.misfits)
+	for _, c := range d.columns {
+		if c.axis == "" && c.rows != rows {
+			misfits = append(misfits, misfit{c.name, fmt.Sprintf("has %d rows and %q has %d, want the same number", c.rows, usual, rows)})
+		}
+	}
+	return rows, refusal(misfits)
 }
 
 func (d *dataset) close() {

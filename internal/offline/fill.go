@@ -19,11 +19,9 @@ const (
 	overloadWait = time.Minute
 )
 
-// create makes the table and fills it. It sets a rate limit only afterwards, since that would block the appends.
-// So it does with a max_open that the file's groups are too many for.
+// create makes the table and fills it. It sets a max_open that the file's groups are too many for only afterwards.
 func (m Import) create(ctx context.Context, rows *plan, definition *schema.Table) (created bool, err error) {
 	free := *definition
-	free.RateLimit = nil
 	if rows.unbounded {
 		free.Groups = new(*definition.Groups)
 		free.Groups.MaxOpen = nil
@@ -37,9 +35,6 @@ func (m Import) create(ctx context.Context, rows *plan, definition *schema.Table
 		if _, err = m.Server.Alter(ctx, m.Table, client.Changes{Keys: map[string]any{"groups": definition.Groups}}); err != nil {
 			err = fmt.Errorf("setting groups.max_open, which the file's groups are too many for, takes an alter: %w", err)
 		}
-	}
-	if err == nil && definition.RateLimit != nil {
-		_, err = m.Server.Tune(ctx, m.Table, schema.Encode(map[string]any{"rate_limit": definition.RateLimit}))
 	}
 	if err != nil && table.Created {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime)
@@ -61,6 +56,10 @@ type target struct {
 // fill appends the rows. It halves its batches for as long as the server finds them too large.
 func (m Import) fill(ctx context.Context, rows *plan, definition *schema.Table, table client.Description) error {
 	to := target{m.Server, m.Table, client.Param("epoch", table.Epoch), client.Param("timeout", cmp.Or(m.Timeout, overloadWait))}
+	options := []client.Option{to.epoch, to.timeout}
+	if definition.RateLimit != nil { // only then, since it needs more than the role append
+		options = append(options, client.Param("offline", true))
+	}
 	done, step, axes := 0, unlimited, axesOf(rows.columns)
 	err := rows.each(func(end int, chunk []tensor.Tensor) error {
 		for done < end {
@@ -69,7 +68,7 @@ func (m Import) fill(ctx context.Context, rows *plan, definition *schema.Table, 
 				return err
 			}
 			count := part[0].Shape[0]
-			added, err := m.Server.Append(ctx, m.Table, part, to.epoch, to.timeout)
+			added, err := m.Server.Append(ctx, m.Table, part, options...)
 			if count > 1 && isTooMany(err, definition) {
 				step = count / 2
 				continue

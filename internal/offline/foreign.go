@@ -3,54 +3,51 @@ package offline
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
+	"strings"
 
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
 )
 
-// Python says how to run the Python package, which rewrites Minari datasets and HDF5 files as safetensors.
+// Python says how to run the Python package, which rewrites the other formats as safetensors.
 type Python struct {
-	Program      string
-	EpisodeSteps int // the time limit of an HDF5 file that has no timeouts, or 0
-	Progress     bool
-	Log          io.Writer // gets Python's progress bar and warnings
+	Program  string
+	Options  map[string]any // for the format's reader, such as episode_steps
+	Progress bool
+	Log      io.Writer // gets Python's progress bar
 }
 
 var minariID = regexp.MustCompile(`^[\w-]+(/[\w-]+)*-v\d+$`)
 
-// foreignFormat returns the format of a path that only the Python package reads, or else "".
-func foreignFormat(path string) string {
+// isForeign reports whether only the Python package reads a path: a folder, an HDF5 or Parquet file, or a Minari id.
+func isForeign(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {
-		if errors.Is(err, os.ErrNotExist) && minariID.MatchString(path) {
-			return "minari"
-		}
-		return ""
+		return errors.Is(err, os.ErrNotExist) && minariID.MatchString(path)
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err == nil && info.IsDir() {
-		return "minari"
+		return true
 	}
 	start := make([]byte, 8)
-	if _, _ = file.ReadAt(start, 0); string(start) == "\x89HDF\r\n\x1a\n" {
-		return "d4rl"
-	}
-	return ""
+	_, _ = file.ReadAt(start, 0) // a short file matches nothing
+	return string(start) == "\x89HDF\r\n\x1a\n" || bytes.HasPrefix(start, []byte("PAR1"))
 }
 
-// open reads a file of any format.
-func (p Python) open(ctx context.Context, path string) (*dataset, error) {
-	format := foreignFormat(path)
-	if p.EpisodeSteps != 0 && format != "d4rl" {
-		return nil, fault.Invalid.Errorf("an episode's steps are only for an HDF5 file")
-	}
-	if format == "" {
+// open reads a file of any format. Python reads only the fields that are named, if any are.
+func (p Python) open(ctx context.Context, path string, fields []string) (*dataset, error) {
+	if !isForeign(path) {
+		for name := range p.Options {
+			return nil, fault.Invalid.Errorf("--%s is not for a safetensors or .npz file", strings.ReplaceAll(name, "_", "-"))
+		}
 		return openDataset(path)
 	}
 	folder, err := os.MkdirTemp("", "replayring-")
@@ -59,36 +56,41 @@ func (p Python) open(ctx context.Context, path string) (*dataset, error) {
 	}
 	scratch := filepath.Join(folder, "rows.safetensors")
 	var rows *dataset
-	if err = p.convert(ctx, format, path, scratch); err == nil {
+	notes, err := p.convert(ctx, path, scratch, fields)
+	if err == nil {
 		rows, err = openDataset(scratch)
 	}
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(folder))
 	}
-	rows.scratch = append(rows.scratch, folder)
+	rows.scratch, rows.notes = append(rows.scratch, folder), notes
 	return rows, nil
 }
 
-func (p Python) convert(ctx context.Context, format, source, target string) error {
-	args := []string{"-m", "replayring._offline.convert"}
-	if p.EpisodeSteps != 0 {
-		args = append(args, "--episode-steps", strconv.Itoa(p.EpisodeSteps))
+func (p Python) convert(ctx context.Context, source, target string, fields []string) (notes []string, err error) {
+	options := map[string]any{"fields": nil, "progress": p.Progress}
+	if maps.Copy(options, p.Options); len(fields) > 0 {
+		options["fields"] = fields
 	}
-	if p.Progress {
-		args = append(args, "--progress")
-	}
-	command := exec.CommandContext(ctx, p.Program, append(args, "--", format, source, target)...)
+	command := exec.CommandContext(ctx, p.Program, "-m", "replayring._offline.convert", "--", source, target, string(schema.Encode(options)))
 	command.Env = append(os.Environ(), "PYTHONSAFEPATH=1") // no module comes from the working directory
 	command.Stderr = p.Log
-	refusal, err := command.Output()
-	switch refusal = bytes.TrimSpace(refusal); {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case len(refusal) > 0:
-		return fault.Invalid.Errorf("%s", refusal)
+	var said struct {
+		Refusal string   `json:"refusal"`
+		Notes   []string `json:"notes"`
 	}
-	return fault.Invalid.Errorf("Minari and HDF5 are read by replayring's Python package, and %s could not run it (%w); "+
+	output, err := command.Output()
+	if err == nil {
+		err = json.Unmarshal(output, &said)
+	}
+	switch {
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case said.Refusal != "":
+		return nil, fault.Invalid.Errorf("%s", said.Refusal)
+	case err == nil:
+		return said.Notes, nil
+	}
+	return nil, fault.Invalid.Errorf("this format is read by replayring's Python package, and %s could not run it (%w); "+
 		"run `pip install '.[offline]'` in a clone, and use the replayring command that this installs", p.Program, err)
 }

@@ -24,7 +24,7 @@ type npyHeader struct {
 }
 
 var (
-	npyDescr   = regexp.MustCompile(`'descr':\s*'([^']+)'`)
+	npyDescr   = regexp.MustCompile(`'descr':\s*(?:'([^']+)'|(\[.*\]))`) // a list describes records
 	npyFortran = regexp.MustCompile(`'fortran_order':\s*(True|False)`)
 	npyShape   = regexp.MustCompile(`'shape':\s*\(([\d,\s]*)\)`)
 )
@@ -69,7 +69,7 @@ func readNPYHeader(r io.Reader) (h npyHeader, err error) {
 	if descr == nil || fortran == nil || shape == nil {
 		return h, fault.Invalid.Errorf("its header is %.120q, want that of a plain array of numbers", text)
 	}
-	h = npyHeader{descr: string(descr[1]), fortran: string(fortran[1]) == "True", length: int64(len(start) + used + len(text))}
+	h = npyHeader{descr: string(descr[1]) + string(descr[2]), fortran: string(fortran[1]) == "True", length: int64(len(start) + used + len(text))}
 	for word := range strings.FieldsSeq(strings.ReplaceAll(string(shape[1]), ",", " ")) {
 		axis, err := strconv.Atoi(word)
 		if err != nil {

@@ -48,25 +48,27 @@ func (d *dataset) readMember(member *zip.File) error {
 		}
 		return nil
 	}
-	dtype := numpyDTypes[header.descr[1:]]
-	if dtype == 0 {
-		return fault.Invalid.Errorf("its dtype is %.20q, want booleans, integers or floats", header.descr)
+	spec := tensor.Spec{DType: numpyDTypes[header.descr[1:]], Shape: header.shape}
+	if spec.DType == 0 {
+		d.misfits = append(d.misfits, misfit{columnName(name), fmt.Sprintf("has the dtype %.20q, want booleans, integers or floats", header.descr)})
+		return nil
 	}
-	c, err := newColumn(name, dtype, header.shape)
-	if err != nil {
+	want, ok := spec.Size()
+	if !ok {
+		return fault.Malformed.Errorf("it has the impossible shape %v", header.shape)
+	}
+	if err := d.add(name, spec, d.memberOpener(member, header)); err != nil {
 		return err
 	}
-	if have, want := member.UncompressedSize64-uint64(header.length), uint64(c.rows)*uint64(c.width()); have != want {
-		return fault.Malformed.Errorf("it has %d bytes, want %d for %s %v", have, want, dtype, header.shape)
+	if have := member.UncompressedSize64 - uint64(header.length); have != uint64(want) {
+		return fault.Malformed.Errorf("it has %d bytes, want %d for %s %v", have, want, spec.DType, header.shape)
 	}
-	c.open = d.memberOpener(member, header, c)
-	d.columns = append(d.columns, c)
 	return nil
 }
 
-func (d *dataset) memberOpener(member *zip.File, header npyHeader, c column) func() (io.Reader, error) {
+func (d *dataset) memberOpener(member *zip.File, header npyHeader) func(column) (io.Reader, error) {
 	unpacked := sync.OnceValues(func() (*os.File, error) { return d.unpack(member) })
-	return func() (reader io.Reader, err error) {
+	return func(c column) (reader io.Reader, err error) {
 		if header.fortran {
 			var file *os.File
 			file, err = unpacked()

@@ -110,7 +110,7 @@ func (m Import) matchColumns(p *plan, file *dataset) error {
 		case isLength:
 			want.DType = tensor.Int64
 		case !isField:
-			return fault.Invalid.Errorf("table %q has no field %q; it has %q", m.Table, c.name, table.FieldNames())
+			return fault.Invalid.Errorf("table %q has no field %q; it has %q; name the arrays to import with fields", m.Table, c.name, table.FieldNames())
 		}
 		if !slices.Equal(c.Shape, want.Shape) {
 			return fault.Invalid.Errorf("each row of %q has the shape %v, want %v", c.name, c.Shape, want.Shape)

@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -25,18 +26,25 @@ func (d *dataset) readSafetensors(file *os.File, size int64, headerBytes uint64)
 		return err
 	}
 	d.definition = []byte(metadata[definitionKey])
-	next := int64(lengthBytes + len(header))
-	for _, t := range tensors {
-		c, err := newColumn(t.Name, t.DType, t.Shape)
-		if err != nil {
+	if text, given := metadata[hintsKey]; given {
+		if err := schema.Decode([]byte(text), &d.hints); err != nil {
 			return err
 		}
-		offset, length := next, int64(c.rows)*int64(c.width())
-		if length > size-offset {
+	}
+	next := int64(lengthBytes + len(header))
+	for _, t := range tensors {
+		bytes, ok := tensor.Spec{DType: t.DType, Shape: t.Shape}.Size()
+		if !ok {
+			return fault.Malformed.Errorf("%q has the impossible shape %v", t.Name, t.Shape)
+		}
+		offset, length := next, int64(bytes)
+		open := func(column) (io.Reader, error) { return io.NewSectionReader(file, offset, length), nil }
+		if err := d.add(t.Name, tensor.Spec{DType: t.DType, Shape: t.Shape}, open); err != nil {
+			return err
+		}
+		if next += length; length > size-offset {
 			return fault.Malformed.Errorf("the file is cut short: %q needs %d bytes, and %d are left", t.Name, length, size-offset)
 		}
-		c.open = func() (io.Reader, error) { return io.NewSectionReader(file, offset, length), nil }
-		d.columns, next = append(d.columns, c), next+length
 	}
 	if next != size {
 		return fault.Malformed.Errorf("%d bytes follow the last tensor", size-next)

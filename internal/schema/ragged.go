@@ -21,8 +21,8 @@ func (a Axis) resized(capacity int) Axis {
 	return Axis{new(max(capacity, *a.Max)), a.Max}
 }
 
-// stringBytesPerRow gives the capacity of a string's axis that is not declared.
-const stringBytesPerRow = 256
+// StringBytesPerRow gives the capacity of a string's axis that is not declared.
+const StringBytesPerRow = 256
 
 // AxisNames returns the names of the axes in order.
 func (t *Table) AxisNames() []string { return slices.Sorted(maps.Keys(t.Ragged)) }
@@ -37,7 +37,7 @@ func (t *Table) completeAxes() error {
 	maps.Copy(axes, t.Ragged)
 	for name, field := range t.Fields {
 		if axis := axes[name]; field.IsString {
-			fill(&axis.Capacity, min(stringBytesPerRow*t.Capacity, maxSlots))
+			fill(&axis.Capacity, min(StringBytesPerRow*t.Capacity, maxSlots))
 			axes[name] = axis
 		}
 	}

@@ -85,6 +85,7 @@ class Table(ConsumerCalls):
         step: Any = None,
         group: Any = None,
         version: int | None = None,
+        offline: bool = False,
         timeout: float | None = None,
     ) -> Array:
         """Appends one row or a batch, and returns the ids. `stream` and `priority` may be one number.
@@ -93,8 +94,12 @@ class Table(ConsumerCalls):
 
         `group` is an id from `open`, or one for each row. A row whose group is no longer open is not stored,
         and its id is -1. With no `group`, each `size` rows in turn make a group of this `version`.
+
+        A rate limit neither holds `offline` rows nor counts them, so they owe no samples.
         """
         params = {} if version is None else {"version": version}
+        if offline:
+            params["offline"] = True
         if tracing():
             extras = {"_stream": stream, "_priority": priority, "_step": step, "_group": group}
             return self._node(APPEND, rows, extras, params).ids

@@ -10,15 +10,14 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from ._client import Client
 from ._command import bare_environment, find_binary, spell_flags
 from ._errors import Error, InvalidError, NotFoundError
-from ._offline.convert import convert_d4rl, convert_minari
+from ._offline.convert import convert
 from ._table import Table
 from ._transport.call import read_refusal
 from ._transport.http import with_scheme
@@ -27,7 +26,7 @@ from ._transport.server import Server
 __all__ = ["export_table", "import_d4rl", "import_file", "import_minari"]
 
 _Path = str | os.PathLike[str]
-_Convert = Callable[[Any, str, bool], None]
+_Fields = str | Sequence[str] | None
 _LONGEST_RETRY_SECONDS = 1e9  # close to the longest duration that Go can hold
 
 
@@ -43,6 +42,7 @@ def import_file(
     name: str,
     path: _Path,
     *,
+    fields: _Fields = None,
     capacity: int | None = None,
     overwrite: bool = False,
     one_stream: bool = False,
@@ -51,12 +51,13 @@ def import_file(
 ) -> Table:
     """Appends a safetensors or .npz file to a table, which it makes if there is none.
 
-    `overwrite` lets the oldest rows go to make room. `one_stream` says that the rows of a file without
-    `_stream` follow each other in time. `timeout` is the seconds that an append may wait for a rate limit,
-    or for the table's consumers, which get every imported row.
+    `fields` picks the arrays to import. `overwrite` lets the oldest rows go to make room. `one_stream` says
+    that the rows of a file without `_stream` follow each other in time. `timeout` is the seconds that an
+    append may wait for the table's consumers, which get every imported row.
     """
-    flags = {"capacity": capacity, "overwrite": overwrite, "one_stream": one_stream}
-    done = _run(client, "import", name, path, progress, timeout=f"{timeout:f}s", **flags)
+    flags: dict[str, Any] = {"capacity": capacity, "overwrite": overwrite, "one_stream": one_stream}
+    flags |= {"fields": _flag_of(_listed(fields)), "timeout": f"{timeout:f}s"}
+    done = _run(client, "import", name, path, progress, **flags)
     for unused in done["ignored"]:
         warnings.warn(f"left out {unused}, which table {name!r} does not keep", stacklevel=2)
     for note in done.get("notes", ()):
@@ -69,6 +70,7 @@ def import_minari(
     name: str,
     dataset: Any,
     *,
+    fields: _Fields = None,
     capacity: int | None = None,
     overwrite: bool = False,
     timeout: float = 0,
@@ -76,7 +78,7 @@ def import_minari(
 ) -> Table:
     """Appends a `MinariDataset`, or the one with this folder or local id. Otherwise like `import_file`."""
     flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
-    return _import_converted(client, name, dataset, convert_minari, flags)
+    return _import_converted(client, name, "minari", dataset, fields, flags)
 
 
 def import_d4rl(
@@ -84,6 +86,7 @@ def import_d4rl(
     name: str,
     path: _Path,
     *,
+    fields: _Fields = None,
     episode_steps: int | None = None,
     capacity: int | None = None,
     overwrite: bool = False,
@@ -95,23 +98,40 @@ def import_d4rl(
     `episode_steps` is the environment's time limit, for a file that does not mark its truncations.
     """
     flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
-    return _import_converted(client, name, path, partial(convert_d4rl, episode_steps=episode_steps), flags)
+    return _import_converted(client, name, "d4rl", path, fields, flags, episode_steps=episode_steps)
 
 
 def _import_converted(
-    client: Client, name: str, source: Any, convert: _Convert, flags: dict[str, Any]
+    client: Client, name: str, kind: str, source: Any, fields: _Fields, flags: dict[str, Any], **options: Any
 ) -> Table:
-    """Converts a dataset to a scratch file and imports that. Errors name the dataset, not the file."""
+    """Converts a dataset to a scratch file and imports that. Errors name the dataset, not the file.
+
+    `kind` is one of `convert.FORMATS`, whose reader gets the `options`. `import_file` gets the `flags`.
+    """
     _server_of(client)
     with suppress(NotFoundError):  # find out that the server is absent before the long conversion
         client.table(name)
     with tempfile.TemporaryDirectory(prefix="replayring-") as folder:
         scratch = os.path.join(folder, "rows.safetensors")
-        convert(source, scratch, _shows_progress(flags["progress"]))
+        convert(kind, source, scratch, _listed(fields), _shows_progress(flags["progress"]), **options)
         try:
-            return import_file(client, name, scratch, **flags)
+            return import_file(client, name, scratch, fields=fields, **flags)
         except Error as error:
             raise type(error)(str(error).replace(scratch, str(getattr(source, "id", source)))) from None
+
+
+def _listed(fields: _Fields) -> list[str] | None:
+    if fields is None:
+        return None
+    names = [fields] if isinstance(fields, str) else list(fields) if isinstance(fields, Iterable) else []
+    if not names or not all(isinstance(name, str) and name for name in names):
+        raise InvalidError(f"fields is {fields!r:.80}, want one or more names")
+    return names
+
+
+def _flag_of(fields: list[str] | None) -> list[str] | None:
+    """Escapes commas, at which the command splits a list."""
+    return fields and [name.replace(",", "\\,") for name in fields]
 
 
 def _shows_progress(progress: bool | None) -> bool:

@@ -173,7 +173,7 @@ def test_a_bad_hdf5_file_makes_no_table(client, tmp_path):
         "no timeouts or next_observations.*also has ends, infos": {"timeouts": None, "ends": [0, 1, 0]},
         "'dones' has 1 rows": {"dones": [1]},
         "d3rlpy before 1.0": {"discrete_action": False},
-        "no transitions": {"timeouts": [1, 1, 1]},
+        "no rows": {"timeouts": [1, 1, 1]},
         "part of a Minari dataset": {"episode_0/rewards": [1]},
         "cannot make a table.*a b": {"observations": None, "observations/a b": [1, 2, 3]},
     }.items():
@@ -246,7 +246,7 @@ def test_minari_nested_spaces_images_and_text(client):
     episode = EpisodeBuffer(
         observations={
             "image": [np.full(image.shape, 80 * i, np.uint8) for i in range(3)],
-            "mission": ["go"] * 3,
+            "mission": ["go", "went", "gone"],
         },
         actions=([1, 0], np.float64([[0.1], [0.2]])),
         rewards=[1, 2],
@@ -263,7 +263,8 @@ def test_minari_nested_spaces_images_and_text(client):
     with pytest.warns(UserWarning, match="left out") as said:
         rows = offline.import_minari(client, "t", dataset).scan()
     named = [str(each.message).partition(":")[0] for each in said]
-    assert named == ["left out obs.mission", "left out infos.success"]
+    assert named == ["left out infos.success"]
+    assert rows["next_obs.mission"] == ["went", "gone"]
     assert np.array_equal(rows["next_obs.image"], dataset[0].observations["image"][1:])
     assert rows["action.0"].tolist() == [1, 0]
     np.testing.assert_array_equal(rows["action.1"], np.float32([[0.1], [0.2]]), strict=True)
@@ -305,6 +306,8 @@ def test_the_command_takes_both_formats(client, cartpole, tmp_path):
 
 def test_a_missing_package_is_named_with_the_command(client, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
+    for module in [name for name in sys.modules if name.startswith("replayring._offline.")]:
+        monkeypatch.delitem(sys.modules, module)
     with pytest.raises(replayring.Error, match=r"h5py.*pip install"):
         offline.import_d4rl(client, "t", tmp_path / "a.hdf5")
 

@@ -116,8 +116,8 @@ def test_empty_tables_queues_limits_and_frames(client, tmp_path, suffix):
         copy = offline.import_file(client, f"{name}2", tmp_path / f"{name}.{suffix}")
         assert_same(contents(copy), contents(table))
         assert definition(copy).keys() == definition(table).keys()
-    with pytest.raises(replayring.ConflictError, match="rate limit"):
-        offline.import_file(client, "limited", tmp_path / f"limited.{suffix}")
+    assert offline.import_file(client, "limited", tmp_path / f"limited.{suffix}").size() == 10
+    assert [client.table(name).info()["balance"] for name in ("limited", "limited2")] == [12, 0]
 
 
 def test_streams_stay_apart_also_from_an_earlier_import(client, tmp_path):
@@ -145,7 +145,7 @@ def test_a_file_that_does_not_fit_changes_nothing(client, tmp_path):
         'lacks "x"': {"_priority": [1]},
         r"shape \[2\], want \[\]": {"x": [[1, 2]]},
         "row 1 has the _priority NaN": {"x": [1, 2], "_priority": [1, np.nan]},
-        "has 2 rows and .* has 1": {"x": [1, 2], "_priority": [1]},
+        "has 1 rows and .* has 2": {"x": [1, 2], "_priority": [1]},
         "single value": {"x": 1},
         "want booleans, integers or floats": {"x": np.array([{}], object)},
         "no arrays": {},

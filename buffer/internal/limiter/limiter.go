@@ -33,6 +33,8 @@ type Request struct {
 	Rival int
 	// Wanted says that a sample was refused as things stand, and that this append may be what it lacks.
 	Wanted bool
+	// Offline says that the rows pass the table's rate limit by.
+	Offline bool
 }
 
 // Gate may hold a request back. Gates change nothing when they admit one.

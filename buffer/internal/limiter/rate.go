@@ -61,7 +61,7 @@ func (g *Rate) BlocksWriters() bool { return g.limit.Get().Tolerance > 0 }
 // Admit implements Gate. It refuses draws that could wait for rows while it holds those rows back.
 func (g *Rate) Admit(r Request) (lack string, err error) {
 	switch balance, tolerance, minSize := g.balance.Get(), g.limit.Get().Tolerance, g.minimum.size.Get(); {
-	case !g.BlocksWriters():
+	case !g.BlocksWriters(), r.Offline:
 	case r.Distinct && r.N > max(minSize, 1):
 		err = fault.Invalid.Errorf("with a rate limit, replace=false needs n (%d) to be at most min_size (%d)", r.N, minSize)
 	case r.Newest && g.minimum.definition.Sequence != nil:

@@ -3,7 +3,8 @@
 import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import h5py
@@ -12,6 +13,7 @@ import numpy as np
 from .._data.arrays import Array, Columns, flatten
 from .._errors import InvalidError
 from .._fields import convert
+from .rows import Rows, pick
 
 _CHUNK_BYTES = 4 << 20
 
@@ -42,7 +44,17 @@ def open_file(path: str | os.PathLike[str]) -> Any:
     return h5py.File(path, "r")
 
 
-def read(file: Any, episode_steps: int | None) -> tuple[int, Iterator[Columns]]:
+@contextmanager
+def read(path: Any, fields: Sequence[str] | None, episode_steps: int | None = None) -> Iterator[Rows]:
+    with open_file(path) as file:
+        total, chunks = _read(file, episode_steps)
+        picked = (
+            {n: c[n] for n in [*pick(fields, [k for k in c if k != "_stream"]), "_stream"]} for c in chunks
+        )
+        yield Rows(total, picked, episodes=True)
+
+
+def _read(file: Any, episode_steps: int | None) -> tuple[int, Iterator[Columns]]:
     """Returns the number of rows, and the rows. Only the flags, a few bytes a row, are held whole."""
     sources = _find_sources(file)
     marks = [key for key in _MARKS if key in file]

@@ -1,0 +1,117 @@
+package offline
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/replayring/replayring/client"
+	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/schema"
+	"github.com/replayring/replayring/tensor"
+)
+
+// hints are what the Python package knows of a dataset beyond its arrays. In such a file, each ragged array has an axis
+// of its own name.
+type hints struct {
+	Strings  []string `json:"strings"`
+	Episodes bool     `json:"episodes"` // each _stream is an episode
+}
+
+// definition picks the file's arrays. It returns the existing table's definition, or else the one in the file, or else
+// one made from those arrays.
+func (m Import) definition(file *dataset, table client.Description, exists bool) (*schema.Table, error) {
+	if !exists {
+		definition, err := m.newDefinition(file)
+		if err != nil {
+			return nil, inFile(m.Path, err)
+		}
+		if m.Capacity != 0 && m.Capacity != definition.Capacity {
+			definition.Resize(m.Capacity)
+		}
+		return definition, nil
+	}
+	definition, err := definitionOf(table)
+	if err != nil {
+		return nil, err
+	}
+	if m.Capacity != 0 && m.Capacity != definition.Capacity {
+		return nil, fault.Conflict.Errorf("table %q exists with the capacity %d, not %d", m.Table, definition.Capacity, m.Capacity)
+	}
+	for i, c := range file.columns { // "a--b" may be a field's name, or a key that the table has spelled
+		_, has := definition.Fields[c.name]
+		if _, hasSpelled := definition.Fields[fieldName(c.name)]; hasSpelled && !has && !file.has(fieldName(c.name)) {
+			file.columns[i].name = fieldName(c.name)
+		}
+	}
+	if err := file.pick(m.Fields, definition); err != nil {
+		return nil, inFile(m.Path, err)
+	}
+	return definition, nil
+}
+
+func (m Import) newDefinition(file *dataset) (definition *schema.Table, err error) {
+	if len(file.definition) > 0 {
+		if definition, err = schema.ParseTable(file.definition, unlimited, unlimited); err != nil {
+			return nil, unfitForTable(err)
+		}
+	}
+	if err := file.pick(m.Fields, definition); err != nil {
+		return nil, err
+	}
+	isLength := func(c column) bool { return strings.HasPrefix(c.name, tensor.LengthName("")) }
+	switch i := slices.IndexFunc(file.columns, isLength); {
+	case len(file.columns) == 0:
+		return nil, refusal(file.misfits)
+	case definition != nil && len(m.Fields) > 0:
+		definition, err = file.narrowed(definition)
+	case definition != nil:
+	case i >= 0 && file.hints == nil:
+		return nil, fault.Invalid.Errorf("it has %s, and no definition to say which arrays are ragged; make the table first", file.columns[i].name)
+	default:
+		definition, err = schema.ParseTable(schema.Encode(plainTable(file)), unlimited, unlimited)
+	}
+	if err != nil {
+		return nil, unfitForTable(err)
+	}
+	return definition, nil
+}
+
+func unfitForTable(err error) error { return fmt.Errorf("cannot make a table of it: %w", err) }
+
+// plainTable defines a table with a field for each array. It is prioritized if the file has _priority, and has
+// episodes if the file has _stream, terminated and truncated, or says so. A field is late if the file has its _has.
+func plainTable(file *dataset) map[string]any {
+	fields, steps, rows := map[string]schema.Field{}, map[string]int{}, 1
+	for _, c := range file.columns {
+		field := schema.Field{Spec: c.Spec, Late: file.has(tensor.HasName(c.name))}
+		if file.has(tensor.LengthName(c.name)) {
+			field.Ragged, field.IsString, steps[c.name] = c.name, slices.Contains(file.hints.Strings, c.name), c.rows
+		} else {
+			rows = max(rows, c.rows)
+		}
+		if _, reserved := reservedType(c.name); !reserved && !strings.HasPrefix(c.name, tensor.LengthName("")) {
+			fields[c.name] = field
+		}
+	}
+	axes := map[string]schema.Axis{}
+	for name, count := range steps {
+		if !fields[name].IsString || count > rows*schema.StringBytesPerRow {
+			axes[name] = schema.Axis{Capacity: new(max(count, 1))}
+		}
+	}
+	table := map[string]any{"capacity": rows, "fields": fields, "ragged": axes}
+	if file.has("_priority") {
+		table["sampler"] = schema.Sampler{Kind: schema.Prioritized}
+	}
+	if file.has("_stream") && (file.has("terminated") && file.has("truncated") || file.hints != nil && file.hints.Episodes) {
+		flags := map[string]string{}
+		for _, name := range []string{"terminated", "truncated"} {
+			if !file.has(name) {
+				flags[name] = ""
+			}
+		}
+		table["episodes"] = flags
+	}
+	return table
+}
