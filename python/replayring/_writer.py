@@ -403,8 +403,8 @@ class Writer:
             rows["_step"] = self._counter.number(rows["_stream"], rows.get("_step"), self._counter_id)
         return rows
 
-    def _take(self) -> tuple[list[Chunk], int]:
-        """Takes a batch's worth of chunks that have the same extras, and counts their rows.
+    def _take(self) -> tuple[list[Chunk], int, Mapping[str, Any]]:
+        """Takes a batch's worth of chunks that have the same extras, with their row count and defaults.
 
         A chunk may be a single row, so the loops are all in C.
         """
@@ -413,12 +413,18 @@ class Writer:
         taken = self._chunks[: max(1, bisect_right(totals, self._backlog_rows))]
         if sizes := list(accumulate(self._packer.sizes(taken))):
             del taken[max(1, bisect_right(sizes, BATCH_BYTES)) :]
+        defaults: Mapping[str, Any] = {}
+        if changes := self._packer.partly_given(taken):
+            # An alter may have changed a default. If that is not known, the batch ends where it is needed.
+            defaults = self._outbox.read_defaults()
+            del taken[min((at for name, at in changes.items() if name not in defaults), default=len(taken)) :]
+        if sizes:
             self._taken_bytes += sizes[len(taken) - 1]
         del self._chunks[: len(taken)]
         if not self._chunks:
             self._due = time.monotonic() + self._interval
         self._taken += (rows := totals[len(taken) - 1])
-        return taken, rows
+        return taken, rows, defaults
 
     def _wake_waiters(self) -> None:
         with suppress(IndexError):

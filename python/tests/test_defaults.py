@@ -76,3 +76,41 @@ def test_a_row_needs_some_field(client):
             with pytest.raises(replayring.InvalidError, match="every field"):
                 add({})
     assert table.size() == 0
+
+
+@pytest.mark.parametrize(
+    ("field", "old", "new", "given"),
+    [
+        ({"dtype": "int8"}, 1, 2, 7),
+        ({"dtype": "int8", "ragged": "steps"}, 1, 2, [7]),
+        ({"dtype": "string"}, "old", "néw", ""),
+    ],
+    ids=["plain", "ragged", "string"],
+)
+def test_a_writer_gives_the_default_that_the_table_has_now(client, field, old, new, given):
+    is_ragged = "ragged" in field
+    fields = {"x": {**field, "dtype": "int8"}, "v": {**field, "default": old}}
+    table = client.create_table(
+        "t", capacity=16, fields=fields, **({"ragged": {"steps": {"capacity": 16}}} if is_ragged else {})
+    )
+    bare, filled = {"x": [0] if is_ragged else 0}, [new] if is_ragged else new
+    with table.writer(interval=60) as writer:
+        client.table("t").alter(defaults={"v": new})
+        for rows in [bare], [bare, {**bare, "v": given}, bare]:
+            for row in rows:
+                writer.add(row)
+            writer.flush()
+    assert [np.asarray(v).tolist() for v in table.scan()["v"]] == [filled, filled, given, filled]
+
+
+def test_a_writer_makes_up_no_default_that_the_table_has_lost(client):
+    table = client.create_table("t", capacity=8, like={"x": 0, "v": 0}, defaults={"v": 1})
+    writer = table.writer(interval=60)
+    client.table("t").alter(defaults={"v": None})
+    writer.add({"x": 0, "v": 7})
+    writer.add({"x": 1})
+    with pytest.raises(replayring.InvalidError, match='"v"'):
+        writer.flush()
+    table.alter(defaults={"v": 2})
+    writer.close()
+    assert table.scan()["v"].tolist() == [7, 2]

@@ -58,7 +58,7 @@ def test_a_batch_has_each_frame_of_each_large_camera_once(client):
     spec, rows = create_cameras(client)._spec, film(10, 2)
     packer = Packer(spec.fields, spec, spec.stackings)
     packer.expect_batches(20)
-    sent = packer.unpack(packer.pack_rows(rows, 20), 20)
+    sent = packer.unpack(packer.pack_rows(rows, 20), 20, {})
     assert {name: frames.shape for name, frames in sent.items() if name.startswith("_frames")} == {
         "_frames.front": (28, 3, 20, 20),
         "_frames.next_wrist": (26, 20, 19, 3),

@@ -252,3 +252,13 @@ def test_an_exit_is_not_held_up_by_absent_brokers_and_says_what_was_lost(nobody)
     code = f"from replayring import kafka; kafka.writer({nobody!r}, 't', {X}, timeout=None).add({{'x': 1}})"
     run = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True)
     assert "1 rows unsent" in run.stderr
+
+
+def test_records_leave_defaults_to_the_table(cluster, topic, client):
+    table = client.create_table("t", capacity=8, like={"x": 0, "v": 0}, defaults={"v": 1})
+    with kafka.writer(cluster.brokers, topic, table, interval=NEVER) as writer:
+        for row in {"x": 0}, {"x": 1}, {"x": 2, "v": 7}:
+            writer.add(row)
+    records = read_topic(cluster.brokers, topic)
+    assert ["v" in rows_of(record) for record in records] == [False, True]
+    assert column(records, "x") == [0, 1, 2]

@@ -1,8 +1,9 @@
 """Checks and copies a writer's rows."""
 
 import math
+import operator
 import struct
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate, chain
 from typing import Any
@@ -64,12 +65,12 @@ class Packer:
         fields: Mapping[str, Field],
         table: TableSpec | None,
         stackings: Iterable[Stacking] = (),
-        defaults: Mapping[str, Any] | None = None,
+        optional: Iterable[str] | None = None,
     ) -> None:
         """With no `table`, nothing is known of it but the fields. With `stackings`, it shares frames."""
         self._table, self.fields = table, fields
-        self.defaults = table.defaults if table and defaults is None else defaults or {}
-        self._left_out = dict.fromkeys(self.defaults, _LEFT_OUT)
+        self._defaulted = set(table.defaults if table else ())
+        self._left_out = dict.fromkeys(self._defaulted if optional is None else optional, _LEFT_OUT)
         self._fallback = None
         if table and table.is_on_gpu:
             self._fallback = FallbackWarning(f"CUDA arrays for a writer of table {table.name!r}")
@@ -111,7 +112,9 @@ class Packer:
         if packed is None:
             row = flatten(row)
             refuse_groups(None if self.group_size else row.get("_group"), None)
-            check_names(row, fields_for(row, self.fields, self.defaults), complete=True, extras=WRITER_EXTRAS)
+            check_names(
+                row, fields_for(row, self.fields, self._left_out), complete=True, extras=WRITER_EXTRAS
+            )
             stream, priority = _either(row, "_stream", stream), _either(row, "_priority", priority)
             step, packed = _either(row, "_step", step), self._pack_fields(self._left_out | row)
             assert packed is not None
@@ -168,7 +171,7 @@ class Packer:
         lead = leading_axes(columns, self.fields)
         for name, value in extras.items():
             add_extra(columns, name, value, () if name == "_step" else lead)
-        return conform_rows(columns, fields_for(columns, self.fields, self.defaults), WRITER_EXTRAS)
+        return conform_rows(columns, fields_for(columns, self.fields, self._left_out), WRITER_EXTRAS)
 
     def sizes(self, chunks: Iterable[Chunk]) -> Iterable[int]:
         """Returns each chunk's bytes, or nothing if its rows are all of one size."""
@@ -194,30 +197,44 @@ class Packer:
             chunks.append((min(most, count - start), extras, *packed))
         return chunks
 
-    def unpack(self, chunks: list[Chunk], count: int) -> Columns:
-        """Joins chunks that have the same extras, and `count` rows in all."""
+    def partly_given(self, chunks: list[Chunk]) -> dict[str, int]:
+        """Finds the fields with a default that only some chunks give, and the first chunk that differs."""
+        return {name: has.index(not has[0]) for name, has in self._given(chunks) if (not has[0]) in has}
+
+    def _given(self, chunks: list[Chunk]) -> Iterator[tuple[str, list[bool]]]:
+        """Says of each field with a default which chunks give it."""
+        for place, (name, _, _) in enumerate(self._layout if self._defaulted else (), 2 + len(self._finders)):
+            if name in self._defaulted:
+                yield name, list(map(bool, map(operator.itemgetter(place), chunks)))
+
+    def unpack(self, chunks: list[Chunk], count: int, defaults: Mapping[str, Any]) -> Columns:
+        """Joins chunks that have the same extras, and `count` rows in all.
+
+        `defaults` fill the fields that only some of them give. One that none gives is left to the server.
+        """
         extras, length, pieces = chunks[0][1], len(chunks[0]), list(chain.from_iterable(chunks))
         columns = [pieces[column::length] for column in range(2, length)]
         frames: Columns = {}
         for finder, _ in self._finders:
             frames |= index_frames(columns.pop(0), finder.stacking)
         layout = self._layout + [_EXTRAS[name] for name in extras]
-        if self.defaults:
-            columns = [self._filled(*each, chunks) for each in zip(layout, columns, strict=True)]
+        if self._left_out:
+            columns = [self._filled(*each, chunks, defaults) for each in zip(layout, columns, strict=True)]
         return {
             name: np.ndarray((count, *shape), dtype, column[0] if len(column) == 1 else b"".join(column))
             for (name, dtype, shape), column in zip(layout, columns, strict=True)
             if column
         } | frames
 
-    def _filled(self, place: tuple[str, Any, Any], column: list[Any], chunks: list[Chunk]) -> list[Any]:
-        """Gives the default to the chunks that leave a field out. If all do, it leaves that to the server."""
+    def _filled(
+        self, place: tuple[str, Any, Any], column: list[Any], chunks: list[Chunk], defaults: Mapping[str, Any]
+    ) -> list[Any]:
         name, dtype, shape = place
-        if name not in self.defaults or all(column):
+        if name not in self._left_out or all(column):
             return column
         if not any(column):
             return []
-        value = np.full(shape, self.defaults[name], dtype).tobytes()
+        value = np.full(shape, defaults[name], dtype).tobytes()
         return [piece or value * chunk[0] for piece, chunk in zip(column, chunks, strict=True)]
 
     def _allow_priority(self) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from .._fields import (
     leading_axes,
     numpy_dtype,
 )
-from .._ragged import LENGTH, unchecked
+from .._ragged import LENGTH, Ragged, unchecked
 from .arrays import Array, Columns, as_array, flatten
 from .axes import RaggedFields, ragged_fields
 from .frames import Stacking
@@ -54,16 +54,15 @@ class VariedPacker(Packer):
     ) -> None:
         self._declared, self._late = fields, [name for name, field in fields.items() if field.late]
         self._ragged = (table.ragged if table else ragged_fields(fields)) or RaggedFields({}, {})
-        self._given_defaults = table.defaults if table else {}
-        self._optional = {*self._given_defaults, *self._late}
+        self._optional = {*(table.defaults if table else ()), *self._late}
         self.group_size = table.group_size if table else None
         self.most_bytes = math.inf  # of a row, or of a group that must stay whole
         self.read_groups: ReadGroups = lambda groups, _: (groups, getattr(groups, "epoch", None))
         axes = self._ragged.axes
         fixed = {name: Field(*field) for name, field in fields.items() if name not in axes}
-        defaults = {name: self._given_defaults.get(name, 0) for name in self._optional if name in fixed}
+        optional = self._optional & fixed.keys()
         fixed |= {LENGTH + axis: _INT for axis in axes.values()} | {HAS + name: _FLAG for name in self._late}
-        super().__init__(fixed | ({"_group": _INT} if self.group_size else {}), table, stackings, defaults)
+        super().__init__(fixed | ({"_group": _INT} if self.group_size else {}), table, stackings, optional)
 
     def pack_row(
         self, row: Mapping[str, Any], stream: Any, step: Any, priority: Any, own_stream: int
@@ -98,15 +97,22 @@ class VariedPacker(Packer):
     def sizes(self, chunks: Iterable[Chunk]) -> Iterable[int]:
         return map(operator.itemgetter(2), chunks)
 
-    def unpack(self, chunks: list[Chunk], count: int) -> Columns:
-        _, commons, _, fixed, *steps = zip(*chunks, strict=True)
-        rows: dict[str, Any] = super().unpack(list(fixed), count)
+    def _given(self, chunks: list[Chunk]) -> Iterator[tuple[str, list[bool]]]:
+        if self._defaulted:
+            _, _, _, fixed, *steps = zip(*chunks, strict=True)
+            yield from super()._given(list(fixed))
+            for name, pieces in zip(self._ragged.axes, steps, strict=True):
+                if name in self._defaulted:
+                    yield name, [piece is not None for piece in pieces]
+
+    def unpack(self, chunks: list[Chunk], count: int, defaults: Mapping[str, Any]) -> Columns:
+        counts, commons, _, fixed, *steps = zip(*chunks, strict=True)
+        fillers = {**defaults, **dict.fromkeys(self._late, 0)}
+        rows: dict[str, Any] = super().unpack(list(fixed), count, fillers)
         lengths = {axis: rows.pop(LENGTH + axis) for axis in {*self._ragged.axes.values()}}
-        firsts = np.append(0, np.cumsum([chunk[0] for chunk in chunks[:-1]], dtype=np.int64))
         for (name, axis), pieces in zip(self._ragged.axes.items(), steps, strict=True):
             if pieces.count(None) < len(pieces):
-                values = self._join(name, pieces, np.add.reduceat(lengths[axis], firsts))
-                rows[name] = unchecked(values, lengths[axis], axis)
+                rows[name] = self._join(name, pieces, counts, lengths[axis], fillers)
         for name in self._late:
             if name not in rows or rows[HAS + name].all():
                 del rows[HAS + name]
@@ -139,12 +145,8 @@ class VariedPacker(Packer):
             columns.setdefault(HAS + name, np.full(lead, name in columns))
         ragged: dict[str, Any] = {}
         for name, axis in self._ragged.axes.items():
-            field = self._declared[name]
-            if name not in columns and field.dtype == STRING:
-                text = self._given_defaults[name]
-                columns |= self._ragged.as_columns({name: [text] * lead[0] if lead else text}, lead)
             if name in columns:
-                ragged[name] = conform(name, columns.pop(name), field, lead)
+                ragged[name] = conform(name, columns.pop(name), self._declared[name], lead)
                 columns[LENGTH + axis] = ragged[name].lengths
             else:
                 columns.setdefault(LENGTH + axis, np.zeros(lead, np.int64))
@@ -182,13 +184,28 @@ class VariedPacker(Packer):
                 "topic's max.message.bytes, and give the same number as message.max.bytes in config"
             )
 
-    def _join(self, name: str, pieces: Sequence[bytes | None], counts: Array) -> Array:
-        """Joins the chunks' steps, of which each has so many. Those that left the field out get a filler."""
-        dtype, shape = numpy_dtype(self._declared[name].dtype), self._declared[name].shape
+    def _join(
+        self,
+        name: str,
+        pieces: Sequence[bytes | None],
+        counts: Sequence[int],
+        lengths: Array,
+        fillers: Mapping[str, Any],
+    ) -> Ragged:
+        """Joins the steps of chunks that have so many rows. Those that left the field out get its filler."""
+        field = self._declared[name]
+        dtype = numpy_dtype(field.dtype)
         if None in pieces:
-            step = np.full(shape, self._given_defaults.get(name, 0), dtype).tobytes()
-            pieces = [x or step * count for x, count in zip(pieces, counts.tolist(), strict=True)]
-        return np.frombuffer(b"".join(filter(None, pieces)), dtype).reshape(-1, *shape)
+            repeats: Iterable[int] = counts
+            if field.dtype == STRING:  # whose default is a row's whole value
+                filler = fillers[name].encode()
+                lengths = np.where(np.repeat([x is None for x in pieces], counts), len(filler), lengths)
+            else:
+                filler = np.full(field.shape, fillers[name], dtype).tobytes()
+                repeats = np.add.reduceat(lengths, np.cumsum([0, *counts[:-1]])).tolist()
+            pieces = [filler * n if x is None else x for x, n in zip(pieces, repeats, strict=True)]
+        values = np.frombuffer(b"".join(filter(None, pieces)), dtype).reshape(-1, *field.shape)
+        return unchecked(values, lengths, self._ragged.axes[name])
 
 
 def packer_for(

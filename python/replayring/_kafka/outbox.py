@@ -127,6 +127,9 @@ class TopicOutbox:
             producer.purge()  # the records that it still holds must not go later
             producer.close()
 
+    def read_defaults(self) -> Mapping[str, Any]:
+        return {}  # it never calls the server
+
     def put(self, rows: Columns) -> None:
         self._batch = rows
         self._through += len(rows["_stream"])

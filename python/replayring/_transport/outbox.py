@@ -1,10 +1,10 @@
 """A writer's batches, from when they are made until a server has them."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from .._data.arrays import Columns
 from .._data.axes import exceeds_axes
@@ -24,7 +24,7 @@ from .._errors import (
     logger,
 )
 from .call import Call, bare_epoch
-from .retry import Cancel, Options
+from .retry import LAST_TRY, Cancel, Options
 from .sequence import Sequencer
 from .server import Target
 from .verbs import APPEND, DESCRIBE
@@ -51,6 +51,9 @@ class Outbox(Protocol):
 
     def has_all_before(self, count: int) -> bool:
         """Reports whether the first `count` rows have arrived."""
+
+    def read_defaults(self) -> Mapping[str, Any]:
+        """Returns the defaults that the table has now, as far as it can find them out. It does not raise."""
 
     def put(self, rows: Columns) -> None:
         """Takes the next batch, once the last has gone."""
@@ -121,6 +124,16 @@ class TableOutbox:
 
     def close(self) -> None:
         pass  # the connections are the client's
+
+    def read_defaults(self) -> Mapping[str, Any]:
+        try:
+            options = LAST_TRY._replace(cancel=self._cancel)
+            now = TableSpec(self._target.call(Call(self._spec.path, DESCRIBE), options).result)
+        except Error:  # the send meets it too
+            return {}
+        return {
+            name: x for name, x in now.defaults.items() if now.fields[name] == self._spec.fields.get(name)
+        }
 
     def put(self, rows: Columns) -> None:
         self._through += len(rows["_stream"])
