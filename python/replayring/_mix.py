@@ -90,11 +90,14 @@ class Mix:
         if self._server:
             call = mix_call([table.name for table in self._tables], params)
             return self._wrap(self._server.call(call.replace(seed=seed), wait))
-        joiner, replies = Joiner(self._updatables, params), []
-        for place, (table, own) in enumerate(zip(self._tables, joiner.params, strict=True)):
+        joiner = Joiner(self._updatables, params)
+
+        def ask(place: int) -> Reply:
+            table, own = self._tables[place], joiner.params[place].copy()
             own_seed = None if seed is None else (operator.index(seed) * _MOST_TABLES + place) % 2**64
-            replies.append(table._target.call(Call(table._spec.path, SAMPLE, own, seed=own_seed), wait))
-        return self._wrap(joiner.join(replies))
+            return table._target.call(Call(table._spec.path, SAMPLE, own, seed=own_seed), wait)
+
+        return self._wrap(joiner.draw(lambda: [ask(place) for place in range(len(params))]))
 
     def batches(
         self,

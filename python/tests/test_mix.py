@@ -66,6 +66,21 @@ def test_a_batch_has_each_tables_rows_and_a_discount_for_all(homes):
     assert some.discounts[:30].tolist() == [[0.25, 0][obs] for obs in some["obs"][:30]]
 
 
+@pytest.mark.parametrize("fields", [None, "obs"])
+@pytest.mark.parametrize("drop", [(), "terminated"])
+def test_discounts_follow_an_alter_of_the_flag(homes, fields, drop):
+    demos, online = agents(homes)
+    both = replayring.mix({demos: 30, online: {"n": 5, "n_step": 2, "gamma": 0.5}})
+    with both.batches(fields=fields) as batches:
+        both.sample(fields=fields), next(batches)
+        for home, name in zip(homes, ("demos", "online"), strict=True):
+            changes = {"episodes": {"terminated": "done", "truncated": ""}} if name == "online" else {}
+            home.table(name).alter(add={"done": True}, drop=drop, **changes)
+        *_, drawn = islice(batches, 2 * batches.prefetch + 2)
+        for batch in drawn, both.sample(fields=fields):
+            assert not batch.discounts.any()
+
+
 def test_steps_of_one_table_go_with_chunks_that_another_stores(homes):
     chunks = homes[0].create_table("chunks", capacity=1, fields={"obs": ("int16", [2])})
     chunks.append({"obs": [7, 8]})

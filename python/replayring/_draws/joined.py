@@ -3,9 +3,9 @@
 The batch is the one that a single server would make of the same draws.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,29 +24,52 @@ from .table import TableStream, Updatable, check_priorities, copy_fields
 _DEFAULT_GAMMA = 0.99
 
 
-class _SingleSteps(NamedTuple):
-    """How rows with no n_step get their `_discount`, beside others that have."""
-
-    gamma: float
-    terminated: str  # the field, or "" for none
-
-
 class Joiner:
     """Knows what to ask of each table, and how to make one batch of the replies."""
 
     def __init__(self, tables: Sequence[Updatable], params: Sequence[Mapping[str, Any]]) -> None:
-        self._tables, specs = tables, [table.spec for table in tables]
-        self._names, self.params = [spec.name for spec in specs], [dict(some) for some in params]
+        self._tables = tables
+        self._names, self.params = [table.spec.name for table in tables], [dict(some) for some in params]
         self._wanted = None if params[0]["fields"] is None else params[0]["fields"].split(",")
-        self._single_steps: dict[int, _SingleSteps] = {}
         leaders = [place for place, some in enumerate(params) if some["n_step"] is not None]
-        for place, some in enumerate(self.params):
-            if leaders and place not in leaders:
-                gamma = self._gamma(place, leaders)
-                flag = _terminated(specs[place], specs[leaders[0]])
-                self._single_steps[place], some["gamma"] = _SingleSteps(gamma, flag), None
-                if flag and self._wanted is not None:
-                    some["fields"] = ",".join(filter(None, {*self._wanted, flag}))
+        # Rows with no n_step, beside others that have one, get their `_discount` here. These go by place.
+        self._gammas = {
+            i: self._gamma(i, leaders) for i in range(len(params)) if leaders and i not in leaders
+        }
+        self.flags: dict[int, str] = {}  # the field that says that a row is terminated, or ""
+        self._leader = tables[leaders[0] if leaders else 0]
+        self._specs: list[TableSpec] = []  # that the flags are from
+        for place in self._gammas:
+            self.params[place]["gamma"] = None
+        self._choose_flags()
+
+    def _choose_flags(self) -> bool:
+        """Follows the tables' specs, and reports whether that has changed a flag."""
+        if (specs := [table.spec for table in self._tables]) == self._specs:
+            return False
+        flags = {place: _terminated(specs[place], self._leader.spec) for place in self._gammas}
+        for place, flag in flags.items():
+            if self._wanted is not None:
+                self.params[place]["fields"] = ",".join(filter(None, {*self._wanted, flag}))
+        was, self.flags, self._specs = self.flags, flags, specs
+        return flags != was
+
+    def draw(self, ask: Callable[[], Sequence[Reply]]) -> Reply:
+        """`ask` gets a reply from each table, by `params`. It is called again if an alter changes a flag."""
+        while True:
+            try:
+                replies = ask()
+            except InvalidError:  # the flag that it named may be gone
+                for table in self._tables if self._gammas else ():
+                    table.refresh()
+                if not self._choose_flags():
+                    raise
+                continue
+            for table, reply in zip(self._tables, replies, strict=True):
+                if self._gammas and reply.epoch != table.last_epoch:
+                    table.follow(reply.epoch)
+            if not self._choose_flags():
+                return self._join(replies)
 
     def _gamma(self, place: int, leaders: Sequence[int]) -> float:
         asked = [place] if self.params[place]["gamma"] is not None else leaders
@@ -55,13 +78,15 @@ class Joiner:
             raise InvalidError(f"table {self._names[place]!r} needs a gamma from 0 to 1 for its _discount")
         return gammas.pop()
 
-    def join(self, replies: Sequence[Reply]) -> Reply:
+    def _join(self, replies: Sequence[Reply]) -> Reply:
         parts: list[Columns] = [reply.result for reply in replies]
         for table, reply in zip(self._tables, replies, strict=True):
             if ragged := table.ragged_in(reply):
                 ragged.group(reply.result)
-        for place, (gamma, flag) in self._single_steps.items():
-            part = parts[place]
+        for place, gamma in self._gammas.items():
+            part, flag = parts[place], self.flags[place]
+            if flag and flag not in part:
+                raise InvalidError(f"table {self._names[place]!r} gave no flag {flag!r} while it was altered")
             if f"_mask.{flag}" in part:
                 raise InvalidError(f"steps of {flag!r} leave no one flag for _discount; give n_step=1")
             part["_discount"] = np.full(len(part["_id"]), gamma, np.float32)
@@ -136,6 +161,7 @@ class JoinedStream:
         self._tables = [stream.table for stream in streams]
         ends = list(accumulate(params["n"] for params in joiner.params))
         self._rows = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+        self._flags = joiner.flags  # that the streams were drawn for
         self._drawn: list[Reply] = []  # for a batch whose next table then raised
 
     @property
@@ -148,14 +174,21 @@ class JoinedStream:
             stream.beta = beta
 
     def next(self) -> Reply:
+        return self._joiner.draw(self._ask)
+
+    def _ask(self) -> list[Reply]:
         drawn, self._drawn = self._drawn, []
+        if self._flags != self._joiner.flags:  # what was drawn ahead may lack the new ones
+            for stream, params in zip(self._streams, self._joiner.params, strict=True):
+                stream.draw_again(params["fields"])
+            drawn, self._flags = [], self._joiner.flags
         try:
             for stream in self._streams[len(drawn) :]:
                 drawn.append(stream.next())
         except BaseException:
             self._drawn = drawn
             raise
-        return self._joiner.join(drawn)
+        return drawn
 
     def set_priorities(self, ids: Any, priorities: Any, epoch: str | None) -> None:
         self._follow(epoch)

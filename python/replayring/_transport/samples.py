@@ -132,6 +132,21 @@ class SampleStream(Prefetcher):
         others = {key: value for key, value in self.call.params.items() if not key.startswith("beta.")}
         self.call = self.call.replace(params={**others, "beta": beta})
 
+    def draw_again(self, fields: str | None) -> None:
+        """Drops the batches that were drawn ahead, and asks for these fields from now on. Updates stay."""
+
+        def changed(call: Call) -> Call:
+            return call.replace(params={**call.params, "fields": fields})
+
+        with self._lock:
+            self._drop_pipeline()
+            self.call = changed(self.call)
+            for index, request in enumerate(self._calls.copy()):
+                if isinstance(request, _SampleRequest):
+                    self._calls[index] = request._replace(call=changed(request.call))
+                elif isinstance(request, Call):
+                    self._calls[index] = changed(request)
+
     def hold_update(self, update: AnyUpdate) -> None:
         """Keeps it for the next sample, or for `close`."""
         self._pending.append(update)
