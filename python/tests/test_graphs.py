@@ -315,3 +315,8 @@ def test_a_table_answers_the_same_inside_a_graph(client, options, call):
     for name, array in want.items():
         assert_array_equal(got[name], array, strict=True)
         assert (traced[name].dtype, traced[name].ndim) == (array.dtype, array.ndim)
+
+
+def test_a_sum_of_narrow_integers_does_not_wrap(client):
+    add_up = client.graph("sum", lambda x: x.sum(), inputs={"x": ("uint8", [-1])})
+    assert add_up(np.array([200, 100], np.uint8)) == 300

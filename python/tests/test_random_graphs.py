@@ -132,7 +132,8 @@ def expect_sum(name, dtype, arrays):
     """The order of a sum is free, so floats get the textbook bound for the number of terms."""
     function = SUMS[name].function
     if dtype not in FLOATS and name != "reduce_mean":
-        result_dtype = "int64" if dtype == "bool" else dtype
+        widens = name.startswith("reduce_sum") and np.dtype(dtype).itemsize < 4
+        result_dtype = "int64" if widens or dtype == "bool" else dtype
         return Known(result_dtype, cast(function(*arrays), result_dtype)), 0
     result_dtype = dtype if dtype in FLOATS else "float64"
     wide = [array.astype(np.float64) for array in arrays]

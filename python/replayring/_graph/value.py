@@ -145,6 +145,8 @@ class Value:
         return bounded if max is None else apply("min", bounded, max)
 
     def sum(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
+        if self.dtype in ("int8", "uint8", "int16", "uint16"):  # or a few pixels would overflow
+            return self.astype("int64").sum(axis, keepdims=keepdims)
         return self._reduce("sum", "int64" if self.dtype == "bool" else self.dtype, axis, keepdims)
 
     def mean(self, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Value":
