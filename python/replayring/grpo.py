@@ -39,7 +39,8 @@ def create_table(
 
     It has room for `capacity` rows of the greatest lengths. `rewards` names its late fields, and `scorers`
     the consumers that write them: none, if generators append the rewards. `fields` and `ragged` add to the
-    definition, such as the text that a scorer reads.
+    definition, such as the text that a scorer reads. A group ends after 30 minutes unless `groups` has
+    another `timeout`, so that a dead generator does not keep its place for good.
     """
     needed = {
         "prompt_ids": {"dtype": "int32", "ragged": "prompt_tokens"},
@@ -63,7 +64,7 @@ def create_table(
         capacity=capacity,
         fields={**needed, **{name: {"dtype": "float32", "late": True} for name in rewards}, **(fields or {})},
         ragged={**axes, **(ragged or {})},
-        groups=groups,
+        groups={"timeout": "30m", **groups},
         consumers={**scoring, "train": {"by": "group", "lease": lease}},
         device="cpu",
     )
