@@ -359,3 +359,29 @@ def test_a_sharded_table_survives_a_fork(cluster):
     child.start()
     child.join()
     assert table.size() == ROWS + 10
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_leaves_a_seeded_iterator_repeatable_in_both_processes(cluster):
+    table = cluster.create_table("t", capacity=100, like={"x": 0})
+    table.append({"x": np.arange(100)}, stream=np.arange(100))
+    context = multiprocessing.get_context("fork")
+
+    def series(forks):
+        with table.batches(4, seed=1) as batches:
+            next(batches), next(batches)
+
+            def rest():
+                return [next(batches)["x"].tolist() for _ in range(6)]
+
+            if not forks:
+                return rest(), None
+            results = context.SimpleQueue()
+            (child := context.Process(target=lambda: results.put(rest()))).start()
+            child.join()
+            assert child.exitcode == 0
+            return rest(), results.get()
+
+    forked = series(True)
+    assert forked == series(True)
+    assert forked[0] == series(False)[0]
