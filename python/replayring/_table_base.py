@@ -29,6 +29,7 @@ class TableBase:
         self._target, self._recent_ids = target, RecentIds(description["epoch"])
         self._queue: QueueReader | None = None
         self._last_epoch: str | None = None  # of a reply
+        self._acked_fields: dict[str, set[str]] = {}  # the late ones that each consumer has written
         self._take_up(description)
 
     def _take_up(self, description: Mapping[str, Any]) -> None:

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error::replayring.LeaseWarning")
 
 def test_an_iterator_follows_a_lease_that_goes_and_comes_back(any_client):
     table, other = make(any_client, FRAGILE, 10), any_client.table("t")
-    batches = table.consumer("c").batches(2, timeout=0)
+    batches = table.consumer("c").batches(2, prefetch=1, timeout=0)
     assert xs(next(batches)) == [0, 1]
     prefetched(batches)
     other.alter(consumers={"c": {}})

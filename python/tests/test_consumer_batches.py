@@ -76,7 +76,7 @@ def test_a_later_loop_does_not_ack_the_batch_whose_body_raised(client):
 
 def test_it_goes_on_after_a_timeout_and_never_prefetches_a_short_batch(client):
     table = make(client, FRAGILE, 3)
-    batches = table.consumer("c").batches(2, at_least=1, timeout=0)
+    batches = table.consumer("c").batches(2, prefetch=1, at_least=1, timeout=0)
     assert xs(next(batches)) == [0, 1]
     prefetched(batches)
     table.append({"x": 3})
@@ -102,7 +102,7 @@ def test_a_prefetched_group_that_has_expired_is_not_yielded(client):
     table = make(client, {**FRAGILE, "by": "group"}, groups={"size": 1})
     for x, version in enumerate([1, 1, 0, 1, 1]):
         table.append({"x": [x]}, version=version)
-    batches = table.consumer("c").batches(2, timeout=0)
+    batches = table.consumer("c").batches(2, prefetch=1, timeout=0)
     assert xs(next(batches)) == [0, 1]
     eventually(lambda: figures(table)[1] == 4)
     table.expire(1)
@@ -134,3 +134,21 @@ def test_closing_from_another_thread_ends_a_wait(any_client, consumer):
     table.append({"x": 7})
     with table.consume("c", 1) as batch:
         assert (got, xs(batch)) == ([], [7])
+
+
+def test_by_default_no_rank_holds_the_rows_that_another_waits_for(client):
+    consumer = make(client, LEASED, 4).consumer("c")
+    with consumer.batches(2) as first, consumer.batches(2, timeout=0) as second:
+        assert xs(next(first)) == [0, 1]
+        prefetched(first)
+        assert xs(next(second)) == [2, 3]
+
+
+def test_a_scorer_that_skips_a_batch_does_not_leave_its_rows_unscored_for_good(client):
+    table = make(client, {**FRAGILE, "needs": []}, 4, fields={"reward": {"dtype": "int8", "late": True}})
+    batches = table.consumer("c").batches(2, timeout=0)
+    next(batches).ack({"reward": [1, 1]})
+    next(batches)
+    with pytest.warns(LeaseWarning, match="released as failed"), pytest.raises(NotReadyError):
+        next(batches)
+    assert xs(table.scan()) == [0, 1]

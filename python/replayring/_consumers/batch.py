@@ -29,10 +29,17 @@ _marks = count(1)  # each stands for one ack, with its retries
 class Holding:
     """Ends a batch's leases as its user says, and tells the user of every one that was lost."""
 
-    def __init__(self, leases: Leases, rows: Columns, late: Collection[str], encode: Encode) -> None:
+    def __init__(
+        self, leases: Leases, rows: Columns, late: Collection[str], written: set[str], encode: Encode
+    ) -> None:
+        """`written` has the late fields that the consumer's acks have given, and gains this batch's."""
         self.leases, self._encode, size = leases, encode, len(leases.states)
         self._lacks = {name: _lacking(rows.get(HAS + name), size) for name in late}
+        self._written = written
         self._is_unwritten = np.zeros(size, bool)  # an ack with no values would leave it without them
+        for name in written & self._lacks.keys():
+            if HAS + name in rows:
+                self._is_unwritten |= self._lacks[name]
         self._unsuccessful: set[int] = set()  # the acks with values that were asked for and have not returned
         self._raised: dict[bytes, int] = {}  # the marks of those that raised, by their rows and values
 
@@ -50,6 +57,7 @@ class Holding:
         columns = self._encode(self.leases.ids[places], values, priorities)
         for name in self._lacks.keys() & columns.keys():
             self._is_unwritten |= self._lacks[name]
+            self._written.add(name)
         mark = self._raised.get(_digest(places, columns), own_mark) if self._raised else own_mark
         try:
             self.leases.ack(places, columns, mark)
@@ -79,7 +87,7 @@ class Holding:
             if len(unwritten):
                 leases.give_back(failed=True, places=unwritten)
                 _warn(
-                    f"{self._describe(unwritten)} were released as failed: an ack of their batch had values, "
+                    f"{self._describe(unwritten)} were released as failed: another ack had values, "
                     "and they got none. To finish rows without values, call ack(rows=...)"
                 )
             leases.ack(np.flatnonzero(states == HELD), {})

@@ -53,7 +53,7 @@ class Consumer:
         self,
         n: int,
         *,
-        prefetch: int | None = None,
+        prefetch: int = 0,
         at_least: int | None = None,
         budget: Mapping[str, int] | None = None,
         seed: int | None = None,
@@ -67,8 +67,8 @@ class Consumer:
     ) -> ConsumerBatches:
         """Returns an endless iterator of batches, each of which is acked when the next is asked for.
 
-        With a lease it takes `prefetch` batches ahead, 1 by default, if the table has full ones. Without,
-        it takes none. Each batch's seed comes from `seed` and the step. `timeout` is for each batch.
+        With a lease it can take `prefetch` batches ahead, whose rows no other process then gets.
+        Each batch's seed comes from `seed` and the step. `timeout` is for each batch.
         """
         refuse_in_graph("batches")
         deadline_after(timeout)
@@ -76,7 +76,7 @@ class Consumer:
             self._table, self._name, n, at_least, budget, fields, steps, pad, n_step, gamma
         )
         order = Order(self._table, params, seed, device)
-        depth = checked_depth(1 if prefetch is None else prefetch)
+        depth = checked_depth(prefetch or 0)
         if prefetch and not order.is_leased:
             raise InvalidError(
                 f"prefetch is {depth}, want 0 for consumer {self._name!r}: "

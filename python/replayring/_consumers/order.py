@@ -84,8 +84,10 @@ class Order:
             tensors = convert(tensors)
         for name in tensors.keys() & {"_id", "_group"} if convert else ():
             tensors[name].epoch = rows.epoch
-        holding = Holding(leases, rows.result, spec.late, table._host_values) if leases else None
+        holding = None
         if leases:
+            written = table._acked_fields.setdefault(self._consumer, set())
+            holding = Holding(leases, rows.result, spec.late, written, table._host_values)
             interrupts.if_dropped(leases.give_back)
         return ConsumedBatch(tensors, groups, holding, taken.let_go)  # which keeps `taken` alive
 

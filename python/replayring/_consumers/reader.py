@@ -7,7 +7,7 @@ from .._data.spec import TableSpec
 from .._errors import AlreadyAppliedError, StrandedError, logger
 from .._shards.target import ShardedTable
 from .._transport.call import Call, Reply, revision_of
-from .._transport.claims import NO_LEASE, Claim, cut_reply
+from .._transport.claims import LOOK_BACK_SECONDS, NO_LEASE, Claim, cut_reply
 from .._transport.retry import Options
 from .._transport.server import Target
 from .._transport.verbs import DESCRIBE
@@ -15,8 +15,6 @@ from .amount import Amount
 from .gathering import Gathering
 from .leases import Leases
 from .taker import Taker
-
-_LOOK_BACK_SECONDS = 1.0  # for rows that another call has put back meanwhile
 
 
 class ConsumerReader(Taker):
@@ -32,7 +30,7 @@ class ConsumerReader(Taker):
         self._table, self._consumer, self._amount = table, consumer, amount
         self._is_leased = bool(table.consumers[consumer].get("lease"))
         if not self._is_leased:
-            self._longest_wait = _LOOK_BACK_SECONDS
+            self._longest_wait = LOOK_BACK_SECONDS
 
     def undo(self, rows: Reply) -> None:
         if "_lease" in rows.result:

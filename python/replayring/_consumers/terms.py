@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -52,6 +53,7 @@ def _lease_of(consumers: Mapping[str, Mapping[str, Any]], name: str) -> str | No
     return consumers.get(name, {}).get("lease")
 
 
+@lru_cache(maxsize=64)
 def lease_seconds(text: str) -> float:
     """Reads a duration as the server writes it, such as "20m" or "1m30.5s"."""
     return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(r"([\d.]+)(ms|[hms])", text))

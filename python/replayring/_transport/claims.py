@@ -30,6 +30,7 @@ Send = Callable[[Call, Options], Reply | None]  # None if the shard that it asks
 
 NO_LEASE = 0  # among leases, it marks a row that was finished by being given out
 
+LOOK_BACK_SECONDS = 1.0  # for rows that another call has put back meanwhile
 _RECHECK_SECONDS = 0.5  # for a shard that may owe rows to come back
 
 

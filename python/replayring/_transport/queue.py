@@ -8,11 +8,9 @@ from typing import ClassVar
 from .._errors import NotReadyError
 from . import interrupts
 from .call import Call, Reply
-from .claims import Claim, Claimant, cut_reply
+from .claims import LOOK_BACK_SECONDS, Claim, Claimant, cut_reply
 from .retry import Options
 from .sequence import Sequencer
-
-_LOOK_BACK_SECONDS = 1.0
 
 
 class QueueReader(Claimant):
@@ -23,7 +21,7 @@ class QueueReader(Claimant):
     @property
     def _longest_wait(self) -> float:  # type: ignore[override]
         """Under asyncio, a call that is cancelled may put rows back while this one waits on the server."""
-        return _LOOK_BACK_SECONDS if interrupts.current() else math.inf
+        return LOOK_BACK_SECONDS if interrupts.current() else math.inf
 
     def _new_claim(self) -> Claim:
         return Claim(Sequencer(takes_any_reply=True))
