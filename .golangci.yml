@@ -23,6 +23,7 @@ linters:
           allow:
             - &elem github.com/replayring/replayring/internal/elem
             - &fault github.com/replayring/replayring/internal/fault
+            - &textfile github.com/replayring/replayring/internal/textfile
         definitions:
           list-mode: lax
           files: ["**/internal/{access,inspect,schema}/*.go", "!$test"]
@@ -99,7 +100,7 @@ linters:
           list-mode: lax
           files: ["**/ingest/internal/broker/*.go", "!$test"]
           deny: *module
-          allow: [*elem, *fault, &textfile github.com/replayring/replayring/internal/textfile]
+          allow: [*elem, *fault, *textfile]
         around-the-engine:
           list-mode: lax
           files: ["**/ingest/*.go", "**/internal/{session,store}/*.go", "!$test"]
@@ -140,6 +141,7 @@ linters:
             - *buffer
             - *graph
             - *session
+            - *textfile
             - github.com/replayring/replayring/internal/local
             - github.com/replayring/replayring/internal/monitor
             - github.com/replayring/replayring/internal/statuspage

@@ -5,12 +5,10 @@ import (
 	"errors"
 	"net/http"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/access"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/textfile"
 )
 
 func (h *Handler) list(kind graph.Kind) grantedRoute {
@@ -140,7 +138,7 @@ func (h *Handler) readText(w http.ResponseWriter, r *http.Request) (*body, error
 	if err != nil {
 		return nil, err
 	}
-	if body.bytes, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), body.bytes); err != nil {
+	if body.bytes, err = textfile.Decode(body.bytes); err != nil {
 		body.release()
 		return nil, fault.Malformed.Errorf("the body is not text: %w", err)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/textfile"
 )
 
 // JSON decodes a body in which each tensor is nested arrays, and nested objects flatten with dots.
@@ -25,7 +26,11 @@ func (d Decoder) JSON(body []byte) ([]Tensor, error) {
 	if looksLikeSafetensors(body) {
 		return nil, fault.Malformed.Errorf("the body is read as JSON but looks like safetensors; give it the content type application/x-safetensors")
 	}
-	r := &rowReader{parser: newParser(d, asUTF8(body)), byName: map[string]*column{}}
+	text, err := textfile.Decode(body)
+	if err != nil {
+		return nil, fault.Malformed.Errorf("the body is not text: %w", err)
+	}
+	r := &rowReader{parser: newParser(d, text), byName: map[string]*column{}}
 	if err := r.readAll(); err != nil {
 		return nil, err
 	}

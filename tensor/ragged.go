@@ -26,7 +26,7 @@ type Form struct {
 	Shape []int
 }
 
-// Ragged is a ragged field or a string field of a batch. Make one with [NewRagged], [FindRagged], [JoinRows] or [JoinStrings].
+// Ragged is a ragged field or a string field of a batch. Make one with [NewRagged], [FindRagged] or [JoinStrings].
 // To send it, put both Values and Lengths among a request's tensors. Fields on one axis share one Lengths.
 type Ragged struct {
 	// Values holds the rows' values end to end. Its shape is the sum of the lengths, then the field's shape.
@@ -78,29 +78,6 @@ func FindRagged(tensors []Tensor, name, axis string) (Ragged, error) {
 		found[i] = tensors[at]
 	}
 	return NewRagged(found[0], found[1])
-}
-
-// JoinRows copies one or more rows into a field on an axis. They may differ only in the length of their first axis.
-func JoinRows(name, axis string, rows []Tensor) (Ragged, error) {
-	if len(rows) == 0 {
-		return Ragged{}, fault.Invalid.Errorf("%q has no rows, so its dtype is unknown", name)
-	}
-	first, lengths, steps, size := rows[0], make([]int64, len(rows)), 0, 0
-	for i, row := range rows {
-		switch {
-		case !row.isWhole() || len(row.Shape) == 0:
-			return Ragged{}, fault.Invalid.Errorf("row %d of %q is %s %v with %d bytes, want a list of steps", i, name, row.DType, row.Shape, len(row.Data))
-		case row.DType != first.DType || !slices.Equal(row.Shape[1:], first.Shape[1:]):
-			return Ragged{}, fault.Invalid.Errorf("row %d of %q is %s %v and row 0 is %s %v, want them to differ only in the first axis",
-				i, name, row.DType, row.Shape, first.DType, first.Shape)
-		}
-		lengths[i], steps, size = int64(row.Shape[0]), steps+row.Shape[0], size+len(row.Data)
-	}
-	values := Tensor{name, first.DType, withFirstAxis(steps, first.Shape[1:]), elem.Make(size)[:0]}
-	for _, row := range rows {
-		values.Data = append(values.Data, row.Data...)
-	}
-	return NewRagged(values, lengthsOf(axis, []int{len(rows)}, lengths))
 }
 
 // JoinStrings copies strings into a string field. The server refuses any that is not UTF-8.

@@ -137,7 +137,6 @@ var badRaggedBodies = [][]string{
 	{`{"text": "\q"}`, `"text"`, "not valid text"},
 	{"{\"text\": \"a\xff\"}", `"text"`, "UTF-8"},
 	{"\ufeff{\"text\": \"a\xc3\"}", `"text"`, "UTF-8"},
-	{"\xff\xfe{\x00\"\x00t\x00e\x00x\x00t\x00\"\x00:\x00\"\x00\x00\xd8\"\x00}\x00", `"text"`, "not valid text"}, // half a pair, in UTF-16
 }
 
 func TestBadRaggedRowsAreRefusedByName(t *testing.T) {
@@ -149,6 +148,16 @@ func TestBadRaggedRowsAreRefusedByName(t *testing.T) {
 	}
 	_, err := rollouts.JSON([]byte(`{"text": "cut sho`))
 	wantRefusal(t, err, fault.Malformed, "ends in the middle")
+}
+
+func TestBrokenUTF16ChangesNoString(t *testing.T) {
+	_, err := rollouts.JSON([]byte("\xff\xfe{\x00\"\x00t\x00e\x00x\x00t\x00\"\x00:\x00\"\x00\x00\xd8\"\x00}\x00"))
+	wantRefusal(t, err, fault.Malformed, "half a surrogate pair")
+	for _, mark := range []string{"", "\ufeff"} {
+		if got, err := rollouts.JSON([]byte(mark + "{\"text\": \"\ufffd\"}")); err != nil || string(got[0].Data) != "\ufffd" {
+			t.Errorf("U+FFFD in UTF-8 became %v, %v", got, err)
+		}
+	}
 }
 
 func TestStringsSurviveUTF16AndLongReplies(t *testing.T) {
@@ -178,7 +187,7 @@ func TestTheLimitCountsStringsLengthsAndFilledRows(t *testing.T) {
 	} {
 		text := []byte(body)
 		var err error
-		fuzztest.Within(t, 32<<10, func() { _, err = limited.JSON(text) })
+		fuzztest.Within(t, len(text)+32<<10, func() { _, err = limited.JSON(text) })
 		if !errors.Is(err, fault.TooLarge) {
 			t.Errorf("%s: got %v, want too_large", name, err)
 		}
@@ -195,20 +204,22 @@ func TestMemoryThatTheTextDoesNotShowIsReservedFirst(t *testing.T) {
 	})
 }
 
-// Rows that another library writes, in both forms, decode to what JoinRows and JoinStrings make, and are written back as they came.
+// Rows that another library writes, in both forms, decode to what NewRagged and JoinStrings make, and are written back as they came.
 func TestRaggedJSONRoundTrips(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n := rapid.IntRange(1, 4).Draw(t, "rows")
 		rows, steps, texts := make([]map[string]any, n), make([]tensor.Tensor, n), make([]string, n)
-		columns := map[string][]any{}
+		columns, lengths, data := map[string][]any{}, make([]int64, n), []byte{}
 		for i := range rows {
 			pairs := append([][2]int16{}, rapid.SliceOfN(rapid.Make[[2]int16](), 0, 3).Draw(t, "pairs")...)
 			steps[i] = tensor.Tensor{DType: tensor.Int16, Shape: []int{len(pairs), 2}, Data: elem.Bytes(pairs)}
+			lengths[i], data = int64(len(pairs)), append(data, steps[i].Data...)
 			texts[i] = rapid.String().Draw(t, "text")
 			rows[i] = map[string]any{"pairs": pairs, "text": texts[i]}
 			columns["pairs"], columns["text"] = append(columns["pairs"], pairs), append(columns["text"], texts[i])
 		}
-		pairs, err := tensor.JoinRows("pairs", "t", steps)
+		pairs, err := tensor.NewRagged(tensor.Tensor{Name: "pairs", DType: tensor.Int16, Shape: []int{len(data) / 4, 2}, Data: data},
+			tensor.Tensor{Name: "_length.t", DType: tensor.Int64, Shape: []int{n}, Data: elem.Bytes(lengths)})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -258,8 +269,6 @@ func TestLengthsThatDoNotFitTheValuesAreRefused(t *testing.T) {
 	}
 	err := tensor.WriteRaggedJSON(new(strings.Builder), []tensor.Tensor{values}, rolloutForm)
 	wantRefusal(t, err, fault.Invalid, `no tensor "_length.text"`)
-	_, err = tensor.JoinRows("ids", "t", []tensor.Tensor{values, {DType: tensor.Int8, Shape: []int{0}}})
-	wantRefusal(t, err, fault.Invalid, `row 1 of "ids"`)
 }
 
 func FuzzRaggedJSON(f *testing.F) {

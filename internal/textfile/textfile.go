@@ -1,9 +1,11 @@
-// Package textfile reads the secrets and certificates that users name, as their editors save them.
+// Package textfile reads users' text, such as JSON, secrets and certificates, as their editors save them.
 package textfile
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"os"
 
@@ -11,13 +13,27 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Read returns a file's text as UTF-8, with no byte-order mark.
-func Read(path string) ([]byte, error) {
-	text, err := os.ReadFile(path)
-	if err == nil {
-		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+// Decode returns a copy of some text as UTF-8, with no byte-order mark.
+func Decode(saved []byte) ([]byte, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
+	// The library puts U+FFFD in place of broken UTF-16, which would change a user's string in silence.
+	if !bytes.HasSuffix(saved, text) && bytes.Contains(text, []byte("\ufffd")) {
+		return nil, errors.New("its UTF-16 has half a surrogate pair, an odd length or U+FFFD; save it as UTF-8")
 	}
 	return text, err
+}
+
+// Read returns a file's text as Decode does.
+func Read(path string) ([]byte, error) {
+	saved, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	text, err := Decode(saved)
+	if err != nil {
+		return nil, fmt.Errorf("%q is not text: %w", path, err)
+	}
+	return text, nil
 }
 
 // Authorities reads the PEM certificates to trust.
