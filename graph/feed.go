@@ -51,8 +51,8 @@ func (p *Program) addTableOp(en *entry, op *buffer.Op) {
 	if op.Access == buffer.Write {
 		p.addWrite(en)
 	}
-	if op == buffer.Append && en.table.Groups != nil && !slices.Contains(p.grouped, en) {
-		p.writes.Groups, p.grouped = true, append(p.grouped, en)
+	if op == buffer.Append && en.table.Groups != nil {
+		p.addGrouped(en)
 	}
 	if t := en.resource.(*buffer.Table); op == buffer.Append && en.table.Episodes != nil {
 		p.writes.Episodes = true

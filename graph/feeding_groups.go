@@ -3,6 +3,7 @@ package graph
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/replayring/replayring/buffer"
@@ -12,21 +13,31 @@ import (
 // This file has what a record needs in a table with groups. A client that is told of a stale epoch or version starts
 // its rollout again, but nobody can tell a producer, and trying again would never help. So its rows are refused and counted.
 
-// acceptRecordEpoch notes where a record's groups came from: EPOCH.TIMELINE, or a graph's list of NAME=EPOCH.TIMELINE.
-// Groups of another epoch are unknown.
-func (r *run) acceptRecordEpoch(given string) error {
-	if r.origins = r.origins[:0]; given == "" {
-		return nil
+func (p *Program) addGrouped(en *entry) {
+	if !slices.Contains(p.grouped, en) {
+		p.writes.Groups, p.grouped = true, append(p.grouped, en)
 	}
-	for item := range strings.SplitSeq(given, ",") {
+}
+
+// acceptRecordEpoch notes where a record's groups came from: EPOCH.TIMELINE, or a graph's list of NAME=EPOCH.TIMELINE.
+// Groups of another epoch are unknown. A record that names groups must say, since it may be older than its table.
+func (r *run) acceptRecordEpoch(given string) error {
+	p := r.program
+	r.origins = r.origins[:0]
+	unsaid := slices.Clone(p.namesGroups)
+	if p.isAppend && buffer.Batch(r.registers).Has(buffer.GroupColumn) {
+		unsaid = slices.Clone(p.grouped)
+	}
+	for item := range strings.FieldsFuncSeq(given, func(c rune) bool { return c == ',' }) {
 		name, epoch, isNamed := strings.Cut(item, "=")
-		if !isNamed && len(r.program.grouped) > 1 {
-			return fault.Invalid.Errorf("header epoch is %.200q, want NAME=EPOCH.TIMELINE, since %s appends to several tables with groups", given, r.program.label)
+		if !isNamed && len(p.grouped) > 1 {
+			return fault.Invalid.Errorf("header epoch is %.200q, want NAME=EPOCH.TIMELINE, since %s writes to several tables with groups", given, p.label)
 		}
 		if !isNamed {
-			name, epoch = r.program.grouped[0].name, item
+			name, epoch = p.grouped[0].name, item
 		}
-		for _, en := range r.program.grouped {
+		unsaid = slices.DeleteFunc(unsaid, func(en *entry) bool { return en.name == name })
+		for _, en := range p.grouped {
 			if en.name != name {
 				continue
 			}
@@ -36,6 +47,10 @@ func (r *run) acceptRecordEpoch(given string) error {
 				return fmt.Errorf("header epoch: %w", err)
 			}
 		}
+	}
+	if len(unsaid) > 0 {
+		return fault.Invalid.Errorf("the record names groups of %s, and no header epoch says whose they are; send the Replayring-Timeline that came with them",
+			unsaid[0].resource.Label())
 	}
 	return nil
 }

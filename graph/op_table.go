@@ -89,7 +89,10 @@ func compileTableOp(c *compiler, n *node, op *buffer.Op) compiled {
 		}
 		if groups := t.in[buffer.GroupColumn]; groups != nil {
 			source := c.traceIDs(en.name, groups)
-			t.groupsAreInputs = len(source.inputs) > 0 && !source.mixed
+			if t.groupsAreInputs = len(source.inputs) > 0 && !source.mixed; t.groupsAreInputs {
+				c.program.addGrouped(en)
+				c.program.namesGroups = append(c.program.namesGroups, en)
+			}
 		}
 	})
 	results := t.infer(c)

@@ -27,15 +27,16 @@ type Program struct {
 	mix         *mix   // nil unless it is one
 	movesRows   bool   // it is a table's route that takes or gives tensors
 
-	locks     buffer.Locks
-	needs     []need
-	steps     []step
-	registers []device.Array // as a run starts: constants, and nothing else
-	outputs   []output
-	writes    Writes
-	appendsTo []*buffer.Table // those with episodes
-	grouped   []*entry        // the tables with groups that it appends to
-	held      int             // bytes that a graph keeps; see budget
+	locks       buffer.Locks
+	needs       []need
+	steps       []step
+	registers   []device.Array // as a run starts: constants, and nothing else
+	outputs     []output
+	writes      Writes
+	appendsTo   []*buffer.Table // those with episodes
+	grouped     []*entry        // the tables with groups that it appends to, or whose groups its inputs name
+	namesGroups []*entry        // the latter
+	held        int             // bytes that a graph keeps; see budget
 
 	input    func(name string) (input, error)
 	specs    func() map[string]tensor.Spec // of the inputs of a table's route or a graph

@@ -19,9 +19,9 @@ const (
 
 func TestRecordsHoldRaggedRowsStringsAndLateFields(t *testing.T) {
 	packed := func(text string) string {
-		x := Must(tensor.JoinRows("x", "t", []tensor.Tensor{Must(tensor.ParseLiteral("", []byte("[4, 5]"), tensor.Int64))}))
+		x, lengths := Must(tensor.ParseLiteral("x", []byte("[4, 5]"), tensor.Int64)), Must(tensor.ParseLiteral("_length.t", []byte("[2]"), tensor.Int64))
 		texts := tensor.JoinStrings("text", []string{text})
-		return string(slices.Concat(tensor.EncodeSafetensors([]tensor.Tensor{x.Values, x.Lengths, texts.Values, texts.Lengths})...))
+		return string(slices.Concat(tensor.EncodeSafetensors([]tensor.Tensor{x, lengths, texts.Values, texts.Lengths})...))
 	}
 	k := NewTopic(t, 1)
 	k.Send(0,
@@ -59,18 +59,19 @@ func TestRowsThatTheirGroupRefusesAreCountedAndNotRejected(t *testing.T) {
 		Record("", `{"x": [0, 1], "_group": [1, 1]}`, "epoch", "0123456789abcdef.1"), // of an earlier table
 		Record("", `{"x": [2, 3, 4, 5], "_group": [0, 0, 0, 9]}`, "epoch", epoch, "version", "3"),
 		Record("", `{"x": [6, 7]}`, "Version", "5"),
-		Record("", `{"x": [8, 9]}`, "version", "2"), // stale
-		Record("", `{"x": [10, 11], "_group": [1, 1]}`),
+		Record("", `{"x": [8, 9]}`, "version", "2"),     // stale
+		Record("", `{"x": [-1, -1], "_group": [1, 1]}`), // perhaps of an earlier table
+		Record("", `{"x": [10, 11], "_group": [1, 1]}`, "epoch", epoch),
 		Record("", `{"x": [12, 13]}`),
 		Record("", `{"x": [14, 15]}`, "version", "v1"),
 		Record("", `{"x": [16]}`, "version", "5"))
 	source := sourceOf(k)
 	source.DeadLetterTopic = dead.Name
-	s.start(source).awaitOffsets(8)
-	s.wantCounts(counters{Rows: 6, Refused: 6, Records: 5, Rejected: 3})
+	s.start(source).awaitOffsets(9)
+	s.wantCounts(counters{Rows: 6, Refused: 6, Records: 5, Rejected: 4})
 	s.rig().Expect("table/replay/scan", "", `{"x": [2, 3, 6, 7, 10, 11], "_group": [0, 0, 2, 2, 1, 1], "_version": [3, 3, 5, 5, 3, 3]}`)
-	for i, letter := range dead.Receive(3) {
-		if reason, want := Header(letter, "replayring-reason"), []string{"no header version", "header version", "whole groups"}[i]; !strings.Contains(reason, want) {
+	for i, letter := range dead.Receive(4) {
+		if reason, want := Header(letter, "replayring-reason"), []string{"no header epoch", "no header version", "header version", "whole groups"}[i]; !strings.Contains(reason, want) {
 			t.Errorf("dead letter %d gives the reason %q, want %q", i, reason, want)
 		}
 	}
@@ -80,10 +81,11 @@ func TestAGraphsRecordNamesTheEpochOfItsGroups(t *testing.T) {
 	k := NewTopic(t, 1)
 	s := newServer(t, `{"capacity": 16, "groups": {"size": 2}, `+groupedFields+`}`)
 	s.rig().Do("table/replay/open", "")
+	k.Send(0, Record("", `{"x": -1, "g": 0}`), Record("", `{"x": -2, "g": 0}`, "epoch", "other=0123456789abcdef.1"))
 	k.Send(0, Record("", `{"x": 0, "g": 0}`, "epoch", "0123456789abcdef.1"), Record("", `{"x": 1, "g": 0}`, "epoch", "replay="+s.rig().Timeline("table/replay")))
 	s.startGraph(k, `{"inputs": {"x": {"dtype": "int64"}, "g": {"dtype": "int64"}},
-		"nodes": [{"id": "put", "op": "append", "table": "replay", "in": {"x": "x", "_group": "g"}}]}`).awaitOffsets(2)
-	s.wantCounts(counters{Rows: 1, Refused: 1, Records: 2})
+		"nodes": [{"id": "put", "op": "append", "table": "replay", "in": {"x": "x", "_group": "g"}}]}`).awaitOffsets(4)
+	s.wantCounts(counters{Rows: 1, Refused: 1, Records: 2, Rejected: 2})
 	s.wantRows(1)
 }
 
