@@ -56,6 +56,10 @@ func (t *Table) Patched(patch Patch, maxFields, maxRank int) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
+	if late := patched.LateNames(); len(late) > 0 && len(t.LateNames()) == 0 && len(t.Consumers) > 0 && !patch.Has("consumers") {
+		// "needs": [] and the default are stored alike. A wrong guess would have a scorer wait for the field that it is to write.
+		return nil, fault.Invalid.Errorf(`field %q would be the first late one, so give "consumers" too, to say which of them need it`, late[0])
+	}
 	patched.keepRings(kept.Frames)
 	if patch.Has("ragged") {
 		patched.keepAxes(kept.Ragged, given.Ragged)

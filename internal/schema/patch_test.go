@@ -73,6 +73,22 @@ func TestConsumersFollowAPatch(t *testing.T) {
 	}
 }
 
+func TestTheFirstLateFieldDoesNotGuessWhoNeedsIt(t *testing.T) {
+	const fields, consumers = `"fields": {"x": {"dtype": "int8"}, "reward": {"dtype": "int8", "late": true}}`, `"consumers": {"score": {"needs": []}}`
+	original, err := ParseTable([]byte(`{"capacity": 8, "fields": {"x": {"dtype": "int8"}}, `+consumers+`}`), 100, 8)
+	if err != nil {
+		t.Fatal(err)
+	}
+	patch, _ := ParsePatch([]byte(`{` + fields + `}`))
+	if _, err := original.Patched(patch, 100, 8); !errors.Is(err, fault.Invalid) || !strings.Contains(err.Error(), `give "consumers"`) {
+		t.Errorf("with no consumers, got %v", err)
+	}
+	patch, _ = ParsePatch([]byte(`{` + fields + `, ` + consumers + `}`))
+	if table, err := original.Patched(patch, 100, 8); err != nil || len(table.Consumers["score"].Needs) > 0 {
+		t.Errorf("with consumers, got %v, %v", table, err)
+	}
+}
+
 func TestAPatchCannotReinterpretStoredSteps(t *testing.T) {
 	for patch, want := range map[string]string{
 		`{"fields": {DONE, "ids": {"dtype": "int32"}}}`:                          `is int32 [] on the axis "tokens" and cannot become int32 []`,
