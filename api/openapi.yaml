@@ -94,6 +94,7 @@ paths:
         - &steps {name: steps, in: query, explode: false, description: "Fields to give from the rows around each one, as FIELD:A:B for the offsets from A to B-1, or FIELD:A for one. Adds _mask.FIELD.", schema: {type: array, items: *text}}
         - &pad {name: pad, in: query, description: "What steps gives where there is no row. zeros if absent.", schema: {type: string, enum: [zeros, edge]}}
         - {name: future, in: query, explode: false, description: Fields to give from a later row of the episode., schema: {type: array, items: *text}}
+        - {name: dequeue, in: query, description: "false makes a queue refuse the sample, for a client that might drop the reply.", schema: {type: boolean, default: true}}
         - {name: totals, in: query, description: "Adds _ready, _mass and _least.", schema: {type: boolean, default: false}}
       requestBody: *takes
       responses: *gives

@@ -193,7 +193,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	const row = `{"obs": [[1], [2]], "next_obs": [[2], [3]], "terminated": true, "_stream": 1, "reward": `
 	c.do(200, "POST /v1/tables/t/append"+shared(table)+"&since=0", `[`+row+`1}, `+row+`"NaN"}]`)
 	c.do(200, "POST /v1/tables/plain/append", `{"x": ["Infinity", 0.5]}`)
-	c.do(200, "POST /v1/tables/t/sample"+shared(table)+"&n=2&seed=-1&beta=1&normalize=table&n_step=2&gamma=0.5&totals=true", "")
+	c.do(200, "POST /v1/tables/t/sample"+shared(table)+"&n=2&seed=-1&beta=1&normalize=table&n_step=2&gamma=0.5&totals=true&dequeue=false", "")
 	c.do(200, "POST /v1/tables/t/sample?n=2&future=obs,reward&steps=obs:-1:2,reward:1&pad=edge", `{"_id": [0], "_priority": [2]}`)
 	c.do(200, "POST /v1/tables/plain/sample?n=2&replace=false&newest=2", "")
 	c.do(200, "POST /v1/tables/plain/sample?n=2", "", "Accept", binary)

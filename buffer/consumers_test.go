@@ -2,6 +2,7 @@ package buffer_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -233,4 +234,26 @@ func TestAGraphScoresRowsInOneStep(t *testing.T) {
 	r.Do("table/t/append", `{"x": [5, 6]}`)
 	scorer.Expect(`{"found": [true, true]}`)
 	r.Expect("table/t/consume?consumer=train&n=2", "", `{"reward": [5, 6]}`)
+}
+
+func TestAPoisonRowTakesNoOtherWithIt(t *testing.T) {
+	for _, amount := range []string{"n=4&at_least=1", "n=4"} {
+		r := tableOf(t, 32, xAndReward, `"consumers": {"score": {"needs": [], "lease": "60s"}}`)
+		r.Do("table/t/append", `{"x": [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16]}`)
+		for figuresOf(r, "score").Numbers("available")[0] >= 4 {
+			batch, end := r.Do("table/t/consume?consumer=score&"+amount, ""), "ack?"
+			if slices.Contains(batch.Numbers("x"), 1) {
+				end = "release?failed=true&"
+			}
+			r.Do("table/t/"+end+"consumer=score", leases(batch, ""))
+		}
+		r.Expect("table/t/scan", "", `{"x": [0, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16]}`)
+	}
+}
+
+func TestASampleThatMustNotDequeueIsRefusedByAQueue(t *testing.T) {
+	r := tableOf(t, 8, plainX, `"sampler": {"kind": "fifo"}`)
+	r.Do("table/t/append", `{"x": [0]}`)
+	r.Refuse("table/t/sample?n=1&dequeue=false", "", fault.Conflict, "queue")
+	r.Expect("table/t/sample?n=1&dequeue=true", "", `{"x": [0]}`)
 }

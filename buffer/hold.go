@@ -39,7 +39,7 @@ type heldAppend struct {
 
 // checkFits refuses a batch that would push out its own rows, where rows may have to stay.
 func (t *Table) checkFits(in Batch, n int) error {
-	if !t.holdsRows() {
+	if !t.holdsRows() && !t.consumes {
 		return nil
 	}
 	if s := t.definition.Sequence; s != nil && n+s.Length-1 > t.definition.Capacity {

@@ -175,26 +175,18 @@ func (t *Table) progressed(c *consumer.Consumer, units []rows.Slot) {
 // the units themselves, or the groups' rows.
 func (c *Call) takeUnits() (units, starts []rows.Slot, err error) {
 	t, p, from := c.table, c.Params, c.consumer
-	available, hasBudget := from.Count(consumer.Available), p.budget.axis != ""
-	if available < p.need() && !hasBudget {
+	available := from.Count(consumer.Available)
+	if available < p.need() && p.budget.axis == "" {
 		return nil, nil, c.awaitUnits()
 	}
 	if units, err = device.Scratch[rows.Slot](c.work, min(p.n, available)); err != nil {
 		return nil, nil, err
 	}
-	key, steps, taken := p.key(), 0, 0
-	for ; taken < len(units); taken++ {
-		if units[taken] = from.Next(key, taken); hasBudget {
-			if steps += c.stepsOfUnit(units[taken]); steps > p.budget.steps && taken > 0 {
-				break
-			}
-		}
-		if err := c.work.Charge(from.Units.UndoBytes()); err != nil {
-			return nil, nil, err
-		}
-		from.SetAside(units[taken])
+	units, steps, err := c.chooseUnits(units[:0], len(units), available)
+	if err != nil {
+		return nil, nil, err
 	}
-	if units = units[:taken]; taken < p.need() && steps < p.budget.steps {
+	if len(units) < p.need() && steps < p.budget.steps {
 		return nil, nil, c.awaitUnits()
 	}
 	if !isByGroup(from) {
@@ -209,6 +201,45 @@ func (c *Call) takeUnits() (units, starts []rows.Slot, err error) {
 		filled = slices.AppendSeq(filled, t.groups.Rows(units[i]))
 	}
 	return units, starts, err
+}
+
+// mostPassedOver bounds the suspects that one consume leaves for later ones, and so its time.
+const mostPassedOver = 4096
+
+// chooseUnits sets aside up to n of the available units, and appends them to units. It also returns the steps of those, and of any
+// that the budget has turned away.
+//
+// A worker that crashes fails its whole batch. So that one bad unit does not use up the last attempt of others, a batch with a suspect
+// has only as many units as the call needs, and a second suspect only if there are too few others.
+func (c *Call) chooseUnits(units []rows.Slot, n, available int) (_ []rows.Slot, steps int, err error) {
+	p, from := c.Params, c.consumer
+	key, need, hasSuspect := p.key(), max(p.need(), 1), false
+	var passedOver []rows.Slot
+	for len(units) < n && !(hasSuspect && len(units) >= need) {
+		unit := from.Next(key, len(units)+len(passedOver))
+		isSuspect := from.IsSuspect(unit)
+		if isSuspect && len(units) >= need {
+			break
+		}
+		passes := isSuspect && hasSuspect && len(passedOver) < min(available-need, mostPassedOver)
+		if !passes && p.budget.axis != "" {
+			if steps += c.stepsOfUnit(unit); steps > p.budget.steps && len(units) > 0 {
+				break
+			}
+		}
+		if err := c.work.Charge(from.Units.UndoBytes()); err != nil {
+			return nil, 0, err
+		}
+		if from.SetAside(unit); passes {
+			passedOver = append(passedOver, unit)
+		} else {
+			units, hasSuspect = append(units, unit), hasSuspect || isSuspect
+		}
+	}
+	for _, unit := range passedOver {
+		from.Review(unit)
+	}
+	return units, steps, nil
 }
 
 // stepsOfUnit returns what a unit counts against the call's budget.

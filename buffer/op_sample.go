@@ -33,6 +33,7 @@ var sample = &Op{
 			"seed":      {Parse: parseSeed, Operand: IntegerOperand},
 			"normalize": {Parse: parseNormalize},
 			"replace":   {Parse: parseReplace},
+			"dequeue":   {Parse: parseDequeue},
 			"totals":    {Parse: func(p *Params, text string) error { return parseBool(&p.totals, text) }},
 			"future":    {Parse: func(p *Params, text string) error { p.future = strings.Split(text, ","); return nil }, IsList: true},
 		},
@@ -69,6 +70,12 @@ func parseReplace(p *Params, text string) error {
 	return err
 }
 
+func parseDequeue(p *Params, text string) error {
+	err := parseBool(&p.leaves, text)
+	p.leaves = !p.leaves
+	return err
+}
+
 func checkSample(c *Call) error {
 	t, p, sequence := c.table, c.Params, c.table.definition.Sequence
 	if c.batchShape = c.work.Shape(nil, p.n); sequence != nil {
@@ -78,6 +85,8 @@ func checkSample(c *Call) error {
 		return err
 	}
 	switch distinct, newest := p.sampler.Distinct, p.sampler.Newest; {
+	case p.leaves && t.consumes:
+		return fault.Conflict.Errorf("it is a fifo queue, and this sample must take no row out; if the table was made anew, open it again")
 	case (distinct || t.consumes) && p.n > t.definition.MostReady():
 		return fault.Invalid.Errorf("n is %d, and at capacity %d it can never have more than %d distinct %s",
 			p.n, t.definition.Capacity, t.definition.MostReady(), t.definition.Unit())
@@ -107,14 +116,16 @@ func giveSample(c *Call) {
 	}
 }
 
-func runSample(c *Call) error {
+func runSample(c *Call) (err error) {
 	t, p := c.table, c.Params
 	among := t.among(p.sampler.Newest)
 	if err := c.admitDraws(among); err != nil {
 		return cmp.Or(c.declare(), err) // no wait would make the reply fit
 	}
-	if c.drawsOnGPU, c.random = c.canDrawOnGPU(), p.key(); len(t.storage.Axes) > 0 && p.n > 0 {
-		if err := c.measureSample(among); err != nil {
+	c.drawsOnGPU, c.random = c.canDrawOnGPU(), p.key()
+	var drawn draws
+	if len(t.storage.Axes) > 0 && p.n > 0 {
+		if drawn, err = c.measureSample(among); err != nil {
 			return err
 		}
 	}
@@ -130,7 +141,14 @@ func runSample(c *Call) error {
 	if c.drawsOnGPU {
 		return c.drawOnGPU(among)
 	}
-	return c.drawOnHost(among)
+	probabilities, weights := result[float32](c, column.Probability), result[float32](c, column.Weight)
+	if drawn.Slots != nil {
+		copy(probabilities, drawn.Probabilities)
+		copy(weights, drawn.Weights)
+	} else if drawn, err = c.drawOnHost(among, probabilities, weights); err != nil {
+		return err
+	}
+	return c.giveDraws(drawn.rows, drawn.Slots)
 }
 
 // key returns the random numbers of the call's seed, or new ones.
@@ -141,40 +159,44 @@ func (p *Params) key() random.Key {
 	return random.New(rand.Uint64())
 }
 
-// measureSample makes the draws ahead of time. They depend only on the random numbers, so drawOnHost will make the same.
-func (c *Call) measureSample(among sampler.Among) error {
-	if err := c.declare(); err != nil { // first, since n may be far too many
-		return err
-	}
-	starts, err := device.Scratch[rows.Slot](c.work, c.Params.n)
-	if err != nil {
-		return err
-	}
-	if err := c.table.sampler.Draw(c.work, &c.Params.sampler, among, c.random, sampler.Drawn{Slots: starts}); err != nil {
-		return err
-	}
-	slots, err := c.rowsOfDraws(starts)
-	if err != nil {
-		return err
-	}
-	return c.measure(slots)
+// draws are what the sampler has chosen, with the slots of all the rows of those draws.
+type draws struct {
+	sampler.Drawn
+	rows []rows.Slot
 }
 
-// drawOnHost has the sampler choose the rows, and gives the device their slots.
-func (c *Call) drawOnHost(among sampler.Among) error {
+// drawOnHost has the sampler choose the rows.
+func (c *Call) drawOnHost(among sampler.Among, probabilities, weights []float32) (d draws, err error) {
+	d.Probabilities, d.Weights = probabilities, weights
+	if d.Slots, err = device.Scratch[rows.Slot](c.work, c.Params.n); err != nil {
+		return d, err
+	}
+	if err := c.table.sampler.Draw(c.work, &c.Params.sampler, among, c.random, d.Drawn); err != nil {
+		return d, err
+	}
+	d.rows, err = c.rowsOfDraws(d.Slots)
+	return d, err
+}
+
+// measureSample makes the draws before the results have their memory. A GPU that draws for itself will make the same.
+func (c *Call) measureSample(among sampler.Among) (d draws, err error) {
+	if err := c.declare(); err != nil { // first, since n may be far too many
+		return d, err
+	}
+	n := c.Params.n
+	numbers, err := device.Scratch[float32](c.work, 2*n)
+	if err != nil {
+		return d, err
+	}
+	if d, err = c.drawOnHost(among, numbers[:n], numbers[n:]); err != nil {
+		return d, err
+	}
+	return d, c.measure(d.rows)
+}
+
+// giveDraws gives the device the slots of some draws, counts them, and takes them out of a queue.
+func (c *Call) giveDraws(slots, starts []rows.Slot) error {
 	t, p := c.table, c.Params
-	starts, err := device.Scratch[rows.Slot](c.work, p.n)
-	if err != nil {
-		return err
-	}
-	drawn := sampler.Drawn{Slots: starts, Probabilities: result[float32](c, column.Probability), Weights: result[float32](c, column.Weight)}
-	if err := t.sampler.Draw(c.work, &p.sampler, among, c.random, drawn); err != nil {
-		return err
-	}
-	slots, err := c.rowsOfDraws(starts)
-	if err != nil {
-		return err
-	}
 	if err := c.gatherDraws(slots, starts); err != nil {
 		return err
 	}

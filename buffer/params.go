@@ -19,6 +19,7 @@ type Params struct {
 	seed    uint64
 	seeded  bool
 	totals  bool
+	leaves  bool // the sample must take no row out
 
 	// These say which rows a read takes its fields from.
 	nStep        int // 0 for none

@@ -55,7 +55,7 @@ func (ro *rollout) consume(c *consumer) {
 		return
 	}
 	ro.Check(err)
-	given := ro.compareUnits(c, reply, available, n, bound)
+	given := ro.compareUnits(c, reply, available, least, n, bound)
 	ro.lend(c, given, reply.Numbers("_lease"))
 	for event, happened := range map[string]bool{
 		c.order: c.order != "newest", "newest first": c.order == "newest", "short batch": len(given) < n, "budget": len(given) < min(n, len(available)),
@@ -78,19 +78,36 @@ func (ro *rollout) canHave(c *consumer, units int) bool {
 	return units <= ro.capacity && (ro.maxOpen == 0 || units <= ro.maxOpen*ro.size)
 }
 
+// isSuspect reports whether a unit has failed, and is on its last attempt.
+func (c *consumer) isSuspect(u unit) bool { return u.failures > 0 && u.failures == c.attempts-1 }
+
 // compareUnits checks that a reply has the first of the available units, as many as it may, and returns them.
-func (ro *rollout) compareUnits(c *consumer, reply graphtest.Reply, rest []unit, n int, bound budget) (given []unit) {
+// After a suspect it has only the least, and passes over as many other suspects as it can spare.
+func (ro *rollout) compareUnits(c *consumer, reply graphtest.Reply, rest []unit, least, n int, bound budget) (given []unit) {
 	var rows []*row
+	hasSuspect, spare := false, len(rest)-least
+	// mayBeNext allows for ties, among which any suspects may have come first.
+	mayBeNext := func(u unit) bool {
+		ahead := filter(rest, func(other unit) bool { return c.rank(other, u) < 0 })
+		passable := 0
+		if hasSuspect {
+			passable = len(filter(rest, func(other unit) bool { return c.isSuspect(other) && c.rank(other, u) <= 0 }))
+		}
+		if len(ahead) > max(0, min(passable, spare)) || slices.ContainsFunc(ahead, func(other unit) bool { return !c.isSuspect(other) }) {
+			return false
+		}
+		return !hasSuspect || !c.isSuspect(u) || passable > spare
+	}
 	for ids := reply.Numbers("_id"); len(rows) < len(ids); {
 		i := slices.IndexFunc(rest, func(u unit) bool { return u.rows[0].id == int(ids[len(rows)]) })
-		if i < 0 || c.rank(rest[i], rest[0]) != 0 {
+		if i < 0 || !mayBeNext(rest[i]) || len(given) >= least && (hasSuspect || c.isSuspect(rest[i])) {
 			ro.t.Fatalf("%s got the rows %s, but %v is not next", c.name, reply["_id"], ids[len(rows)])
 		}
-		given, rows = append(given, rest[i]), append(rows, ro.padded(rest[i].rows)...)
+		given, rows, hasSuspect = append(given, rest[i]), append(rows, ro.padded(rest[i].rows)...), hasSuspect || c.isSuspect(rest[i])
 		rest = slices.Delete(rest, i, i+1)
 	}
-	mayStop := len(given) == n || len(rest) == 0 || slices.ContainsFunc(rest, func(next unit) bool {
-		return c.rank(next, rest[0]) == 0 && bound.left(append(slices.Clone(given), next)...) < 0
+	mayStop := len(given) == n || len(rest) == 0 || hasSuspect && len(given) >= least || slices.ContainsFunc(rest, func(next unit) bool {
+		return mayBeNext(next) && (bound.left(append(slices.Clone(given), next)...) < 0 || c.isSuspect(next) && len(given) >= least)
 	})
 	if len(given) == 0 || len(given) > n || len(given) > 1 && bound.left(given...) < 0 || !mayStop {
 		ro.t.Fatalf("%s got the rows %s, and %d more units are available", c.name, reply["_id"], len(rest))

@@ -117,6 +117,15 @@ func (c *Consumer) isExhausted(p progress) bool {
 	return c.Leases() && int(p.failures) >= *c.Definition.Attempts
 }
 
+// IsSuspect reports whether a unit has failed, and one more failure would use up its attempts.
+func (c *Consumer) IsSuspect(unit rows.Slot) bool {
+	if !c.Leases() {
+		return false
+	}
+	failures := int(c.progress.At(unit).failures)
+	return failures > 0 && failures == *c.Definition.Attempts-1
+}
+
 // AllAvailable yields the available units.
 func (c *Consumer) AllAvailable(yield func(rows.Slot) bool) { c.queue.All(yield) }
 
@@ -186,7 +195,7 @@ func (c *Consumer) Next(key random.Key, number int) rows.Slot {
 	return c.queue.Winner(int(key.Below(number, ties)))
 }
 
-// SetAside keeps Next from returning a unit again, so that a batch has it once. Give must follow, or an undo.
+// SetAside keeps Next from returning a unit again, so that a batch has it once. Give or Review must follow, or an undo.
 func (c *Consumer) SetAside(unit rows.Slot) { c.queue.Set(unit, rows.Rank{}) }
 
 // Give gives out units that have been set aside. It leases them under a positive number, or else finishes a pass of each.

@@ -13,12 +13,10 @@ type Queue struct {
 	Capacity int
 }
 
-// Admit implements Gate.
+// Admit implements Gate. An append must be within the capacity.
 func (q Queue) Admit(r Request) (lack string, err error) {
 	switch size := q.Index.Committed(); {
 	case r.Side != Appending || r.N <= q.Index.Free():
-	case r.N > q.Capacity:
-		err = fault.Invalid.Errorf("%d rows can never fit a queue of capacity %d", r.N, q.Capacity)
 	case r.Rival > size: // the sample waits for rows, and the rows wait for the sample
 		room := r.N + q.Index.Len() - size // with what the transaction has appended already
 		holes := q.Index.Holes()
