@@ -116,14 +116,17 @@ func (h *Handler) publishRestored(restoration *graph.Restoration) (graph.Restore
 }
 
 func restoreOptions(r *http.Request) (options graph.RestoreOptions, err error) {
-	params, err := onlyParams(r, "replace", "check")
+	params, err := onlyParams(r, "replace", "check", "table")
 	flag := func(name string) bool {
 		if text := cmp.Or(params[name], "false"); text != "true" && text != "false" {
 			err = errors.Join(err, fault.Invalid.Errorf("%s is %.40q, want true or false", name, text))
 		}
 		return params[name] == "true"
 	}
-	options = graph.RestoreOptions{Replace: flag("replace"), Check: flag("check")}
+	options = graph.RestoreOptions{Replace: flag("replace"), Check: flag("check"), Table: params["table"]}
+	if name, given := params["table"]; given && err == nil {
+		err = schema.CheckName("table", name)
+	}
 	return options, cmp.Or(err, checkUnencoded(r, "a checkpoint"))
 }
 

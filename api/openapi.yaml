@@ -411,6 +411,7 @@ paths:
       parameters:
         - {name: replace, in: query, description: Replace things that exist., schema: {type: boolean, default: false}}
         - {name: check, in: query, description: "Give the same answer, but change nothing.", schema: {type: boolean, default: false}}
+        - {name: table, in: query, description: "Restore a checkpoint of one table under this name, without its graphs.", schema: {type: string}}
       requestBody: {required: true, content: *checkpoint}
       responses:
         "200": {description: What the checkpoint holds., content: {application/json: {schema: {$ref: "#/components/schemas/Restored"}}}}
@@ -644,6 +645,7 @@ components:
         holes: *count
         altered: *count
         evicted_early: *count
+        free_frames: {type: array, items: *count}
         ready: *count
         appended: *count
         sampled: *count

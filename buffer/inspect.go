@@ -19,6 +19,8 @@ type Figures struct {
 	Ragged    map[string]AxisFigures     `json:"ragged,omitzero"`
 	Consumers map[string]ConsumerFigures `json:"consumers,omitzero"`
 	Groups    *GroupFigures              `json:"groups,omitzero"`
+
+	FreeFrames []int `json:"free_frames,omitzero"` // for each ring of frames
 }
 
 // TableFigures are those that every table has.
@@ -70,6 +72,9 @@ func (tx *Tx) Figures(t *Table) Figures {
 		Altered: t.altered.Get(), Dropped: t.dropped.Get(),
 	}}
 	t.addRolloutFigures(&f)
+	if t.storage.Frames != nil {
+		f.FreeFrames = t.storage.Frames.Free()
+	}
 	if t.definition.Sampler.HasPriorities() {
 		f.Mass = new(t.sampler.Mass(t.among(0)))
 	}

@@ -88,10 +88,11 @@ func describedTable(h heading, definition schema.Table, figures buffer.Figures) 
 		heading
 		schema.Table
 		buffer.TableFigures
-		Ragged    map[string]axis     `json:"ragged,omitempty"`
-		Consumers map[string]consumer `json:"consumers,omitempty"`
-		Groups    *groups             `json:"groups,omitzero"`
-	}{h, definition, figures.TableFigures, map[string]axis{}, map[string]consumer{}, nil}
+		FreeFrames []int               `json:"free_frames,omitzero"`
+		Ragged     map[string]axis     `json:"ragged,omitempty"`
+		Consumers  map[string]consumer `json:"consumers,omitempty"`
+		Groups     *groups             `json:"groups,omitzero"`
+	}{h, definition, figures.TableFigures, figures.FreeFrames, map[string]axis{}, map[string]consumer{}, nil}
 	for name, now := range figures.Ragged {
 		described.Ragged[name] = axis{definition.Ragged[name], now}
 	}

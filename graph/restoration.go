@@ -16,6 +16,8 @@ import (
 type RestoreOptions struct {
 	Replace bool // things that exist, which is otherwise fault.Conflict
 	Check   bool // do all but the last step, and so change nothing
+	// Table, if it is set, is a new name for the checkpoint's only table. Graphs know the old name, so they are left out.
+	Table string
 }
 
 // Restored names what a checkpoint holds.
@@ -98,6 +100,15 @@ func (r *Restoration) define(stored effect.Definition) error {
 	}
 	if err := schema.CheckName(stored.Kind, stored.Name); err != nil {
 		return err
+	}
+	if name := r.options.Table; name != "" {
+		if en.kind == Graph {
+			return nil
+		}
+		if en.kind != Table || !r.reserved && len(r.drafts) > 0 {
+			return fault.Invalid.Errorf("table=%s needs a checkpoint of one table and no variables, and this one also has %s", name, en.label())
+		}
+		en.name = name
 	}
 	if r.reserved && en.kind != Graph {
 		return r.retune(en, stored)

@@ -35,7 +35,8 @@ def save(servers: Sequence[Server], file: File, tables: Any, variables: Any) -> 
             _call(server, Call("/v1/checkpoint", CHECKPOINT, inputs=selection, transfer=download))
 
 
-def restore(servers: Sequence[Server], file: File, replace: bool, check: bool) -> Restored:
+def restore(servers: Sequence[Server], file: File, replace: bool, check: bool, table: str | None) -> Restored:
+    params = {"replace": bool(replace), "table": table}
     with _reading(file) as (opened, name):
         parts = find_parts(opened, name)
         if len(parts) != len(servers):
@@ -44,17 +45,17 @@ def restore(servers: Sequence[Server], file: File, replace: bool, check: bool) -
             )
         held: list[Any] = []
         if check or len(servers) > 1:  # no shard may change unless all can
-            held = [_send(server, part, replace, True) for server, part in zip(servers, parts, strict=True)]
+            held = [_send(server, part, params, True) for server, part in zip(servers, parts, strict=True)]
         if not check:
-            held = _restore_each(servers, parts, replace)
+            held = _restore_each(servers, parts, params)
     return Restored(*(sorted({name for one in held for name in one[kind]}) for kind in Restored._fields))
 
 
-def _restore_each(servers: Sequence[Server], parts: Sequence[Upload], replace: bool) -> list[Any]:
+def _restore_each(servers: Sequence[Server], parts: Sequence[Upload], params: dict[str, Any]) -> list[Any]:
     held: list[Any] = []
     for server, part in zip(servers, parts, strict=True):
         try:
-            held.append(_send(server, part, replace, False))
+            held.append(_send(server, part, params, False))
         except (Error, OSError) as error:
             if not held:
                 raise
@@ -65,11 +66,10 @@ def _restore_each(servers: Sequence[Server], parts: Sequence[Upload], replace: b
     return held
 
 
-def _send(server: Server, part: Upload, replace: bool, check: bool) -> Any:
+def _send(server: Server, part: Upload, params: dict[str, Any], check: bool) -> Any:
     # Sent again without `replace`, a restore would conflict with what it had made.
-    verb = RESTORE._replace(changes=not check, once=not replace)
-    params = {"replace": bool(replace), "check": check or None}
-    return _call(server, Call("/v1/restore", verb, params, transfer=part))
+    verb = RESTORE._replace(changes=not check, once=not params["replace"])
+    return _call(server, Call("/v1/restore", verb, {**params, "check": check or None}, transfer=part))
 
 
 def _call(server: Server, call: Call) -> Any:

@@ -232,14 +232,17 @@ class Client:
         refuse_in_graph("checkpoint")
         _checkpoint.save(self._servers, file, tables, variables)
 
-    def restore(self, file: File, *, replace: bool = False, check: bool = False) -> Restored:
+    def restore(
+        self, file: File, *, replace: bool = False, check: bool = False, table: str | None = None
+    ) -> Restored:
         """Puts back all that a checkpoint holds, or changes nothing. Returns the names.
 
         Something that exists is a ConflictError unless `replace` is set. With `check` it only finds out
         whether it would succeed. `file` is a path, or is open for reading bytes and can seek.
+        `table` gives a new name to the table of a checkpoint that has only one.
         """
         refuse_in_graph("restore")
-        return _checkpoint.restore(self._servers, file, replace, check)
+        return _checkpoint.restore(self._servers, file, replace, check, table)
 
     def source(self, name: str) -> dict[str, Any]:
         """Returns a Kafka source's state, counts, lag and last error."""

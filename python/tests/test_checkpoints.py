@@ -264,3 +264,19 @@ def test_the_commands_save_and_restore(client, server, tmp_path):
     assert table.size() == 30
     run("checkpoint", path, "--overwrite", url)
     assert client.restore(path, replace=True).variables == ["v"]
+
+
+def test_the_only_table_of_a_checkpoint_can_take_another_name(client):
+    table, file = filled(client), io.BytesIO()
+    client.graph("count", table.size)
+    client.checkpoint(file, tables=table)
+    before = contents(table)
+    table.append(steps(1000, 3), stream=0)
+    assert client.restore(io.BytesIO(file.getvalue()), table="twin") == (["twin"], [], [])
+    assert (contents(client.table("twin")), table.size()) == (before, 33)
+    with pytest.raises(replayring.InvalidError, match="name"):
+        client.restore(io.BytesIO(file.getvalue()), table="no good")
+    client.checkpoint(file := io.BytesIO())
+    with pytest.raises(replayring.InvalidError, match="one table"):
+        client.restore(io.BytesIO(file.getvalue()), table="third")
+    assert client.tables() == ["t", "twin"]

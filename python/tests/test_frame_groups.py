@@ -110,3 +110,13 @@ def test_a_nested_name_stands_for_its_fields_in_frames_and_defaults(client):
         client.create_table(
             "v", capacity=9, fields={"obs": cameras | {"q": "int8"}}, frames=frames | {"fields": ["obs"]}
         )
+
+
+def test_free_frames_run_out_just_before_a_row_is_evicted_early(client):
+    frames = {"fields": ["obs"], "stack": 2, "capacity": 9}
+    table = client.create_table("t", capacity=20, fields={"obs": ("uint8", [2, 3])}, frames=frames)
+    seen = []
+    for row in np.arange(30).reshape(5, 2, 3):
+        table.append({"obs": row})
+        seen.append((*table.info()["free_frames"], table.info()["evicted_early"]))
+    assert seen == [(7, 0), (5, 0), (3, 0), (1, 0), (1, 1)]

@@ -29,6 +29,14 @@ type Sharer interface {
 	Write(tx *state.Tx) error
 }
 
+// Free returns, for each ring, a number of frames that it can store without evicting a row early.
+func (f *Frames) Free() (counts []int) {
+	for _, g := range f.groups {
+		counts = append(counts, g.free())
+	}
+	return counts
+}
+
 // ReadIndex moves each _frame_index of a batch to the host, and checks that it names only frames of its _frames.
 func (f *Frames) ReadIndex(work *device.Work, in column.Batch) error {
 	for _, g := range f.groups {

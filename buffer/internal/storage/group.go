@@ -35,6 +35,9 @@ type group struct {
 	overflow *overflow
 }
 
+// mostFree keeps the description of a table quick, however large its rings are.
+const mostFree = 1 << 16
+
 // counter is a stored count. The first group's is one of the table's counters, and the others' are cells.
 type counter interface {
 	Get() int64
@@ -87,6 +90,17 @@ func (g *group) newFramesPerRow() float64 {
 
 // inUse returns how many of the ring's slots have ever had a frame.
 func (g *group) inUse() int { return int(min(g.stored.Get(), int64(g.capacity))) }
+
+// free returns how many frames the ring can store before it displaces a row, counting no further than mostFree.
+func (g *group) free() (count int) {
+	oldest, _ := g.ring.Bounds()
+	for at := g.stored.Get(); count < min(g.capacity, mostFree); at, count = at+1, count+1 {
+		if g.until.At(int32(at%int64(g.capacity))) > oldest {
+			break
+		}
+	}
+	return count
+}
 
 func (g *group) of(row rows.Slot) []int32 { return g.used.Values()[int(row)*g.perRow:][:g.perRow] }
 

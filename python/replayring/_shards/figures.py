@@ -33,6 +33,8 @@ def add_up(shards: Sequence[_Named]) -> dict[str, Any]:
     whole = _summed(shards, _TOTALS)
     if dropped := whole.get("dropped"):
         whole["dropped"] = _summed(_under(shards, "dropped"), dropped)
+    if "free_frames" in whole:
+        whole["free_frames"] = list(map(min, zip(*_under(shards, "free_frames"), strict=False)))
     if whole.get("groups"):
         groups = _under(shards, "groups")
         whole["groups"] = _summed(groups, _GROUP_TOTALS) | {
