@@ -14,6 +14,7 @@ import replayring
 
 NEVER = float("inf")
 STATELESS = ("http.client", "email", "json", "numpy")  # one moment in these is as good as any other
+LONG_STRIDE = 3 if os.environ.get("QUICK") else 1  # for the two longest sweeps
 
 
 def ctrl_c():
@@ -46,9 +47,9 @@ def signal_at(moment, handler):
         sys.setprofile(None)
 
 
-def every_moment(trial):
+def every_moment(trial, stride=1):
     """Runs trial(moment) until the moment is past its end."""
-    assert next(moment for moment in itertools.count() if not trial(moment)) > 5
+    assert next(moment for moment in itertools.count(step=stride) if not trial(moment)) > 5
 
 
 @pytest.fixture
@@ -162,7 +163,7 @@ def test_an_interrupted_iterator_neither_loses_a_priority_nor_sets_it_again(
         assert table.scan().priorities.tolist() == [want], fired
         return fired
 
-    every_moment(trial)
+    every_moment(trial, LONG_STRIDE)
 
 
 @pytest.mark.parametrize("way", ["sample", "next", "next with a handler that closes"])
@@ -233,4 +234,4 @@ def test_after_a_fork_each_process_sends_its_own_rows_and_priorities(client, tab
         assert ranked.scan().priorities.tolist() == [moment + 2]
         return fired
 
-    every_moment(trial)
+    every_moment(trial, LONG_STRIDE)
