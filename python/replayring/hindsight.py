@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._batch import Batch
 from ._data.arrays import as_array
-from ._data.keys import nest, unescape
+from ._data.keys import key_of, nest
 from ._fields import convert, dtype_name
 from ._table import Table
 
@@ -88,4 +88,4 @@ def _with_own_keys(goal: Any) -> Any:
     """Spells the keys as the environment does, so that its `compute_reward` finds them."""
     if not isinstance(goal, dict):
         return goal
-    return {unescape(key): _with_own_keys(part) for key, part in goal.items()}
+    return {key_of(key): _with_own_keys(part) for key, part in goal.items()}

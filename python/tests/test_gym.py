@@ -1,10 +1,13 @@
 """The recorder writes exactly the transitions that environments made, and never joins two episodes."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 from functools import partial
 from itertools import pairwise
+from multiprocessing.connection import Connection
 
 import gymnasium
 import numpy as np
@@ -96,7 +99,19 @@ def test_the_final_observation_is_stored_and_the_reset_step_is_not(mode):
     assert rows[0]["_stream"] == rows[1]["_stream"]
 
 
+@pytest.fixture
+def threads_for_workers(monkeypatch):
+    """Runs AsyncVectorEnv's own workers over real pipes, but in threads: forking the tests is slow."""
+
+    def thread(target, name, args):
+        own = [Connection(os.dup(arg.fileno())) if isinstance(arg, Connection) else arg for arg in args]
+        return threading.Thread(target=target, name=name, args=own)
+
+    monkeypatch.setattr(multiprocessing.get_context(), "Process", thread)
+
+
 @every_mode
+@pytest.mark.usefixtures("threads_for_workers")
 @pytest.mark.parametrize(
     "vector",
     [partial(SyncVectorEnv, copy=False), AsyncVectorEnv, partial(AsyncVectorEnv, shared_memory=False)],
@@ -188,10 +203,8 @@ def test_ctrl_c_anywhere_invents_no_row_and_joins_none_wrongly(mode, before, cal
 
     def trial(moment):
         rows = Rows()
-        env = (
-            SyncVectorEnv([Triples], autoreset_mode=mode) if mode else gymnasium.wrappers.Autoreset(Triples())
-        )
-        env = gym.record(env, rows)
+        vector = mode and SyncVectorEnv([Triples], copy=False, autoreset_mode=mode)
+        env = gym.record(vector or gymnasium.wrappers.Autoreset(Triples()), rows)
         step = partial(env.step, env.action_space.sample())
         env.reset()
         for _ in range(2 + before):
@@ -282,6 +295,34 @@ def test_nested_values_reach_the_table(client, mode):
         np.testing.assert_array_equal(rows[f"{root}.arm.1.angle"], [obs["arm"][1]["angle"] for obs in shown])
     np.testing.assert_array_equal(rows["action.0"], np.reshape(action[0], -1))
     np.testing.assert_array_equal(rows["action.1"], np.reshape(action[1], (-1, 2)))
+
+
+class Told(gymnasium.Env):
+    """Repeats what it is told, for two steps."""
+
+    action_space = spaces.Text(9, min_length=0, charset="aé")
+    observation_space = spaces.Dict(heard=action_space)
+
+    def reset(self, *, seed=None, options=None):
+        self.heard = ""
+        return {"heard": ""}, {}
+
+    def step(self, action):
+        self.heard += action
+        return {"heard": self.heard}, 1.0, len(self.heard) > 1, False, {}
+
+
+@pytest.mark.parametrize("mode", [None, AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_text_is_stored_as_strings(client, mode):
+    env = SyncVectorEnv([Told], autoreset_mode=mode) if mode else Told()
+    table = client.create_table("told", capacity=4, fields=gym.fields(env), episodes={})
+    with table.writer() as writer:
+        (env := gym.record(env, writer)).reset()
+        env.reset()
+        for word in "aé":
+            env.step((word,) if mode else word)
+    rows = table.get(table.scan().ids, n_step=2)
+    assert (rows["obs.heard"], rows["action"], rows["next_obs.heard"]) == (["", "a"], ["a", "é"], ["aé"] * 2)
 
 
 def test_any_key_of_a_dict_space_makes_a_field(client):
@@ -439,8 +480,8 @@ def test_n_step_returns_stop_at_a_manual_reset(client):
 
 def test_what_cannot_be_recorded_is_refused_with_the_cause():
     env = Nested()
-    env.observation_space = spaces.Dict(note=spaces.Text(5))
-    with pytest.raises(TypeError, match=r"obs\.note is a Text space"):
+    env.observation_space = spaces.Dict(note=spaces.Sequence(BYTES))
+    with pytest.raises(TypeError, match=r"obs\.note is a Sequence space"):
         gym.fields(env)
     env.observation_space = spaces.Dict({"a.b": spaces.Discrete(2), "a": spaces.Dict(b=spaces.Discrete(2))})
     with pytest.raises(ValueError, match=r"both be the field 'obs\.a\.b'"):

@@ -140,6 +140,19 @@ def test_returns_masks_and_states_follow_each_agent(client):
     assert batch["next_action_mask"].tolist() == [[1, 1, 0]] * 8
 
 
+def test_agents_may_see_text(client):
+    class Named(Crowd):
+        seen = spaces.Text(9)
+
+        def show(self):
+            return {agent: f"{agent}t{self.time}" for agent in self.agents}, {}
+
+    table = client.create_table("named", capacity=4, fields=gym.fields(crowd := Named()))
+    with table.writer() as writer:
+        play(gym.record(crowd, writer), 1)
+    assert (table.scan()["obs"], table.scan()["next_obs"]) == (["a0t0", "a1t0"], ["a0t1", "a1t1"])
+
+
 def test_masks_have_the_form_that_sampling_takes():
     crowd = Crowd()
     crowd.moves = spaces.Dict(go=spaces.MultiDiscrete([2, 5]), say=spaces.MultiBinary(4))

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
-from .._data.arrays import Columns, as_array
+from .._data.arrays import Array, Columns, as_array
 from .._fields import Field
 from .layout import Layout, as_next, reward_field, row_fields
 from .streams import Send, Streams, Writer, outcome, sender
@@ -153,7 +153,7 @@ class AgentRecorder(BaseParallelWrapper[Any, Any, Any]):
     def _write(self, send: Send, rows: dict[Any, Columns], *results: Mapping[Any, Any]) -> None:
         seats = [self._seated(agent) for agent in rows]
         whole = [row | seat.label for row, seat in zip(rows.values(), seats, strict=True)]
-        columns = {name: as_array(name, [row[name] for row in whole]) for name in whole[0]}
+        columns = {name: _stack(name, [row[name] for row in whole]) for name in whole[0]}
         named = zip(("reward", "termination", "truncation"), results, strict=True)
         columns |= outcome(len(rows), *([_item(name, each, agent) for agent in rows] for name, each in named))
         self._streams.write(send, [seat.source for seat in seats], columns)
@@ -223,6 +223,10 @@ class AgentRecorder(BaseParallelWrapper[Any, Any, Any]):
                 raise ValueError(f"agent {agent!r} has no writer: give it one, or None to leave it out")
             return self._writers[agent]
         return self._writers if hasattr(self._writers, "extend") else self._writers(agent)
+
+
+def _stack(name: str, leaves: list[Array]) -> Array:
+    return np.stack(leaves) if leaves[0].dtype == object else as_array(name, leaves)  # objects are text
 
 
 def _item(name: str, by_agent: Mapping[Any, Any], agent: Any) -> Any:

@@ -127,9 +127,10 @@ class VectorRecorder(VectorWrapper):
         after = {name: leaf.copy() for name, leaf in obs.items()}
         for index in np.flatnonzero(ended).tolist():
             for name, leaf in self._final_obs(info, index).items():
-                # Assignment alone would cast and broadcast.
-                field = Field(dtype_name(obs[name].dtype), obs[name].shape[1:])
-                after[name][index] = conform(f"final_{name}", leaf, field)
+                if leaf.dtype != object:  # assignment alone would cast and broadcast numbers
+                    field = Field(dtype_name(obs[name].dtype), obs[name].shape[1:])
+                    leaf = conform(f"final_{name}", leaf, field)
+                after[name][index, ...] = leaf
         return after
 
     def _final_obs(self, info: Any, index: int) -> Columns:
@@ -140,7 +141,7 @@ class VectorRecorder(VectorWrapper):
         elif "final_obs" in info and ("_final_obs" not in info or info["_final_obs"][index]):
             finals, is_nested = info["final_obs"], "obs" not in self._obs.fields
             if is_nested and isinstance(finals, Mapping | tuple):  # batched as the observations are
-                return {name: batch[index] for name, batch in self._obs.copy(finals).items()}
+                return {name: batch[index, ...] for name, batch in self._obs.copy(finals).items()}
             final = None if finals is None else finals[index]
         if final is None:
             raise ValueError(f"an episode of {self.env} ended in same-step mode with no final_obs in info")

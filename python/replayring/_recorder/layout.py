@@ -8,11 +8,11 @@ from gymnasium import RewardWrapper, spaces
 from gymnasium.vector import VectorRewardWrapper
 
 from .._data.arrays import Columns, as_array
-from .._data.keys import escape
+from .._data.keys import field_name
 from .._errors import InvalidError
-from .._fields import Field
+from .._fields import STRING, Field
 
-_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
 
 
 class Layout:
@@ -23,20 +23,22 @@ class Layout:
         self._paths: dict[str, tuple[Any, ...]] = {}
         self._walk(name, (), space)
 
-    def _walk(self, name: str, path: tuple[Any, ...], space: spaces.Space[Any]) -> None:
+    def _walk(self, root: str, path: tuple[Any, ...], space: spaces.Space[Any]) -> None:
+        name = field_name(root, *path)
         if isinstance(space, spaces.Dict | spaces.Tuple):
             parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
             for key, part in parts:
-                self._walk(".".join([name, *map(escape, str(key).split("."))]), (*path, key), part)
-        elif not isinstance(space, _ARRAY_SPACES):
+                self._walk(root, (*path, key), part)
+        elif not isinstance(space, _LEAF_SPACES):
             raise TypeError(
                 f"{name} is a {type(space).__name__} space, which has no fixed shape; "
-                "expected Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple"
+                "expected Box, Discrete, MultiDiscrete, MultiBinary, Text, Dict or Tuple"
             )
         elif name in self.fields:
             raise ValueError(f"the keys {self._paths[name]} and {path} would both be the field {name!r}")
         else:
-            self.fields[name] = Field(np.dtype(space.dtype).name, tuple(map(int, space.shape or ())))
+            dtype = STRING if isinstance(space, spaces.Text) else np.dtype(space.dtype).name
+            self.fields[name] = Field(dtype, tuple(map(int, space.shape or ())))
             self._paths[name] = path
 
     def copy(self, value: Any) -> Columns:
@@ -49,7 +51,8 @@ class Layout:
                     leaf = leaf[key]
             except (LookupError, TypeError):
                 raise InvalidError(f"{name!r} is in the space, but not in the value {value!r:.80}") from None
-            leaves[name] = as_array(name, leaf).copy()
+            is_text = self.fields[name].dtype == STRING
+            leaves[name] = np.array(leaf, object) if is_text else as_array(name, leaf).copy()
         return leaves
 
 
