@@ -11,7 +11,6 @@ import (
 	"github.com/replayring/replayring/internal/device"
 	"github.com/replayring/replayring/internal/elem"
 	"github.com/replayring/replayring/internal/fault"
-	"github.com/replayring/replayring/internal/schema"
 )
 
 // This file has the steps of a Conversion that move rows. Each runs with the original locked, and if the new table
@@ -171,8 +170,7 @@ func (t *Table) skipTo(id rows.ID) {
 // resegments reports whether both tables have episodes, and their segments end at different rows.
 func (c *Conversion) resegments() bool {
 	a, b := c.from.definition, c.to.definition
-	crosses := func(d *schema.Table) bool { return d.Sequence != nil && d.Sequence.Ends == schema.Cross }
-	return a.Episodes != nil && b.Episodes != nil && (!a.Episodes.EndAlike(b.Episodes) || crosses(a) != crosses(b))
+	return a.Episodes != nil && b.Episodes != nil && (!a.Episodes.EndAlike(b.Episodes) || a.Crosses() != b.Crosses())
 }
 
 // copyChanged brings up to date the rows in some slots of the original. Those that are new are left for copyNext.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/replayring/replayring/graph"
 	"github.com/replayring/replayring/internal/fault"
+	"github.com/replayring/replayring/internal/testing/graphtest"
 )
 
 const (
@@ -106,6 +107,42 @@ func TestTheLimiterCountsRowByRowAndCanBeChanged(t *testing.T) {
 	r.Match(r.Info("table/t"), `{"balance": 8, "waiting": 1}`)
 	r.Check(r.Tune("t", []byte(`{"rate_limit": null}`)))
 	held.Expect(`{"_id": [4]}`)
+}
+
+func TestOfflineRowsPassTheLimiterAndItsLineAndOweNothing(t *testing.T) {
+	for _, kind := range []string{`"evict": "oldest"`, `"evict": "random"`, `"consumers": {"c": {}}`} {
+		r := graphtest.New(t)
+		journal := r.Restore()
+		r.Make("table/t", `{"capacity": 9, "fields": {"x": {"dtype": "int64"}}, "min_size": 2, `+limit(3, 2)+`, `+kind+`}`)
+		sample := r.Start("t", "table/t/sample?n=1&"+waits, "")
+		r.Do("table/t/append?offline=true", `{"x": [7, 7, 7, 7]}`)
+		sample.Expect(`{"x": [7]}`)
+		r.Do("table/t/append", `{"x": 1}`)
+		held := r.Start("t", "table/t/append?"+waits, `{"x": 2}`)
+		r.Expect("table/t/append?offline=true", `{"x": [3, 4]}`, `{"_id": [5, 6]}`)
+		r.Match(r.Info("table/t"), `{"balance": 2, "waiting": 1}`)
+
+		restarted := graphtest.New(t)
+		restarted.Restore(journal.Sets...)
+		restarted.Match(restarted.Info("table/t"), `{"balance": 2, "size": 7}`)
+		r.Do("table/t/sample?n=1", "")
+		held.Expect(`{"_id": [7]}`)
+	}
+}
+
+func TestOfflineRowsStillWaitForAConsumerOrAQueue(t *testing.T) {
+	r := table(t, 2, limit(9, 1), `"consumers": {"c": {}}`)
+	r.Do("table/t/append", `{"x": [1, 2]}`)
+	paced := r.Start("t", "table/t/append?"+waits, `{"x": 3}`)
+	offline := r.Start("t", "table/t/append?offline=true&"+waits, `{"x": 4}`)
+	r.Do("table/t/consume?consumer=c&n=2", "")
+	offline.Expect(`{"_id": [2]}`)
+	r.Do("table/t/sample?n=9", "")
+	paced.Expect(`{"_id": [3]}`)
+
+	r = table(t, 2, asQueue)
+	r.Do("table/t/append", `{"x": [1, 2]}`)
+	r.Refuse("table/t/append?offline=true", `{"x": 3}`, fault.NotReady, "room for 0")
 }
 
 func TestTheLimiterLetsRowsIntoATableThatCannotBeDrawnFrom(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 type importCommand struct {
 	Table     string        `arg:"" help:"The table's name."`
-	File      string        `arg:"" help:"A safetensors or .npz file with an array for each field, a D4RL-style HDF5 file, or a Minari dataset's folder or id."`
+	File      string        `arg:"" help:"A safetensors or .npz file with an array for each field, an HDF5 file of D4RL, d3rlpy or robomimic, or a Minari dataset's folder or id."`
 	Fields    []string      `env:"-" placeholder:"NAME" help:"The arrays to import, separated by commas. A nested name stands for all that it holds. Default: all."`
 	Capacity  count         `env:"-" help:"Of a table that is made. Default: the exported table's, or else the file's rows."`
 	Overwrite bool          `env:"-" help:"Let the table evict rows if the file does not fit."`
@@ -19,6 +19,7 @@ type importCommand struct {
 	Timeout   time.Duration `env:"-" help:"How long each append may wait for the table's consumers."`
 
 	EpisodeSteps count  `group:"Minari and HDF5" env:"-" help:"The environment's time limit, for an HDF5 file that has no timeouts."`
+	FilterKey    string `group:"Minari and HDF5" env:"-" help:"Import only the demonstrations that this key of a robomimic file's mask lists."`
 	Python       string `group:"Minari and HDF5" default:"python3" placeholder:"PROGRAM" help:"A Python that has replayring[offline]. The command that pip installs names its own."`
 	progressFlag
 	remoteFlags
@@ -35,6 +36,9 @@ func (c *importCommand) options() map[string]any {
 	options := map[string]any{}
 	if c.EpisodeSteps != 0 {
 		options["episode_steps"] = int(c.EpisodeSteps)
+	}
+	if c.FilterKey != "" {
+		options["filter_key"] = c.FilterKey
 	}
 	return options
 }

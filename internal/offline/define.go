@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -61,8 +62,6 @@ func (m Import) newDefinition(file *dataset) (definition *schema.Table, err erro
 	}
 	isLength := func(c column) bool { return strings.HasPrefix(c.name, tensor.LengthName("")) }
 	switch i := slices.IndexFunc(file.columns, isLength); {
-	case len(file.columns) == 0:
-		return nil, refusal(file.misfits)
 	case definition != nil && len(m.Fields) > 0:
 		definition, err = file.narrowed(definition)
 	case definition != nil:
@@ -72,7 +71,7 @@ func (m Import) newDefinition(file *dataset) (definition *schema.Table, err erro
 		definition, err = schema.ParseTable(schema.Encode(plainTable(file)), unlimited, unlimited)
 	}
 	if err != nil {
-		return nil, unfitForTable(err)
+		return nil, cmp.Or(refusal(file.misfits), unfitForTable(err))
 	}
 	return definition, nil
 }

@@ -91,7 +91,7 @@ func openDataset(path string) (_ *dataset, err error) {
 	if err != nil {
 		return nil, err
 	}
-	start := make([]byte, lengthBytes+1)
+	start := make([]byte, 40)    // enough to show what else it is, such as a Git LFS pointer
 	_, _ = file.ReadAt(start, 0) // a short file matches nothing
 	switch {
 	case bytes.HasPrefix(start, []byte("PK")) && start[3] != 0: // a safetensors header's length may start with PK too, but it is short
@@ -101,7 +101,7 @@ func openDataset(path string) (_ *dataset, err error) {
 	case !info.Mode().IsRegular():
 		err = fault.Invalid.Errorf("want a file, since it is read twice: once to check it")
 	default:
-		err = fault.Malformed.Errorf("want safetensors, .npz or HDF5, but the file has %d bytes and starts with %q", info.Size(), start[:min(info.Size(), lengthBytes)])
+		err = fault.Malformed.Errorf("want safetensors, .npz or HDF5, but the file has %d bytes and starts with %q", info.Size(), start[:min(info.Size(), int64(len(start)))])
 	}
 	if err != nil {
 		return nil, err

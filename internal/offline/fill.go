@@ -16,6 +16,7 @@ import (
 
 const (
 	cleanUpTime  = 10 * time.Second
+	finishTime   = time.Second
 	overloadWait = time.Minute
 )
 
@@ -53,16 +54,42 @@ type target struct {
 	epoch, timeout client.Option
 }
 
-// fill appends the rows. It halves its batches for as long as the server finds them too large.
+// fill appends the rows. If that fails and the plan is undoable, it takes them out again.
 func (m Import) fill(ctx context.Context, rows *plan, definition *schema.Table, table client.Description) error {
 	to := target{m.Server, m.Table, client.Param("epoch", table.Epoch), client.Param("timeout", cmp.Or(m.Timeout, overloadWait))}
+	done, appended, err := m.send(ctx, to, rows, definition)
+	if err == nil {
+		return m.checkKept(ctx, table)
+	}
+	if rows.undoable && (done > 0 || rows.groups != nil) {
+		failure := to.undo(ctx, appended, rows.groups)
+		if failure == nil {
+			return fmt.Errorf("stopped after %d of %d rows, and removed them again: %w", done, rows.total, err)
+		}
+		err = fmt.Errorf("%w; could not remove them again: %s", err, failure.Error())
+	}
+	if rows.groups != nil {
+		err = rows.groups.abandon(ctx, to, err)
+	}
+	return fmt.Errorf("stopped after %d of %d rows: %w", done, rows.total, err)
+}
+
+// send halves its batches for as long as the server finds them too large. It returns how many rows are in, and their ids.
+func (m Import) send(interrupt context.Context, to target, rows *plan, definition *schema.Table) (done int, appended []idRange, err error) {
+	// A request that is cut off may or may not be applied, so an interrupt gives it a moment to finish.
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(interrupt))
+	defer cancel(nil)
+	defer context.AfterFunc(interrupt, func() { time.AfterFunc(finishTime, func() { cancel(context.Cause(interrupt)) }) })()
 	options := []client.Option{to.epoch, to.timeout}
 	if definition.RateLimit != nil { // only then, since it needs more than the role append
 		options = append(options, client.Param("offline", true))
 	}
-	done, step, axes := 0, unlimited, axesOf(rows.columns)
-	err := rows.each(func(end int, chunk []tensor.Tensor) error {
+	step, axes := unlimited, axesOf(rows.columns)
+	err = rows.each(func(end int, chunk []tensor.Tensor) error {
 		for done < end {
+			if err := context.Cause(interrupt); err != nil {
+				return err
+			}
 			part, rest, err := to.prepare(ctx, chunk, min(step, end-done), axes, rows.groups)
 			if err != nil {
 				return err
@@ -76,8 +103,9 @@ func (m Import) fill(ctx context.Context, rows *plan, definition *schema.Table, 
 			if err != nil {
 				return err
 			}
-			if rows.groups != nil {
-				err = rows.groups.settle(ctx, to, done, valuesOf[int64](chunk, "_group")[:count], valuesOf[int64](added.Tensors, "_id"))
+			ids := valuesOf[int64](added.Tensors, "_id")
+			if appended = append(appended, idRange{ids[0], int64(count)}); rows.groups != nil {
+				err = rows.groups.settle(ctx, to, done, valuesOf[int64](chunk, "_group")[:count], ids)
 			}
 			if done, chunk = done+count, rest; err != nil {
 				return err
@@ -86,13 +114,7 @@ func (m Import) fill(ctx context.Context, rows *plan, definition *schema.Table, 
 		}
 		return nil
 	})
-	if err != nil && rows.groups != nil {
-		err = rows.groups.abandon(ctx, to, err)
-	}
-	if err != nil {
-		return fmt.Errorf("stopped after %d of %d rows: %w", done, rows.total, err)
-	}
-	return m.checkKept(ctx, table)
+	return done, appended, err
 }
 
 // prepare cuts a batch of at most count rows from a chunk. With groups, it opens theirs and gives the rows their new _group.

@@ -42,13 +42,29 @@ func isForeign(path string) bool {
 	return string(start) == "\x89HDF\r\n\x1a\n" || bytes.HasPrefix(start, []byte("PAR1"))
 }
 
+// isImitations reports whether an .npz holds the imitation library's trajectories, whose arrays are not rows.
+func (d *dataset) isImitations() bool {
+	rows := map[string]int{}
+	for _, c := range d.columns {
+		rows[c.name] = c.rows
+	}
+	return d.has("indices") && d.has("acts") && rows["terminal"] > 0 && rows["obs"] > rows["acts"]
+}
+
 // open reads a file of any format. Python reads only the fields that are named, if any are.
 func (p Python) open(ctx context.Context, path string, fields []string) (*dataset, error) {
 	if !isForeign(path) {
+		rows, err := openDataset(path)
+		if err != nil {
+			return nil, err
+		}
+		if !rows.isImitations() && len(p.Options) == 0 {
+			return rows, nil
+		}
+		rows.close()
 		for name := range p.Options {
 			return nil, fault.Invalid.Errorf("--%s is not for a safetensors or .npz file", strings.ReplaceAll(name, "_", "-"))
 		}
-		return openDataset(path)
 	}
 	folder, err := os.MkdirTemp("", "replayring-")
 	if err != nil {

@@ -34,7 +34,7 @@ type Imported struct {
 }
 
 // Run reads and checks the whole file before it changes anything. If an append then fails, a table
-// that it made is deleted, and otherwise the error says how many rows are in.
+// that it made is deleted. From another it removes its rows, unless they may have overwritten some. The error says which.
 func (m Import) Run(ctx context.Context) (Imported, error) {
 	table, err := m.Server.Describe(ctx, client.Table, m.Table)
 	if err != nil && !errors.Is(err, client.NotFound) {
@@ -76,6 +76,7 @@ func (m Import) Run(ctx context.Context) (Imported, error) {
 	}
 	done.Notes = append(file.notes, space.notes...)
 	if exists {
+		rows.undoable = !space.overwrites
 		err = m.fill(ctx, rows, definition, table)
 	} else {
 		done.Created, err = m.create(ctx, rows, definition)

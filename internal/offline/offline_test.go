@@ -20,6 +20,7 @@ import (
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/internal/testing/graphtest"
+	"github.com/replayring/replayring/internal/testing/texttest"
 	"github.com/replayring/replayring/tensor"
 )
 
@@ -135,6 +136,27 @@ func TestAnInterruptedImportRemovesOnlyATableThatItMade(t *testing.T) {
 	}
 	if tables := must(c.List(t.Context(), client.Table)); len(tables) != 1 || tables[0].Appended != 4 {
 		t.Errorf("got the tables %+v, want only t, with one more row", tables)
+	}
+}
+
+func TestAnInterruptedImportTakesItsRowsOutAgain(t *testing.T) {
+	c := serve(t, 1)
+	for _, groups := range []string{"", `, "groups": {"size": 1}`} {
+		definition := fmt.Sprintf(`{"capacity": 8, "fields": {"x": {"dtype": "uint8", "shape": [%d]}}%s}`, wide, groups)
+		must(c.Define(t.Context(), client.Table, "a", definition))
+		must(c.Append(t.Context(), "a", rowsOf(3, wide)))
+		ctx, interrupt := context.WithCancel(t.Context())
+		_, err := Import{Server: c, Table: "a", Path: exported(t, c, "a.safetensors"), Progress: func(stage string, done, _ int) {
+			if stage == "importing" && done == 2 {
+				interrupt()
+			}
+		}}.Run(ctx)
+		interrupt()
+		texttest.WantWords(t, err, "after 2 of 3 rows, and removed them again")
+		if ids := valuesOf[int64](must(c.Scan(t.Context(), "a")).Tensors, "_id"); !slices.Equal(ids, []int64{0, 1, 2}) {
+			t.Errorf("groups %q: the table holds the ids %v, want those from before", groups, ids)
+		}
+		must(0, c.Delete(t.Context(), client.Table, "a"))
 	}
 }
 

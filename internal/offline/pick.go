@@ -50,7 +50,7 @@ func holds(given, field string) bool {
 // pick leaves only the arrays that fields names, and the reserved ones that describe their rows. Table is nil if the
 // file is to define it. No fields stand for all.
 func (d *dataset) pick(fields []string, table *schema.Table) error {
-	if len(fields) == 0 {
+	if len(fields) == 0 || d.hints != nil { // the Python package has picked them
 		return nil
 	}
 	names := d.names()
@@ -78,7 +78,8 @@ func (d *dataset) pick(fields []string, table *schema.Table) error {
 func (d *dataset) narrowed(table *schema.Table) (*schema.Table, error) {
 	fields := maps.Clone(table.Fields)
 	maps.DeleteFunc(fields, func(name string, _ schema.Field) bool { return !d.has(name) })
-	if e := table.Episodes; e != nil { // the gaps and positions still say where episodes end
+	// The end flags may go only if the positions, which start again with each episode, keep episodes apart.
+	if e := table.Episodes; e != nil && d.has("_position") && !table.Crosses() {
 		for _, role := range []*string{e.Reward, e.Terminated, e.Truncated} {
 			if !d.has(*role) {
 				*role = ""

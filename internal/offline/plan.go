@@ -39,6 +39,7 @@ type plan struct {
 	rings      []*ring        // count the file's frames during its check
 	steps      map[string]int // the file's on each axis, after its check
 	streamMask int64          // see newMask
+	undoable   bool           // whether removing the rows would leave an existing table as it was
 	unbounded  bool           // whether a new table is to be filled without its max_open
 }
 
@@ -76,7 +77,7 @@ func (m Import) match(file *dataset, table *schema.Table, shared bool) (p *plan,
 	}
 	if episodes {
 		source, err := schema.ParseTable(file.definition, unlimited, unlimited)
-		p.streams = &streams{single: single, keepStarts: err != nil || crosses(source) == crosses(table), last: map[int64]lastRow{}, counts: map[int64]int64{}}
+		p.streams = &streams{single: single, keepStarts: err != nil || source.Crosses() == table.Crosses(), last: map[int64]lastRow{}, counts: map[int64]int64{}}
 	}
 	return p, nil
 }
@@ -118,11 +119,6 @@ func (m Import) matchColumns(p *plan, file *dataset) error {
 		p.columns, p.dtypes[c.name] = append(p.columns, c), want.DType
 	}
 	return nil
-}
-
-// crosses reports whether a table's positions go on counting past the end of an episode.
-func crosses(table *schema.Table) bool {
-	return table.Sequence != nil && table.Sequence.Ends == schema.Cross
 }
 
 // check reads the whole file, and calls progress with the number of rows so far. It must come before each.

@@ -107,7 +107,7 @@ func (r *ring) endsSegment(chunk []tensor.Tensor, row int) bool {
 		return slices.ContainsFunc(bytesOf(chunk, flag, row), func(b byte) bool { return b != 0 })
 	}
 	e := r.table.Episodes
-	return e != nil && !crosses(r.table) && (isSet(*e.Terminated) || isSet(*e.Truncated))
+	return e != nil && !r.table.Crosses() && (isSet(*e.Terminated) || isSet(*e.Truncated))
 }
 
 // bytesOf returns one row of a chunk's tensor, or nil if there is none.

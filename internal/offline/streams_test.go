@@ -92,7 +92,7 @@ func TestAnImportJoinsOnlyRowsThatFollowEachOther(t *testing.T) {
 		must(0, os.WriteFile(path, slices.Concat(tensor.EncodeSafetensors(append(stepRows([]int64{1, 2, 3, 4}, make([]bool, 4)), test.more...))...), 0o600))
 		must(c.Define(ctx, client.Table, name, fmt.Sprintf(stepTable, 8, "")))
 		done := must(Import{Server: c, Table: name, Path: path, OneStream: true, Progress: quiet}.Run(ctx))
-		must(c.Append(ctx, name, append(stepRows([]int64{5}, []bool{false}), column("_stream", 0)))) // an actor with the same stream
+		must(c.Append(ctx, name, append(stepRows([]int64{0, 1, 2, 3, 4, 5}, []bool{false}), column("_stream", 0)))) // an actor with the same stream
 		var want []string
 		for row, last := range test.lasts + "5" {
 			want = append(want, fmt.Sprintf("[%d] [%c]", row+1, last))
@@ -125,7 +125,8 @@ func TestNothingContinuesAnInterruptedImport(t *testing.T) {
 	must(c.Define(t.Context(), client.Table, "steps", definition))
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
-	_, err := Import{Server: c, Table: "steps", Path: path, Progress: func(stage string, done, _ int) {
+	must(c.Append(ctx, "steps", wideStepRows(0, 0, 0, 0, 0, 0))) // the file overwrites these, so its rows stay
+	_, err := Import{Server: c, Table: "steps", Path: path, Overwrite: true, Progress: func(stage string, done, _ int) {
 		if stage == "importing" && done == 2 {
 			interrupt()
 		}
@@ -134,7 +135,8 @@ func TestNothingContinuesAnInterruptedImport(t *testing.T) {
 
 	ctx = t.Context()
 	must(c.Append(ctx, "steps", wideStepRows(7))) // an actor with the same stream
-	must(Import{Server: c, Table: "steps", Path: path, Progress: quiet}.Run(ctx))
+	must(c.Remove(ctx, "steps", []int64{0, 1, 2, 3, 4, 5}))
+	must(Import{Server: c, Table: "steps", Path: path, Overwrite: true, Progress: quiet}.Run(ctx))
 	want := []string{"[1] [2]", "[1] [3]", "[2] [2]", "[2] [3]", "[3] [3]", "[7] [7]"}
 	if got := drawable(ctx, c, "steps", returnsOfX...); !slices.Equal(got, want) {
 		t.Errorf("got %s, want %s", got, want)

@@ -36,6 +36,9 @@ type Sequence struct {
 	Ends   string `json:"ends"`
 }
 
+// Crosses reports whether the table's windows and positions go on past the end of an episode.
+func (t *Table) Crosses() bool { return t.Sequence != nil && t.Sequence.Ends == Cross }
+
 // completeEpisodes fills in the defaults of t.Episodes and checks it. The other complete methods do so for their parts.
 func (t *Table) completeEpisodes() error {
 	e := t.Episodes

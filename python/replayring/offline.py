@@ -1,4 +1,4 @@
-"""Moves tables to and from files: safetensors, .npz, Minari datasets and D4RL-style HDF5.
+"""Moves tables to and from files: safetensors, .npz, and the datasets of other libraries.
 
 Each function runs the `replayring` command, which moves a few megabytes at a time. `progress` draws bars on
 standard error, by default if that is a terminal.
@@ -23,7 +23,7 @@ from ._transport.call import read_refusal
 from ._transport.http import with_scheme
 from ._transport.server import Server
 
-__all__ = ["export_table", "import_d4rl", "import_file", "import_minari"]
+__all__ = ["export_table", "import_d3rlpy", "import_d4rl", "import_file", "import_minari", "import_robomimic"]
 
 _Path = str | os.PathLike[str]
 _Fields = str | Sequence[str] | None
@@ -98,7 +98,43 @@ def import_d4rl(
     `episode_steps` is the environment's time limit, for a file that does not mark its truncations.
     """
     flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
-    return _import_converted(client, name, "d4rl", path, fields, flags, episode_steps=episode_steps)
+    return _import_converted(client, name, "hdf5", path, fields, flags, episode_steps=episode_steps)
+
+
+def import_d3rlpy(
+    client: Client,
+    name: str,
+    path: _Path,
+    *,
+    fields: _Fields = None,
+    capacity: int | None = None,
+    overwrite: bool = False,
+    timeout: float = 0,
+    progress: bool | None = None,
+) -> Table:
+    """Appends an HDF5 file that any release of d3rlpy has dumped. Otherwise like `import_file`."""
+    flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
+    return _import_converted(client, name, "hdf5", path, fields, flags)
+
+
+def import_robomimic(
+    client: Client,
+    name: str,
+    path: _Path,
+    *,
+    fields: _Fields = None,
+    filter_key: str | None = None,
+    capacity: int | None = None,
+    overwrite: bool = False,
+    timeout: float = 0,
+    progress: bool | None = None,
+) -> Table:
+    """Appends an HDF5 file in robomimic's layout. Otherwise like `import_file`.
+
+    `filter_key` names a list of demonstrations in the file's `mask`, such as "train".
+    """
+    flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
+    return _import_converted(client, name, "hdf5", path, fields, flags, filter_key=filter_key)
 
 
 def _import_converted(

@@ -5,6 +5,7 @@ import pytest
 import trustme
 
 import replayring
+from replayring import offline
 
 CONFIG = """
 tables:
@@ -76,6 +77,26 @@ def test_each_role_can_do_its_job_and_no_more(connect_as):
     assert bump(trainer)()["new"].tolist() == [2, 3]
     forbidden(viewer.graph, "bump")
     owner.table("replay").clear()
+
+
+def test_only_a_trainer_passes_a_rate_limit_by(start_server, tmp_path):
+    (tmp_path / "c.yaml").write_text(CONFIG)
+    url = start_server("--config", tmp_path / "c.yaml").url
+    actor, trainer, owner = (
+        replayring.connect(url, token=f"{name}-secret") for name in ("actor", "trainer", "owner")
+    )
+    np.savez(path := tmp_path / "a.npz", x=[1, 2, 3])
+    assert offline.import_file(actor, "replay", path).size() == 3
+    table = owner.table("replay")
+    table.tune(rate_limit={"samples_per_insert": 8, "tolerance": 1})
+    owner.graph("fill", lambda x: {"id": table.append({"x": x}, offline=True)}, inputs=table.columns)
+
+    forbidden(actor.table("replay").append, {"x": 1}, offline=True)
+    forbidden(offline.import_file, actor, "replay", path)
+    forbidden(actor.graph, "fill")
+    offline.import_file(trainer, "replay", path)
+    trainer.graph("fill")(x=[4])
+    assert (table.size(), table.info()["balance"]) == (7, 0)
 
 
 def test_a_readers_priorities_are_refused_aloud(connect_as):

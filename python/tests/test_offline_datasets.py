@@ -15,6 +15,7 @@ import minari
 import numpy as np
 import pytest
 from commands import result, run
+from datasets_on_disk import flags, story, write_hdf5
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
@@ -38,14 +39,6 @@ def scratch(tmp_path, server, monkeypatch):
     assert os.listdir(folder) == []
 
 
-def write_hdf5(path, **arrays):
-    with h5py.File(path, "w") as file:
-        for name, values in arrays.items():
-            if values is not None:
-                file[name] = values
-    return path
-
-
 def d4rl(path, count, **arrays):
     """Row i has the observation [i, i] and the reward i."""
     rows = np.arange(count, dtype=np.float32)
@@ -56,20 +49,6 @@ def d4rl(path, count, **arrays):
         "terminals": rows < 0,
     }
     return write_hdf5(path, **{**plain, "infos/qpos": rows, "metadata/algorithm": "SAC", **arrays})
-
-
-def flags(text):
-    return np.array([mark != "." for mark in text])
-
-
-def story(table):
-    """Returns each stream as text: 3>4 is a step, with ! if it is terminated and ? if truncated."""
-    rows, streams = table.scan(), {}
-    for i, stream in enumerate(rows.streams):
-        end = "!" * int(rows["terminated"][i]) + "?" * int(rows["truncated"][i])
-        assert rows["reward"][i] == rows["obs"][i, 0]
-        streams.setdefault(stream, []).append(f"{rows['obs'][i, 0]:g}>{rows['next_obs'][i, 0]:g}{end}")
-    return [" ".join(steps) for steps in streams.values()]
 
 
 def outcomes(*values):
@@ -93,7 +72,7 @@ def outcomes(*values):
     ],
 )
 def test_no_step_joins_two_episodes(client, tmp_path, monkeypatch, chunk_bytes, arrays, episode_steps, want):
-    monkeypatch.setattr("replayring._offline.d4rl._CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr("replayring._offline.rows.CHUNK_BYTES", chunk_bytes)
     path = d4rl(tmp_path / "a.hdf5", 6, terminals=flags(".x...."), **arrays)
     assert story(offline.import_d4rl(client, "t", path, episode_steps=episode_steps)) == want
 
@@ -139,7 +118,7 @@ def test_every_array_and_step_that_is_left_out_is_named(client, tmp_path):
     with pytest.warns(UserWarning, match="left out") as said:
         offline.import_d4rl(client, "t", d4rl(tmp_path / "a.hdf5", 4, timeouts=flags(".x.."), **others))
     assert [str(each.message).partition(":")[0] for each in said] == [
-        "left out gamma, infos/qpos, metadata/algorithm, returns, link",
+        "left out gamma, infos.qpos, link, metadata.algorithm, returns",
         "left out 2 of 4 steps",
     ]
 
@@ -161,21 +140,31 @@ def test_odd_but_clear_layouts(client, tmp_path):
     assert set(table.sample(30, n_step=3, gamma=0.5)["reward"]) == {1.5, 2}
 
 
+def test_fields_picks_from_an_hdf5_file_by_either_name(client, tmp_path):
+    more = {"observations/joint pos": [1, 2, 3], "observations/broken": [1], "task": ["a", "ü", ""]}
+    path = d4rl(tmp_path / "a.hdf5", 3, observations=None, timeouts=flags(".x."), **more)
+    with pytest.raises(replayring.InvalidError, match=r"'observations/broken' has 1 rows.*fields"):
+        offline.import_d4rl(client, "t", path)
+    fields = ["observations/joint pos", "action", "infos", "task"]
+    rows = offline.import_d4rl(client, "t", path, fields=fields).scan()
+    assert rows.fields.keys() == {"obs.joint--20--pos", "action", "infos.qpos", "task"}
+    assert (rows["task"], rows.streams.tolist()) == (["a", "ü", ""], [0, 0, 1])  # no step needs a next one
+
+
 def test_a_bad_hdf5_file_makes_no_table(client, tmp_path):
     path = tmp_path / "a.hdf5"
     for words, arrays in {
         "lacks 'actions'": {"actions": None},
-        "'timeouts' has 2 rows and 'rewards' has 3": {"timeouts": [0, 0]},
+        "'timeouts' has 2 rows, want 3": {"timeouts": [0, 0]},
         r"'terminals' holds 0\.5": {"terminals": [0, 0.5, 0]},
         "'rewards' has the shape": {"rewards": np.zeros((3, 2))},
-        "'actions' is not an array of numbers": {"actions": ["a", "b", "c"]},
+        "'rewards' is not an array of numbers": {"rewards": ["a", "b", "c"]},
         "next_observations has the shapes": {"next_observations": np.zeros((3, 5))},
         "no timeouts or next_observations.*also has ends, infos": {"timeouts": None, "ends": [0, 1, 0]},
         "'dones' has 1 rows": {"dones": [1]},
-        "d3rlpy before 1.0": {"discrete_action": False},
         "no rows": {"timeouts": [1, 1, 1]},
         "part of a Minari dataset": {"episode_0/rewards": [1]},
-        "cannot make a table.*a b": {"observations": None, "observations/a b": [1, 2, 3]},
+        "'actions' has 2 rows, want 3": {"actions": [1, 2]},
     }.items():
         with pytest.raises(replayring.InvalidError, match=f"^{path}: .*{words}"):
             offline.import_d4rl(client, "t", d4rl(path, 3, **{"timeouts": [0, 0, 0], **arrays}))
@@ -252,7 +241,7 @@ def test_minari_nested_spaces_images_and_text(client):
         rewards=[1, 2],
         terminations=[False, True],
         truncations=[False, False],
-        infos={"success": np.zeros(3)},
+        infos={"success": np.arange(3)},
     )
     dataset = make_minari(
         "nested-v0",
@@ -268,6 +257,8 @@ def test_minari_nested_spaces_images_and_text(client):
     assert np.array_equal(rows["next_obs.image"], dataset[0].observations["image"][1:])
     assert rows["action.0"].tolist() == [1, 0]
     np.testing.assert_array_equal(rows["action.1"], np.float32([[0.1], [0.2]]), strict=True)
+    rows = offline.import_minari(client, "u", dataset, fields=["obs.mission", "infos"]).scan()
+    assert (rows["obs.mission"], rows["infos.success"].tolist()) == (["go", "went"], [1, 2])
 
 
 def test_a_bad_minari_dataset_makes_no_table(client, cartpole, tmp_path):
@@ -315,10 +306,14 @@ def test_a_missing_package_is_named_with_the_command(client, tmp_path, monkeypat
 def test_the_manuals_examples_run(client, cartpole, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     d4rl("hopper_medium-v2.hdf5", 4, timeouts=np.zeros(4))
+    os.link("hopper_medium-v2.hdf5", "cartpole.h5")
+    demo = {"data/demo_0/actions": [1], "data/demo_0/obs/object": [1], "mask/train": [b"demo_0"]}
+    write_hdf5("lift.hdf5", **demo)
     page = (Path(__file__).parents[2] / "docs/guide/offline.md").read_text()
     code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     exec(
         code.replace("http://127.0.0.1:7420", server.url).replace("mujoco/hopper/medium-v0", cartpole.id), {}
     )
     assert client.table("copy").size() == cartpole.total_steps
-    assert [name for name in offline.__all__ if name not in code] == []
+    guide = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs/guide").glob("*.md"))
+    assert [name for name in offline.__all__ if f"offline.{name}(" not in guide] == []

@@ -12,6 +12,7 @@ from conftest import BINARY
 
 import replayring
 from replayring import offline
+from replayring._data.keys import field_name
 
 DTYPES = "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 float32 float64".split()  # noqa: SIM905
 LOAD = {"safetensors": safetensors.numpy.load_file, "npz": lambda path: dict(np.load(path))}
@@ -131,6 +132,64 @@ def test_streams_stay_apart_also_from_an_earlier_import(client, tmp_path):
     for _ in range(2):
         offline.import_file(client, "t", tmp_path / "b.npz", one_stream=True)
     assert returns(table)[8:] == [8, 8, 8, 8]
+
+
+@each_format
+def test_fields_picks_arrays_and_the_error_names_those_that_are_not_rows(client, tmp_path, suffix):
+    rows = {
+        "obs.a": np.arange(3),
+        "obs.b, c": np.ones(3),
+        "observer": np.ones(3),
+        "_priority": np.float32([1, 2, 3]),
+    }
+    SAVE[suffix]({"returns": np.ones(2), "gamma": np.array(0.9), **rows}, path := tmp_path / f"a.{suffix}")
+    with pytest.raises(replayring.InvalidError, match=r'"gamma" is a single.*"returns" has 2 rows.*fields'):
+        offline.import_file(client, "t", path)
+    for fields, words in (
+        (["obs", "ob"], 'names "ob", but it has only'),
+        ([], "one or more"),
+        ("gamma", "single"),
+    ):
+        with pytest.raises(replayring.InvalidError, match=words):
+            offline.import_file(client, "t", path, fields=fields)
+    assert client.tables() == []
+    want = {"obs.a": rows["obs.a"], "obs.b--2c----20--c": rows["obs.b, c"], "_priority": rows["_priority"]}
+    assert_same(contents(offline.import_file(client, "t", path, fields="obs", capacity=6)), want)
+    assert offline.import_file(client, "t", path, fields=["obs.a", "obs.b, c"]).size() == 6
+
+
+def test_fields_leaves_out_text_objects_and_records_of_an_npz(client, tmp_path):
+    odd = {"text": ["a"], "infos": np.array([{}]), "record": np.zeros(1, "i4,f4"), "none": np.zeros((1, 0))}
+    np.savez(path := tmp_path / "a.npz", x=[7], **odd)
+    with pytest.raises(replayring.InvalidError, match=".*".join([*odd, "fields"])):
+        offline.import_file(client, "t", path)
+    assert offline.import_file(client, "t", path, fields=["x"]).scan()["x"].tolist() == [7]
+
+
+def test_fields_narrows_an_exported_definition(client, tmp_path):
+    rows = steps([1, 2], text=["a", "bc"], other=["d", ""], screen=np.eye(2), later=[1, 2])
+    like = {name: column[0] for name, column in rows.items()}
+    frames = {"fields": ["screen"], "stack": 2}
+    table = client.create_table("t", capacity=9, like=like, episodes={}, frames=frames, late="later")
+    table.append(rows | {"terminated": [True, False]}, stream=0)
+    offline.export_table(client, "t", path := tmp_path / "a.npz")
+    copy = offline.import_file(client, "copy", path, fields=["next_x", "reward", "text"])
+    assert (list(copy.fields), copy.info()["capacity"]) == (["next_x", "reward", "text"], 9)
+    assert (copy.scan()["text"], returns(copy)) == (["a", "bc"], [1, 2])
+
+
+@each_format
+def test_odd_keys_are_spelled_as_python_spells_them(client, tmp_path, suffix):
+    keys = ["joint pos", "höhe", "obs.cam:0", "0", "ä", "a- b", "x--- y", "🙂.é", "a/b c", "-", "arm.pos"]
+    SAVE[suffix]({key: np.array([i]) for i, key in enumerate(keys)}, path := tmp_path / f"a.{suffix}")
+    rows = offline.import_file(client, "t", path).scan()
+    assert [rows[field_name(key)][0] for key in keys] == list(range(len(keys)))
+    assert rows["h--f6--he"] == 1
+    offline.export_table(client, "t", again := tmp_path / f"b.{suffix}")
+    assert offline.import_file(client, "t", again, overwrite=True).info()["appended"] == 2
+    client.create_table("recorded", capacity=1, fields={field_name("obs", "a--b"): "int64"})
+    SAVE[suffix]({"obs.a--b": np.array([1])}, path)
+    assert offline.import_file(client, "recorded", path).size() == 1
 
 
 def test_a_file_that_does_not_fit_changes_nothing(client, tmp_path):

@@ -22,7 +22,8 @@ from .rows import write
 # `read(source, fields, **options)` is a context manager that gives `Rows`.
 FORMATS = {
     "minari": "'minari[hdf5]' pillow tqdm",
-    "d4rl": "h5py tqdm",
+    "hdf5": "h5py tqdm",
+    "imitation": "tqdm",
 }
 
 
@@ -33,7 +34,7 @@ def convert(
         read = importlib.import_module(f".{kind}", __package__).read
         given = {name: value for name, value in options.items() if value is not None}
         if unknown := sorted(given.keys() - inspect.signature(read).parameters.keys()):
-            raise InvalidError(f"it is a {kind} dataset, which takes no --{unknown[0].replace('_', '-')}")
+            raise InvalidError(f"its format, {kind}, takes no --{unknown[0].replace('_', '-')}")
         with read(source, fields, **given) as rows:
             write(target, rows, progress)
 
@@ -41,8 +42,13 @@ def convert(
 def format_of(source: str) -> str:
     """Tells the format of a path, or of what may be a Minari id."""
     if Path(source).is_file():
-        return "d4rl"
+        return "imitation" if _starts_with(source, b"PK") else "hdf5"
     return "minari"
+
+
+def _starts_with(path: str, magic: bytes) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(magic)) == magic
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from .._data.arrays import add_once, as_array
 from .._data.keys import field_name
 from .._errors import InvalidError
 from .._fields import Field, conform
-from .rows import Rows, pick
+from .rows import Rows, pick, texts
 
 
 @contextmanager
@@ -108,5 +108,5 @@ def _info(name: str, values: Any, steps: int) -> Any:
             f"{name!r} has the shape {list(values.shape)}, want {steps} rows; take it out of fields"
         )
     if values.dtype.kind in "OSU" and values.ndim == 1:
-        return [text.decode() if isinstance(text, bytes) else text for text in values[-steps:].tolist()]
+        return texts(values[-steps:])
     return values[-steps:]

@@ -53,6 +53,11 @@ def pick(fields: Sequence[str] | None, usual: Collection[str], others: Collectio
     return [name for name in known if name in picked]
 
 
+def texts(values: Array) -> list[Any]:
+    """Returns an array of text as a chunk holds it. h5py gives bytes."""
+    return [text.decode() if isinstance(text, bytes) else text for text in values.tolist()]
+
+
 def write(target: str, rows: Rows, progress: bool) -> None:
     """Writes the rows as safetensors, a chunk at a time."""
     from tqdm import tqdm
