@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os"
 
 	replay "github.com/replayring/replayring/client"
 	"github.com/replayring/replayring/internal/offline"
@@ -9,8 +10,9 @@ import (
 
 type exportCommand struct {
 	Table     string `arg:"" help:"The table's name."`
-	File      string `arg:"" help:"A name that ends in .safetensors or .npz."`
+	File      string `arg:"" help:"A name that ends in .safetensors, .npz or .parquet."`
 	Overwrite bool   `env:"-" help:"Replace the file if it exists."`
+	pythonFlag
 	progressFlag
 	remoteFlags
 }
@@ -27,7 +29,10 @@ func (c *exportCommand) Run() error {
 	return c.ask(func(ctx context.Context, server *replay.Client) (answer, error) {
 		draw, end := c.bar()
 		defer end()
-		done, err := offline.Export{Server: server, Table: c.Table, Path: c.File, Overwrite: c.Overwrite, Progress: draw}.Run(ctx)
+		done, err := offline.Export{
+			Server: server, Table: c.Table, Path: c.File, Overwrite: c.Overwrite, Progress: draw,
+			Python: offline.Python{Program: c.Python, Progress: c.shown(), Log: os.Stderr},
+		}.Run(ctx)
 		a := answer{data: done}
 		a.addf("Wrote %s rows of %s to %s (%s).", whole(done.Rows), c.Table, c.File, byteSize(done.Bytes))
 		if done.Newer > 0 {

@@ -11,18 +11,24 @@ import (
 
 type importCommand struct {
 	Table     string        `arg:"" help:"The table's name."`
-	File      string        `arg:"" help:"A safetensors or .npz file with an array for each field, an HDF5 file of D4RL, d3rlpy or robomimic, or a Minari dataset's folder or id."`
+	File      string        `arg:"" help:"A safetensors or .npz file with an array for each field, a Parquet file or a folder of them, an HDF5 file of D4RL, d3rlpy or robomimic, a LeRobot dataset's folder, or a Minari dataset's folder or id."`
 	Fields    []string      `env:"-" placeholder:"NAME" help:"The arrays to import, separated by commas. A nested name stands for all that it holds. Default: all."`
 	Capacity  count         `env:"-" help:"Of a table that is made. Default: the exported table's, or else the file's rows."`
 	Overwrite bool          `env:"-" help:"Let the table evict rows if the file does not fit."`
 	OneStream bool          `env:"-" help:"For a table with episodes and a file without _stream: the rows follow each other in time."`
 	Timeout   time.Duration `env:"-" help:"How long each append may wait for the table's consumers."`
 
-	EpisodeSteps count  `group:"Minari and HDF5" env:"-" help:"The environment's time limit, for an HDF5 file that has no timeouts."`
-	FilterKey    string `group:"Minari and HDF5" env:"-" help:"Import only the demonstrations that this key of a robomimic file's mask lists."`
-	Python       string `group:"Minari and HDF5" default:"python3" placeholder:"PROGRAM" help:"A Python that has replayring[offline]. The command that pip installs names its own."`
+	EpisodeSteps count  `group:"Other formats" env:"-" help:"The environment's time limit, for an HDF5 file that has no timeouts."`
+	FilterKey    string `group:"Other formats" env:"-" help:"Import only the demonstrations that this key of a robomimic file's mask lists."`
+	Stream       string `group:"Other formats" env:"-" placeholder:"COLUMN" help:"The column of a Parquet file whose value tells the episodes apart."`
+	Episodes     []int  `group:"Other formats" env:"-" placeholder:"NUMBER" help:"The episodes of a LeRobot dataset to import, separated by commas. Default: all."`
+	pythonFlag
 	progressFlag
 	remoteFlags
+}
+
+type pythonFlag struct {
+	Python string `group:"Other formats" default:"python3" placeholder:"PROGRAM" help:"A Python that has replayring, with the format's extra. The command that pip installs names its own."`
 }
 
 // Help is the command's longer description, for kong.
@@ -39,6 +45,12 @@ func (c *importCommand) options() map[string]any {
 	}
 	if c.FilterKey != "" {
 		options["filter_key"] = c.FilterKey
+	}
+	if c.Stream != "" {
+		options["stream"] = c.Stream
+	}
+	if c.Episodes != nil {
+		options["episodes"] = c.Episodes
 	}
 	return options
 }

@@ -16,8 +16,8 @@ type commands struct {
 	Copy       copyCommand       `cmd:"" help:"Copy a table, with any changes to its definition."`
 	Alter      alterCommand      `cmd:"" help:"Change a table's capacity, fields or sampler while it is in use."`
 	Expire     expireCommand     `cmd:"" help:"Drop a table's groups whose version is too old."`
-	Export     exportCommand     `cmd:"" help:"Write a table to a safetensors or .npz file."`
-	Import     importCommand     `cmd:"" help:"Append a safetensors, .npz or HDF5 file, or a Minari dataset, to a table."`
+	Export     exportCommand     `cmd:"" help:"Write a table to a safetensors, .npz or Parquet file."`
+	Import     importCommand     `cmd:"" help:"Append a safetensors, .npz, Parquet or HDF5 file, or a Minari or LeRobot dataset, to a table."`
 	Checkpoint checkpointCommand `cmd:"" help:"Save tables and variables in a file, as they are at one moment."`
 	Restore    restoreCommand    `cmd:"" help:"Put back what a checkpoint holds."`
 	Snapshot   snapshotCommand   `cmd:"" help:"Have a server with --data-dir take a snapshot now."`

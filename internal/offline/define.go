@@ -3,26 +3,27 @@ package offline
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
-	"github.com/replayring/replayring/client"
 	"github.com/replayring/replayring/internal/fault"
 	"github.com/replayring/replayring/internal/schema"
 	"github.com/replayring/replayring/tensor"
 )
 
 // hints are what the Python package knows of a dataset beyond its arrays. In such a file, each ragged array has an axis
-// of its own name.
+// of its own name, unless a table says otherwise.
 type hints struct {
 	Strings  []string `json:"strings"`
 	Episodes bool     `json:"episodes"` // each _stream is an episode
+	Reward   string   `json:"reward"`   // the field that is the reward, if it has another name
 }
 
-// definition picks the file's arrays. It returns the existing table's definition, or else the one in the file, or else
+// definition picks the file's arrays. It returns the existing table's definition if it is given one, or else the one in the file, or else
 // one made from those arrays.
-func (m Import) definition(file *dataset, table client.Description, exists bool) (*schema.Table, error) {
-	if !exists {
+func (m Import) definition(file *dataset, definition *schema.Table) (*schema.Table, error) {
+	if definition == nil {
 		definition, err := m.newDefinition(file)
 		if err != nil {
 			return nil, inFile(m.Path, err)
@@ -31,10 +32,6 @@ func (m Import) definition(file *dataset, table client.Description, exists bool)
 			definition.Resize(m.Capacity)
 		}
 		return definition, nil
-	}
-	definition, err := definitionOf(table)
-	if err != nil {
-		return nil, err
 	}
 	if m.Capacity != 0 && m.Capacity != definition.Capacity {
 		return nil, fault.Conflict.Errorf("table %q exists with the capacity %d, not %d", m.Table, definition.Capacity, m.Capacity)
@@ -104,13 +101,20 @@ func plainTable(file *dataset) map[string]any {
 		table["sampler"] = schema.Sampler{Kind: schema.Prioritized}
 	}
 	if file.has("_stream") && (file.has("terminated") && file.has("truncated") || file.hints != nil && file.hints.Episodes) {
-		flags := map[string]string{}
+		roles := map[string]any{}
 		for _, name := range []string{"terminated", "truncated"} {
 			if !file.has(name) {
-				flags[name] = ""
+				roles[name] = ""
 			}
 		}
-		table["episodes"] = flags
+		if file.hints != nil && file.has(file.hints.Reward) {
+			roles["reward"] = file.hints.Reward
+			roles["next"] = slices.DeleteFunc(slices.Collect(maps.Keys(fields)), func(name string) bool {
+				// The flag is listed so that n_step, which wants a field here, works with no next observation.
+				return name != "terminated" && (!schema.IsNext(name) || name == file.hints.Reward)
+			})
+		}
+		table["episodes"] = roles
 	}
 	return table
 }

@@ -20,6 +20,7 @@ type Export struct {
 	Table, Path string
 	Overwrite   bool
 	Progress    Progress
+	Python      Python // writes Parquet
 }
 
 // Exported is the outcome of an export.
@@ -52,14 +53,14 @@ func (e Export) Run(ctx context.Context) (done Exported, err error) {
 	if after, err := e.Server.Describe(ctx, client.Table, e.Table); err == nil && after.Epoch == before.Epoch {
 		done.Newer = after.Appended - before.Appended
 	}
-	// A zip file is written a whole column at a time. Packing it from the safetensors file reads the table only once.
-	if format == ".npz" {
+	// The other formats are packed from the safetensors file, so the table is read only once, and quickly.
+	if format != ".safetensors" {
 		rows := file.Name()
 		if file, err = scratchBeside(e.Path); err != nil {
 			return done, err
 		}
 		defer discard(file)
-		if err := e.pack(ctx, file, rows, done.Rows); err != nil {
+		if err := e.pack(ctx, format, file, rows, done.Rows); err != nil {
 			return done, err
 		}
 	}
@@ -69,13 +70,19 @@ func (e Export) Run(ctx context.Context) (done Exported, err error) {
 
 func (e Export) checkPath() (format string, err error) {
 	format = strings.ToLower(filepath.Ext(e.Path))
-	if format != ".safetensors" && format != ".npz" {
-		return "", fault.Invalid.Errorf("the file is %q, want a name that ends in .safetensors or .npz", e.Path)
+	if format != ".safetensors" && format != ".npz" && format != ".parquet" {
+		return "", fault.Invalid.Errorf("the file is %q, want a name that ends in .safetensors, .npz or .parquet", e.Path)
 	}
 	return format, checkVacant(e.Path, e.Overwrite)
 }
 
-func (e Export) pack(ctx context.Context, file *os.File, safetensors string, rows int) error {
+func (e Export) pack(ctx context.Context, format string, file *os.File, safetensors string, rows int) error {
+	if format == ".parquet" {
+		if _, err := e.Python.run(ctx, "parquet_export", safetensors, file.Name(), map[string]any{}); err != nil {
+			return inFile(e.Path, err)
+		}
+		return nil
+	}
 	columns, err := openDataset(safetensors)
 	if err != nil {
 		return err

@@ -101,7 +101,7 @@ func openDataset(path string) (_ *dataset, err error) {
 	case !info.Mode().IsRegular():
 		err = fault.Invalid.Errorf("want a file, since it is read twice: once to check it")
 	default:
-		err = fault.Malformed.Errorf("want safetensors, .npz or HDF5, but the file has %d bytes and starts with %q", info.Size(), start[:min(info.Size(), int64(len(start)))])
+		err = fault.Malformed.Errorf("want safetensors, .npz, Parquet or HDF5, but the file has %d bytes and starts with %q", info.Size(), start[:min(info.Size(), int64(len(start)))])
 	}
 	if err != nil {
 		return nil, err

@@ -17,7 +17,7 @@ import (
 	"github.com/replayring/replayring/internal/schema"
 )
 
-// Python says how to run the Python package, which rewrites the other formats as safetensors.
+// Python says how to run the Python package, which rewrites the other formats as safetensors, and that as Parquet.
 type Python struct {
 	Program  string
 	Options  map[string]any // for the format's reader, such as episode_steps
@@ -52,7 +52,8 @@ func (d *dataset) isImitations() bool {
 }
 
 // open reads a file of any format. Python reads only the fields that are named, if any are.
-func (p Python) open(ctx context.Context, path string, fields []string) (*dataset, error) {
+// Table is nil if the file is to define it.
+func (p Python) open(ctx context.Context, path string, fields []string, table *schema.Table) (*dataset, error) {
 	if !isForeign(path) {
 		rows, err := openDataset(path)
 		if err != nil {
@@ -72,7 +73,7 @@ func (p Python) open(ctx context.Context, path string, fields []string) (*datase
 	}
 	scratch := filepath.Join(folder, "rows.safetensors")
 	var rows *dataset
-	notes, err := p.convert(ctx, path, scratch, fields)
+	notes, err := p.run(ctx, "convert", path, scratch, p.readerOptions(fields, table))
 	if err == nil {
 		rows, err = openDataset(scratch)
 	}
@@ -83,12 +84,27 @@ func (p Python) open(ctx context.Context, path string, fields []string) (*datase
 	return rows, nil
 }
 
-func (p Python) convert(ctx context.Context, source, target string, fields []string) (notes []string, err error) {
-	options := map[string]any{"fields": nil, "progress": p.Progress}
+func (p Python) readerOptions(fields []string, table *schema.Table) map[string]any {
+	options := map[string]any{"fields": nil, "axes": nil}
 	if maps.Copy(options, p.Options); len(fields) > 0 {
 		options["fields"] = fields
 	}
-	command := exec.CommandContext(ctx, p.Program, "-m", "replayring._offline.convert", "--", source, target, string(schema.Encode(options)))
+	if table != nil {
+		axes := map[string]string{}
+		for name, field := range table.Fields {
+			if field.Ragged != "" {
+				axes[name] = field.Ragged
+			}
+		}
+		options["axes"] = axes
+	}
+	return options
+}
+
+// run has a module of the package rewrite a file.
+func (p Python) run(ctx context.Context, module, source, target string, options map[string]any) (notes []string, err error) {
+	options["progress"] = p.Progress
+	command := exec.CommandContext(ctx, p.Program, "-m", "replayring._offline."+module, "--", source, target, string(schema.Encode(options)))
 	command.Env = append(os.Environ(), "PYTHONSAFEPATH=1") // no module comes from the working directory
 	command.Stderr = p.Log
 	var said struct {
@@ -107,6 +123,6 @@ func (p Python) convert(ctx context.Context, source, target string, fields []str
 	case err == nil:
 		return said.Notes, nil
 	}
-	return nil, fault.Invalid.Errorf("this format is read by replayring's Python package, and %s could not run it (%w); "+
-		"run `pip install '.[offline]'` in a clone, and use the replayring command that this installs", p.Program, err)
+	return nil, fault.Invalid.Errorf("this format needs replayring's Python package, and %s could not run it (%w); "+
+		"run `pip install '.[offline,lerobot]'` in a clone, and use the replayring command that this installs", p.Program, err)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/replayring/replayring/client"
+	"github.com/replayring/replayring/internal/schema"
 )
 
 // Import appends a file's rows to a table, which it makes if there is none.
@@ -41,12 +42,18 @@ func (m Import) Run(ctx context.Context) (Imported, error) {
 		return Imported{}, err
 	}
 	exists := err == nil
-	file, err := m.Python.open(ctx, m.Path, m.Fields)
+	var existing *schema.Table
+	if exists {
+		if existing, err = definitionOf(table); err != nil {
+			return Imported{}, err
+		}
+	}
+	file, err := m.Python.open(ctx, m.Path, m.Fields, existing)
 	if err != nil {
 		return Imported{}, inFile(m.Path, err)
 	}
 	defer file.close()
-	definition, err := m.definition(file, table, exists)
+	definition, err := m.definition(file, existing)
 	if err != nil {
 		return Imported{}, err
 	}

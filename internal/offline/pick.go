@@ -69,6 +69,12 @@ func (d *dataset) pick(fields []string, table *schema.Table) error {
 			}
 		}
 	}
+	// A return would be wrong without the end flags, which are not among such a dataset's own names.
+	for _, flag := range []string{"terminated", "truncated"} {
+		if d.hints != nil && kept[d.hints.Reward] && (table == nil || table.Fields[flag].DType != 0) {
+			kept[flag] = true
+		}
+	}
 	d.columns = slices.DeleteFunc(d.columns, func(c column) bool { return !kept[c.name] })
 	d.misfits = slices.DeleteFunc(d.misfits, func(m misfit) bool { return !kept[m.name] })
 	return nil

@@ -22,6 +22,11 @@ func (e *Episodes) EndAlike(other *Episodes) bool {
 	return *e.Terminated == *other.Terminated && *e.Truncated == *other.Truncated
 }
 
+// IsNext reports whether a field is in Episodes.Next by default.
+func IsNext(name string) bool {
+	return strings.HasPrefix(name, "next_") || strings.HasPrefix(name, "next.")
+}
+
 // The values of Sequence.Ends, which says what a window does at the end of an episode.
 const (
 	Stop  = "stop"
@@ -52,9 +57,7 @@ func (t *Table) completeEpisodes() error {
 	fill(&e.Terminated, "terminated")
 	fill(&e.Truncated, "truncated")
 	if e.Next == nil {
-		e.Next = slices.DeleteFunc(t.FieldNames(), func(name string) bool {
-			return !strings.HasPrefix(name, "next_") && !strings.HasPrefix(name, "next.")
-		})
+		e.Next = slices.DeleteFunc(t.FieldNames(), func(name string) bool { return !IsNext(name) })
 	}
 	if *e.Reward != "" {
 		if err := t.checkListed("episodes.reward", []string{*e.Reward}); err != nil {

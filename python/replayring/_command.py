@@ -54,7 +54,7 @@ def main() -> None:
     try:
         command = [find_binary(), *sys.argv[1:]]
         os.environ.pop("REPLAYRING_BIN", None)  # it may name this script, which would then loop for ever
-        os.environ.setdefault("REPLAYRING_PYTHON", sys.executable)  # for `import` of Minari and HDF5
+        os.environ.setdefault("REPLAYRING_PYTHON", sys.executable)  # for the formats that only Python knows
         if sys.platform == "win32":  # it has no exec, and gives Ctrl-C to both processes
             signal.signal(signal.SIGINT, lambda *_: None)
             sys.exit(subprocess.call(command))

@@ -10,20 +10,33 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ._client import Client
 from ._command import bare_environment, find_binary, spell_flags
 from ._errors import Error, InvalidError, NotFoundError
-from ._offline.convert import convert
+from ._offline.convert import convert, lacking_packages
+from ._offline.rows import ragged_axes
 from ._table import Table
 from ._transport.call import read_refusal
 from ._transport.http import with_scheme
 from ._transport.server import Server
 
-__all__ = ["export_table", "import_d3rlpy", "import_d4rl", "import_file", "import_minari", "import_robomimic"]
+__all__ = [
+    "export_lerobot",
+    "export_parquet",
+    "export_table",
+    "import_d3rlpy",
+    "import_d4rl",
+    "import_file",
+    "import_lerobot",
+    "import_minari",
+    "import_parquet",
+    "import_robomimic",
+]
 
 _Path = str | os.PathLike[str]
 _Fields = str | Sequence[str] | None
@@ -33,8 +46,57 @@ _LONGEST_RETRY_SECONDS = 1e9  # close to the longest duration that Go can hold
 def export_table(
     client: Client, name: str, path: _Path, *, overwrite: bool = False, progress: bool | None = None
 ) -> int:
-    """Writes a table to a file whose name ends in .safetensors or .npz, and returns the number of rows."""
+    """Writes a table to a .safetensors, .npz or .parquet file, and returns the number of rows."""
     return int(_run(client, "export", name, path, progress, overwrite=overwrite)["rows"])
+
+
+def export_parquet(
+    client: Client, name: str, path: _Path, *, overwrite: bool = False, progress: bool | None = None
+) -> int:
+    """As `export_table`, for a file whose name ends in .parquet."""
+    if Path(path).suffix.lower() != ".parquet":
+        raise InvalidError(f"the file is {os.fspath(path)!r}, want a name that ends in .parquet")
+    return export_table(client, name, path, overwrite=overwrite, progress=progress)
+
+
+def export_lerobot(
+    client: Client,
+    name: str,
+    path: _Path,
+    *,
+    fps: int,
+    task: str | None = None,
+    fields: _Fields = None,
+    rename: Mapping[str, str] | None = None,
+    video: str | None = "lossless",
+    names: Mapping[str, Sequence[str]] | None = None,
+    robot_type: str | None = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+) -> int:
+    """Writes a table with episodes as a LeRobot dataset in the folder `path`. Returns the number of rows.
+
+    `task` is the text of every row's task, in place of a string field "task". `rename` gives fields their
+    features' names, and `names` labels the values of vectors. `video` is "lossless", "av1", or None for PNG.
+    """
+    try:
+        from ._offline.lerobot_export import Options, write
+        from ._offline.lerobot_features import choose_features
+        from ._offline.lerobot_folder import staged
+    except ImportError as error:
+        raise lacking_packages("lerobot", error) from error
+    _server_of(client)
+    table = client.table(name)
+    if not (roles := table._spec.episode_roles):
+        raise InvalidError(f"table {name!r} has no episodes, which a LeRobot dataset is made of")
+    features = choose_features(table.fields, roles, _listed(fields), rename or {})
+    options = Options(fps, features, task, video, robot_type, names or {})
+    options.check(table.fields)
+    with staged(Path(path).expanduser().resolve(), overwrite) as folder:
+        scratch = str(folder.with_name("rows.safetensors"))
+        rows = export_table(client, name, scratch, progress=progress)
+        write(scratch, folder, options, _shows_progress(progress))
+    return rows
 
 
 def import_file(
@@ -137,6 +199,45 @@ def import_robomimic(
     return _import_converted(client, name, "hdf5", path, fields, flags, filter_key=filter_key)
 
 
+def import_parquet(
+    client: Client,
+    name: str,
+    path: _Path | Sequence[_Path],
+    *,
+    fields: _Fields = None,
+    stream: str | None = None,
+    capacity: int | None = None,
+    overwrite: bool = False,
+    one_stream: bool = False,
+    timeout: float = 0,
+    progress: bool | None = None,
+) -> Table:
+    """Appends a Parquet file, a folder of them, or a list of either. Otherwise like `import_file`.
+
+    `stream` names a column whose value tells the episodes apart.
+    """
+    flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
+    flags["one_stream"] = one_stream
+    return _import_converted(client, name, "parquet", path, fields, flags, stream=stream)
+
+
+def import_lerobot(
+    client: Client,
+    name: str,
+    path: _Path,
+    *,
+    fields: _Fields = None,
+    episodes: Iterable[int] | None = None,
+    capacity: int | None = None,
+    overwrite: bool = False,
+    timeout: float = 0,
+    progress: bool | None = None,
+) -> Table:
+    """Appends a LeRobot dataset, or its `episodes` with these numbers. Otherwise like `import_file`."""
+    flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
+    return _import_converted(client, name, "lerobot", path, fields, flags, episodes=episodes)
+
+
 def _import_converted(
     client: Client, name: str, kind: str, source: Any, fields: _Fields, flags: dict[str, Any], **options: Any
 ) -> Table:
@@ -145,11 +246,12 @@ def _import_converted(
     `kind` is one of `convert.FORMATS`, whose reader gets the `options`. `import_file` gets the `flags`.
     """
     _server_of(client)
-    with suppress(NotFoundError):  # find out that the server is absent before the long conversion
-        client.table(name)
+    axes = None
+    with suppress(NotFoundError):
+        axes = ragged_axes(client.table(name).fields)
     with tempfile.TemporaryDirectory(prefix="replayring-") as folder:
         scratch = os.path.join(folder, "rows.safetensors")
-        convert(kind, source, scratch, _listed(fields), _shows_progress(flags["progress"]), **options)
+        convert(kind, source, scratch, _listed(fields), _shows_progress(flags["progress"]), axes, **options)
         try:
             return import_file(client, name, scratch, fields=fields, **flags)
         except Error as error:

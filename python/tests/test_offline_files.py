@@ -239,7 +239,10 @@ def test_overwriting_is_asked_for(client, tmp_path):
     assert np.load(path)["x"].tolist() == [1, 2, 3]
     offline.export_table(client, "t", path, overwrite=True)
     assert np.load(path)["x"].tolist() == table.scan()["x"].tolist() == [2, 3]
-    for wrong, words in {"a.csv": r"\.safetensors or \.npz", "absent/a.npz": "cannot write"}.items():
+    for wrong, words in {
+        "a.csv": r"\.safetensors, \.npz or \.parquet",
+        "absent/a.npz": "cannot write",
+    }.items():
         with pytest.raises(replayring.InvalidError, match=words):
             offline.export_table(client, "t", tmp_path / wrong)
 

@@ -10,7 +10,7 @@ import inspect
 import json
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -24,16 +24,28 @@ FORMATS = {
     "minari": "'minari[hdf5]' pillow tqdm",
     "hdf5": "h5py tqdm",
     "imitation": "tqdm",
+    "parquet": "pyarrow pillow tqdm",
+    "lerobot": "av pyarrow pillow tqdm",
 }
 
 
 def convert(
-    kind: str, source: Any, target: str, fields: Sequence[str] | None, progress: bool, **options: Any
+    kind: str,
+    source: Any,
+    target: str,
+    fields: Sequence[str] | None,
+    progress: bool,
+    axes: Mapping[str, str] | None,
+    **options: Any,
 ) -> None:
+    """`axes` has the axis of each ragged field of the table that gets the rows, or is None if it is new."""
     with _reading(getattr(source, "id", source), kind):
         read = importlib.import_module(f".{kind}", __package__).read
         given = {name: value for name, value in options.items() if value is not None}
-        if unknown := sorted(given.keys() - inspect.signature(read).parameters.keys()):
+        takes = inspect.signature(read).parameters.keys()
+        if "axes" in takes:
+            given["axes"] = axes
+        if unknown := sorted(given.keys() - takes):
             raise InvalidError(f"its format, {kind}, takes no --{unknown[0].replace('_', '-')}")
         with read(source, fields, **given) as rows:
             write(target, rows, progress)
@@ -41,14 +53,22 @@ def convert(
 
 def format_of(source: str) -> str:
     """Tells the format of a path, or of what may be a Minari id."""
-    if Path(source).is_file():
-        return "imitation" if _starts_with(source, b"PK") else "hdf5"
-    return "minari"
+    path = Path(source)
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(4)
+        return "parquet" if start == b"PAR1" else "imitation" if start.startswith(b"PK") else "hdf5"
+    if (path / "meta/info.json").exists():
+        return "lerobot"
+    # Minari may keep its episodes as Parquet too.
+    is_minari = any((path / folder / "metadata.json").exists() for folder in (".", "data"))
+    return "parquet" if not is_minari and any(path.rglob("*.parquet")) else "minari"
 
 
-def _starts_with(path: str, magic: bytes) -> bool:
-    with open(path, "rb") as file:
-        return file.read(len(magic)) == magic
+def lacking_packages(kind: str, cause: ImportError) -> Error:
+    return Error(
+        f"this format needs more packages ({cause}): run {sys.executable} -m pip install {FORMATS[kind]}"
+    )
 
 
 @contextmanager
@@ -59,10 +79,7 @@ def _reading(source: object, kind: str) -> Iterator[None]:
     except Error as error:
         raise type(error)(f"{source}: {error}") from error
     except ImportError as error:
-        raise Error(
-            f"{source}: this format needs more packages ({error}): "
-            f"run {sys.executable} -m pip install {FORMATS[kind]}"
-        ) from error
+        raise Error(f"{source}: {lacking_packages(kind, error)}") from error
     except Exception as error:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise OutOfSpaceError(

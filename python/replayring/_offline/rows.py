@@ -13,19 +13,20 @@ import numpy as np
 from .._data.arrays import Array, Columns
 from .._data.keys import column_name, field_name
 from .._data.safetensors import DTYPE_CODES, METADATA
-from .._errors import InvalidError, MalformedError
-from .._fields import leaves
+from .._errors import InvalidError, MalformedError, OutOfSpaceError
+from .._fields import Field, axis_of, leaves
 from .._ragged import LENGTH, Ragged
 
 CHUNK_BYTES = 4 << 20  # about how much of a dataset is in memory at a time
 
-_DEFINITION = "replayring.table"
+DEFINITION = "replayring.table"  # the key of a file's metadata
+
 _HINTS = "replayring.hints"
 _LONGEST = 2**63  # has more digits than any shape or offset
 
 
 class Rows(NamedTuple):
-    """A dataset. Every chunk has the same fields, and at least one row.
+    """A dataset. Every chunk has the same fields, and at least one row unless the dataset has none.
 
     A chunk's value is an array, a list of str, or a Ragged. It may also hold `_stream`, `_step`, `_priority`
     and the other arrays of an export.
@@ -35,6 +36,8 @@ class Rows(NamedTuple):
     chunks: Iterable[Mapping[str, Any]]
     episodes: bool = False  # each `_stream` is an episode, so a new table has episodes even without end flags
     definition: Mapping[str, Any] | None = None  # of the table that was exported
+    axes: Mapping[str, str] | None = None  # of the ragged fields. By default each has one of its own name
+    reward: str = ""  # the field that is the reward of episodes, if it has another name
 
 
 def pick(fields: Sequence[str] | None, usual: Collection[str], others: Collection[str] = ()) -> list[str]:
@@ -56,6 +59,10 @@ def pick(fields: Sequence[str] | None, usual: Collection[str], others: Collectio
 def texts(values: Array) -> list[Any]:
     """Returns an array of text as a chunk holds it. h5py gives bytes."""
     return [text.decode() if isinstance(text, bytes) else text for text in values.tolist()]
+
+
+def ragged_axes(fields: Mapping[str, Field]) -> dict[str, str]:
+    return {name: axis for name, field in fields.items() if (axis := axis_of(name, field))}
 
 
 def write(target: str, rows: Rows, progress: bool) -> None:
@@ -82,17 +89,17 @@ class _Scratch:
     """Each array has its place in the file. Ragged values, whose size is known only at the end, come last."""
 
     def __init__(self, file: IO[bytes], rows: Rows, first: Mapping[str, Any], stack: ExitStack) -> None:
-        declared = (rows.definition or {}).get("fields", {})
         self._file = file
         self._axes = {
-            name: declared.get(name, {}).get("ragged") or name
+            name: (rows.axes or {}).get(name, name)
             for name, value in first.items()
             if isinstance(value, list | Ragged)
         }
         strings = [name for name, value in first.items() if isinstance(value, list)]
-        self._metadata = {_HINTS: json.dumps({"strings": strings, "episodes": rows.episodes})}
+        hints = {"strings": strings, "episodes": rows.episodes, "reward": rows.reward}
+        self._metadata = {_HINTS: json.dumps(hints)}
         if rows.definition is not None:
-            self._metadata[_DEFINITION] = json.dumps(rows.definition)
+            self._metadata[DEFINITION] = json.dumps(rows.definition)
         arrays = sorted(self._arrays(first).items(), key=lambda item: item[0] in self._axes)
         self._specs = {name: _spec(name, array) for name, array in arrays}
         self._counts = {name: 0 if name in self._axes else rows.total for name in self._specs}
@@ -101,13 +108,24 @@ class _Scratch:
             for name in self._axes
         }
         self._room = len(self._header(dict.fromkeys(self._specs, _LONGEST)))
-        self._starts = {name: 8 + self._room + span[0] for name, span in self._spans(self._counts).items()}
+        spans = self._spans(self._counts)
+        self._starts = {name: 8 + self._room + span[0] for name, span in spans.items()}
+        size, free = max(span[1] for span in spans.values()), shutil.disk_usage(file.name).free
+        if size > free:
+            raise OutOfSpaceError(
+                f"its rows need a scratch copy of {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free; "
+                "import less of it, or set TMPDIR to a larger disk"
+            )
 
     def _arrays(self, chunk: Mapping[str, Any]) -> Columns:
         arrays = dict(chunk)
         for name, axis in self._axes.items():
             value = _encoded(name, chunk[name]) if isinstance(chunk[name], list) else chunk[name]
-            arrays[name], arrays[LENGTH + axis] = value.values, value.lengths
+            arrays[name] = value.values
+            if not np.array_equal(arrays.setdefault(LENGTH + axis, value.lengths), value.lengths):
+                raise InvalidError(
+                    f"{name!r} and another field on the axis {axis!r} differ in a row's length"
+                )
         return arrays
 
     def add(self, chunk: Mapping[str, Any], done: int) -> int:
@@ -129,7 +147,7 @@ class _Scratch:
             elif len(values) != count:
                 raise InvalidError(f"{name!r} has {len(values)} rows from row {done} on, want {count}")
             else:
-                self._file.seek(self._starts[name] + done * values[0].nbytes)
+                self._file.seek(self._starts[name] + done * values[:1].nbytes)
                 self._file.write(values.data)
         return count
 
