@@ -92,7 +92,7 @@ func TestAnImportJoinsOnlyRowsThatFollowEachOther(t *testing.T) {
 		must(0, os.WriteFile(path, slices.Concat(tensor.EncodeSafetensors(append(stepRows([]int64{1, 2, 3, 4}, make([]bool, 4)), test.more...))...), 0o600))
 		must(c.Define(ctx, client.Table, name, fmt.Sprintf(stepTable, 8, "")))
 		done := must(Import{Server: c, Table: name, Path: path, OneStream: true, Progress: quiet}.Run(ctx))
-		must(c.Append(ctx, name, append(stepRows([]int64{0, 1, 2, 3, 4, 5}, []bool{false}), column("_stream", 0)))) // an actor with the same stream
+		must(c.Append(ctx, name, append(stepRows([]int64{5}, []bool{false}), column("_stream", 0)))) // an actor with the same stream
 		var want []string
 		for row, last := range test.lasts + "5" {
 			want = append(want, fmt.Sprintf("[%d] [%c]", row+1, last))
