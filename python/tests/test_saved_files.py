@@ -39,8 +39,6 @@ SB3_ROWS = {
     "n-step": {
         "obs": OBS,
         "next_obs": NEXT_OBS,
-        "reward_slots": [[1, 0, 1], [0, 2, 1], [3, 0, 1], [0, 4, 1]],
-        "slot": [0, 1, 0, 1],
         **STEPS,
     },
     "frames": {
@@ -105,7 +103,8 @@ def test_a_new_save_names_no_private_class(name):
     with closing(Listing(io.BytesIO(saved)).load()) as buffer:
         assert stored(buffer) == SB3_ROWS[name]
         assert all(buffer.table.info().get(key) == definition.get(key) for key in ("episodes", "frames"))
-    assert {each for each in named if each.startswith("replayring")} == {"replayring.sb3.ReplayBuffer"}
+    ours = {each for each in named if each.startswith("replayring")}
+    assert ours == {"replayring.sb3.ReplayBuffer", "replayring.sb3.SavedRows"}
 
 
 @pytest.mark.parametrize("sampler", ["uniform", "prioritized"])

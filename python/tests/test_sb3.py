@@ -5,7 +5,8 @@ import gc
 import os
 import pickle
 import threading
-from contextlib import nullcontext
+import tracemalloc
+from contextlib import closing
 
 import gymnasium
 import numpy as np
@@ -15,11 +16,10 @@ from gymnasium import spaces
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from test_interrupts import ctrl_c, every_moment, signal_at
 
 import replayring
-from replayring._adapters.pages import write_pages
 from replayring._transport.server import Server
 from replayring.sb3 import ReplayBuffer
 
@@ -63,10 +63,14 @@ def fill(steps, *targets):
             buffer.add(*step, infos)
 
 
+def seeded(buffer, count, env=None):
+    np.random.seed(0)  # noqa: NPY002
+    return buffer.sample(count, env)
+
+
 def transitions(buffer, env=None):
     """Returns each part of every distinct transition, in the order of their bytes."""
-    np.random.seed(0)  # noqa: NPY002
-    sample, parts = buffer.sample(2000, env), {}
+    sample, parts = seeded(buffer, 2000, env), {}
     for name, value in sample._asdict().items():
         leaves = value if isinstance(value, dict) else {} if value is None else {"": value}
         parts |= {(name, key): leaf for key, leaf in leaves.items()}
@@ -140,10 +144,11 @@ class Counter(gymnasium.Env):
         return np.float32([self.count]), 1.0, False, False, {}
 
 
-def counting_model(server, env, **options):
+def counting_model(server, env, settings=(), **options):
     options = {"url": server.url, "n_steps": 3, "gamma": 1, **options}
     keywords = {"replay_buffer_class": ReplayBuffer, "replay_buffer_kwargs": options, **SMALL}
-    return DQN("MlpPolicy", env, train_freq=1, policy_kwargs={"net_arch": []}, **keywords)
+    policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
+    return DQN(policy, env, train_freq=1, policy_kwargs={"net_arch": []}, **keywords, **dict(settings))
 
 
 def returns(buffer):
@@ -157,7 +162,8 @@ def count_up(buffer, *starts):
     for start in starts:
         obs = np.float32(start) + 1000 * np.arange(buffer.n_envs)
         nothing = np.zeros(buffer.n_envs, int)
-        buffer.add(obs, obs + 1, nothing, nothing + 1, nothing, [{}] * buffer.n_envs)
+        obs = obs.astype(np.float32)
+        buffer.add(obs, obs + 1, nothing, nothing + 1, nothing > 0, [{}] * buffer.n_envs)
 
 
 @pytest.mark.parametrize("cause", ["learn", "set_env", "load_replay_buffer", "nothing"])
@@ -206,6 +212,33 @@ def test_ctrl_c_in_add_joins_no_rows_wrongly(ours, n_envs, following):
     every_moment(trial)
 
 
+def test_ctrl_c_while_held_steps_are_sent_loses_and_repeats_none(ours):
+    buffer = ours(20, Counter.observation_space, CHOICE)
+
+    def trial(moment):
+        buffer.reset()
+        count_up(buffer, 0, 1, 2)
+        with signal_at(moment, ctrl_c) as fired:
+            buffer._ring._empty_stage()
+        count_up(buffer, 3)
+        assert buffer.observations[: buffer.size()].ravel().tolist() == [0, 1, 2, 3]
+        return fired
+
+    every_moment(trial)
+
+
+def test_steps_are_held_back_only_while_nobody_else_can_read_the_table(ours):
+    private, named = (ours(20, Counter.observation_space, CHOICE, table=name) for name in (None, "run"))
+    count_up(private, 0, 1, 2), count_up(named, 0, 1, 2)
+    assert (len(private._ring.stage.steps), named._ring.stage.steps) == (2, [])
+    assert private.table.size() == 3
+    count_up(private, 3)
+    assert private._ring.stage.steps == []
+    private.close()
+    with pytest.raises(replayring.Error, match="closed"):
+        count_up(private, 4)
+
+
 @pytest.mark.parametrize(
     ("last", "message"),
     [(np.float32([0.5, 1]), "holds 0.5"), (np.int64([1, 256]), "holds 256"), (np.uint8([7]), "the shape")],
@@ -227,40 +260,98 @@ def test_a_last_observation_that_the_model_cast_or_broadcast_is_refused(client, 
     model.replay_buffer.close()
 
 
-@pytest.mark.parametrize("is_terminated", [False, True])
-def test_a_normalized_last_image_is_refused_only_if_a_target_would_use_it(client, server, is_terminated):
+@pytest.mark.parametrize("is_dict", [False, True])
+def test_a_normalized_last_image_is_stored_as_the_environment_gave_it(client, server, is_dict):
+    def wrap(value):
+        return {"image": value} if is_dict else value
+
+    last = np.arange(18, dtype=np.uint8).reshape(IMAGE.shape)
+
     class Pixels(Counter):
-        observation_space = IMAGE
+        observation_space = spaces.Dict(wrap(IMAGE)) if is_dict else IMAGE
 
         def reset(self, *, seed=None, options=None):
-            return np.zeros(IMAGE.shape, np.uint8), {}
+            return wrap(np.zeros(IMAGE.shape, np.uint8)), {}
 
         def step(self, action):
-            return np.full(IMAGE.shape, 3, np.uint8), 1.0, is_terminated, not is_terminated, {}
+            return wrap(last), 1.0, False, True, {}
 
     env = VecNormalize(DummyVecEnv([Pixels]), training=False)
-    env.obs_rms.var[:] = 4
-    model = counting_model(server, env)
-    with nullcontext() if is_terminated else pytest.raises(replayring.InvalidError, match="VecNormalize"):
-        model.learn(1)
-    assert model.replay_buffer.size() == is_terminated
-    model.replay_buffer.close()
+    (env.obs_rms["image"] if is_dict else env.obs_rms).var[:] = 7
+    with closing(counting_model(server, env).learn(1).replay_buffer) as buffer:
+        stored = buffer.table.scan()["next_obs.image" if is_dict else "next_obs"]
+    np.testing.assert_array_equal(stored, [last])
 
 
-def test_a_subclasss_hooks_are_called_or_refused(client, server):
-    class Mirrored(ReplayBuffer):
-        def _get_samples(self, batch_inds, env=None): ...
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_a_subclasss_get_samples_sees_what_the_librarys_would(client, server, n_steps):
+    def make(base, **options):
+        class Mirrored(base):
+            def _get_samples(self, batch_inds, env=None):
+                batch = super()._get_samples(batch_inds, env)
+                mirrored = self.to_torch(-self.observations[batch_inds, 0, :])
+                return batch._replace(observations=mirrored)
 
-    class Doubles(ReplayBuffer):
-        def to_torch(self, array, copy=True):
-            return super().to_torch(array, copy).double()
+            def to_torch(self, array, copy=True):
+                return super().to_torch(array, copy).double()
 
-    with pytest.raises(TypeError, match="Mirrored overrides _get_samples"):
-        Mirrored(9, BOX, BOX)
-    buffer = Doubles(9, BOX, BOX, "cpu", url=server.url)
-    fill(1, buffer)
-    assert buffer.sample(1).rewards.dtype == torch.float64
-    buffer.close()
+        return Mirrored(20, BOX, BOX, "cpu", 2, **options)
+
+    options = {"n_steps": n_steps, "gamma": 0.9} if n_steps > 1 else {}
+    own = make(buffers.NStepReplayBuffer if options else buffers.ReplayBuffer, **options)
+    with closing(make(ReplayBuffer, url=server.url, **options)) as buffer:
+        for steps in 4, 13:
+            fill(steps, buffer, own)
+            torch.testing.assert_close(seeded(buffer, 50), seeded(own, 50), rtol=1e-5, atol=1e-5)
+            if n_steps > 1:  # the next fill starts elsewhere, which only ours notices
+                buffer.reset(), own.reset()
+
+
+def test_a_position_whose_row_was_removed_is_never_sampled_as_zeros(client, server):
+    class ByPositions(ReplayBuffer):
+        def _get_samples(self, batch_inds, env=None):
+            return super()._get_samples(batch_inds, env)
+
+    with closing(ByPositions(9, Counter.observation_space, CHOICE, "cpu", url=server.url)) as buffer:
+        count_up(buffer, 5, 6)
+        buffer.table.remove([1])
+        np.random.seed(0)  # noqa: NPY002
+        assert {buffer.sample(1).observations.item() for _ in range(9)} == {5}
+        with pytest.raises(replayring.NotFoundError, match="no row"):
+            buffer.sample(100)
+
+
+@pytest.mark.filterwarnings("ignore:`n_steps=3` is ignored")
+def test_the_models_n_steps_and_gamma_are_used_unless_others_are_given(client, server):
+    for options, want in ({}, {0.5**3, 0.5**2, 0.5}), ({"n_steps": 2}, {0.5**2, 0.5}):
+        keywords = {"replay_buffer_kwargs": {"url": server.url, **options}, **SMALL}
+        model = DQN(
+            "MlpPolicy", Counter(), n_steps=3, gamma=0.5, replay_buffer_class=ReplayBuffer, **keywords
+        )
+        with closing(model.learn(4).replay_buffer) as buffer:
+            assert set(buffer.sample(200).discounts.ravel().tolist()) == want
+
+
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_learning_again_with_optimize_memory_usage_keeps_the_runs_apart(client, server, n_steps):
+    model = counting_model(server, Counter(), {"optimize_memory_usage": True}, n_steps=n_steps).learn(2)
+    with pytest.warns(UserWarning, match="truncated"):
+        model.learn(2)
+    with closing(model.replay_buffer) as buffer:
+        want = {0: 1, 1: 2, 100: 101, 101: 102} if n_steps == 1 else {0: 2, 1: 2, 100: 102, 101: 102}
+        assert returns(buffer) == want
+
+
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_batches_of_tensors_give_what_arrays_do(ours, n_steps):
+    """With the CPU in the place of a GPU."""
+    space = spaces.Box(0, 4, (3,))
+    keywords = {"n_envs": 2, "n_steps": n_steps, "gamma": 0.9, "scale_actions": True}
+    pair = [ours(30, NESTED, space, **keywords) for _ in range(2)]
+    fill(20, *pair)
+    pair[0]._ring.home.is_on_gpu = True
+    assert_alike(*pair)
+    assert torch.is_tensor(pair[0]._drawn.parts["reward"])
 
 
 def test_a_lone_environments_step_needs_no_batch_axis(ours):
@@ -270,15 +361,41 @@ def test_a_lone_environments_step_needs_no_batch_axis(ours):
     assert_alike(*pair)
 
 
-def test_stacked_frames_are_stored_once(ours):
-    space, frames = spaces.Box(0, 255, (4, 16, 16), np.uint8), np.arange(54, dtype=np.uint8)
-    frames = np.broadcast_to(frames[:, None, None], (54, 16, 16))
-    shared, plain = ours(500, space, CHOICE, frame_stack=4), ours(500, space, CHOICE)
-    for step in range(50):
-        for buffer in shared, plain:
-            buffer.add(frames[step : step + 4], frames[step + 1 : step + 5], 0, 1, False, [{}])
-    assert_alike(shared, plain)
-    assert shared.table.info()["bytes"] < plain.table.info()["bytes"] / 4
+@pytest.mark.parametrize(("channels", "frame_stack"), [(1, None), (3, None), (3, 4)])
+def test_stacked_frames_are_stored_once(client, server, channels, frame_stack):
+    class Pixels(Counter):
+        observation_space = spaces.Box(0, 255, (32, 32, channels), np.uint8, seed=0)
+
+        def reset(self, *, seed=None, options=None):
+            return self.observation_space.sample(), {}
+
+        def step(self, action):
+            return self.observation_space.sample(), 1.0, False, False, {}
+
+    env = VecFrameStack(DummyVecEnv([Pixels]), 4)
+    model = counting_model(server, env, {"learning_starts": 999}, n_steps=1, frame_stack=frame_stack)
+    with closing(model.learn(9).replay_buffer) as buffer:
+        info = buffer.table.info()
+        np.testing.assert_array_equal(buffer.next_observations[8], model._last_obs)
+    assert info["frames"]["capacity"] - info["free_frames"][0] == 2 + 9  # with the black one and the first
+    assert info["bytes"] < 1.3 * 1000 * 32 * 32 * channels
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+@pytest.mark.parametrize("options", [{}, {"frame_stack": 4}])
+def test_frames_that_share_nothing_cost_no_rows(ours, n_envs, options):
+    space = spaces.Box(0, 255, (4, 16, 16), np.uint8)
+    pair = (
+        ours(60, space, CHOICE, n_envs=n_envs, **options),
+        buffers.ReplayBuffer(60, space, CHOICE, "cpu", n_envs),
+    )
+    for _ in range(150 // n_envs):
+        step = stack(space, n_envs), stack(space, n_envs), *np.zeros((3, n_envs), int), [{}] * n_envs
+        for buffer in pair:
+            buffer.add(*step)
+    info = pair[0].table.info()
+    assert ("frames" in info, info["size"], info["evicted_early"]) == (True, 60, 0)
+    np.testing.assert_array_equal(pair[0].observations, pair[1].observations)
 
 
 @pytest.mark.parametrize(
@@ -338,18 +455,106 @@ def test_a_saved_buffer_keeps_its_episodes_and_holds_no_token(start_server, monk
         each.close()
 
 
-def test_saving_and_loading_fit_a_small_max_body(ours, start_server):
-    wide = spaces.Box(-1, 1, (512,))
-    buffer = ours(50, wide, BOX, url=start_server("--max-body", "64KiB").url)
-    for _ in range(5):
-        fill(10, buffer)
-        buffer.size()
-    pages = pickle.loads(pickle.dumps(buffer))._loaded
-    whole = {name: np.concatenate([page[name] for page in pages]) for name in pages[0]}
-    assert len(whole["obs"]) == 50
-    buffer.reset()
-    write_pages([whole], replayring.connect(buffer.url), buffer.table.name)
-    np.testing.assert_array_equal(buffer.table.scan(99, 1)["obs"], whole["obs"][-1:])
+def test_saving_and_loading_hold_little_memory_and_fit_a_small_max_body(ours, start_server, tmp_path):
+    wide, path = spaces.Box(-1, 1, (4096,)), tmp_path / "rows"
+    buffer = ours(500, wide, BOX, url=start_server("--max-body", "1MiB").url)
+    fill(5, buffer)
+    buffer.full = True
+    tracemalloc.start()
+    try:
+        with path.open("wb") as file:
+            pickle.dump(buffer, file, pickle.HIGHEST_PROTOCOL)
+        with path.open("rb") as file, closing(pickle.load(file)) as loaded:
+            assert (loaded.size(), loaded.pos) == (500, 5)
+            np.testing.assert_array_equal(loaded.observations[:6], buffer.observations[:6])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < path.stat().st_size / 2
+
+
+@pytest.mark.parametrize("table", [None, "run"])
+def test_a_run_resumes_with_another_number_of_environments(client, server, table, tmp_path):
+    first = counting_model(server, Counter(), table=table).learn(4)
+    first.save(tmp_path / "model")
+    first.save_replay_buffer(tmp_path / "rows")
+    first.replay_buffer.close()
+    model = DQN.load(tmp_path / "model", DummyVecEnv([lambda i=i: Counter(1000 * i) for i in (1, 2, 3)]))
+    if table is None:
+        model.load_replay_buffer(tmp_path / "rows")
+    with closing(model.learn(6, reset_num_timesteps=False).replay_buffer) as buffer:
+        later = {start + step: start + 2 for start in (1000, 2000, 3000) for step in (0, 1)}
+        assert returns(buffer) == {0: 3, 1: 4, 2: 4, 3: 4} | later
+        assert buffer.observations[: buffer.pos, :, 0].tolist() == [
+            [1, 2, 3],
+            [1000, 2000, 3000],
+            [1001, 2001, 3001],
+        ]
+
+
+def recorded_table(client, obs, action, **changes):
+    fields = {"obs": obs, "next_obs": obs, "action": action, "reward": "float32"}
+    definition = {
+        "capacity": 1000,
+        "fields": fields | {"terminated": "bool", "truncated": "bool"},
+        "episodes": {},
+    }
+    return client.create_table("demos", **definition | changes)
+
+
+def test_a_model_scales_the_actions_of_an_imported_table(client, server):
+    table = recorded_table(client, ("float64", [3]), ("float32", [1]))
+    row = {"obs": [9, 9, 9], "next_obs": [9, 9, 9], "reward": 1, "terminated": True, "truncated": True}
+    table.append(row | {"action": [1.5]}, stream=0)
+    keywords = {"replay_buffer_kwargs": {"url": server.url, "table": "demos"}, **SMALL}
+    model = SAC("MlpPolicy", "Pendulum-v1", replay_buffer_class=ReplayBuffer, **keywords).learn(3)
+    with closing(model.replay_buffer) as buffer:
+        sample = buffer.sample(99)
+        imported = sample.observations[:, 0] == 9
+        assert distinct(sample.actions[imported], sample.dones[imported]) == {(0.75, 1)}
+        assert (sample.observations.dtype, buffer.pos, buffer.timeouts[0, 0]) == (torch.float32, 4, 0)
+        np.testing.assert_allclose(table.scan()["action"], 2 * buffer.actions[:4, 0])
+
+
+def distinct(*columns):
+    return set(zip(*(column.ravel().tolist() for column in columns), strict=True))
+
+
+def test_a_table_of_images_with_channels_last_serves_a_model_that_has_them_first(ours, client):
+    table, image = recorded_table(client, ("uint8", [3, 3, 2]), "int64"), stack(IMAGE, 1)
+    buffer = ours(1000, IMAGE, CHOICE, table="demos")
+    buffer.add(image, image, 2, 0, False, [{}])
+    np.testing.assert_array_equal(buffer.sample(1).observations, image)
+    np.testing.assert_array_equal(table.scan()["obs"], image.transpose(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize(
+    ("obs", "changes", "message"),
+    [
+        (("float32", [4]), {}, r"'obs' as float32\[4\].*need float32\[3\]"),
+        (("float32", [3]), {"capacity": 7}, "buffer_size=7"),
+        (("float32", [3]), {"sampler": "prioritized"}, "uniformly"),
+        (("float32", [3]), {"episodes": None}, "no episodes"),
+    ],
+)
+def test_a_table_that_cannot_serve_is_refused_with_the_cause(ours, client, obs, changes, message):
+    recorded_table(client, obs, "int64", **changes)
+    with pytest.raises(replayring.Error, match=message):
+        ours(1000, BOX, CHOICE, table="demos", n_steps=2, gamma=1).size()
+
+
+def test_an_n_step_table_of_the_first_release_gives_its_returns_and_actions(ours, client):
+    obs, space = ("float32", [1]), spaces.Box(-2, 2, (1,))
+    fields = {"obs": obs, "next_obs": obs, "action": obs, "reward": "float32", "terminated": "bool"}
+    fields |= {"truncated": "bool", "reward_slots": ("float32", [3]), "slot": "int32"}
+    table = client.create_table("run", capacity=1000, fields=fields, episodes={"reward": "reward_slots"})
+    for i in range(3):
+        row = {"obs": [i], "next_obs": [i + 1], "action": [1], "reward": 1, "terminated": 0, "truncated": 0}
+        table.append(row | {"reward_slots": [1 - i % 2, i % 2, 1], "slot": i % 2}, stream=0)
+    buffer = ours(1000, Counter.observation_space, space, table="run", n_steps=2, gamma=1)
+    buffer._scale_actions = None  # as under a model
+    assert returns(buffer) == {0: 2, 1: 3, 2: 3}
+    assert buffer.actions[:3].ravel().tolist() == [1, 1, 1]
 
 
 def test_a_named_table_is_shared_kept_and_never_loaded_over(ours, client):
@@ -402,15 +607,25 @@ def test_a_full_buffer_on_shards_loads_whole_and_is_refused_by_one_server(ours, 
     narrow.url = server.url
     with pytest.raises(replayring.InvalidError, match=r"20 rows were saved.*only 10"):
         narrow.size()
+    with pytest.raises(replayring.InvalidError, match="several servers"):
+        loaded.rewards[0]
     for each in loaded, buffer:
         each.close()
+
+
+def test_a_saved_buffer_loads_onto_more_servers(ours, server, start_server):
+    buffer = ours(10, Counter.observation_space, CHOICE, n_steps=2, gamma=1)
+    count_up(buffer, 0, 1, 50, 51)
+    with closing(pickle.loads(pickle.dumps(buffer))) as loaded:
+        loaded.url = [server.url, start_server().url]
+        assert returns(loaded) == returns(buffer) == {0: 2, 1: 2, 50: 52, 51: 52}
 
 
 def test_a_dropped_buffer_removes_its_table_or_stops_its_server(client, server):
     remote, private = ReplayBuffer(9, BOX, BOX, url=server.url), ReplayBuffer(9, BOX, BOX)
     assert client.tables() == [], "a model that is loaded only to act needs no server"
     fill(1, remote, private)
-    pid = private._connection.home.client.pid
+    pid = private._ring.home.client.pid
     assert len(client.tables()) == 1
     del remote, private
     assert client.tables() == []
@@ -421,7 +636,7 @@ def test_a_dropped_buffer_removes_its_table_or_stops_its_server(client, server):
 def test_a_buffer_may_be_collected_on_the_thread_that_holds_its_writers_lock(client, server):
     held = [ReplayBuffer(9, BOX, BOX, url=server.url)]
     fill(1, *held)
-    lock, others = held[0]._connection.writer._lock, set(threading.enumerate())
+    lock, others = held[0]._ring.writer._lock, set(threading.enumerate())
 
     def drop():
         with lock:
@@ -453,7 +668,7 @@ def test_32_batches_share_a_request_until_a_hundredth_of_the_rows_are_new(ours, 
 def test_mistakes_are_refused_with_the_cause(ours):
     for keywords, message in [
         ({"token": "x"}, "REPLAYRING_TOKEN"),
-        ({"optimize_memory_usage": True}, "frame_stack"),
+        ({"frame_stack": 2}, "does not divide"),
         ({"n_steps": 3}, "needs gamma"),
         ({"n_steps": 0}, "n_steps is 0"),
         ({"url": replayring.connect()}, "url is a Client"),
