@@ -215,7 +215,7 @@ func (c *Call) chooseUnits(units []rows.Slot, n, available int) (_ []rows.Slot, 
 	p, from := c.Params, c.consumer
 	key, need, hasSuspect := p.key(), max(p.need(), 1), false
 	var passedOver []rows.Slot
-	for len(units) < n && !(hasSuspect && len(units) >= need) {
+	for len(units) < n && (!hasSuspect || len(units) < need) {
 		unit := from.Next(key, len(units)+len(passedOver))
 		isSuspect := from.IsSuspect(unit)
 		if isSuspect && len(units) >= need {
