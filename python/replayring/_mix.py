@@ -19,7 +19,7 @@ from ._transport.call import Call, Reply
 from ._transport.retry import NO_WAIT, Options
 from ._transport.samples import Pace
 from ._transport.server import Server
-from ._transport.verbs import SAMPLE
+from ._transport.verbs import NO_DEQUEUE, SAMPLE
 
 _MOST_TABLES = 64
 _Named = Mapping[str, Any]
@@ -93,7 +93,7 @@ class Mix:
         joiner = Joiner(self._updatables, params)
 
         def ask(place: int) -> Reply:
-            table, own = self._tables[place], joiner.params[place].copy()
+            table, own = self._tables[place], joiner.params[place] | NO_DEQUEUE
             own_seed = None if seed is None else (operator.index(seed) * _MOST_TABLES + place) % 2**64
             return table._target.call(Call(table._spec.path, SAMPLE, own, seed=own_seed), wait)
 

@@ -286,3 +286,16 @@ def test_ctrl_c_on_the_command_line_says_what_it_has_done():
             command.send_signal(signal.SIGINT)
             assert "interrupted; the server gives up" in command.communicate(timeout=30)[1]
     assert command.returncode == 1
+
+
+@pytest.mark.filterwarnings("ignore::replayring.ShardWarning")
+def test_an_iterator_takes_no_row_from_a_queue_that_gets_its_tables_name(any_client):
+    table = filled(any_client)
+    iterators = [table.batches(1, prefetch=0), table.batches(1), replayring.mix({table: 1}).batches()]
+    next(iterators[0])
+    any_client.table("t").delete()
+    queue = filled(any_client, sampler="fifo")
+    for batches in iterators:
+        with batches, pytest.raises(replayring.Error, match=r"queue|differ"):
+            next(batches)
+    assert queue.size() == 40

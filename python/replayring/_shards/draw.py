@@ -13,6 +13,7 @@ from .._errors import InvalidError, NotReadyError, UnavailableError
 from .._transport import interrupts
 from .._transport.call import Call, Reply, bare_epoch
 from .._transport.retry import Options, deadline_after, silence_within
+from .._transport.verbs import NO_DEQUEUE
 from .block import Block, Part, Totals
 from .flight import Flight
 from .members import Shards
@@ -226,7 +227,7 @@ class Draw:
 
     def _request(self, n: int, seed: int | None, totals: bool | None) -> Call:
         call = self._call
-        return Call(call.path, call.verb, {**call.params, "n": n, "totals": totals}, seed=seed)
+        return Call(call.path, call.verb, {**call.params, **NO_DEQUEUE, "n": n, "totals": totals}, seed=seed)
 
 
 def _pop_totals(rows: Columns) -> Totals:

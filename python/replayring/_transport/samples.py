@@ -42,7 +42,7 @@ from .prefetch import DeferredCall, Prefetcher
 from .retry import LAST_TRY, NO_WAIT, Options, deadline_after
 from .sequence import new_writer_name
 from .server import Target
-from .verbs import DESCRIBE
+from .verbs import DESCRIBE, NO_DEQUEUE
 
 _LAST_WAIT_SECONDS = 10.0  # for updates that are still on a GPU, whose stream may be stuck for good
 _SOCKET_BYTES = 192 << 10  # what a shared-memory session's socket takes at once
@@ -100,6 +100,8 @@ class SampleStream(Prefetcher):
     def __init__(self, target: Target, call: Call, label: str, pace: Pace, gpu: WantedGpu | None) -> None:
         depth, seed, rank, timeout = pace
         deadline_after(timeout)
+        if not call.verb.changes:  # replies that are drawn ahead may be dropped
+            call = call.replace(params={**call.params, **NO_DEQUEUE})
         self.call, self._label, self._step = call, label, 0
         self._seed = None if seed is None else b"%d %d" % (operator.index(seed), operator.index(rank))
         self._room = 0  # for updates that are joined

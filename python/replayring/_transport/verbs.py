@@ -34,6 +34,7 @@ _DRAWN = (FIELDS, "_id", "_probability", "_weight", "_mask", "_discount", FUTURE
 APPEND = Verb("append", "by stream", waits=True, changes=True, results=("_id",))
 SAMPLE = Verb("sample", "by mass", waits=True, results=_DRAWN, repeats=True)
 DEQUEUE = SAMPLE._replace(spread="any one", changes=True)  # a sample that takes its rows out
+NO_DEQUEUE = {"dequeue": False}  # makes a queue refuse a sample, in case one has taken the table's name
 UPDATE = Verb("update", "by id", changes=True, results=(OLD_VALUES, "_found"))
 GET = Verb("get", "by id", results=(FIELDS, "_priority", "_found", "_discount", STEP_MASKS))
 SCAN = Verb("scan", "in order", results=(FIELDS, "_priority", "_stream", "_id"))
