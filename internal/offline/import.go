@@ -3,6 +3,7 @@ package offline
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/replayring/replayring/client"
@@ -81,7 +82,7 @@ func (m Import) Run(ctx context.Context) (Imported, error) {
 	if err := space.fit(rows); err != nil {
 		return Imported{}, err
 	}
-	done.Notes = append(file.notes, space.notes...)
+	done.Notes = slices.Concat(file.notes, space.notes)
 	if exists {
 		rows.undoable = !space.overwrites
 		err = m.fill(ctx, rows, definition, table)

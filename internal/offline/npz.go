@@ -38,6 +38,10 @@ func openMember(member *zip.File) (npyHeader, io.Reader, error) {
 
 func (d *dataset) readMember(member *zip.File) error {
 	header, reader, err := openMember(member)
+	if err != nil && !strings.HasSuffix(member.Name, ".npy") { // NumPy also opens an archive that holds other files
+		d.misfits = append(d.misfits, misfit{columnName(member.Name), "is not a NumPy array"})
+		return nil
+	}
 	if err != nil {
 		return err
 	}

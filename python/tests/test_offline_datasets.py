@@ -141,14 +141,17 @@ def test_odd_but_clear_layouts(client, tmp_path):
 
 
 def test_fields_picks_from_an_hdf5_file_by_either_name(client, tmp_path):
-    more = {"observations/joint pos": [1, 2, 3], "observations/broken": [1], "task": ["a", "ü", ""]}
+    more = {"observations/joint pos": [1, 2, 3], "observations/broken": [1], "task": ["a", "ü" * 2000, ""]}
     path = d4rl(tmp_path / "a.hdf5", 3, observations=None, timeouts=flags(".x."), **more)
     with pytest.raises(replayring.InvalidError, match=r"'observations/broken' has 1 rows.*fields"):
         offline.import_d4rl(client, "t", path)
     fields = ["observations/joint pos", "action", "infos", "task"]
     rows = offline.import_d4rl(client, "t", path, fields=fields).scan()
     assert rows.fields.keys() == {"obs.joint--20--pos", "action", "infos.qpos", "task"}
-    assert (rows["task"], rows.streams.tolist()) == (["a", "ü", ""], [0, 0, 1])  # no step needs a next one
+    assert (rows["task"], rows.streams.tolist()) == (
+        ["a", "ü" * 2000, ""],
+        [0, 0, 1],
+    )  # no step needs a next one
 
 
 def test_a_bad_hdf5_file_makes_no_table(client, tmp_path):

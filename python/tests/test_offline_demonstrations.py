@@ -42,6 +42,11 @@ def test_d3rlpys_flat_layout(client, tmp_path):
     table = offline.import_d3rlpy(client, "t", d3rlpy_flat(tmp_path / "a.h5"))
     assert story(table) == ["0>1 1>2 2>2!", "3>4 4>5?"]
     assert table.fields["action"] == ("int64", ())
+    want = ["0>1 1>2 2>2!", "3>4?"]
+    path = d3rlpy_flat(tmp_path / "a.h5")
+    assert story(offline.import_d4rl(client, "limited", path, episode_steps=2)) == ["0>1?", "2>2!", "3>4?"]
+    path = d3rlpy_flat(tmp_path / "a.h5", timeouts=flags("....x.."))
+    assert story(offline.import_d3rlpy(client, "marked", path)) == want
 
 
 @pytest.mark.parametrize("chunk_bytes", [1, 1 << 20])

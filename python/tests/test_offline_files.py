@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -161,7 +162,9 @@ def test_fields_picks_arrays_and_the_error_names_those_that_are_not_rows(client,
 def test_fields_leaves_out_text_objects_and_records_of_an_npz(client, tmp_path):
     odd = {"text": ["a"], "infos": np.array([{}]), "record": np.zeros(1, "i4,f4"), "none": np.zeros((1, 0))}
     np.savez(path := tmp_path / "a.npz", x=[7], **odd)
-    with pytest.raises(replayring.InvalidError, match=".*".join([*odd, "fields"])):
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("meta.json", "{}")
+    with pytest.raises(replayring.InvalidError, match=".*".join([*odd, "meta.json", "fields"])):
         offline.import_file(client, "t", path)
     assert offline.import_file(client, "t", path, fields=["x"]).scan()["x"].tolist() == [7]
 

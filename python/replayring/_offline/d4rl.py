@@ -30,6 +30,11 @@ _SOURCES = {
 }
 
 
+def says_more_than_d3rlpy(file: Any) -> bool:
+    """Reports whether a file shows the ends of its episodes in a way that d3rlpy's do not."""
+    return any(key in file for key in (*_MARKS, *_NEXT_OBS) if key != "episode_terminals")
+
+
 def read(file: Any, fields: Sequence[str] | None, episode_steps: int | None) -> Rows:
     keys = _find_keys(file)
     aliases = {key: field for field, key in keys.items()}

@@ -25,6 +25,10 @@ def read(
         if "episode_0" in file:
             raise InvalidError("it is part of a Minari dataset: import that, by its folder")
         layout = next((each for each in (robomimic, d3rlpy) if each.fits(file)), d4rl)
+        # d3rlpy's flat layout is a kind of D4RL's, as long as each reward is in its action's row.
+        is_flat = "discrete_action" in file and "version" in file
+        if d4rl.says_more_than_d3rlpy(file) or (is_flat and episode_steps is not None):
+            layout = d4rl
         if filter_key is not None and layout is not robomimic:
             raise InvalidError("it is not in robomimic's layout, so leave out --filter-key")
         if episode_steps is not None and layout is not d4rl:

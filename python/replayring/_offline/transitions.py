@@ -67,12 +67,14 @@ class Steps(NamedTuple):
 
 def episode(name: str, sources: Mapping[str, Source], terminated: Array) -> Steps:
     """Returns one stream, whose last step is truncated unless it is terminated."""
-    ends = np.arange(len(terminated)) == len(terminated) - 1
+    ends = only_last(len(terminated), True)
     return Steps(name, sources, terminated, ends & ~terminated, ends)
 
 
 def only_last(steps: int, flag: object) -> Array:
-    return (np.arange(steps) == steps - 1) & bool(flag)
+    flags = np.zeros(steps, bool)
+    flags[-1:] = flag
+    return flags
 
 
 def is_usual(field: str) -> bool:
