@@ -254,6 +254,8 @@ def test_the_guides_example_runs(client, server):
 
 @in_loop
 async def test_functions_that_cannot_await_say_so(client, server, tmp_path):
+    import gymnasium
+
     from replayring import gym, offline
 
     async with aio.connect(server.url) as own:
@@ -264,4 +266,4 @@ async def test_functions_that_cannot_await_say_so(client, server, tmp_path):
         with pytest.raises(replayring.InvalidError, match="a table's fields"):
             replayring.encode({"x": 1}, fields=table)
         with pytest.raises(TypeError, match="cannot await"):
-            gym.record(None, table.writer())
+            gym.record(gymnasium.make("CartPole-v1"), table.writer())
