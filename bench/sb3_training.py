@@ -18,7 +18,7 @@ from .system import BUILD, REPLAYRING
 
 OURS, THEIRS = "replayring", "own buffer"
 TURNS, EPISODES = 10, 5
-LEAST_RATIO = 0.9
+LEAST_RATIO = 0.97
 QUICK_STEPS = 300
 
 

@@ -1,5 +1,7 @@
 """Where the drop-in buffers keep their rows on a server whose default is a GPU, on the simulated driver."""
 
+import copy
+import importlib
 import pickle
 from contextlib import closing
 
@@ -72,3 +74,24 @@ def test_a_home_warns_of_a_table_on_another_gpu(client, server, torch, caplog):
         home.open_table(capacity=2, fields={"x": "int64"})
         assert not home.is_on_gpu
     assert ["UUID" in message for message in caplog.messages] == [True]
+
+
+@pytest.fixture
+def sb3():
+    """Imported before the stand-in takes torch's place."""
+    return importlib.import_module("replayring.sb3")
+
+
+def test_a_stable_baselines3_buffer_draws_on_the_gpu_also_when_loaded(client, server, sb3, torch, caplog):
+    class Device(str):
+        type = "cuda"
+
+    with closing(sb3_buffer(url=server.url, on_gpu=True)) as saved:
+        assert saved.table.info()["device"] == "cpu"  # as the model's is
+        buffer = copy.copy(saved)  # through the state that a pickle holds
+    buffer.device = Device("cuda")  # as load_replay_buffer sets it
+    with closing(buffer):
+        ring = buffer._connect()
+        assert [ring.draw(2, True)["reward"].tolist() for _ in range(3)] == [[1, 1]] * 3
+        assert (buffer.table.info()["device"], ring._batches[1].is_on_gpu) == ("cuda:0", True)
+    assert caplog.messages == []

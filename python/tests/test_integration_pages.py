@@ -41,11 +41,16 @@ def test_the_examples_of_the_integrations_run(client, server):
     assert (table.scan().priorities != updated).any()
 
 
-@pytest.mark.parametrize(("library", "result"), [("stable-baselines3", "rewards"), ("torchrl", "sample")])
-def test_both_sides_give_the_same_kind_of_result(client, server, library, result, tmp_path, monkeypatch):
+def test_the_example_of_stable_baselines3_runs(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run("\n".join(examples(INTRODUCTION[library], server)))
-    theirs, ours = (run(code)[result] for code in examples(PORT_FROM[library], server))
+    (example,) = examples(INTRODUCTION["stable-baselines3"], server)
+    assert run(example)["model"].num_timesteps == 200
+
+
+def test_both_sides_of_torchrl_give_the_same_kind_of_result(client, server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("\n".join(examples(INTRODUCTION["torchrl"], server)))
+    theirs, ours = (run(code)["sample"] for code in examples(PORT_FROM["torchrl"], server))
     assert (type(ours), ours.shape) == (type(theirs), theirs.shape)
 
 

@@ -574,6 +574,22 @@ def test_a_named_table_is_shared_kept_and_never_loaded_over(ours, client):
         loaded.sample(1)
 
 
+def test_buffers_with_the_same_arguments_share_a_table_however_its_size_was_rounded(ours):
+    actor, trainer = (ours(20, BOX, BOX, n_envs=7, table="shared") for _ in range(2))
+    fill(1, actor)
+    assert actor.size() == trainer.size() == 1
+
+
+def test_one_thread_may_add_while_another_samples(ours):
+    buffer = ours(3000, Counter.observation_space, CHOICE)
+    count_up(buffer, 0)
+    actor = threading.Thread(target=count_up, args=(buffer, *range(1, 3000)))
+    actor.start()
+    while actor.is_alive():
+        buffer.sample(1)
+    assert buffer.observations[:].ravel().tolist() == list(range(3000))
+
+
 def test_clearing_the_table_that_is_in_the_way_loads_the_saved_rows(ours, caplog):
     buffer = ours(50, BOX, BOX, table="run")
     fill(5, buffer)

@@ -393,7 +393,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return self.to_torch(arrays, copy=False)
 
 
-class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):  # type: ignore[misc]
+class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):
     """ReplayBuffer, for code that imports or tests for this class."""
 
     __module__ = ReplayBuffer.__module__

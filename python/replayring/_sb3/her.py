@@ -120,7 +120,7 @@ class HerReplayBuffer(her.HerReplayBuffer, DictReplayBuffer):
         if self.infos.shape != shape:
             self.infos = np.array([{} for _ in range(ring.grid.size)]).reshape(shape)
         # To the library, each of these rows is an episode by itself, so that overwriting it affects no other.
-        self.ep_start, self.ep_length = ring.grid // self.n_envs, np.zeros(shape, np.int64)
+        self.ep_start, self.ep_length = ring.grid // self.n_envs, np.zeros_like(ring.grid)
         self._current_ep_start, self._found = np.full(self.n_envs, self.pos), {}
         if rows:
             order = np.argsort(rows["_stream"], kind="stable")

@@ -58,12 +58,15 @@ def open_table(
             return fit(_restore(home, saved, replace=table is not None))
         with saved.opened() as source:
             saved = [rows.from_table(page) for page in read_pages(fit(source))]
-    if table:
-        table = _adopt(home, table, rows, size)
-    else:  # an old file's fields keep their spelling
-        definition, names = define(), saved[0] if saved else {}
-        definition["fields"] = {stored_name(name, names): x for name, x in definition["fields"].items()}
-        table = home.open_table(**definition)
+    definition, names = define(), saved[0] if saved else {}  # an old file's fields keep their spelling
+    definition["fields"] = {stored_name(name, names): x for name, x in definition["fields"].items()}
+    sizes = min(int(_LEAST_SHARE * size), definition["capacity"]), size
+    try:
+        table = _adopt(home, table, rows, sizes) if table else home.open_table(**definition)
+    except ConflictError:
+        if table:
+            raise
+        table = _adopt(home, home.client.table(home.name), rows, sizes)  # another process has just made it
     fit(table)
     if saved:
         _load_pages(home, table, rows, saved)
@@ -79,11 +82,11 @@ def _restore(home: Home, saved: SavedRows, replace: bool) -> Table:
     return home.adopt(table)
 
 
-def _adopt(home: Home, table: Table, rows: Rows, size: int) -> Table:
-    spec = home.adopt(table)._spec
+def _adopt(home: Home, table: Table, rows: Rows, sizes: tuple[int, int]) -> Table:
+    spec, (least, size) = home.adopt(table)._spec, sizes
     if spec.sampler_name != "uniform" or spec.has_windows:
         raise ConflictError(f"table {table.name!r} does not draw single rows uniformly, as this buffer must")
-    if not _LEAST_SHARE * size <= (capacity := spec.capacity) <= size:
+    if not least <= (capacity := spec.capacity) <= size:
         raise ConflictError(
             f"table {table.name!r} has room for {capacity} rows, and buffer_size is {size}: "
             f"pass buffer_size={capacity}, or call alter(capacity={size}) on the table"

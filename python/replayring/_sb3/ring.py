@@ -81,21 +81,21 @@ class Ring:
 
     def add(self, *step: Any) -> bool:
         """Reports whether the stage took a step. If not, `append` must."""
-        stage = self.stage
-        if self._handed is not None or len(stage.steps) >= stage.limit:
-            self._empty_stage()
-        if not (stage.limit and stage.take(*step)):
-            return False
-        self.steps += 1
-        return True
+        with (stage := self.stage).lock:
+            if self._handed is not None or len(stage.steps) >= stage.limit:
+                self._empty_stage()
+            if not (stage.limit and stage.take(*step)):
+                return False
+            self.steps += 1
+            return True
 
     def _empty_stage(self) -> None:
         """After an error or Ctrl-C, the writer's count shows whether it had taken the rows."""
-        stage = self.stage
-        if stage.steps and self._handed in (None, self.writer._added):
-            self._handed = self.writer._added
-            self._send(stage.columns())
-        stage.steps, self._handed = [], None
+        with (stage := self.stage).lock:
+            if stage.steps and self._handed in (None, self.writer._added):
+                self._handed = self.writer._added
+                self._send(stage.columns())
+            stage.steps, self._handed = [], None
 
     def refresh(self) -> int:
         """Catches up with the table, and returns its size."""

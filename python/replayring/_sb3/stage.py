@@ -1,6 +1,7 @@
 """Holds the newest steps as bytes, so that `add` costs the training loop no more than the library's does."""
 
 import struct
+import threading
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,12 @@ class Stage:
         action = rows.fields["action"]
         self._others = np.dtype(action.dtype), n_envs * action.shape[0], (n_envs,), np.dtype(bool), (n_envs,)
         self._pack_rewards = struct.Struct(f"={n_envs}f").pack
+        self.lock = threading.RLock()  # one thread may add while another samples
         fork.watch(self)
 
     def _after_fork(self) -> None:
         self.steps, self.limit = [], 0  # the parent sends those steps
+        self.lock = threading.RLock()
 
     def take(
         self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any, timeouts: bool
