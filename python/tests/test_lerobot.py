@@ -76,7 +76,7 @@ def make(root, version="v3.0"):
         "codebase_version": version,
         "fps": FPS,
         "total_episodes": 3,
-        "chunks_size": 2,
+        "chunks_size": 2.0,
         "features": features,
     }
     episodes = [{"episode_index": i, "length": length} for i, length in enumerate(LENGTHS)]
@@ -199,6 +199,9 @@ FAULTS = {
     "episode 1 has 0 rows": lambda root: pq.write_table(steps_of(0), root / DATA),
     "episode 0 has more rows": lambda root: change(root / DATA, "episode_index", lambda x: x * 0),
     "task_index 5": lambda root: change(root / DATA, "task_index", lambda x: x + 5),
+    "info.json is not JSON": lambda root: (root / "meta/info.json").write_text(""),
+    "has the fps '30'": lambda root: set_info(root, fps="30"),
+    "'action' lacks dtype": lambda root: set_info(root, features={"action": {}}),
     "total_episodes 4": lambda root: set_info(root, total_episodes=4),
     "codebase_version 'v1.6'": lambda root: set_info(root, codebase_version="v1.6"),
     "'../.*outside": lambda root: set_info(root, data_path=f"../{root.name}/{DATA}"),

@@ -69,6 +69,7 @@ def test_each_kind_of_column_becomes_its_field(client, tmp_path):
         "turned": pa.ExtensionArray.from_storage(turned, pa.FixedSizeListArray.from_arrays(cube.ravel(), 24)),
         "obs": [{"arm": {"joint 0": i}, "image": png(pictures[i])} for i in range(3)],
         "boxes": [[{"x": 1}], [], [{"x": 2}, {"x": 3}]],
+        "clip": [[], [png(pictures[0])], []],
         "blob": [b"\xff", b"", b"ab"],
         "_id": ["x", "y", "z"],
     }
@@ -79,6 +80,7 @@ def test_each_kind_of_column_becomes_its_field(client, tmp_path):
         "obs.arm.joint--20--0": [0, 1, 2],
         "obs.image": pictures.tolist(),
         "boxes.x": [[1], [], [2, 3]],
+        "clip": [[], [pictures[0].tolist()], []],
         "blob": [[255], [], [97, 98]],
         "key--x_id": ["x", "y", "z"],
     }
@@ -86,6 +88,7 @@ def test_each_kind_of_column_becomes_its_field(client, tmp_path):
         "tokens",
         "points",
         "boxes.x",
+        "clip",
         "blob",
     }
     assert (table.fields["fixed"], table.fields["tokens"].dtype) == (("uint8", (2,)), "int32")

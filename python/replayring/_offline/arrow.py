@@ -28,6 +28,7 @@ class Leaf:
     lengths: list[set[int] | None]  # of the lists at each depth. None until `survey`, if the type has none
     ragged: bool = False
     is_twin: bool = False
+    picture: Array | None = None  # the first, if the column has lists of them, which may be empty
     dtype: np.dtype[Any] | None = field(init=False)  # of numbers
 
     def __post_init__(self) -> None:
@@ -56,7 +57,10 @@ class Leaf:
 
     def survey(self, batch: Any, first_row: int) -> None:
         """Notes the lengths of a batch's lists. Two are enough to show that they vary."""
-        for depth, found in enumerate(self._descend(batch, first_row)[1]):
+        values, lengths, _ = self._descend(batch, first_row)
+        if self.picture is None and len(values) and _is_picture(self.item):
+            self.picture = self._decode(values[:1])
+        for depth, found in enumerate(lengths):
             extremes = {int(found.min()), int(found.max())} if len(found) else set()
             seen = extremes | (self.lengths[depth] or set())
             self.lengths[depth] = {min(seen), max(seen)} if seen else set()
@@ -120,6 +124,10 @@ class Leaf:
     def _decode(self, values: Any) -> Array:
         from PIL import Image, ImageOps
 
+        if not len(values):
+            if self.picture is None:
+                raise self.refusal("holds no picture")
+            return self.picture[:0]
         pictures = []
         for data in values.field("bytes").to_pylist():
             if data is None:

@@ -52,7 +52,7 @@ class _Reader:
         self._paths = list({dataset.data_path(episode): None for episode in lengths})
         self._files = Files(self._paths, name_files=True)
         self._keys = {field_name(key): key for key in dataset.features}
-        self._kinds = {name: dataset.features[key]["dtype"] for name, key in self._keys.items()}
+        self._kinds = {name: dataset.kinds[key] for name, key in self._keys.items()}
         self._names = self._pick(fields)
         self._cameras = {
             name: stack.enter_context(closing(self._decoder(self._keys[name])))

@@ -31,7 +31,8 @@ def staged(path: Path, overwrite: bool) -> Iterator[Path]:
     """Gives an empty folder, which then takes the place of `path`. Files beside it are scratch."""
     _check_vacant(path, overwrite)
     with _writing(path), tempfile.TemporaryDirectory(".part", ".replayring-", path.parent) as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
+        # The old dataset waits outside the scratch folder, so that no failure can delete it.
+        new, old = Path(scratch, "new"), Path(f"{scratch}.old")
         new.mkdir(0o700)
         yield new
         for each in (*new.rglob("*"), new):
@@ -45,6 +46,8 @@ def staged(path: Path, overwrite: bool) -> Iterator[Path]:
             if old.exists() and new.exists():
                 old.rename(path)
         _sync(path.parent)
+        if old.exists():
+            old.rename(new)  # to be deleted with the scratch
 
 
 @contextmanager

@@ -53,6 +53,8 @@ class Files:
                 # Pictures grow as they are decoded, so measure a row again.
                 row = [leaf.read(batch.slice(0, 1), first_row) for leaf in self.leaves.values()]
                 step = max(1, CHUNK_BYTES // max(1, sum(getattr(value, "nbytes", 0) for value in row)))
+                if any(leaf.picture is not None for leaf in self.leaves.values()):
+                    step = 1  # one row's number of pictures does not tell another's
                 for start in range(0, len(batch), step):
                     part = batch.slice(start, step)
                     yield {name: leaf.read(part, first_row + start) for name, leaf in self.leaves.items()}
