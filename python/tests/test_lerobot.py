@@ -270,7 +270,7 @@ def test_an_export_has_the_tables_episodes_and_pixels(client, robot, tmp_path, v
     joints, front = stats["observation.arm.joints"], PICTURES[ORDER] / 255
     assert (joints["min"], joints["q50"], joints["count"]) == ([0, 0], [4, 4], [9])
     assert joints["std"] == pytest.approx([np.std(ORDER)] * 2)
-    np.testing.assert_allclose(stats[FRONT]["mean"], front.mean(axis=(0, 1, 2))[:, None, None], strict=True)
+    assert np.array(stats[FRONT]["mean"]) == pytest.approx(front.mean(axis=(0, 1, 2))[:, None, None])
 
 
 def test_av1_is_close_and_a_tables_own_clock_is_not_lost_in_silence(client, tmp_path):

@@ -64,7 +64,9 @@ class Dataset:
         if not self.fps > 0:
             raise MalformedError(f"{INFO} has the fps {self.fps}, want a positive number")
         self.features: dict[str, dict[str, Any]] = info.get("features", dict, "an object")
-        self.kinds = {key: _Entry(f"the feature {key!r}", x).text("dtype") for key, x in self.features.items()}
+        self.kinds = {
+            key: _Entry(f"the feature {key!r}", x).text("dtype") for key, x in self.features.items()
+        }
         if self._is_v3:
             files = sorted(root.glob("meta/episodes/*/*.parquet"))
             records = [record for path in files for record in _records(path)]
