@@ -1,381 +1,525 @@
-"""Stand-ins for TorchRL's two buffers of TensorDicts, with the same names and arguments."""
+"""TorchRL's two buffers of TensorDicts, with their rows in a table."""
 
-import copy
+import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from multiprocessing.context import get_spawning_popen
-from multiprocessing.reduction import ForkingPickler
-from typing import Any, cast
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from tensordict import TensorDictBase
-from torchrl.data import PrioritizedSampler, RandomSampler
-from torchrl.envs import Compose
+from torchrl import data as theirs
+from torchrl.data import ListStorage, PrioritizedSampler, RandomSampler, SliceSampler
+from torchrl.data.replay_buffers.utils import pin_memory_output
 
-from ._adapters.home import Home, Url, check_url
-from ._adapters.pages import check_room, read_pages, write_pages
-from ._adapters.tensordicts import field_name, fit_axis_names, spread, to_columns, to_tensordict
-from ._adapters.torchrl_parts import read_sampler, read_storage, reduce_rows
-from ._batch import Batch, Ids
-from ._batches import Batches
-from ._errors import Error, InvalidError, NotFoundError, NotReadyError
-from ._fields import Field, dtype_name
+from ._adapters.home import Url, check_url
+from ._data.arrays import Array, as_array
+from ._data.keys import field_name
+from ._errors import ConflictError, InvalidError, NotReadyError
 from ._table import Table
+from ._torchrl.draws import Draws, EmptyError
+from ._torchrl.indexes import GivenIndexes, flat_slots, spread
+from ._torchrl.parts import Address, adopt, adopt_writer
+from ._torchrl.sampler import REDUCTIONS, TableSampler, draw_seed
+from ._torchrl.saved import load_pages
+from ._torchrl.storage import ADDED_BY_SAMPLES, OverwrittenError, TableStorage, is_key
+from ._torchrl.tensordicts import key_path
+from ._torchrl.writer import TableWriter
 from ._transport.retry import deadline_after
 
 __all__ = ["TensorDictPrioritizedReplayBuffer", "TensorDictReplayBuffer"]
 
+_Buffer: Any = theirs.TensorDictReplayBuffer  # bound now, since a program may put ours in its place
 _POLL_SECONDS = 0.05
+_MOST_REDRAWS = 100
+
+_patience = ContextVar("_patience", default=0.0)  # the seconds that the current draw may wait on the server
 
 
-class TensorDictReplayBuffer:
-    """Keeps TensorDicts in a table, whose fields are those of the first one added. An index is a row's id.
+class _TimedOutError(NotReadyError, TimeoutError):
+    """TorchRL raises TimeoutError for this."""
 
-    `storage` is a capacity, or a TorchRL storage of which only the size and the device are used. `sampler` is
-    a RandomSampler or a PrioritizedSampler, of which only the settings are used. With no `url` it starts a
-    private server. With no `table` it creates a temporary one. The token comes from REPLAYRING_TOKEN.
 
-    A copy that `multiprocessing`, a fork or `copy.copy` makes uses the same table. One that `copy.deepcopy`,
-    `pickle` or `torch.save` makes has rows of its own.
+class TensorDictReplayBuffer(_Buffer):  # type: ignore[misc]
+    """Takes TorchRL's arguments, and `storage` may also be a capacity.
+
+    With no `url` it starts a private server. With no `table` it creates a temporary one. The token comes
+    from REPLAYRING_TOKEN. A copy that `multiprocessing`, a fork or `copy.copy` makes uses the same table.
+    One that `copy.deepcopy`, `pickle` or `torch.save` makes has rows of its own.
     """
 
-    _storage = None  # TorchRL's multiprocess collectors read this. None means no storage to initialize
+    _storage: TableStorage
+    _init_storage: Any
+    _init_sampler: Any
+    _init_writer: Any
+    _init_collate_fn: Any
+    _batch_size: int | None
+    _prefetch: bool
 
     def __init__(
         self,
         *,
-        storage: Any,
-        sampler: Any = None,
-        batch_size: int | None = None,
-        priority_key: Any = "td_error",
-        prefetch: int | None = None,
-        transform: Any = None,
-        generator: torch.Generator | None = None,
-        pin_memory: bool = False,
-        shared: bool = True,
         url: Url = None,
         table: str | None = None,
         ca_file: str | None = None,
+        priority_key: Any = "td_error",
+        shared: bool = False,
+        **keywords: Any,
     ) -> None:
         check_url(url)
-        if prefetch and batch_size is None:
-            raise InvalidError("prefetch needs a batch_size")
-        sampler = sampler() if callable(sampler) else sampler
-        self.sampler = RandomSampler() if sampler is None else sampler
-        self._prioritized = read_sampler(self.sampler)
-        self._capacity, self._device = read_storage(storage)
-        self.batch_size, self.priority_key = batch_size, priority_key
-        self._prefetch, self._generator, self._pin_memory = prefetch, generator, pin_memory
-        self._transform = Compose()
-        if transform is not None:
-            self.append_transform(transform)
-        self._home = Home(url, table, ca_file)
-        self._table: Table | None = None
-        self._batches: Batches | None = None
-        self._uncounted = 0  # what `write_count` adds to the table's own count, since a state was loaded
+        self._address, self.priority_key = Address(url, table, ca_file), priority_key
+        self._draws, self._given = Draws(keywords.get("prefetch") or 0), GivenIndexes()
+        self._wants_sharing = shared  # TorchRL would refuse that with `prefetch`
+        _Buffer.__init__(self, priority_key=priority_key, **keywords)
 
-    def __init_subclass__(cls, **keywords: Any) -> None:
-        super().__init_subclass__(**keywords)
-        ForkingPickler.register(cls, cls._reduce_shared)  # a reducer serves only its exact class
+    def _init(self) -> None:
+        if self._initialized:
+            return
+        storage = self._init_storage() if callable(self._init_storage) else self._init_storage
+        sampler = self._maybe_make_sampler(self._init_sampler)
+        writer = self._maybe_make_writer(self._init_writer)
+        is_consuming = self._consume_after_n_samples or isinstance(sampler, theirs.ConsumingSampler)
+        if self._init_collate_fn and (storage is None or isinstance(storage, ListStorage)):
+            self._init_collate_fn = _OnLists(self._init_collate_fn)
+        has_index = type(writer) is not theirs.RoundRobinWriter
+        self._init_writer = writer if is_consuming else adopt_writer(writer)
+        self._init_storage, self._init_sampler = self._adopt(storage, sampler, has_index)
+        super()._init()
+        self._choose_prefetch()
+        if self._wants_sharing:
+            self.share()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if get_spawning_popen() is not None:  # for a new process, maybe inside another pickler's wrapper
-            return self._reduce_shared()
-        if self._home.is_named:
-            raise TypeError(
-                f"a buffer on the named table {self._home.name!r} cannot be pickled: to save its rows, use "
-                "state_dict; to share them, use multiprocessing, or make a buffer with the same url and table"
+    def _adopt(self, storage: Any, sampler: Any, has_index: bool) -> tuple[TableStorage, Any]:
+        storage, sampler = adopt(storage, sampler, self._address)
+        if len(storage.rows.last.ends) > 1 and type(sampler) not in (RandomSampler, TableSampler):
+            raise InvalidError(
+                f"a {type(sampler).__name__} needs its rows on one server, and url lists several"
             )
-        return object.__new__, (type(self),), self._snapshot(None)
+        storage.has_index = has_index
+        if isinstance(sampler, PrioritizedSampler):
+            storage.unstored = *ADDED_BY_SAMPLES, "priority_weight"
+            storage.rows.optional = field_name(*key_path(self.priority_key), split=False)
+        return storage, sampler
 
-    def __copy__(self) -> "TensorDictReplayBuffer":
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _batches=None)
-        return twin
+    def _initialize_prioritized_sampler(self) -> None:
+        if not isinstance(self._sampler, TableSampler):  # a table that has rows has their priorities too
+            super()._initialize_prioritized_sampler()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "TensorDictReplayBuffer":
-        twin = memo[id(self)] = object.__new__(type(self))
-        state = self._snapshot(self._home.url)
-        rows = state.pop("_rows")  # already a copy
-        twin.__setstate__({**copy.deepcopy(state, memo), "_rows": rows})
-        return twin
+    def _choose_prefetch(self) -> None:
+        """The server prefetches its own draws. TorchRL's threads prefetch any others."""
+        self._draws.stop()
+        self._prefetch = bool(self._prefetch_cap) and not self._is_drawn_by_server()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "_rows" in state:  # from `_snapshot`
-            self._home = Home(*state["_home"])
-            self._load_rows(vars(self).pop("_rows"))
-        elif kind := self._prioritized:
-            beta, reduction = self.sampler
-            self.sampler = PrioritizedSampler(1, kind["alpha"], beta, kind["epsilon"], reduction=reduction)
+    def _is_drawn_by_server(self) -> bool:
+        is_uniform = type(self._sampler) is RandomSampler and not self._storage.rows.sampler
+        is_plain = self._sample_unit is None and not self._writer.tracks_generations
+        return is_plain and (is_uniform or isinstance(self._sampler, TableSampler))
 
-    def __len__(self) -> int:
-        return self._figure("size")
+    def set_storage(self, storage: Any, collate_fn: Any = None) -> Any:
+        self._address = self._address._replace(table=None)
+        storage, self._sampler = self._adopt(storage, self.sampler, self._storage.has_index)
+        storage.attach(self)
+        self._writer.register_storage(storage)
+        previous = super().set_storage(storage, collate_fn)
+        self.set_rng(self._rng)
+        self._choose_prefetch()
+        return previous
 
-    def __iter__(self) -> Iterator[TensorDictBase]:
-        while True:
-            yield self.sample()
+    def set_sampler(self, sampler: Any) -> Any:
+        previous = super().set_sampler(sampler)
+        self._choose_prefetch()
+        return previous
 
-    def __getitem__(self, index: Any) -> Any:
-        """Takes ids, or a slice of the stored rows from the oldest on, or a key."""
-        first, *others = index if isinstance(index, tuple) else (index,)
-        if isinstance(first, str):
-            return self[:][index]
-        if isinstance(first, slice) or first is ...:
-            pages = read_pages(self.table) or [dict(self.table.get([]))]
-            rows = {name: np.concatenate([page[name] for page in pages]) for name in self.table.fields}
-            return self._transformed(self._tensordict(rows)[index])
-        ids = torch.as_tensor(first)
-        if ids.dtype == torch.bool:
-            raise IndexError("the index is a mask, want ids: apply it to buffer[:]")
-        batch = self.table.get(ids.reshape(-1))
-        if not batch.found.all():
-            raise IndexError(f"no row has the id {ids.reshape(-1)[int(batch.found.argmin())]}")
-        places = torch.arange(ids.numel()).reshape(ids.shape)
-        return self._transformed(self._tensordict(batch)[(places, *others)])
+    def set_writer(self, writer: Any) -> Any:
+        previous = super().set_writer(adopt_writer(writer))
+        self._choose_prefetch()
+        return previous
+
+    def share(self, shared: bool = True) -> Any:
+        """The table is always shared. Only transforms and other writers need memory or a lock for that."""
+        if not (self._initialized and isinstance(self._writer, TableWriter)):
+            return super().share(shared)
+        self.shared = shared
+        if shared:
+            self._share_replay_buffer_transform()
+        return self
 
     @property
     def table(self) -> Table:
         """The table. Until something is added there is none, and this raises NotFoundError."""
-        return self._table or self._open(self._home.client.table(self._home.name).fields)
+        storage: TableStorage = self.storage
+        return storage.rows.table
 
     @property
-    def write_count(self) -> int:
-        """The rows ever added, by anybody. After `load_state_dict` it goes on from the saved count."""
-        return self._figure("appended") + self._uncounted
+    def batch_size(self) -> int | None:
+        return self._batch_size
 
-    def append_transform(self, transform: Any) -> "TensorDictReplayBuffer":
-        """The transform is applied to samples, and its inverse to what is added."""
-        self._transform.append(transform)
+    @batch_size.setter
+    def batch_size(self, batch_size: int | None) -> None:
+        self._draws.stop()
+        self._batch_size = batch_size
+
+    def ids(self, index: Any) -> Array:
+        """Returns the table's ids of the rows at an index, or -1 where there is none."""
+        return self._ids(index, flat_slots(index, self.storage.lanes))
+
+    def _ids(self, index: Any, slots: Array) -> Array:
+        ids = self._given.ids_of(index, slots)
+        return self._storage.rows.extent().ids_of(slots) if ids is None else ids
+
+    def close(self) -> None:
+        """Ends a private server or a temporary table. Dropping the buffer and its storage does too."""
+        self._draws.stop()
+        if self._initialized:
+            with self._futures_lock:
+                self._clear_prefetch_queue_locked()
+            self._storage.rows.home.close()
+
+    def shutdown(self, timeout: float | None = None) -> None:
+        self._draws.stop()
+        super().shutdown(timeout)
+
+    # Writing.
+
+    def add(self, data: Any) -> Any:
+        """Adds one row, and returns its index."""
+        if not isinstance(self.writer, TableWriter):
+            return super().add(data)
+        if (data := self._inverse(data)) is None:
+            return torch.zeros((0, self._storage.ndim), dtype=torch.int64)
+        index = self._append(data.unsqueeze(0), with_priorities=True)
+        index = index[0] if self._storage.ndim == 1 else index
+        self._label(data, index)
+        return index
+
+    def extend(self, tensordicts: Any, *, update_priority: bool | None = None) -> Any:
+        """Adds rows together with their priorities, and returns their index."""
+        if not isinstance(self.writer, TableWriter):
+            return super().extend(tensordicts, update_priority=update_priority)
+        if (data := self._inverse(tensordicts)) is None:
+            return torch.zeros((0, self._storage.ndim), dtype=torch.int64)
+        steps = self._transpose(data) if 0 < self.dim_extend < data.ndim else data
+        index = self._append(steps, with_priorities=update_priority is not False)
+        if self._storage.ndim > 1 and len(index):
+            placed = index.unflatten(0, steps.shape[: self._storage.ndim])
+            self._label(data, placed.transpose(0, self.dim_extend))
+        elif self.dim_extend == 0:
+            self._label(data, index)
+        return index
+
+    def _inverse(self, data: Any) -> Any:
+        """Applies the inverse transform, which may return None to hold the rows back."""
+        if not isinstance(data, TensorDictBase):
+            raise InvalidError(f"got a {type(data).__name__}, but the buffer only accepts TensorDictBase")
+        return self._transform.inv(data) if len(self._transform) else data
+
+    def _append(self, steps: Any, with_priorities: bool) -> Any:
+        sampler, is_in_table = self._sampler, isinstance(self._sampler, TableSampler)
+        priorities = self._priorities(steps, self._storage.ndim) if with_priorities else None
+        with self._replay_lock:
+            index, slots, ids = self._writer.append(steps, priorities if is_in_table else None)
+            sampler.extend(index)
+            if priorities is not None and is_in_table:
+                sampler.note(priorities)
+            elif priorities is not None:
+                sampler.update_priority(index, priorities, storage=self._storage)
+        self._given.note(index, slots, ids, is_drawn=False)
+        self._notify_replay_state_change()
+        return index
+
+    def _label(self, data: Any, index: Any) -> None:
+        """Gives added rows their "index", as TorchRL does, in place of any that they had from a sample."""
+        if not data.is_locked:
+            if self._storage.ndim > 1 and index.ndim == 2 and data.ndim:
+                index = index.unflatten(0, data.shape[: self._storage.ndim - 1])
+            data.set("index", spread(index, data) if self._storage.ndim == 1 else index)
+            data.pop("_id", None)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if is_key(index):
+            self._edit(..., [index], lambda rows, _: self._transposed(rows).set(index, value, inplace=True))
+        elif isinstance(index, tuple) and len(index) > 1 and self.dim_extend:
+            self._edit(..., None, lambda rows, _: self._transposed(rows).__setitem__(index, value))
+        elif isinstance(index, tuple) and len(index) > 1:
+            with self._replay_lock:
+                self.storage[index] = value
+        else:
+            super().__setitem__(index, value)
+        self._draws.stop()
+
+    def set_at_(self, key: Any, value: Any, index: Any) -> Any:
+        return self._edit(index, [key], lambda rows, place: rows.set_at_(key, value, place or ...))
+
+    def set_(self, key: Any, value: Any) -> Any:
+        return self._edit(..., [key], lambda rows, _: rows.set_(key, value))
+
+    def update_(self, input_dict_or_td: Any, clone: bool = False, *, keys_to_update: Any = None) -> Any:
+        return self._edit(
+            ...,
+            list(keys_to_update or input_dict_or_td.keys()),
+            lambda rows, _: rows.update_(input_dict_or_td, keys_to_update=keys_to_update),
+        )
+
+    def _edit(self, index: Any, keys: Any, change: Callable[[Any, Any], object]) -> Any:
+        with self._replay_lock:
+            self.storage.edit(index, keys, change)
+        self._draws.stop()
         return self
 
-    def add(self, data: TensorDictBase) -> torch.Tensor:
-        """Adds one row, and returns its id."""
-        row = self._untransformed(data)
-        if row is None:
-            return torch.empty(0, dtype=torch.int64)
-        return self._append(row.unsqueeze(0), with_priorities=True)[0]
+    def empty(self, empty_write_count: bool = True) -> None:
+        """Removes every row, also those that others added."""
+        self._stop_prefetching()
+        super().empty(empty_write_count)
 
-    def extend(self, tensordicts: TensorDictBase, *, update_priority: bool | None = None) -> torch.Tensor:
-        """Adds a row for each item of the first axis, and returns their ids."""
-        rows = self._untransformed(tensordicts)
-        if rows is None:
-            return torch.empty(0, dtype=torch.int64)
-        if not rows.ndim:
-            raise InvalidError("the TensorDict has no batch axis: call add for one row")
-        return self._append(rows, with_priorities=update_priority is not False)
+    # Priorities.
+
+    def update_priority(self, index: Any, priority: Any) -> None:
+        """Skips the rows that have been overwritten since the buffer gave out this index."""
+        if isinstance(self.sampler, PrioritizedSampler):
+            priority = torch.as_tensor(priority)
+            if self.dim_extend > 0 and priority.ndim > 1:
+                priority = self._transpose(priority)
+            slots = flat_slots(index, self._storage.lanes)
+            self._set_priorities(slots, self._ids(index, slots), priority.reshape(-1))
+        elif type(self._sampler) is not RandomSampler:
+            super().update_priority(index, priority)
+
+    def update_tensordict_priority(self, data: Any) -> None:
+        """Sets a sample's priorities from its `priority_key`, and skips rows that have been overwritten."""
+        if not isinstance(self.sampler, PrioritizedSampler):
+            return
+        if self._sample_unit is not None:
+            super().update_tensordict_priority(data)
+            return
+        rows = data if data.ndim else data.unsqueeze(0)
+        index, ids = rows.get("index"), rows.get("_id", None)
+        # Slices that are reshaped have an index for each step, and a row with more axes repeats its own.
+        axes = rows.ndim - self._storage.row_axes()
+        if (priorities := self._priorities(rows, max(axes, 1))) is None:
+            raise InvalidError(f"the TensorDict has no {self.priority_key!r} to take priorities from")
+        if self._storage.ndim > 1:
+            slots = flat_slots(
+                index.reshape(len(priorities), -1)[:, : self._storage.ndim], self._storage.lanes
+            )
+        else:
+            slots = flat_slots(index.reshape(len(priorities), -1)[:, 0], ())
+        if ids is not None:
+            ids = np.array(as_array("_id", ids.reshape(len(priorities), -1)[:, 0]))
+        if ids is None or not self._storage.rows.last.agrees(slots, ids):
+            ids = self._ids(index, slots)
+        self._set_priorities(slots, ids, priorities)
+
+    def _priorities(self, data: Any, axes: int) -> torch.Tensor | None:
+        """Returns one number for each item of the first axes."""
+        if not isinstance(self._sampler, PrioritizedSampler) or data.ndim < axes:
+            return None
+        if (values := data.get(self.priority_key, None)) is None or not values.numel():
+            return None
+        return REDUCTIONS[self._sampler.reduction](
+            values.detach().reshape(data.shape[:axes].numel(), -1).float()
+        )
+
+    def _set_priorities(self, slots: Array, ids: Array, priorities: torch.Tensor) -> None:
+        if isinstance(self._sampler, TableSampler):
+            self._sampler.set_priorities(ids, priorities)
+            return
+        with self._replay_lock, self._storage.sampling(is_strict=False):
+            is_held = (self._storage.rows.extent().ids_of(slots) == ids) & (ids >= 0)
+            if is_held.any():
+                values = priorities[torch.from_numpy(is_held)] if len(priorities) > 1 else priorities
+                self._sampler.update_priority(torch.from_numpy(slots[is_held]), values, storage=self._storage)
+
+    # Reading.
+
+    def __getitem__(self, index: Any) -> Any:
+        """Returns copies. It reads only the rows, or the key, that the index names."""
+        if is_key(index):
+            if len(self.transform):
+                return self[:][index]
+            return self._transposed(self._storage.read(..., [index]))[index]
+        if isinstance(index, tuple) and len(index) > 1 and not (self.dim_extend or len(self.transform)):
+            return self.storage.read(index)
+        is_all = isinstance(index, slice) and index == slice(None)
+        return super().__getitem__(slice(0, None) if is_all else index)  # `storage[:]` would read later
+
+    def _transposed(self, rows: Any) -> Any:
+        return self._transpose(rows) if self.dim_extend else rows
 
     def sample(
         self,
         batch_size: int | None = None,
         return_info: bool = False,
+        include_info: bool | None = None,
         *,
         wait: bool = False,
         timeout: float | None = None,
+        cancel_event: Any = None,
     ) -> Any:
-        """Returns a TensorDict with the rows' ids as "index", and with "priority_weight" if prioritized."""
-        n = self.batch_size if batch_size is None else batch_size
-        if n is None:
-            raise InvalidError("there is no batch_size: give one to the buffer, or to sample")
-        batch = self._draw(n, timeout if wait else 0)
-        data = self._transformed(self._tensordict(batch))
-        info = {"index": torch.from_numpy(batch.ids)}
-        if self._prioritized:
-            info["priority_weight"] = torch.from_numpy(batch.weights)
-        for key, value in info.items():
-            data.set(key, spread(value, data))
-        data = data.pin_memory() if self._pin_memory else data
-        return (data, info) if return_info else data
-
-    def update_priority(self, index: Any, priority: Any) -> None:
-        """Sets the priorities of the rows that are still stored. A uniform buffer ignores them."""
-        if self._prioritized:
-            ids, values = torch.as_tensor(index).reshape(-1), torch.as_tensor(priority).reshape(-1)
-            self.table.update(ids, priority=values[0] if len(values) == 1 else values)
-
-    def update_tensordict_priority(self, data: TensorDictBase) -> None:
-        """Sets the priorities of a sample from its `priority_key`, which a loss module fills in."""
-        if not self._prioritized:
-            return
-        rows = data if data.ndim else data.unsqueeze(0)
-        priorities = self._priorities(rows)
-        if priorities is None:
-            raise InvalidError(f"the TensorDict has no {self.priority_key!r} to take priorities from")
-        self.update_priority(rows["index"].unsqueeze(-1).flatten(1)[:, 0], priorities)
-
-    def empty(self) -> None:
-        """Removes every row, also those that others added."""
-        self._stop_prefetching()
-        if len(self):
-            self.table.clear()
-
-    def state_dict(self) -> dict[str, Any]:
-        """Returns a copy of the rows and their priorities, as tensors, and what decides later samples."""
-        generator = self._generator
-        return {
-            **self._save_rows(),
-            "batch_size": self.batch_size,
-            "beta": float(self.sampler.beta) if self._prioritized else None,
-            "generator": generator and (generator.get_state(), str(generator.device)),
-            "transform": copy.deepcopy(self._transform.state_dict()),
-        }
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Replaces the rows with those saved, which get new ids, and restores the rest of the state."""
-        if "pages" not in state_dict:
-            raise InvalidError("the state is not from this class: load it where it came from, and extend")
-        if pages := state_dict["pages"]:
-            if ("_priority" in pages[0]) != bool(self._prioritized):
-                raise InvalidError("one of this buffer and the saved one is prioritized, want both or none")
-            check_room(pages, self._home.client, self._capacity)
-            self._open(state_dict["fields"])  # refuses other fields before any row is lost
-        if "transform" in state_dict:  # version 0.1.0 saved only the rows
-            self._load_settings(state_dict)
-        self.empty()
-        self._load_rows(state_dict)
-
-    def close(self) -> None:
-        """Ends a private server or a temporary table. Dropping the buffer does too."""
-        self._stop_prefetching()
-        self._home.close()
-
-    def _reduce_shared(self) -> tuple[Any, ...]:
-        """Pickles the buffer for another process, which will use the same table."""
-        state = {**vars(self), "_batches": None}
-        if self._prioritized:  # a PrioritizedSampler cannot be pickled for another process
-            state["sampler"] = self.sampler.beta, self.sampler.reduction
-        return object.__new__, (type(self),), state
-
-    def _snapshot(self, url: Url) -> dict[str, Any]:
-        """Returns the state of a copy that keeps its rows in a temporary table at `url`, or privately."""
-        rows = self._save_rows()
-        capacity = self._capacity * (1 if url else len(self._home.client.shards))  # one server for them all
-        home = url, None, self._home.ca_file
-        return {**vars(self), "_table": None, "_home": home, "_capacity": capacity, "_rows": rows}
-
-    def _save_rows(self) -> dict[str, Any]:
-        if self._home.is_closed and not self._home.is_named:
-            raise Error("the buffer is closed, and its rows are gone")
-        self._stop_prefetching()  # so that this buffer and a resumed one take their next seeds alike
-        pages = read_pages(self.table) if len(self) else []
-        return {
-            "fields": {name: tuple(field) for name, field in self.table.fields.items()} if pages else {},
-            "pages": [{name: torch.from_numpy(x) for name, x in page.items()} for page in pages],
-            "write_count": self.write_count,
-        }
-
-    def _load_rows(self, state: Mapping[str, Any]) -> None:
-        if state["pages"]:
-            write_pages(state["pages"], self._home.client, self._open(state["fields"]).name)
-        if "write_count" in state:
-            self._uncounted = state["write_count"] - self._figure("appended")
-
-    def _load_settings(self, state: Mapping[str, Any]) -> None:
-        self._transform.load_state_dict(state["transform"])
-        self.batch_size = state["batch_size"]
-        if self._prioritized and state["beta"] is not None:
-            self.sampler.beta = state["beta"]
-        if state["generator"]:
-            numbers, device = state["generator"]
-            self._generator = torch.Generator(device).set_state(numbers.cpu())
-
-    def _open(self, fields: Mapping[str, Any]) -> Table:
-        self._table = self._home.open_table(capacity=self._capacity, fields=fields, sampler=self._prioritized)
-        return self._table
-
-    def _figure(self, name: str) -> int:
-        """Returns a number from the table's info, or 0 if there is no table yet."""
-        try:
-            return int(self.table.info()[name])
-        except NotFoundError:
-            if self._table:  # it has been deleted, which is not the same as being empty
-                raise
-            return 0
-
-    def _tensordict(self, rows: Mapping[str, Any]) -> TensorDictBase:
-        return to_tensordict(rows, self.table.fields, self._device)
-
-    def _transformed(self, data: Any) -> Any:
-        return self._transform(data) if len(self._transform) else data
-
-    def _untransformed(self, data: Any) -> Any:
-        """Applies the inverse transform, which may return None to hold the rows back."""
-        if not isinstance(data, TensorDictBase):
-            raise InvalidError(f"got a {type(data).__name__}, want a TensorDict")
-        return self._transform.inv(data) if len(self._transform) else data
-
-    def _append(self, rows: TensorDictBase, with_priorities: bool) -> torch.Tensor:
-        # Leave out the keys that `sample` adds, so that a sample can be added again.
-        columns = to_columns(rows.exclude("index", *(["priority_weight"] if self._prioritized else [])))
-        try:
-            table = self.table
-        except NotFoundError:
-            table = self._open({name: Field(dtype_name(x.dtype), x.shape[1:]) for name, x in columns.items()})
-        columns = fit_axis_names(columns, table.fields, len(rows))
-        if self._prioritized:
-            self._fit_priority_key(columns, table.fields, len(rows))
-        priorities = self._priorities(rows) if self._prioritized and with_priorities else None
-        return torch.from_numpy(table.append(columns, priority=priorities)).clone()
-
-    def _fit_priority_key(self, columns: dict[str, Any], fields: Mapping[str, Field], count: int) -> None:
-        """Lets rows differ from the first ones in having `priority_key`, which a loss module adds."""
-        name = field_name(self.priority_key)
-        if name not in fields:
-            columns.pop(name, None)
-        elif name not in columns and "float" in fields[name].dtype:
-            columns[name] = torch.full((count, *fields[name].shape), torch.nan, device="cpu")
-
-    def _priorities(self, rows: TensorDictBase) -> torch.Tensor | None:
-        values = rows.get(self.priority_key, None)
-        return None if values is None else reduce_rows(values, self.sampler.reduction)
-
-    def _draw(self, n: int, timeout: float | None) -> Batch:
-        options: dict[str, Any] = {}
-        if self._prioritized:
-            if self.sampler.alpha != (alpha := self._prioritized["alpha"]):
-                raise InvalidError(f"alpha is now {self.sampler.alpha}, but the table's stays {alpha}")
-            options = {"beta": float(self.sampler.beta), "normalize": "table"}
-        table = self._await_table(timeout)
-        if self._prefetch and n == self.batch_size:
-            if self._batches is None:
-                seed = self._seed()
-                self._batches = table.batches(n, prefetch=self._prefetch, seed=seed, timeout=0, **options)
-            self._batches.beta = options.get("beta")
-            with suppress(NotReadyError):  # the call below waits, or raises it again
-                batch = next(self._batches)
-                table._recent_ids.note(cast(Ids, batch.ids))  # as "index" they lose their epoch
-                return batch
-        return table.sample(n, seed=self._seed(), timeout=timeout, **options)
-
-    def _seed(self) -> int:
-        device = self._generator.device if self._generator else "cpu"
-        return int(torch.randint(2**63 - 1, (), generator=self._generator, device=device))
-
-    def _await_table(self, timeout: float | None) -> Table:
+        """Raises NotReadyError if the buffer is empty, or if its wait times out."""
         deadline = deadline_after(timeout)
         while True:
+            left = max(0.0, min(_POLL_SECONDS, deadline - (start := time.monotonic()))) if wait else 0.0
+            token = _patience.set(left)
             try:
-                return self.table
-            except NotFoundError:
-                if time.monotonic() >= deadline:
-                    raise NotReadyError("nothing has been added to the buffer") from None
-            time.sleep(_POLL_SECONDS)
+                must_ask = (
+                    wait and self.sampler and not self._is_drawn_by_server() and not self._prefetch_queue
+                )
+                if not must_ask or super().wait_until_sampleable(batch_size, timeout=left):
+                    return super().sample(batch_size, return_info, include_info)
+            except NotReadyError:
+                if not wait:
+                    raise
+            finally:
+                _patience.reset(token)
+            if cancel_event is not None and cancel_event.is_set():
+                raise RuntimeError("Replay-buffer sampling was cancelled.")
+            if time.monotonic() >= deadline:
+                raise _TimedOutError(f"the buffer did not become sampleable within {timeout} seconds")
+            time.sleep(max(0.0, start + left - time.monotonic()))
+
+    def wait_until_sampleable(
+        self, min_items: int | None = None, timeout: float | None = None, cancel_event: Any = None
+    ) -> bool:
+        """Also sees rows that other processes add, which wake nobody here."""
+        deadline = deadline_after(timeout)
+        while True:
+            left = min(_POLL_SECONDS, max(deadline - time.monotonic(), min(timeout or 0, 0)))
+            if super().wait_until_sampleable(min_items, left, cancel_event):
+                return True
+            if time.monotonic() >= deadline or (cancel_event is not None and cancel_event.is_set()):
+                return False
+
+    def _sample(self, batch_size: int) -> Any:
+        sampler = self._sampler
+        is_in_table = isinstance(sampler, TableSampler)
+        if self._is_drawn_by_server() and (not is_in_table or sampler.has_tables_alpha()):
+            return self._sample_on_server(batch_size)
+        storage, is_strict = self._storage, isinstance(sampler, SliceSampler) or self._sample_unit is not None
+        for _ in range(_MOST_REDRAWS):
+            try:
+                with self._replay_lock, storage.sampling(is_strict):
+                    if not len(storage):
+                        raise EmptyError
+                    data, info = super()._sample(batch_size)
+                    if isinstance(sampler, PrioritizedSampler):
+                        self._note_ids(info, storage.rows.extent().ids_of)
+                    return data, info
+            except OverwrittenError:  # the slice would join two trajectories
+                continue
+        raise ConflictError("writers overwrite the rows faster than slices are read: raise the capacity")
+
+    def _note_ids(self, info: dict[str, Any], ids_of: Callable[[Array], Array]) -> None:
+        slots = flat_slots(index := info["index"], self._storage.lanes)
+        ids, first = ids_of(slots), index[0] if isinstance(index, tuple) else torch.as_tensor(index)
+        info["_id"] = torch.from_numpy(np.array(ids)).reshape(
+            first.shape[: 1 if first is index and self._storage.ndim > 1 else None]
+        )
+        self._given.note(first, slots, ids, is_drawn=True)
+
+    @pin_memory_output  # type: ignore[untyped-decorator]
+    def _sample_on_server(self, n: int) -> Any:
+        storage, is_prioritized = self._storage, isinstance(self._sampler, TableSampler)
+        batch, ids = self._draws.draw(
+            storage.rows,
+            n,
+            float(self._sampler.beta) if is_prioritized else None,
+            lambda: draw_seed(self._rng),
+            is_usual=n == self._batch_size,
+            timeout=_patience.get(),
+        )
+        slots = storage.rows.slots_of(ids)
+        index = storage.index_of(slots.copy()).to(storage.device or "cpu")
+        info = {"index": index.unbind(-1) if index.ndim > 1 else index}
+        if is_prioritized:
+            info["priority_weight"] = torch.as_tensor(batch.weights)
+            self._note_ids(info, lambda _: ids)
+        data = self._collate_fn(storage.to_tensordict(batch, slots))
+        return self._transform(data) if len(self._transform) else data, info
+
+    # Saving and copying.
 
     def _stop_prefetching(self) -> None:
-        batches, self._batches = self._batches, None
-        if batches:
-            batches.close()
+        self._draws.stop()
+        with self._futures_lock:
+            self._clear_prefetch_queue_locked()
+
+    def state_dict(self) -> Any:
+        self._draws.stop()  # so that this buffer and a resumed one take their next seeds alike
+        with self._futures_lock:
+            self.synchronize()
+            with self._replay_lock, self.storage.rows.pinned():
+                return super().state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Also takes the state of TorchRL's own buffer, or of version 0.1.0."""
+        pages = state_dict.get("pages")
+        saved = state_dict.get("_sampler", {}) if pages is None else pages[0] if pages else None
+        is_prioritized = isinstance(self.sampler, PrioritizedSampler)
+        if saved is not None and is_prioritized != ("_alpha" in saved or "_priority" in saved):
+            raise InvalidError("one of this buffer and the saved one is prioritized, want both or none")
+        self._draws.stop()
+        if pages is None:
+            super().load_state_dict(state_dict)
+        else:
+            self._stop_prefetching()
+            load_pages(self._storage, pages, state_dict["fields"])
+            self._storage.rows.count = len(self._storage)
+
+    def dumps(self, path: str | Path) -> None:
+        self._draws.stop()
+        with self._futures_lock:
+            self.synchronize()
+            with self._replay_lock, self.storage.rows.pinned():
+                super().dumps(path)
+
+    def loads(self, path: str | Path) -> None:
+        self._draws.stop()
+        super().loads(path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if isinstance(state.get("_readiness_condition"), threading.Condition):  # see `share`
+            state["_readiness_condition_placeholder"] = state["_readiness_condition"] = None
+        return {**state, "_draws": Draws(self._prefetch_cap), "_given": GivenIndexes()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._storage.attach(self)
+
+    def _reset_worker_state(self) -> None:
+        super()._reset_worker_state()
+        self._draws = Draws(0)
 
 
-ForkingPickler.register(TensorDictReplayBuffer, TensorDictReplayBuffer._reduce_shared)
+class TensorDictPrioritizedReplayBuffer(
+    TensorDictReplayBuffer,
+    theirs.TensorDictPrioritizedReplayBuffer,  # type: ignore[misc]
+):
+    """The table keeps the priorities, for every process that shares it. So `sync` has no effect."""
 
-
-class TensorDictPrioritizedReplayBuffer(TensorDictReplayBuffer):
-    """A TensorDictReplayBuffer with a PrioritizedSampler. Set `sampler.beta` to anneal the weights."""
+    _sync = True
 
     def __init__(
-        self, *, alpha: float, beta: float, eps: float = 1e-8, reduction: str = "max", **others: Any
+        self,
+        *,
+        alpha: float,
+        beta: float,
+        eps: float = 1e-8,
+        reduction: str = "max",
+        sync: bool = True,
+        sampler_device: Any = None,
+        **keywords: Any,
     ) -> None:
-        super().__init__(sampler=PrioritizedSampler(1, alpha, beta, eps, reduction=reduction), **others)
+        super().__init__(sampler=PrioritizedSampler(1, alpha, beta, eps, reduction=reduction), **keywords)
+
+
+class _OnLists:
+    """Gives a `collate_fn` the list of rows that it would get from a ListStorage."""
+
+    def __init__(self, collate: Callable[[Any], Any]) -> None:
+        self._collate = collate
+
+    def __call__(self, rows: Any) -> Any:
+        return self._collate(list(rows.unbind(0)))

@@ -118,7 +118,7 @@ def from_numpy(array):
 
 
 def empty(length, device):
-    assert device in ("cuda", "cuda:0")
+    assert str(device) in ("cuda", "cuda:0")
     return Tensor("float32", [length])
 
 

@@ -95,3 +95,35 @@ def test_a_stable_baselines3_buffer_draws_on_the_gpu_also_when_loaded(client, se
         assert [ring.draw(2, True)["reward"].tolist() for _ in range(3)] == [[1, 1]] * 3
         assert (buffer.table.info()["device"], ring._batches[1].is_on_gpu) == ("cuda:0", True)
     assert caplog.messages == []
+
+
+@pytest.fixture
+def cuda_storage():
+    """Made with the real torch, before the stand-in takes its place."""
+    from torchrl.data import LazyTensorStorage
+
+    from replayring.torchrl import TensorDictPrioritizedReplayBuffer
+
+    return TensorDictPrioritizedReplayBuffer, LazyTensorStorage(8, device="cuda:0")
+
+
+@pytest.mark.parametrize("prefetch", [None, 2])
+def test_a_torchrl_cuda_storage_keeps_its_rows_on_the_gpu(
+    cuda_storage, server, torch, bytes_read, prefetch, caplog
+):
+    """A TensorDict cannot hold the stand-in's tensors, so this starts at the columns that one becomes."""
+    kind, storage = cuda_storage
+    pixels = np.arange(10, dtype=np.uint8)[:, None].repeat(4096, 1)
+    with closing(
+        kind(alpha=1, beta=1, storage=storage, batch_size=4, prefetch=prefetch, url=server.url)
+    ) as buffer:
+        slots, _ = storage.rows.append({"pixels": torch.Tensor.upload(pixels)})
+        drawn = [
+            buffer._draws.draw(storage.rows, 4, 1, lambda: 0, is_usual=True, timeout=0) for _ in range(4)
+        ]
+        assert (buffer.table.info()["device"], slots.tolist()) == ("cuda:0", [*range(8), 0, 1])
+        assert buffer._draws._batches[4].is_on_gpu
+        assert bytes_read() < 4096
+        for batch, ids in drawn:
+            assert batch["pixels"].download().tolist() == pixels[ids].tolist()
+    assert caplog.messages == []

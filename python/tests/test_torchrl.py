@@ -59,6 +59,7 @@ def rows(*batch_size):
 
 
 def assert_same(got, want):
+    got, want = got.exclude("_id"), want.exclude("_id")
     assert (got.batch_size, got.names) == (want.batch_size, want.names)
     assert set(got.keys(True)) == set(want.keys(True))
     for key, value in want.items(True):
@@ -93,7 +94,7 @@ def test_samples_equal_the_librarys(make, batch_size, keywords):
         assert (len(buffer), buffer.write_count) == (6, 6)
     assert_samples_alike(*pair)
     for index in 2, slice(1, None, 2), torch.tensor([4, 0, 4]):
-        assert_same(pair[0][index], pair[1][index].exclude("index"))
+        assert_same(pair[0][index], pair[1][index])
     assert_close(pair[0]["next"], pair[1]["next"])
 
 
@@ -103,7 +104,6 @@ def test_priorities_give_the_librarys_weights(make, reduction):
     for buffer in pair:
         data = rows(6, 4)
         buffer.extend(data)
-        assert "index" not in data
         errors = {"td_error": 0.5 + torch.rand(6, 4, 1), "index": torch.arange(6)[:, None].expand(6, 4)}
         buffer.update_tensordict_priority(TensorDict(errors, [6, 4]))
         buffer.update_priority(torch.tensor([0, 1]), torch.tensor([9.0, 0.4]))
@@ -156,24 +156,58 @@ def test_the_first_rows_fix_the_names_of_axes(make):
     assert (len(named), len(unnamed), unnamed[:].names) == (1, 2, [None, None])
 
 
-def test_entries_that_a_table_would_lose_or_mix_up_are_refused(make):
-    def agents(*members, axis=1):
-        return lazy_stack([TensorDict(member, [3]) for member in members], axis)
+def agents(*members, axis=1):
+    return lazy_stack([TensorDict(member, [3]) for member in members], axis)
 
-    one, wide = torch.ones(3), torch.ones(3, 2)
-    odd = agents({"x": one}, {"x": one, "y": one})
-    for entry, message in [
-        (odd, r"lazy stack.*team\.y"),
-        (agents({"x": one}, {"x": wide}), r"lazy stack.*team\.x"),
-        (agents({"in": {"x": one}}, {"in": {"y": one}}), r"team\.in\.x, team\.in\.y"),
-        (lazy_stack([odd, odd.clone()], 1), r"lazy stack.*team\.y"),
-        (UnbatchedTensor(one), "'team' is a ragged or unbatched"),
+
+def test_agents_keep_their_own_keys_and_shapes(make):
+    one, wide = torch.arange(3.0), torch.rand(3, 2)
+    data = TensorDict({"team": agents({"x": one}, {"x": wide, "in": {"y": -one}})}, [3])
+    buffer = make()
+    buffer.extend(data.clone())
+    buffer.add(data[1].clone())
+    buffer.extend(lazy_stack([data[2].clone(), data[0].clone()]))
+    sample = buffer.sample(20)
+    source = torch.tensor([0, 1, 2, 1, 2, 0])[sample["index"]]
+    for agent in range(2):
+        assert_same(sample["team"][:, agent], data["team"][:, agent][source])
+
+
+def test_entries_that_a_table_would_lose_are_refused(make):
+    one, buffer = torch.ones(3), make()
+    for data, message in [
+        (agents({"x": one}, {"x": one, "y": one}, axis=0), r"lazy stack.* of y$"),
+        (agents({"in": {"x": one}}, {"in": {"y": one}}, axis=0), r"in\.x, in\.y"),
+        (TensorDict({"team": UnbatchedTensor(one)}, [3]), "'team' is a ragged or unbatched"),
+        (TensorDict({}, [3]).set_non_tensor("thing", object()), "'thing' holds"),
+        (TensorDict({}, [3]).set_non_tensor("pair", (1, 2)), "'pair' holds"),
     ]:
-        buffer, data = make(), TensorDict({"team": entry}, [3])
-        for call, given in (buffer.extend, data), (buffer.add, data), (buffer.extend, lazy_stack([data])):
-            with pytest.raises(replayring.InvalidError, match=message):
-                call(given)
-        assert len(buffer) == 0
+        with pytest.raises(replayring.InvalidError, match=message):
+            buffer.extend(data)
+    assert len(buffer) == 0
+
+
+def test_text_of_any_length_is_kept_and_rewritten(make):
+    buffer, texts = make(4), ["", "é\0😀", "x" * 62, "long " * 200]
+    for text in texts:
+        buffer.add(TensorDict({"x": torch.ones(2), "next": {"task": text}}))
+    assert buffer["next", "task"] == texts
+    buffer[3] = buffer[1]
+    buffer[0] = TensorDict({"next": {"task": "y" * 3000}})
+    assert buffer[:]["next", "task"] == ["y" * 3000, texts[1], texts[2], texts[1]]
+    sample = buffer.sample(9)
+    assert sample["next", "task"] == [buffer[i]["next", "task"] for i in sample["index"]]
+
+    steps = make()
+    steps.extend(lazy_stack([lazy_stack([TensorDict(say=f"{i}{t}") for t in "ab"]) for i in range(2)]))
+    assert steps["say"] == [["0a", "0b"], ["1a", "1b"]]
+
+
+def test_a_new_key_is_zero_in_the_other_rows(make):
+    buffer = make()
+    for data in {"x": [1]}, {"x": [2], "value": [0.5]}, {"x": [3]}:
+        buffer.extend(TensorDict(data, [1]))
+    assert (buffer["x"].tolist(), buffer["value"].tolist()) == ([1, 2, 3], [0, 0.5, 0])
 
 
 def test_the_entry_that_gives_priorities_is_stored(make):
@@ -184,24 +218,92 @@ def test_the_entry_that_gives_priorities_is_stored(make):
     assert buffer.table.scan().priorities.tolist() == [2, 5, 5]
 
 
-def test_an_index_of_several_axes_starts_with_ids(make):
-    buffer = make(2)
-    buffer.extend(TensorDict({"x": torch.arange(6).reshape(3, 2)[:1]}, [1, 2]))
-    buffer.extend(TensorDict({"x": torch.arange(6).reshape(3, 2)[1:]}, [2, 2]))
-    assert buffer[1, 1]["x"] == buffer[1][1]["x"] == 3
-    assert buffer[torch.tensor([2, 1]), torch.tensor([0, 1])]["x"].tolist() == [4, 3]
-    assert buffer[:, 0]["x"].tolist() == buffer[..., 0]["x"].tolist() == [2, 4]
+def numbered(start, *shape):
+    return TensorDict({"x": torch.arange(start, start + np.prod(shape)).reshape(shape)}, shape)
 
 
-def test_a_late_priority_misses_the_row_that_took_its_place(make):
-    buffer = make(2, **PRIORITIZED)
-    buffer.extend(rows(2))
-    late = buffer.sample(4).set("td_error", torch.full((4,), 0.25))
-    buffer.extend(rows(2))
+T = torch.tensor
+INDEXES = [0, -1, slice(None), slice(1, None, 2), [2, 0, 2], T([[0, 1], [2, 2]]), T([True, False, True])]
+INDEXES += [(1, 1), (T([2, 1]), T([0, 1])), (slice(None), 0), (..., 1), (slice(1, 3), T([1, 0]))]
+
+
+@pytest.mark.parametrize("ndim", [1, 2])
+def test_reads_and_writes_by_index_equal_the_librarys(make, ndim):
+    pair = [make(module=m, storage=theirs.LazyTensorStorage(3**ndim, ndim=ndim)) for m in (ours, theirs)]
+    for buffer in pair:
+        buffer.extend(numbered(0, 2, 3) if ndim == 1 else numbered(0, 3, 2))
+        buffer.extend(numbered(9, 3, 3))
+    for step, index in enumerate(INDEXES[2 * (ndim - 1) :]):  # with ndim=2, TorchRL takes no integer
+        assert pair[0][index]["x"].tolist() == pair[1][index]["x"].tolist(), index
+        value = pair[1][index].select("x") + 100 * step
+        for buffer in pair:
+            buffer[index] = value.clone()
+        assert pair[0]["x"].tolist() == pair[1]["x"].tolist(), index
+    for change in [
+        lambda buffer: buffer.set_("x", numbered(50, 3, 3)["x"]),
+        lambda buffer: buffer.set_at_("x", T([7, 8, 9]), 1),
+        lambda buffer: buffer.set_at_("x", T([[1, 2, 3]]), T([2])),
+        lambda buffer: buffer.update_({"x": numbered(70, 3, 3)["x"]}),
+    ]:
+        change(pair[0]), change(pair[1])
+        assert pair[0]["x"].tolist() == pair[1]["x"].tolist()
+    pair[0]["x"] = numbered(0, 3, 3)["x"]
+    assert pair[0]["x"].ravel().tolist() == [*range(9)]
+    for wrong in 3, -4, [0, 5]:
+        with pytest.raises(IndexError):
+            pair[0][wrong]
+
+
+def test_slots_follow_the_librarys_through_any_history(make):
+    rng, pair = np.random.default_rng(0), (make(7), make(7, module=theirs))
+    for step in range(60):
+        data, action = numbered(100 * step, rng.integers(1, 7)), rng.random()
+        if action < 0.15:
+            [buffer.empty(empty_write_count=action < 0.1) for buffer in pair]
+        elif action < 0.3 and len(pair[0]):  # from either kind of buffer, into a new one
+            state, pair = copy.deepcopy(pair[step % 2].state_dict()), (make(7), pair[1])
+            pair[0].load_state_dict(state)
+        else:
+            assert pair[0].extend(data.clone()).tolist() == pair[1].extend(data).tolist()
+            sample = pair[0].sample(4)
+            assert_close(sample, pair[1][sample["index"]])
+        assert len({(len(each), each.write_count, each.writer._cursor) for each in pair}) == 1
+
+
+def test_slots_restart_when_somebody_else_empties_the_table(make):
+    buffer, other = make(4, table="run"), make(4, table="run")
+    buffer.extend(numbered(0, 3))
+    other.empty()
+    assert buffer.extend(numbered(10, 2)).tolist() == [0, 1]
+    other.empty()
+    other.extend(numbered(0, 3))
+    sample = buffer.sample(9)
+    assert sample["index"].tolist() == sample["x"].tolist()
+
+
+@pytest.mark.parametrize("within", [False, True])
+def test_a_late_priority_misses_the_row_that_took_its_place(make, within):
+    buffer = make(4, sampler=theirs.PrioritizedSampler(4, 1, 1, 0, max_priority_within_buffer=within))
+    added = buffer.extend(rows(4))
+    late = buffer.sample(64).set("td_error", torch.full((64,), 0.25))
+    new = buffer.extend(rows(2))
+    buffer.sample(64)
+    for update in [
+        lambda: buffer.update_tensordict_priority(late[torch.randperm(64)[:50]].clone()),
+        lambda: buffer.update_priority(late["index"][:50], 0.25),
+        lambda: buffer.update_priority(late["index"].clone(), 0.25),
+        lambda: buffer.update_priority(added, 0.25),
+    ]:
+        buffer.update_priority(torch.arange(4).flip(0), 1.0)
+        update()
+        assert buffer.sampler._sum_tree[torch.arange(4)].tolist() == [1, 1, 0.25, 0.25]
+    buffer.update_priority(new, 0.5)
+    assert buffer.sampler._sum_tree[torch.arange(4)].tolist() == [0.5, 0.5, 0.25, 0.25]
+    assert buffer.ids([0, 2]).tolist() == [4, 2]
+    buffer.empty()
+    buffer.extend(rows(4))
     buffer.update_tensordict_priority(late)
-    assert buffer.table.scan().priorities.tolist() == [1, 1]
-    with pytest.raises(IndexError, match="no row has the id 1"):
-        buffer[[2, 1]]
+    assert buffer.sampler._sum_tree[torch.arange(4)].tolist() == [1] * 4
 
 
 def test_transforms_apply_on_the_way_in_and_out(make):
@@ -254,7 +356,7 @@ def test_a_generator_repeats_the_draws_and_held_samples_stay(make, prefetch):
         buffer.extend(data := rows(20))
         samples = [buffer.sample() for _ in range(9)]
         for sample in samples:
-            assert_same(sample.exclude("index"), data[sample["index"]])
+            assert_same(sample.exclude("index"), data[sample["index"]].exclude("index"))
         runs.append([sample["index"].tolist() for sample in samples])
     assert runs[0] == runs[1] != runs[2]
 
@@ -268,10 +370,16 @@ def test_the_state_holds_rows_and_priorities(make):
 
     other = make(**PRIORITIZED)
     other.extend(rows(3).select("pixels"))
-    with pytest.raises(replayring.ConflictError):
-        other.load_state_dict(saved.state_dict())
-    with pytest.raises(replayring.InvalidError, match="not from this class"):
+    with pytest.raises(replayring.InvalidError, match="want both or none"):
         other.load_state_dict(make(module=theirs).state_dict())
+    for data, message in (
+        (rows(2).select("7"), "lack 'pixels'"),
+        (TensorDict(pixels=[1], batch_size=1), "want uint8"),
+    ):
+        saved = make(**PRIORITIZED)
+        saved.extend(data)
+        with pytest.raises(replayring.InvalidError, match=message):
+            other.load_state_dict(saved.state_dict())
     assert len(other) == 3
     other.empty()
     assert (len(other), other[:].batch_size) == (0, (0,))
@@ -291,13 +399,13 @@ def test_a_resumed_buffer_goes_on_as_the_saved_one_does(make, keywords):
 
     saved, resumed = new(1, 8), new(2, 5)
     saved.extend(rows(3).set("td_error", torch.ones(3)))
-    saved.empty()
+    saved.empty(empty_write_count=False)
     saved.extend(rows(15).set("td_error", torch.arange(1.0, 16)))
     saved.sampler.beta = 0.9
     saved.sample()
     resumed.load_state_dict(saved_and_loaded(saved.state_dict()))
     for _ in range(4):
-        assert_same(resumed.sample().exclude("index"), saved.sample().exclude("index"))
+        assert_same(resumed.sample(), saved.sample())
     assert resumed.write_count == saved.write_count == 18
 
 
@@ -367,16 +475,13 @@ def test_a_copy_waits_for_the_first_rows_of_a_private_server():
 def test_mistakes_are_refused_with_the_cause(make):
     buffer = make(**PRIORITIZED)
     buffer.extend(rows(2))
-    within = theirs.PrioritizedSampler(9, 1, 1, max_priority_within_buffer=True)
     for call, message in [
-        (lambda: make(sampler=theirs.SamplerWithoutReplacement()), "is a SamplerWithoutReplacement"),
-        (lambda: make(sampler=within), "max_priority_within_buffer"),
-        (lambda: make(storage=theirs.LazyTensorStorage(9, ndim=2)), "ndim=2"),
+        (lambda: make(storage=theirs.ListStorage()), "a table reserves its room"),
+        (lambda: make(reduction="mode", **PRIORITIZED), "reduction is 'mode'"),
         (lambda: buffer.extend([rows()]), "got a list"),
         (lambda: buffer.extend(rows()), "call add"),
-        (lambda: buffer.extend(rows(2).set_non_tensor("note", "text")), "'note' is a"),
         (lambda: buffer.extend(rows(2).exclude("pixels")), "pixels"),
-        (lambda: buffer.sample(), "no batch_size"),
+        (lambda: buffer.update_priority([0, 1], [1, 2, 3]), "3 priorities for 2 rows"),
         (lambda: buffer.update_tensordict_priority(buffer.sample(1)), "no 'td_error'"),
         (lambda: buffer.update_priority(0, float("nan")), "(?i)nan"),
     ]:

@@ -8,7 +8,7 @@ import numpy as np
 from .._client import Client
 from .._data.arrays import Columns
 from .._errors import InvalidError, TooLargeError
-from .._fields import row_bytes
+from .._fields import Field, row_bytes
 from .._table import Table
 
 _PAGE_BYTES = 4 << 20
@@ -16,16 +16,21 @@ _PAGE_BYTES = 4 << 20
 Page = Mapping[str, Any]
 
 
+def page_rows(fields: Mapping[str, Field]) -> int:
+    """Returns how many rows make a page."""
+    return max(1, _PAGE_BYTES // max(1, row_bytes(fields)))
+
+
 def read_pages(table: Table) -> list[Columns]:
     """Copies a table, oldest rows first, as batches that `append` takes with their streams and priorities."""
-    page_rows = max(1, _PAGE_BYTES // max(1, row_bytes(table.fields)))
+    most = page_rows(table.fields)
     pages: list[Columns] = []
     start, left = None, table.size()  # counted first, so that other writers cannot keep the copy going
     while left > 0:
         try:
-            page = table.scan(start, min(page_rows, left))
+            page = table.scan(start, min(most, left))
         except TooLargeError:  # for the server's --max-body
-            if not (page_rows := min(page_rows, left) // 2):
+            if not (most := min(most, left) // 2):
                 raise
             continue
         if not len(page.ids):
