@@ -265,3 +265,13 @@ def test_the_pages_examples_run(client, server, tmp_path, monkeypatch):
     assert [row.tolist() for row in names["frame"]["tokens"]] == [[7], [8, 9], []]
     assert lists(names["copy"]) == lists(names["table"])
     assert sorted(os.listdir()) == ["copy.parquet", "logs.parquet"]
+
+
+def test_long_text_evicts_no_row(client, tmp_path):
+    path = save(tmp_path / "a.parquet", {"text": ["é" * 5000] * 3})
+    assert offline.import_parquet(client, "t", path, capacity=6).size() == 3
+    assert offline.import_parquet(client, "t", path).size() == 6
+    small = client.create_table("small", capacity=6, fields={"text": "string"}, ragged={"text": 20_000})
+    with pytest.raises(replayring.ConflictError, match=r"raise ragged\.text\.capacity to 30000"):
+        offline.import_parquet(client, "small", path)
+    assert small.size() == 0
