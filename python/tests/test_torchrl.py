@@ -208,6 +208,17 @@ def test_a_new_key_is_zero_in_the_other_rows(make):
     for data in {"x": [1]}, {"x": [2], "value": [0.5]}, {"x": [3]}:
         buffer.extend(TensorDict(data, [1]))
     assert (buffer["x"].tolist(), buffer["value"].tolist()) == ([1, 2, 3], [0, 0.5, 0])
+    resumed = make()
+    resumed.load_state_dict(saved_and_loaded(buffer.state_dict()))
+    resumed.add(TensorDict(x=4))
+    assert resumed["value"].tolist() == [0, 0.5, 0, 0]
+
+
+def test_a_table_of_version_0_1_0_keeps_its_spelling_of_keys(client, make):
+    client.create_table("old", capacity=20, fields={"obs.key--x0": "int64"}).append({"obs.key--x0": [7]})
+    buffer = make(table="old")
+    buffer.add(TensorDict({"obs": {"0": 8}}))
+    assert (buffer["obs", "0"].tolist(), list(buffer.table.fields)) == ([7, 8], ["obs.key--x0"])
 
 
 def test_the_entry_that_gives_priorities_is_stored(make):

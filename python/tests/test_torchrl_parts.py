@@ -5,7 +5,7 @@ import gc
 import numpy as np
 import pytest
 import torch
-from tensordict import TensorDict, assert_close
+from tensordict import TensorDict, assert_close, lazy_stack
 from test_torchrl import PRIORITIZED, assert_samples_alike, make, numbered
 from torchrl import data as theirs
 from torchrl.collectors import Collector
@@ -66,6 +66,8 @@ def test_slices_read_no_large_entry_of_other_rows_and_see_other_writers(make, mo
     )
     assert buffer.sample(5)["x"].tolist() == [10, 11, 12, 13, 14]
     assert max(count for count, fields in reads if fields is None or "x" in fields) == 5
+    writer["episode"] = torch.tensor([7, 8, 9, 9, 9, 9, 9, 0, 1, 2])
+    assert buffer.sample(5)["x"].tolist() == [12, 13, 14, 15, 16]
 
 
 def test_a_slice_that_is_overwritten_while_it_is_read_is_drawn_again(make):
@@ -133,6 +135,29 @@ def test_dumps_go_both_ways(make, tmp_path, saver, loader):
         assert buffer.extend(numbered(8, 1).set("td_error", torch.ones(1))).tolist() == [2]
     assert loaded["x"].tolist() == [6, 7, 8, 3, 4, 5]
     assert_samples_alike(loaded, saved)
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_dumps_hold_text_and_several_environments(make, tmp_path, count):
+    saved, loaded = (make(storage=theirs.LazyTensorStorage(8, ndim=2), **PRIORITIZED) for _ in range(2))
+    for step in range(count):
+        saved.add(lazy_stack([TensorDict(say=f"{env}{step}", td_error=step + 1.0) for env in "ab"]))
+    saved.dumps(tmp_path)
+    loaded.loads(tmp_path)
+    assert (len(loaded), loaded.write_count) == (2 * count, count)
+    if count:
+        assert loaded["say"] == [["a0", "a1", "a2"], ["b0", "b1", "b2"]]
+        assert loaded.table.scan().priorities.tolist() == pytest.approx([1, 1, 2, 2, 3, 3])
+
+
+def test_priorities_reach_each_environments_step(make):
+    buffer = make(storage=theirs.LazyTensorStorage(7, ndim=2), **PRIORITIZED)
+    buffer.extend(numbered(0, 2, 5))
+    sample = buffer.sample(200)
+    assert sample["x"].tolist() == buffer.storage[sample["index"].unbind(-1)]["x"].tolist()
+    buffer.update_tensordict_priority(sample.set("td_error", sample["x"].float()))
+    stored = buffer.table.scan()
+    assert stored.priorities.tolist() == stored["x"].tolist() == [1, 6, 2, 7, 3, 8, 4, 9]
 
 
 def test_a_state_with_text_loads_into_a_larger_buffer_oldest_first(make):

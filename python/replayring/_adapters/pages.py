@@ -64,7 +64,7 @@ def write_pages(pages: Sequence[Page], client: Client, name: str) -> None:
 def _append(table: Table, page: Page) -> None:
     """Appends a page, in halves if it is too much for this server's --max-body."""
     try:
-        table.append(page)
+        table.append(page, offline=True)
     except TooLargeError:
         if not (half := _length(page) // 2):
             raise

@@ -76,11 +76,15 @@ def text_values(parts: Mapping[str, Any]) -> list[Any]:
 def fit(
     columns: Mapping[str, Any],
     fields: Mapping[str, Field],
+    zeroed: Collection[str],
     defaults: Collection[str],
     optional: str | None,
     is_whole: bool,
 ) -> dict[str, Any]:
-    """Gives columns the table's marks, which the first rows fixed. Whole rows must have all its entries."""
+    """Gives columns the table's marks, which the first rows fixed.
+
+    Whole rows must have every entry, but for those that are `zeroed`, have `defaults`, or are `optional`.
+    """
     if columns.keys() == fields.keys():
         return dict(columns)
     _check_axes(columns, fields)
@@ -96,8 +100,8 @@ def fit(
         dtype, shape = fields[name]
         if optional and name == stored_name(optional, fields) and "float" in dtype:
             fitted[name] = np.full((count, *shape), np.nan, numpy_dtype(dtype))
-        elif is_mark(name) or (TEXT in name and _has_parent(name, columns)):
-            fitted[name] = np.zeros((count, *shape), dtype)
+        elif is_mark(name) or name in zeroed or (TEXT in name and _has_parent(name, columns)):
+            fitted[name] = np.zeros((count, *shape), numpy_dtype(dtype))
         elif name not in defaults:
             raise InvalidError(f"the rows lack {name.partition('.' + TEXT)[0]!r}, which the first rows had")
     return fitted

@@ -27,6 +27,7 @@ class Rows:
         self.home, self.max_size = home, max_size
         self.sampler: dict[str, Any] | None = None  # for the definition: None is uniform
         self.optional: str | None = None  # a field that holds NaN where rows lack it
+        self.added: set[str] = set()  # fields that loaded rows had with a default
         self.last = Extent.of_nothing(max_size, len(home.client.shards))
         self._table: Table | None = None
         self._pinned: dict[int, Extent] = {}  # by thread
@@ -60,6 +61,9 @@ class Rows:
     def extent(self) -> Extent:
         """Asks the server, unless this thread has pinned an answer."""
         return self._pinned.get(threading.get_ident()) or self.refresh()
+
+    def is_pinned(self) -> bool:
+        return threading.get_ident() in self._pinned
 
     def refresh(self) -> Extent:
         if (table := self.find_table()) is None:
@@ -208,6 +212,11 @@ class Rows:
                 self.last = extent._replace(origins=extent.origins - oldest)
             self.count = count
 
+    def defaults(self) -> list[str]:
+        """Returns the fields that came after the first rows, which rows may lack."""
+        table = self.find_table()
+        return sorted({*self.added, *(table.defaults if table else ())})
+
     def _fitted(self, columns: Mapping[str, Any], is_whole: bool) -> dict[str, Any]:
         """Creates the table, or adds the fields that it lacks, and returns the columns as it takes them."""
         if self.find_table() is None:
@@ -219,7 +228,9 @@ class Rows:
                     raise
         table = self.table
         while True:
-            fitted = fit(columns, table.fields, table.defaults, self.optional, is_whole)
+            fitted = fit(
+                columns, table.fields, self.added - {*table.defaults}, table.defaults, self.optional, is_whole
+            )
             new = {
                 name: _field(x) for name, x in fitted.items() if name[0] != "_" and name not in table.fields
             }

@@ -19,13 +19,15 @@ def storage_state(storage: "TableStorage") -> dict[str, Any]:
     with storage.rows.pinned() as extent:
         columns = storage.columns()
     columns.pop("_priority", None)  # the sampler saves them
-    return {"_columns": columns, "_len": extent.size, "_cursor": extent.cursor}
+    state = {"_columns": columns, "_len": extent.size, "_cursor": extent.cursor}
+    return state | ({"_defaults": dict.fromkeys(names, 0)} if (names := storage.rows.defaults()) else {})
 
 
 def load_storage_state(storage: "TableStorage", state: Mapping[str, Any]) -> None:
     if "_columns" in state:
         is_full = state["_len"] == storage.max_size  # otherwise the writer's state puts the rows in order
         storage.replace(dict(state["_columns"]), int(state["_cursor"]) if is_full else 0)
+        storage.rows.added.update(state.get("_defaults", {}).keys())
     elif isinstance(rows := state.get("_storage"), list):  # from a ListStorage
         members = [row if isinstance(row, TensorDict) else _from_state(row) for row in rows]
         copy_rows(storage, lazy_stack(members) if members else None)

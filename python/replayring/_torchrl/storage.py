@@ -23,10 +23,13 @@ from . import saved
 from .fields import AXES, is_mark, lanes_in, lanes_mark
 from .indexes import as_slots, spread
 from .rows import Rows
+from .slots import Extent
 from .tensordicts import key_path, to_columns, to_tensordict, to_tensors
 from .view import lazy_view
 
 ADDED_BY_SAMPLES = "index", "_id"
+
+_UNKNOWN_CHANGE = 2  # samplers take a step of one in the revision for a change that they were told of
 
 _is_strict = ContextVar("_is_strict", default=False)
 
@@ -46,6 +49,7 @@ class TableStorage(LazyTensorStorage):  # type: ignore[misc]
         self.rows, self.ndim, self.device = rows, ndim, device
         self.checkpointer = None
         self.unstored: tuple[str, ...] = ADDED_BY_SAMPLES
+        self.is_shared = rows.home.is_named
         self.has_index = False  # whether rows come back with their "index"
         self._buffers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._like: tuple[Any, Any] | None = None  # a revision of the table, and its entries for no rows
@@ -102,9 +106,15 @@ class TableStorage(LazyTensorStorage):  # type: ignore[misc]
 
     @property
     def _mutation_revision(self) -> int:
-        """Rises by one with each change from here, and whenever rows from elsewhere are noticed."""
-        self.announce(int(self.rows.extent().ends[0]))
+        """Rises with each change. Samplers keep what they know of the rows while it stays the same."""
+        if not self.rows.is_pinned():
+            self._notice(self.rows.refresh())
         return self._changes
+
+    def _notice(self, extent: Extent) -> None:
+        self.announce(int(extent.ends[0]))
+        if self.is_shared:  # nothing shows that another process has rewritten a row
+            self._changes += _UNKNOWN_CHANGE
 
     def _bump_mutation_revision(self) -> None:
         self._changes += 1
@@ -146,7 +156,7 @@ class TableStorage(LazyTensorStorage):  # type: ignore[misc]
         extent, start, self._announced = self.rows.last, self._announced, max(end, self._announced)
         start = max(start, end - extent.capacity, int(extent.origins[0]))
         if start < end and extent.is_dense:
-            self._changes += 2  # a step of one would be taken for a change that the samplers know in full
+            self._changes += _UNKNOWN_CHANGE
             for buffer in self._attached_entities:
                 if not getattr(buffer.sampler, "is_in_table", False):
                     index = self.index_of(extent.slots_of(np.arange(start, end)))
@@ -157,7 +167,7 @@ class TableStorage(LazyTensorStorage):  # type: ignore[misc]
     def sampling(self, is_strict: bool) -> Iterator[None]:
         """Holds the length still. If strict, reading a row that is overwritten meanwhile raises."""
         with self.rows.pinned() as extent:
-            self.announce(int(extent.ends[0]))
+            self._notice(extent)
             token = _is_strict.set(is_strict)
             try:
                 yield
@@ -344,6 +354,7 @@ class TableStorage(LazyTensorStorage):  # type: ignore[misc]
             copied = self.rows
             self.rows = Rows(Home(*copied["home"]), copied["max_size"])
             self.rows.sampler, self.rows.optional = copied["sampler"], copied["optional"]
+            self.rows.added = set(copied["defaults"])
             self.replace(copied["columns"], copied["cursor"])
             self.rows.count = copied["count"]
 
@@ -364,6 +375,7 @@ class TableStorage(LazyTensorStorage):  # type: ignore[misc]
 
     def _reduce_shared(self) -> tuple[Any, ...]:
         """Pickles the storage for another process, which will use the same table."""
+        self.is_shared = True
         return object.__new__, (type(self),), self.__getstate__()
 
     def _snapshot(self, url: Url) -> dict[str, Any]:
@@ -375,11 +387,12 @@ class TableStorage(LazyTensorStorage):  # type: ignore[misc]
                 "max_size": extent.capacity if url else self.max_size,  # one server stands for all the shards
                 "sampler": rows.sampler,
                 "optional": rows.optional,
+                "defaults": rows.defaults(),
                 "columns": self.columns(),
                 "cursor": extent.cursor,
                 "count": rows.count,
             }
-        state = {**self.__getstate__(), "rows": copied}
+        state = {**self.__getstate__(), "rows": copied, "is_shared": False}
         if (generations := state.get("_slot_generations")) is not None:
             state["_slot_generations"] = generations.clone()
         return state
