@@ -9,6 +9,7 @@ from torchrl.data import PrioritizedSampler
 
 from ._errors import InvalidError
 from ._torchrl.reading import ReadingCalls
+from ._torchrl.sampler import TableSampler, in_process
 from ._torchrl.saved import load_pages
 from ._torchrl.writing import WritingCalls
 
@@ -38,12 +39,18 @@ class TensorDictReplayBuffer(WritingCalls, ReadingCalls):
         if saved is not None and is_prioritized != ("_alpha" in saved or "_priority" in saved):
             raise InvalidError("one of this buffer and the saved one is prioritized, want both or none")
         self._draws.stop()
-        if pages is None:
-            super().load_state_dict(state_dict)
-        else:
+        if pages is not None:
             self._stop_prefetching()
-            load_pages(self._storage, pages, state_dict["fields"])
+            priorities = load_pages(self._storage, pages, state_dict["fields"])
             self._storage.rows.count = len(self._storage)
+            if priorities is not None:
+                index = torch.from_numpy(self._storage.rows.held(self._storage.rows.extent()))
+                self._sampler.update_priority(index, priorities, storage=self._storage)
+            return
+        if saved and "_priorities" in saved and not isinstance(self._sampler, TableSampler):
+            twin = in_process(saved, self._sampler, self._storage.max_size)
+            state_dict = {**state_dict, "_sampler": twin.state_dict()}
+        super().load_state_dict(state_dict)
 
     def dumps(self, path: str | Path) -> None:
         self._draws.stop()

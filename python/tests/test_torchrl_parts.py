@@ -160,6 +160,14 @@ def test_priorities_reach_each_environments_step(make):
     assert stored.priorities.tolist() == stored["x"].tolist() == [1, 6, 2, 7, 3, 8, 4, 9]
 
 
+def test_a_sampler_that_keeps_its_own_priorities_loads_the_tables(make):
+    saved = make(**PRIORITIZED)
+    loaded = make(sampler=theirs.PrioritizedSampler(20, **PRIORITIZED, max_priority_within_buffer=True))
+    saved.extend(numbered(0, 3).set("td_error", torch.arange(1.0, 4)))
+    loaded.load_state_dict(saved.state_dict())
+    assert_samples_alike(loaded, saved)
+
+
 def test_a_state_with_text_loads_into_a_larger_buffer_oldest_first(make):
     small, large = make(3, **PRIORITIZED), make(5, **PRIORITIZED)
     for i in range(4):

@@ -32,6 +32,15 @@ def draw_seed(generator: Any) -> int:
     )
 
 
+def in_process(state: Mapping[str, Any], like: Any, capacity: int) -> Any:
+    """Returns one of TorchRL's own samplers with a TableSampler's state."""
+    twin = PrioritizedSampler(capacity, state["_alpha"], state["_beta"], like._eps, like.dtype)
+    if len(priorities := state["_priorities"]):
+        twin.update_priority(torch.arange(len(priorities)), priorities)
+    twin._max_priority = torch.tensor(float(state["_largest"])), twin._max_priority[1] or 0
+    return twin
+
+
 class TableSampler(PrioritizedSampler):  # type: ignore[misc]
     """Every process that shares the table shares the priorities."""
 
@@ -128,20 +137,15 @@ class TableSampler(PrioritizedSampler):  # type: ignore[misc]
             )
 
     def _in_process(self) -> Any:
-        """Returns one of TorchRL's own samplers with a copy of the priorities."""
-        twin = PrioritizedSampler(
-            self._storage.max_size, float(self._alpha), self._beta, self._eps, self.dtype
-        )
-        if len(priorities := self._priorities()):
-            twin.update_priority(torch.arange(len(priorities)), torch.from_numpy(priorities))
-        return twin
+        return in_process(self.state_dict(), self, self._storage.max_size)
 
     _sum_tree = property(lambda self: self._in_process()._sum_tree)
     _min_tree = property(lambda self: self._in_process()._min_tree)
 
     def state_dict(self) -> dict[str, Any]:
+        self.note(priorities := self._priorities())  # other processes may have set larger ones
         settings = {"_alpha": float(self._alpha), "_beta": float(self._beta), "_largest": self._largest}
-        return {**settings, "_priorities": torch.from_numpy(self._priorities())}
+        return {**settings, "_priorities": torch.from_numpy(priorities)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Also takes the state of TorchRL's own sampler. The storage must have its rows already."""
@@ -165,9 +169,7 @@ class TableSampler(PrioritizedSampler):  # type: ignore[misc]
             self.set_priorities(ids, priorities)
 
     def dumps(self, path: str | Path) -> None:
-        twin = self._in_process()
-        twin._max_priority = self._largest, 0
-        twin.dumps(path)
+        self._in_process().dumps(path)
 
     def loads(self, path: str | Path) -> None:
         twin = PrioritizedSampler(self._storage.max_size, 1, 1, dtype=torch.float64)

@@ -44,11 +44,13 @@ def _from_state(state: Any) -> Any:
     return TensorDict().load_state_dict(state, strict=False)
 
 
-def load_pages(storage: "TableStorage", pages: Sequence[Mapping[str, torch.Tensor]], fields: Any) -> None:
-    """Loads the state_dict of version 0.1.0, which had the oldest rows first, and bfloat16 as float32."""
+def load_pages(storage: "TableStorage", pages: Sequence[Mapping[str, torch.Tensor]], fields: Any) -> Any:
+    """Loads the rows in a state_dict of version 0.1.0, and returns their priorities if they had any."""
     columns = {name: torch.cat([page[name] for page in pages]) for name in (pages[0] if pages else ())}
     narrow = {name: columns[name].bfloat16() for name, (dtype, _) in fields.items() if dtype == "bfloat16"}
+    priorities = columns.pop("_priority", None)
     storage.replace(columns | narrow)
+    return priorities
 
 
 def copy_rows(storage: "TableStorage", data: Any) -> None:
