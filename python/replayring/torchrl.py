@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torchrl import data as theirs
 from torchrl.data import PrioritizedSampler
 

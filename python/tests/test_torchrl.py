@@ -120,6 +120,10 @@ def test_rows_may_bring_priorities_and_a_sample_may_be_added_again(make):
     buffer.extend(rows(1).set("td_error", torch.tensor([3.0])), update_priority=False)
     buffer.add(rows())
     assert buffer.table.scan().priorities.tolist() == [2, 5, 3, 5, 5]
+    without = make(**PRIORITIZED)
+    without.extend(rows(1))
+    without.extend(without.sample(1).set("td_error", torch.tensor([3.0])))
+    assert (without.table.scan().priorities.tolist(), "td_error" in without.table.fields) == ([1, 3], False)
 
 
 def test_empty_entries_and_the_names_of_axes_come_back(make):

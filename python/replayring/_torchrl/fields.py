@@ -84,6 +84,7 @@ def fit(
     """Gives columns the table's marks, which the first rows fixed.
 
     Whole rows must have every entry, but for those that are `zeroed`, have `defaults`, or are `optional`.
+    The `optional` one is stored only if the first rows had it.
     """
     if columns.keys() == fields.keys():
         return dict(columns)
@@ -93,7 +94,8 @@ def fit(
     fitted = {
         name: column
         for name, column in columns.items()
-        if name in fields or not is_mark(name) or not _has_parent(name, fields)
+        if name in fields
+        or not ((is_whole and name == optional) or (is_mark(name) and _has_parent(name, fields)))
     }
     count = len(next(iter(columns.values())))
     for name in fields.keys() - fitted.keys() if is_whole else ():
