@@ -12,6 +12,8 @@ import (
 	"github.com/replayring/replayring/tensor"
 )
 
+var endFlags = []string{"terminated", "truncated"}
+
 // hints are what the Python package knows of a dataset beyond its arrays. In such a file, each ragged array has an axis
 // of its own name, unless a table says otherwise.
 type hints struct {
@@ -28,8 +30,10 @@ func (m Import) definition(file *dataset, definition *schema.Table) (*schema.Tab
 		if err != nil {
 			return nil, inFile(m.Path, err)
 		}
-		if m.Capacity != 0 && m.Capacity != definition.Capacity {
-			definition.Resize(m.Capacity)
+		rows, _ := file.arrange(definition) // match reports its error
+		// Several Parquet exports together may have more rows than the first one's capacity.
+		if capacity := cmp.Or(m.Capacity, max(definition.Capacity, rows)); capacity != definition.Capacity {
+			definition.Resize(capacity)
 		}
 		return definition, nil
 	}
@@ -65,7 +69,7 @@ func (m Import) newDefinition(file *dataset) (definition *schema.Table, err erro
 	case i >= 0 && file.hints == nil:
 		return nil, fault.Invalid.Errorf("it has %s, and no definition to say which arrays are ragged; make the table first", file.columns[i].name)
 	default:
-		definition, err = schema.ParseTable(schema.Encode(plainTable(file)), unlimited, unlimited)
+		definition, err = schema.ParseTable(schema.Encode(plainTable(file, m.OneStream)), unlimited, unlimited)
 	}
 	if err != nil {
 		return nil, cmp.Or(refusal(file.misfits), unfitForTable(err))
@@ -76,8 +80,8 @@ func (m Import) newDefinition(file *dataset) (definition *schema.Table, err erro
 func unfitForTable(err error) error { return fmt.Errorf("cannot make a table of it: %w", err) }
 
 // plainTable defines a table with a field for each array. It is prioritized if the file has _priority, and has
-// episodes if the file has _stream, terminated and truncated, or says so. A field is late if the file has its _has.
-func plainTable(file *dataset) map[string]any {
+// episodes if its rows have streams and either both end flags or a hint. A field is late if the file has its _has.
+func plainTable(file *dataset, oneStream bool) map[string]any {
 	fields, steps, rows := map[string]schema.Field{}, map[string]int{}, 1
 	for _, c := range file.columns {
 		field := schema.Field{Spec: c.Spec, Late: file.has(tensor.HasName(c.name))}
@@ -100,9 +104,9 @@ func plainTable(file *dataset) map[string]any {
 	if file.has("_priority") {
 		table["sampler"] = schema.Sampler{Kind: schema.Prioritized}
 	}
-	if file.has("_stream") && (file.has("terminated") && file.has("truncated") || file.hints != nil && file.hints.Episodes) {
+	if (oneStream || file.has("_stream")) && (file.has("terminated") && file.has("truncated") || file.hints != nil && file.hints.Episodes) {
 		roles := map[string]any{}
-		for _, name := range []string{"terminated", "truncated"} {
+		for _, name := range endFlags {
 			if !file.has(name) {
 				roles[name] = ""
 			}

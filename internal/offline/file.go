@@ -94,9 +94,9 @@ func openDataset(path string) (_ *dataset, err error) {
 	start := make([]byte, 40)    // enough to show what else it is, such as a Git LFS pointer
 	_, _ = file.ReadAt(start, 0) // a short file matches nothing
 	switch {
-	case bytes.HasPrefix(start, []byte("PK")) && start[3] != 0: // a safetensors header's length may start with PK too, but it is short
+	case isNPZ(start):
 		err = d.readNPZ(file, info.Size())
-	case start[lengthBytes] == '{':
+	case isSafetensors(start):
 		err = d.readSafetensors(file, info.Size(), binary.LittleEndian.Uint64(start))
 	case !info.Mode().IsRegular():
 		err = fault.Invalid.Errorf("want a file, since it is read twice: once to check it")
@@ -108,6 +108,11 @@ func openDataset(path string) (_ *dataset, err error) {
 	}
 	return d, d.checkNames()
 }
+
+// isNPZ checks the fourth byte too, since the length of a safetensors header may start with PK, but is short.
+func isNPZ(start []byte) bool { return bytes.HasPrefix(start, []byte("PK")) && start[3] != 0 }
+
+func isSafetensors(start []byte) bool { return start[lengthBytes] == '{' }
 
 func (d *dataset) checkNames() error {
 	names := d.names()

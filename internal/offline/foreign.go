@@ -37,9 +37,23 @@ func isForeign(path string) bool {
 	if info, err := file.Stat(); err == nil && info.IsDir() {
 		return true
 	}
-	start := make([]byte, 8)
+	start := make([]byte, lengthBytes+1)
 	_, _ = file.ReadAt(start, 0) // a short file matches nothing
-	return string(start) == "\x89HDF\r\n\x1a\n" || bytes.HasPrefix(start, []byte("PAR1"))
+	return bytes.HasPrefix(start, []byte("PAR1")) || !isNPZ(start) && !isSafetensors(start) && isHDF5(file)
+}
+
+// isHDF5 looks for the format's signature. It is at the start, or after a user block of 512 bytes, 1,024, 2,048 and so on.
+func isHDF5(file io.ReaderAt) bool {
+	signature := make([]byte, 8)
+	for at := int64(0); at < 1<<40; at = max(512, 2*at) {
+		if _, err := file.ReadAt(signature, at); err != nil {
+			break
+		}
+		if string(signature) == "\x89HDF\r\n\x1a\n" {
+			return true
+		}
+	}
+	return false
 }
 
 // isImitations reports whether an .npz holds the imitation library's trajectories, whose arrays are not rows.

@@ -50,7 +50,14 @@ func holds(given, field string) bool {
 // pick leaves only the arrays that fields names, and the reserved ones that describe their rows. Table is nil if the
 // file is to define it. No fields stand for all.
 func (d *dataset) pick(fields []string, table *schema.Table) error {
-	if len(fields) == 0 || d.hints != nil { // the Python package has picked them
+	if len(fields) == 0 {
+		return nil
+	}
+	if d.hints != nil { // the Python package has picked them, and may have added end flags that an existing table lacks
+		d.columns = slices.DeleteFunc(d.columns, func(c column) bool {
+			added := slices.Contains(endFlags, c.name) && !slices.Contains(fields, c.name)
+			return added && table != nil && table.Fields[c.name].DType == 0
+		})
 		return nil
 	}
 	names := d.names()
@@ -67,12 +74,6 @@ func (d *dataset) pick(fields []string, table *schema.Table) error {
 			if table != nil {
 				kept[tensor.LengthName(table.Fields[name].Ragged)] = true
 			}
-		}
-	}
-	// A return would be wrong without the end flags, which are not among such a dataset's own names.
-	for _, flag := range []string{"terminated", "truncated"} {
-		if d.hints != nil && kept[d.hints.Reward] && (table == nil || table.Fields[flag].DType != 0) {
-			kept[flag] = true
 		}
 	}
 	d.columns = slices.DeleteFunc(d.columns, func(c column) bool { return !kept[c.name] })

@@ -106,6 +106,8 @@ func (m Import) matchColumns(p *plan, file *dataset) error {
 			continue
 		case reserved:
 			want.DType = dtype
+		case isLength && file.has(axis) && table.Fields[axis].DType == 0:
+			continue // the array that has these lengths is refused below, by its own name
 		case isLength && table.Ragged[axis].Capacity == nil:
 			return fault.Invalid.Errorf("the file has %s, and table %q has no axis %q; it has %q", c.name, m.Table, axis, table.AxisNames())
 		case isLength:

@@ -23,7 +23,7 @@ import replayring
 import replayring.gym
 from replayring import offline
 
-pytestmark = pytest.mark.filterwarnings("ignore:left out")
+pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +49,16 @@ def d4rl(path, count, **arrays):
         "terminals": rows < 0,
     }
     return write_hdf5(path, **{**plain, "infos/qpos": rows, "metadata/algorithm": "SAC", **arrays})
+
+
+def test_the_command_reads_hdf5_after_a_user_block(client, tmp_path):
+    plain, path = d4rl(tmp_path / "plain", 3, timeouts=flags("...")), tmp_path / "a.mat"
+    with h5py.File(plain) as source, h5py.File(path, "w", userblock_size=2048) as file:
+        for key in source:
+            source.copy(key, file)
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+    assert offline.import_file(client, "t", path).scan()["reward"].tolist() == [0, 1]
 
 
 def outcomes(*values):
