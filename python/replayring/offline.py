@@ -1,29 +1,27 @@
-"""Moves tables to and from files: safetensors, .npz, and the datasets of other libraries.
+"""Moves tables to and from files: safetensors, .npz, Parquet, and the datasets of other libraries.
 
 Each function runs the `replayring` command, which moves a few megabytes at a time. `progress` draws bars on
 standard error, by default if that is a terminal.
 """
 
-import json
+import inspect
 import os
-import subprocess
-import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from ._client import Client
-from ._command import bare_environment, find_binary, spell_flags
 from ._errors import Error, InvalidError, NotFoundError
+from ._offline.command import run, server_of, shows_progress
 from ._offline.convert import convert, lacking_packages
 from ._offline.rows import ragged_axes
 from ._table import Table
-from ._transport.call import read_refusal
-from ._transport.http import with_scheme
-from ._transport.server import Server
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 __all__ = [
     "export_lerobot",
@@ -40,14 +38,24 @@ __all__ = [
 
 _Path = str | os.PathLike[str]
 _Fields = str | Sequence[str] | None
-_LONGEST_RETRY_SECONDS = 1e9  # close to the longest duration that Go can hold
+
+
+class _ImportFlags(TypedDict, total=False):
+    """The keywords of `import_file`, which the import of every format takes."""
+
+    fields: _Fields
+    capacity: int | None
+    overwrite: bool
+    one_stream: bool
+    timeout: float
+    progress: bool | None
 
 
 def export_table(
     client: Client, name: str, path: _Path, *, overwrite: bool = False, progress: bool | None = None
 ) -> int:
     """Writes a table to a .safetensors, .npz or .parquet file, and returns the number of rows."""
-    return int(_run(client, "export", name, path, progress, overwrite=overwrite)["rows"])
+    return int(run(client, "export", name, path, progress, overwrite=overwrite)["rows"])
 
 
 def export_parquet(
@@ -68,7 +76,7 @@ def export_lerobot(
     task: str | None = None,
     fields: _Fields = None,
     rename: Mapping[str, str] | None = None,
-    video: str | None = "lossless",
+    video: str | None = None,
     names: Mapping[str, Sequence[str]] | None = None,
     robot_type: str | None = None,
     overwrite: bool = False,
@@ -77,7 +85,8 @@ def export_lerobot(
     """Writes a table with episodes as a LeRobot dataset in the folder `path`. Returns the number of rows.
 
     `task` is the text of every row's task, in place of a string field "task". `rename` gives fields their
-    features' names, and `names` labels the values of vectors. `video` is "lossless", "av1", or None for PNG.
+    features' names, and `names` labels the values of vectors. Cameras are stored as PNG pictures, unless
+    `video` is "av1" or "h264-rgb".
     """
     try:
         from ._offline.lerobot_export import Options, write
@@ -85,7 +94,7 @@ def export_lerobot(
         from ._offline.lerobot_folder import staged
     except ImportError as error:
         raise lacking_packages("lerobot", error) from error
-    _server_of(client)
+    server_of(client)
     table = client.table(name)
     if not (roles := table._spec.episode_roles):
         raise InvalidError(f"table {name!r} has no episodes, which a LeRobot dataset is made of")
@@ -95,7 +104,7 @@ def export_lerobot(
     with staged(Path(path).expanduser().resolve(), overwrite) as folder:
         scratch = str(folder.with_name("rows.safetensors"))
         rows = export_table(client, name, scratch, progress=progress)
-        write(scratch, folder, options, _shows_progress(progress))
+        write(scratch, folder, options, shows_progress(progress))
     return rows
 
 
@@ -119,7 +128,7 @@ def import_file(
     """
     flags: dict[str, Any] = {"capacity": capacity, "overwrite": overwrite, "one_stream": one_stream}
     flags |= {"fields": _flag_of(_listed(fields)), "timeout": f"{timeout:f}s"}
-    done = _run(client, "import", name, path, progress, **flags)
+    done = run(client, "import", name, path, progress, **flags)
     for unused in done["ignored"]:
         warnings.warn(f"left out {unused}, which table {name!r} does not keep", stacklevel=2)
     for note in done.get("notes", ()):
@@ -127,20 +136,9 @@ def import_file(
     return client.table(name)
 
 
-def import_minari(
-    client: Client,
-    name: str,
-    dataset: Any,
-    *,
-    fields: _Fields = None,
-    capacity: int | None = None,
-    overwrite: bool = False,
-    timeout: float = 0,
-    progress: bool | None = None,
-) -> Table:
+def import_minari(client: Client, name: str, dataset: Any, **flags: "Unpack[_ImportFlags]") -> Table:
     """Appends a `MinariDataset`, or the one with this folder or local id. Otherwise like `import_file`."""
-    flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
-    return _import_converted(client, name, "minari", dataset, fields, flags)
+    return _import_converted(client, name, "minari", dataset, flags)
 
 
 def import_d4rl(
@@ -148,55 +146,29 @@ def import_d4rl(
     name: str,
     path: _Path,
     *,
-    fields: _Fields = None,
     episode_steps: int | None = None,
-    capacity: int | None = None,
-    overwrite: bool = False,
-    timeout: float = 0,
-    progress: bool | None = None,
+    **flags: "Unpack[_ImportFlags]",
 ) -> Table:
     """Appends an HDF5 file in D4RL's layout. Otherwise like `import_file`.
 
     `episode_steps` is the environment's time limit, for a file that does not mark its truncations.
     """
-    flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
-    return _import_converted(client, name, "hdf5", path, fields, flags, episode_steps=episode_steps)
+    return _import_converted(client, name, "hdf5", path, flags, episode_steps=episode_steps)
 
 
-def import_d3rlpy(
-    client: Client,
-    name: str,
-    path: _Path,
-    *,
-    fields: _Fields = None,
-    capacity: int | None = None,
-    overwrite: bool = False,
-    timeout: float = 0,
-    progress: bool | None = None,
-) -> Table:
+def import_d3rlpy(client: Client, name: str, path: _Path, **flags: "Unpack[_ImportFlags]") -> Table:
     """Appends an HDF5 file that any release of d3rlpy has dumped. Otherwise like `import_file`."""
-    flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
-    return _import_converted(client, name, "hdf5", path, fields, flags)
+    return _import_converted(client, name, "hdf5", path, flags)
 
 
 def import_robomimic(
-    client: Client,
-    name: str,
-    path: _Path,
-    *,
-    fields: _Fields = None,
-    filter_key: str | None = None,
-    capacity: int | None = None,
-    overwrite: bool = False,
-    timeout: float = 0,
-    progress: bool | None = None,
+    client: Client, name: str, path: _Path, *, filter_key: str | None = None, **flags: "Unpack[_ImportFlags]"
 ) -> Table:
     """Appends an HDF5 file in robomimic's layout. Otherwise like `import_file`.
 
     `filter_key` names a list of demonstrations in the file's `mask`, such as "train".
     """
-    flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
-    return _import_converted(client, name, "hdf5", path, fields, flags, filter_key=filter_key)
+    return _import_converted(client, name, "hdf5", path, flags, filter_key=filter_key)
 
 
 def import_parquet(
@@ -204,21 +176,14 @@ def import_parquet(
     name: str,
     path: _Path | Sequence[_Path],
     *,
-    fields: _Fields = None,
     stream: str | None = None,
-    capacity: int | None = None,
-    overwrite: bool = False,
-    one_stream: bool = False,
-    timeout: float = 0,
-    progress: bool | None = None,
+    **flags: "Unpack[_ImportFlags]",
 ) -> Table:
     """Appends a Parquet file, a folder of them, or a list of either. Otherwise like `import_file`.
 
     `stream` names a column whose value tells the episodes apart.
     """
-    flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
-    flags["one_stream"] = one_stream
-    return _import_converted(client, name, "parquet", path, fields, flags, stream=stream)
+    return _import_converted(client, name, "parquet", path, flags, stream=stream)
 
 
 def import_lerobot(
@@ -226,34 +191,31 @@ def import_lerobot(
     name: str,
     path: _Path,
     *,
-    fields: _Fields = None,
     episodes: Iterable[int] | None = None,
-    capacity: int | None = None,
-    overwrite: bool = False,
-    timeout: float = 0,
-    progress: bool | None = None,
+    **flags: "Unpack[_ImportFlags]",
 ) -> Table:
     """Appends a LeRobot dataset, or its `episodes` with these numbers. Otherwise like `import_file`."""
-    flags = {"capacity": capacity, "overwrite": overwrite, "timeout": timeout, "progress": progress}
-    return _import_converted(client, name, "lerobot", path, fields, flags, episodes=episodes)
+    return _import_converted(client, name, "lerobot", path, flags, episodes=episodes)
 
 
 def _import_converted(
-    client: Client, name: str, kind: str, source: Any, fields: _Fields, flags: dict[str, Any], **options: Any
+    client: Client, name: str, kind: str, source: Any, flags: _ImportFlags, **options: Any
 ) -> Table:
     """Converts a dataset to a scratch file and imports that. Errors name the dataset, not the file.
 
     `kind` is one of `convert.FORMATS`, whose reader gets the `options`. `import_file` gets the `flags`.
     """
-    _server_of(client)
+    server_of(client)
+    inspect.signature(import_file).bind(client, name, source, **flags)  # refuses a misspelt keyword early
+    fields = flags["fields"] = _listed(flags.get("fields"))
     axes = None
     with suppress(NotFoundError):
         axes = ragged_axes(client.table(name).fields)
     with tempfile.TemporaryDirectory(prefix="replayring-") as folder:
         scratch = os.path.join(folder, "rows.safetensors")
-        convert(kind, source, scratch, _listed(fields), _shows_progress(flags["progress"]), axes, **options)
+        convert(kind, source, scratch, fields, shows_progress(flags.get("progress")), axes, **options)
         try:
-            return import_file(client, name, scratch, fields=fields, **flags)
+            return import_file(client, name, scratch, **flags)
         except Error as error:
             raise type(error)(str(error).replace(scratch, str(getattr(source, "id", source)))) from None
 
@@ -270,49 +232,3 @@ def _listed(fields: _Fields) -> list[str] | None:
 def _flag_of(fields: list[str] | None) -> list[str] | None:
     """Escapes commas, at which the command splits a list."""
     return fields and [name.replace(",", "\\,") for name in fields]
-
-
-def _shows_progress(progress: bool | None) -> bool:
-    return sys.stderr.isatty() if progress is None else progress
-
-
-def _server_of(client: Client) -> Server:
-    if not isinstance(client, Client):
-        raise InvalidError(
-            f"the client is {client!r:.80}, want one from replayring.connect; "
-            "under asyncio, call this with asyncio.to_thread"
-        )
-    if len(client.shards) > 1:
-        raise InvalidError("a file goes to or from one server: pick it with client.shards[i]")
-    return client._servers[0]
-
-
-def _run(client: Client, verb: str, name: str, path: _Path, progress: bool | None, **flags: Any) -> Any:
-    """Runs a command against the client's server, and returns its JSON result."""
-    server = _server_of(client)
-    flags |= {"url": with_scheme(server.url), "ca_file": server.ca_file}
-    flags |= {"retry": f"{min(server.retry, _LONGEST_RETRY_SECONDS):f}s"}
-    flags |= {"json": True, "progress": "always" if _shows_progress(progress) else "never"}
-    variables = {"REPLAYRING_PYTHON": sys.executable}
-    if server.token:
-        variables["REPLAYRING_TOKEN"] = server.token
-    with subprocess.Popen(
-        [find_binary(), verb, *spell_flags(flags), "--", name, os.path.expanduser(path)],
-        env=bare_environment() | variables,
-        stdout=subprocess.PIPE,
-        stderr=None if _shows_progress(progress) else subprocess.PIPE,
-        # Keep the terminal's Ctrl-C from it. We signal it below, and a second signal would stop its cleanup.
-        start_new_session=True,
-    ) as command:
-        try:
-            result, complaint = command.communicate()
-        except BaseException:
-            command.terminate()
-            command.communicate()
-            raise
-    if command.returncode == 0:
-        return json.loads(result)
-    if result:
-        raise read_refusal(0, result).error
-    reason = (complaint or b"").decode(errors="replace").strip().removeprefix("replayring: error: ")
-    raise Error(f"`replayring {verb}` ended with the status {command.returncode}: {reason}")

@@ -167,6 +167,15 @@ def test_cameras_and_episodes_are_picked(client, server, dataset):
         offline.import_lerobot(client, "v", dataset, episodes=range(10**12))
 
 
+def test_a_table_without_end_flags_takes_the_fields_that_it_has(client, dataset):
+    roles = {"terminated": "", "truncated": ""}
+    table = client.create_table("t", capacity=99, fields={"action": ("float32", [2])}, episodes=roles)
+    with pytest.raises(replayring.InvalidError, match='no field "terminated"'):
+        offline.import_lerobot(client, "t", dataset, fields=["action", "terminated"])
+    offline.import_lerobot(client, "t", dataset, fields="action")
+    assert table.get([3], steps={"action": range(3)}).masks["action"].tolist() == [[True, True, False]]
+
+
 def test_rows_that_were_cut_out_leave_a_gap_and_skip_their_frames(client, dataset):
     episodes = dataset / "meta/episodes/chunk-000/file-000.parquet"
     pq.write_table(steps_of(2).take([0, 2]), dataset / "data/chunk-000/file-001.parquet")
@@ -247,7 +256,7 @@ def robot(client):
 ORDER = [0, 2, 4, 1, 3, 6, 8, 7, 9]
 
 
-@pytest.mark.parametrize("video", ["lossless", None])
+@pytest.mark.parametrize("video", ["h264-rgb", None])
 def test_an_export_has_the_tables_episodes_and_pixels(client, robot, tmp_path, video, monkeypatch):
     monkeypatch.setattr(lerobot_export, "_FILE_EPISODES", 3)
     monkeypatch.setattr(lerobot_export, "CHUNK_BYTES", 900)
@@ -357,4 +366,5 @@ def test_the_pages_examples_run(client, server, dataset, monkeypatch):
     assert going_on.any()
     assert (after == names["chunks"]["action"][:, 0, 0] + 8)[going_on].all()
     assert (names["table"].info()["device"], names["table"].size()) == ("disk", 78)
-    assert read_json(Path("my_demos/meta/info.json"))["features"]["action"]["names"] == ["pan", "lift"]
+    features = read_json(Path("my_demos/meta/info.json"))["features"]
+    assert (features["action"]["names"], features[FRONT]["dtype"]) == (["pan", "lift"], "image")

@@ -82,7 +82,7 @@ class Encoding(NamedTuple):
 
 
 ENCODINGS = {
-    "lossless": Encoding("libx264rgb", "rgb24", {"qp": "0", "preset": "ultrafast"}, "h264", "gbrp"),
+    "h264-rgb": Encoding("libx264rgb", "rgb24", {"qp": "0", "preset": "ultrafast"}, "h264", "gbrp"),
     "av1": Encoding("libsvtav1", "yuv420p", {"crf": "30", "preset": "12"}, "av1", "yuv420p", 64),
 }
 
