@@ -1,6 +1,7 @@
 """Parquet files in and out."""
 
 import io
+import json
 import os
 import re
 import tracemalloc
@@ -100,10 +101,12 @@ def test_each_kind_of_column_becomes_its_field(client, tmp_path):
         ([1, 2, None], "null in row 2"),
         ([[1], [2, 3], [4, None]], "null in row 2"),
         ([[1], None, [2]], "null in row 1"),
+        ([[1.0], None, [2.0]], "null in row 1"),
+        ([{"a": 1.0}, {"a": 2.0}, None], "null in row 2"),
         ([{"a": 1}, {"a": 2}, None], "null in row 2"),
         (pa.array(["a", None, "a"]).dictionary_encode(), "null in row 1"),
         (pa.array([1, 2, 3], pa.timestamp("ms")), "timestamp"),
-        ([["a"], ["b"], ["c"]], "lists of string"),
+        ([[b"a"], [b"b"], [b"c"]], "lists of binary"),
         ([[[1]], [[2]], [[3, 4]]], "1 to 2 values"),
         ([png(np.zeros((1, n), np.uint8)) for n in (1, 2, 2)], "shapes"),
         ([{"bytes": b"RIFF", "path": "a.wav"}] * 3, "no picture"),
@@ -115,6 +118,41 @@ def test_a_column_that_no_table_can_hold_is_named(client, tmp_path, column, reas
         offline.import_parquet(client, "t", path)
     assert client.tables() == []
     assert lists(offline.import_parquet(client, "t", path, fields="good")) == {"good": [1, 2, 3]}
+
+
+def test_nan_comes_back_from_pandas(client, tmp_path):
+    want = {
+        "x": np.float32([1, np.nan]),
+        "half": np.float16([np.nan, 2]),
+        "v": np.array([[np.nan, 1], [2, 3]]),
+    }
+    pd.DataFrame(want | {"v": list(want["v"])}).to_parquet(tmp_path / "a.parquet")
+    assert pq.read_table(tmp_path / "a.parquet")["x"].null_count == 1
+    rows = offline.import_parquet(client, "t", tmp_path / "a.parquet").scan()
+    for name, values in want.items():
+        np.testing.assert_array_equal(rows[name], values, strict=True)
+    with pytest.raises(replayring.InvalidError, match="'x' tells episodes apart, and has a null"):
+        offline.import_parquet(client, "u", tmp_path / "a.parquet", stream="x")
+    with pytest.raises(replayring.InvalidError, match="'terminated' tells episodes apart, and has a null"):
+        offline.import_parquet(client, "u", save(tmp_path / "b.parquet", {"terminated": [1.0, None]}))
+
+
+def test_lists_of_text_become_json(client, tmp_path):
+    asked, answered = ({"role": role, "content": x, "name": None} for role, x in [("u", '"é"'), ("a", None)])
+    want = {"chat": [[asked, answered], [], [asked]], "words": [[["a"], []], [["b", "c"]], []]}
+    boxes = [[{"x": 1, "label": "cup"}], [], [{"x": 2, "label": "a"}, {"x": 3, "label": "b"}]]
+    path = save(tmp_path / "a.parquet", want | {"boxes": boxes}, row_group_size=2)
+    offline.import_parquet(client, "t", path, capacity=6)
+    rows = lists(offline.import_parquet(client, "t", path))
+    assert rows.pop("boxes.x") == [[1], [], [2, 3]] * 2
+    want["boxes.label"] = [["cup"], [], ["a", "b"]]
+    assert {name: [*map(json.loads, x)] for name, x in rows.items()} == {k: x * 2 for k, x in want.items()}
+
+
+def test_text_that_the_table_lacks_is_refused_by_its_name(client, tmp_path):
+    client.create_table("t", capacity=2, fields={"x": "int64"})
+    with pytest.raises(replayring.InvalidError, match=r'no field "note".*with fields'):
+        offline.import_parquet(client, "t", save(tmp_path / "a.parquet", {"x": [1], "note": ["a"]}))
 
 
 def test_an_existing_table_decides_what_is_ragged(client, tmp_path):
@@ -158,6 +196,25 @@ def test_pandas_rows_are_joined_by_their_episode(client, tmp_path):
     table = offline.import_parquet(client, "t", tmp_path / "a.parquet", stream="run")
     assert list(table.fields) == ["reward", "run"]
     assert table.get(range(4), steps={"reward": 1})["reward"].tolist() == [4, 8, 0, 0]
+
+
+def test_end_flags_that_are_left_out_still_keep_episodes_apart(client, tmp_path):
+    columns = {"env": [0, 1] * 3, "x": [1, 2, 3, 4, 5, 6], "terminated": np.arange(6) == 2}
+    path = save(tmp_path / "a.parquet", columns | {"truncated": [0, 1, 0, 0, 0, 0]}, row_group_size=3)
+    table = offline.import_parquet(client, "t", path, stream="env", fields=iter(["x"]))
+    assert list(table.fields) == ["x"]
+    assert table.get(range(6), steps={"x": 1})["x"].tolist() == [3, 0, 0, 6, 0, 0]
+
+
+def test_one_stream_with_end_flags_makes_a_table_with_episodes(client, tmp_path):
+    columns = {"x": [1, 2, 3, 4], "terminated": np.arange(4) == 1, "truncated": [False] * 4}
+    table = offline.import_parquet(client, "t", save(tmp_path / "a.parquet", columns), one_stream=True)
+    assert table.get(range(4), steps={"x": 1})["x"].tolist() == [2, 0, 4, 0]
+
+
+def test_a_misspelt_keyword_is_refused_before_the_file_is_read(client):
+    with pytest.raises(TypeError, match="capacty"):
+        offline.import_parquet(client, "t", "absent.parquet", capacty=3)
 
 
 @pytest.mark.parametrize(
@@ -242,6 +299,25 @@ def test_a_table_comes_back_as_it_does_from_npz(client, tmp_path, fill, monkeypa
         assert sorted(got) == sorted(want)
         for name in want:
             np.testing.assert_array_equal(got[name], want[name], err_msg=name, strict=True)
+
+
+def test_the_exports_of_several_tables_stay_apart(client, tmp_path):
+    def twice(table):
+        offline.export_table(client, table, tmp_path / "a.safetensors", overwrite=True)
+        for name in "ab":
+            parquet_export.write(tmp_path / "a.safetensors", tmp_path / f"{name}.parquet", progress=False)
+        return [tmp_path / "a.parquet", tmp_path / "b.parquet"]
+
+    roles = {"terminated": "", "truncated": ""}
+    client.create_table("s", capacity=2, fields={"x": "int8"}, episodes=roles).append({"x": [1, 2]}, stream=0)
+    both = offline.import_parquet(client, "both", twice("s"))
+    assert both.get(range(4), steps={"x": 1})["x"].tolist() == [2, 0, 2, 0]
+    grouped = client.create_table("g", capacity=8, fields={"x": "int8"}, groups={"size": 4})
+    grouped.append({"x": [1, 2]}, group=grouped.open())
+    with pytest.raises(replayring.InvalidError, match="numbers its own groups"):
+        offline.import_parquet(client, "merged", twice("g"))
+    with pytest.raises(replayring.InvalidError, match=r"a\.parquet is given twice"):
+        offline.import_parquet(client, "merged", [tmp_path, tmp_path / "a.parquet"])
 
 
 def test_a_failed_export_leaves_the_old_file(client, server, tmp_path):

@@ -1,6 +1,8 @@
 """Finds the fields in Arrow's nested columns, and turns their values into arrays."""
 
 import io
+import itertools
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,7 +29,7 @@ class Leaf:
     item: Any  # the type inside all the lists
     lengths: list[set[int] | None]  # of the lists at each depth. None until `survey`, if the type has none
     ragged: bool = False
-    is_twin: bool = False
+    is_twin: bool = False  # another leaf has the same field name
     picture: Array | None = None  # the first, if the column has lists of them, which may be empty
     dtype: np.dtype[Any] | None = field(init=False)  # of numbers
 
@@ -41,7 +43,12 @@ class Leaf:
 
     @property
     def is_text(self) -> bool:
-        return str(self.item) in _TEXT
+        """Reports whether the field is a string. Lists of text become one too, as JSON."""
+        return _holds_only_text(self.item)
+
+    @property
+    def needs_survey(self) -> bool:
+        return None in self.lengths and not self.is_text
 
     def refusal(self, reason: str) -> InvalidError:
         return InvalidError(f"the column {self.path!r} {reason}; leave it out with fields")
@@ -49,7 +56,7 @@ class Leaf:
     def unfit(self) -> str | None:
         """Says why no field can hold this type."""
         is_bytes = str(self.item) in _BINARY or types.is_fixed_size_binary(self.item)
-        if self.lengths and (self.is_text or is_bytes):
+        if self.lengths and is_bytes:
             return f"holds lists of {self.item}"
         if self.dtype is None and not (self.is_text or is_bytes or _is_picture(self.item)):
             return f"has the type {self.item}"
@@ -67,6 +74,8 @@ class Leaf:
 
     def settle(self, ragged: bool | None) -> None:
         """Follows the survey. The field is `ragged` if its table says so, or else if its rows differ."""
+        if self.is_text:
+            return
         outer = self.lengths[0] if self.lengths else None
         varies = outer is not None and (len(outer) > 1 or outer == {0})
         self.ragged = bool(self.lengths) and (varies if ragged is None else ragged)
@@ -80,7 +89,7 @@ class Leaf:
     def read(self, batch: Any, first_row: int) -> Array | Ragged | list[str]:
         values, lengths, tensor = self._descend(batch, first_row)
         if self.is_text:
-            return list(values.to_pylist())
+            return _as_json(values.to_pylist(), lengths) if lengths else list(values.to_pylist())
         if str(self.item) in _BINARY:
             rows = values.to_pylist()
             return Ragged(np.frombuffer(b"".join(rows), np.uint8), np.array([*map(len, rows)], np.int64))
@@ -103,11 +112,13 @@ class Leaf:
         values, members, tensor = batch.column(self.keys[0]), list(self.keys[1:]), None
         lengths: list[Array] = []
         while True:
+            if types.is_floating(values.type):
+                return values, lengths, tensor  # to_numpy makes NaN of a null, which is how pandas saves NaN
             if values.null_count:
                 place = pc.index(values.is_null(), True).as_py()
                 for outer in reversed(lengths):
                     place = np.searchsorted(outer.cumsum(), place, side="right")
-                raise self.refusal(f"has a null in row {first_row + place}, and a table has no nulls")
+                raise self.refusal(f"has a null in row {first_row + place}, and only floats may be missing")
             if isinstance(values.type, pa.BaseExtensionType):
                 tensor = values.type if isinstance(values.type, pa.FixedShapeTensorType) else tensor
                 values = values.storage
@@ -150,7 +161,7 @@ def find_leaves(keys: tuple[str, ...], kind: Any, lengths: tuple[int | None, ...
         yield from find_leaves(keys, kind.value_type, lengths)
     elif _is_list(kind):
         yield from find_leaves(keys, kind.value_type, (*lengths, getattr(kind, "list_size", None)))
-    elif types.is_struct(kind) and not _is_picture(kind):
+    elif types.is_struct(kind) and not _is_picture(kind) and not (lengths and _holds_only_text(kind)):
         for member in kind:
             yield from find_leaves((*keys, member.name), member.type, lengths)
     else:
@@ -159,6 +170,24 @@ def find_leaves(keys: tuple[str, ...], kind: Any, lengths: tuple[int | None, ...
 
 def _is_list(kind: Any) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def _holds_only_text(kind: Any) -> bool:
+    """Reports whether a type is text, or lists and structs of it, such as the messages of a chat."""
+    if types.is_struct(kind):  # a member that no row has set has the type null
+        members = [member.type for member in kind if not types.is_null(member.type)]
+        return bool(members) and not _is_picture(kind) and all(map(_holds_only_text, members))
+    if _is_list(kind) or types.is_dictionary(kind):
+        return _holds_only_text(kind.value_type)
+    return str(kind) in _TEXT
+
+
+def _as_json(items: list[Any], lengths: list[Array]) -> list[str]:
+    """Puts the items back into their lists, and returns each row as JSON."""
+    for counts in reversed(lengths):
+        rest = iter(items)
+        items = [list(itertools.islice(rest, count)) for count in counts.tolist()]
+    return [json.dumps(row, ensure_ascii=False) for row in items]
 
 
 def _is_picture(kind: Any) -> bool:

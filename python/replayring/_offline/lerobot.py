@@ -15,9 +15,7 @@ from .._errors import InvalidError, MalformedError
 from .._fields import convert
 from .lerobot_meta import DONE, REWARD, TRUNCATED, Dataset
 from .parquet_files import Files, check_downloaded
-from .rows import CHUNK_BYTES, Rows, pick
-
-_FLAGS = ("terminated", "truncated")
+from .rows import CHUNK_BYTES, END_FLAGS, Rows, pick
 
 
 @contextmanager
@@ -73,13 +71,13 @@ class _Reader:
 
     def _pick(self, fields: Sequence[str] | None) -> list[str]:
         notes = [name for name, kind in self._kinds.items() if kind == "language"]
-        usual = [name for name in {**self._kinds, **dict.fromkeys(("task", *_FLAGS))} if name not in notes]
+        usual = [name for name in {**self._kinds, **dict.fromkeys(("task", *END_FLAGS))} if name not in notes]
         undeclared = [name for name in self._files.leaves if name.partition(".")[0] not in notes]
         undeclared = [name for name in undeclared if name not in usual and name[0].isalpha()]
         if fields is None and notes + undeclared:
             left_out = ", ".join(notes + undeclared)
             warnings.warn(f"left out {left_out}: they are annotations, or are not features", stacklevel=1)
-        return list(dict.fromkeys([*pick(fields, usual, undeclared), *_FLAGS]))
+        return list(dict.fromkeys([*pick(fields, usual, undeclared), *END_FLAGS]))
 
     def _decoder(self, key: str) -> Any:
         from .video import Decoder

@@ -1,8 +1,10 @@
 """Reads a Parquet file, or a folder of them, with a field for each column."""
 
+import itertools
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,12 +13,12 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from .._data.arrays import Array
 from .._data.keys import field_name
 from .._errors import InvalidError
 from .._fields import HAS, parse_fields
-from .._ragged import Ragged
 from .parquet_files import Files
-from .rows import DEFINITION, Rows, pick, ragged_axes
+from .rows import DEFINITION, END_FLAGS, Rows, pick, ragged_axes
 
 _SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}.*")  # how Hugging Face names the files of a split
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -32,6 +34,8 @@ def read(
     files = Files(list(partitions), name_files=str(next(iter(partitions))) != str(source))
     stored = (files.schema.metadata or {}).get(DEFINITION.encode())
     definition = json.loads(stored) if stored else None
+    if definition and definition.get("groups") and len(partitions) > 1:
+        raise InvalidError("each of these exports numbers its own groups: import them one at a time")
     if axes is None and definition:
         axes = ragged_axes(parse_fields(definition["fields"]))
     keys = _partition_columns(partitions, files)
@@ -40,20 +44,24 @@ def read(
     names = pick(fields, [name for name in offered if name not in indexes], indexes)
     names += [name for name in files.leaves if name[0] == "_" and _describes(name, names)]
     numbered = None if stream is None else _stream_column(stream, offered)
-    wanted = {*names, numbered}
+    # An end flag that the table does not get must still keep episodes apart.
+    ends = [name for name in END_FLAGS if numbered and name in files.leaves and name not in names]
+    wanted = {*names, numbered, *ends}
     if not (columns := [name for name in files.leaves if name in wanted]):
         raise InvalidError("it has no column to import")
     files.choose(columns, axes)
 
     def chunks() -> Iterator[dict[str, Any]]:
-        streams: dict[Any, int] = {}
+        streams = _Streams(ends)
         for i, path in enumerate(partitions):
             for chunk in files.chunks(path):
                 count = len(chunk[columns[0]])
                 chunk |= {name: _repeat(values[i], count) for name, values in keys.items()}
+                for name in chunk.keys() & {numbered, *END_FLAGS}:
+                    _refuse_nan(name, chunk[name])
                 rows = {name: chunk[name] for name in names}
                 if numbered:
-                    rows["_stream"] = _streams(numbered, chunk[numbered], streams)
+                    rows["_stream"] = streams.of(chunk, numbered)
                 yield rows
 
     empty = [] if files.rows or not definition else [files.no_rows()]
@@ -72,6 +80,8 @@ def _find(source: Any) -> dict[Path, dict[str, str]]:
     found: dict[Path, dict[str, str]] = {}
     for path in (Path(each).expanduser() for each in given):
         for file in _files_in(path) if path.is_dir() else [path]:
+            if file in found:
+                raise InvalidError(f"{file} is given twice")
             folders = file.relative_to(path).parts[:-1]
             pairs = [folder.split("=", 1) for folder in folders if "=" in folder]
             found[file] = {field_name(unquote(key)): unquote(value) for key, value in pairs}
@@ -115,9 +125,35 @@ def _stream_column(stream: str, offered: Sequence[str]) -> str:
     return name
 
 
-def _streams(name: str, values: Any, numbers: dict[Any, int]) -> Any:
-    """Numbers the values in the order in which they first appear."""
-    if isinstance(values, Ragged) or getattr(values, "ndim", 1) != 1:
-        raise InvalidError(f"stream is {name!r}, which holds lists; want one number or text in a row")
-    keys = values if isinstance(values, list) else values.tolist()
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+class _Streams:
+    """Numbers a column's values in the order in which they first appear.
+
+    After a row that has one of the flags in `ends`, its value gets a new number.
+    """
+
+    def __init__(self, ends: Sequence[str]) -> None:
+        self._ends = ends
+        self._numbers: dict[Any, int] = defaultdict(itertools.count().__next__)
+
+    def of(self, chunk: Mapping[str, Any], column: str) -> Array:
+        keys = chunk[column] if isinstance(chunk[column], list) else _single(column, chunk[column]).tolist()
+        ended = np.zeros(len(keys), bool)
+        for flag in self._ends:
+            ended |= _single(flag, chunk[flag]) != 0
+        numbers = []
+        for key, is_last in zip(keys, ended.tolist(), strict=True):
+            numbers.append(self._numbers[key])
+            if is_last:
+                del self._numbers[key]
+        return np.array(numbers, np.int64)
+
+
+def _single(column: str, values: Any) -> Array:
+    if not isinstance(values, np.ndarray) or values.size != len(values):
+        raise InvalidError(f"{column!r} tells episodes apart, so want one value in each row")
+    return values.reshape(-1)
+
+
+def _refuse_nan(column: str, values: Any) -> None:
+    if isinstance(values, np.ndarray) and np.isnan(values).any():
+        raise InvalidError(f"{column!r} tells episodes apart, and has a null or NaN")

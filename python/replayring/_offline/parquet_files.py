@@ -36,7 +36,7 @@ class Files:
             raise InvalidError(
                 f"{'; '.join(unfit)}: a table cannot hold that, so pick the others with fields"
             )
-        unsized = [leaf for leaf in self.leaves.values() if None in leaf.lengths]
+        unsized = [leaf for leaf in self.leaves.values() if leaf.needs_survey]
         for path in self._paths:
             with self._open(path) as file:
                 self.rows += file.metadata.num_rows
@@ -80,7 +80,7 @@ class Files:
     @contextmanager
     def _open(self, path: Path) -> Iterator[Any]:
         where = f"{path}: " if self._name_files else ""
-        check_downloaded(path)
+        check_downloaded(path)  # its errors name the file already
         try:
             with open_file(path) as file:
                 yield file

@@ -19,6 +19,7 @@ from .._ragged import LENGTH, Ragged
 
 CHUNK_BYTES = 4 << 20  # about how much of a dataset is in memory at a time
 
+END_FLAGS = ("terminated", "truncated")
 DEFINITION = "replayring.table"  # the key of a file's metadata
 
 _HINTS = "replayring.hints"

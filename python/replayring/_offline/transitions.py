@@ -11,9 +11,7 @@ from .._data.arrays import Array
 from .._errors import InvalidError
 from .._fields import convert
 from . import rows
-from .rows import Rows, pick
-
-_FLAGS = ("terminated", "truncated")
+from .rows import END_FLAGS, Rows, pick
 
 
 class Source(NamedTuple):
@@ -95,14 +93,14 @@ def transitions(
     if (first := next(read(), None)) is None:
         raise InvalidError("it holds no rows")
     derived = _derived(first.sources)
-    known = [*first.sources, *derived, *_FLAGS]
+    known = [*first.sources, *derived, *END_FLAGS]
     # A file without rewards is for imitation, which has no use for a second copy of the observations.
-    chosen = [name for name in known if name in _FLAGS or usual(name)]
+    chosen = [name for name in known if name in END_FLAGS or usual(name)]
     chosen = [name for name in chosen if name not in derived or "reward" in first.sources]
     others = [name for name in known if name not in chosen]
     picked = pick(fields and [_aliased(name, aliases, known) for name in fields], chosen, others)
     derived = {name: obs for name, obs in derived.items() if name in picked}
-    stored = [derived.get(name, name) for name in picked if name not in _FLAGS]
+    stored = [derived.get(name, name) for name in picked if name not in END_FLAGS]
     dtypes, total, lost = _survey(read(), first, stored, usual if fields is None else None, bool(derived))
     if fields is None and (left_out := [name for name in others if name in first.sources]):
         warnings.warn(f"left out {', '.join(left_out)}: name them in fields to import them", stacklevel=1)
@@ -185,9 +183,8 @@ def _chunks(
     streams = 0
     for steps in all_steps:
         kept = _kept(steps, bool(derived))
-        cut = (
-            np.append(~kept[1:], False) & ~steps.ends
-        )  # the step before one that is left out becomes the last
+        # The step before one that is left out becomes the last of its episode.
+        cut = np.append(~kept[1:], False) & ~steps.ends
         flags = {"terminated": steps.terminated, "truncated": steps.truncated | (cut & ~steps.terminated)}
         ends = (steps.ends | cut) & kept
         sources = {name: steps.sources[derived.get(name, name)] for name in picked if name not in flags}
