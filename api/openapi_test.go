@@ -192,7 +192,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 		"consumers": {"c": {"stride": 2}}}`)
 	const row = `{"obs": [[1], [2]], "next_obs": [[2], [3]], "terminated": true, "_stream": 1, "reward": `
 	c.do(200, "POST /v1/tables/t/append"+shared(table)+"&since=0", `[`+row+`1}, `+row+`"NaN"}]`)
-	c.do(200, "POST /v1/tables/plain/append", `{"x": ["Infinity", 0.5]}`)
+	c.do(200, "POST /v1/tables/plain/append?offline=true", `{"x": ["Infinity", 0.5]}`)
 	c.do(200, "POST /v1/tables/t/sample"+shared(table)+"&n=2&seed=-1&beta=1&normalize=table&n_step=2&gamma=0.5&totals=true&dequeue=false", "")
 	c.do(200, "POST /v1/tables/t/sample?n=2&future=obs,reward&steps=obs:-1:2,reward:1&pad=edge", `{"_id": [0], "_priority": [2]}`)
 	c.do(200, "POST /v1/tables/plain/sample?n=2&replace=false&newest=2", "")
@@ -237,7 +237,7 @@ func TestRealRepliesMatchTheDocument(t *testing.T) {
 	c.do(200, "POST /v1/graphs/g/run"+shared(""), `{"x": [1]}`)
 	c.do(200, "POST /v1/writers/w/withdraw?seq=0", "")
 	c.do(200, "POST /v1/snapshot", "")
-	c.do(200, "POST /v1/restore?replace=true&check=true", c.do(200, "POST /v1/checkpoint", `{"tables": ["t"], "variables": []}`).body)
+	c.do(200, "POST /v1/restore?replace=true&check=true&table=twin", c.do(200, "POST /v1/checkpoint", `{"tables": ["t"], "variables": []}`).body)
 	for _, path := range strings.Fields(`/v1/tables /v1/variables /v1/graphs /v1/graphs/g /v1/sources /v1/sources/actors /v1/server /v1/waiters
 		/v1/local /healthz /readyz /metrics /openapi.json / /static/main.js /static/icon.svg`) {
 		c.do(200, "GET "+path, "")
