@@ -3,6 +3,8 @@ package buffer_test
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -67,6 +69,30 @@ func TestARefusedAckKeepsItsLease(t *testing.T) {
 	r.Refuse("table/t/ack?consumer=score", leases(batch, `, "reward": [1], "_priority": [-1]`), fault.Invalid, "priority")
 	r.Expect("table/t/scan", "", `{"_has.reward": [false]}`)
 	r.Expect("table/t/ack?consumer=score", leases(batch, `, "reward": [1]`), `{"_found": [true]}`)
+}
+
+func TestAWaitNamesTheConsumerThatFinishedRowsWithoutTheirLateField(t *testing.T) {
+	const cause = `lacks reward (consumer "score" finished without setting reward: set it with update, or remove the rows)`
+	r := tableOf(t, 2, xAndReward, scoreThenTrain)
+	r.Do("table/t/append", `{"x": [0, 1]}`)
+	r.Do("table/t/ack?consumer=score", leases(r.Do("table/t/consume?consumer=score&n=1", ""), ""))
+	second := r.Do("table/t/consume?consumer=score&n=1", "")
+	expectLacks := func(want string) {
+		t.Helper()
+		if got := string(r.Info("table/t")["consumers"]); !strings.Contains(got, strconv.Quote(want)) {
+			t.Errorf("the consumers' status is %s, want %q in it", got, want)
+		}
+	}
+	expectLacks("2 rows lack reward") // the scorer is still at work
+
+	r.Do("table/t/ack?consumer=score", leases(second, `, "reward": [1]`))
+	expectLacks("1 row " + cause)
+	r.Refuse("table/t/consume?consumer=train&n=2", "", fault.NotReady, cause)
+	r.Refuse("table/t/sample?n=2&replace=false", "", fault.NotReady, cause)
+	r.Refuse("table/t/append", `{"x": [2]}`, fault.NotReady, cause)
+
+	r.Do("table/t/update", `{"_id": [0], "reward": [1]}`)
+	r.Expect("table/t/consume?consumer=train&n=2", "", `{"_id": [0, 1]}`)
 }
 
 func TestConsumingIsNoDrawAndIgnoresMinSize(t *testing.T) {

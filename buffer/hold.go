@@ -197,12 +197,12 @@ func (t *Table) holdReason(row rows.Slot) string {
 		needs := t.lateSet(c.Definition.Needs)
 		lacked := t.lacks(row, needs)
 		if lacked != 0 {
-			return reason + ": it lacks " + fault.List(t.late.Names(lacked), "and")
+			return reason + ": it lacks " + t.lackedFields(lacked, "and")
 		}
 		for other := range t.groups.Rows(unit) {
 			lacked |= t.lacks(other, needs)
 		}
-		return reason + ": its group lacks " + fault.List(t.late.Names(lacked), "and")
+		return reason + ": its group lacks " + t.lackedFields(lacked, "and")
 	}
 	return reason + ": it is available, and waits to be consumed"
 }

@@ -2,10 +2,13 @@ package buffer
 
 import (
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/replayring/replayring/buffer/internal/consumer"
+	"github.com/replayring/replayring/buffer/internal/late"
 	"github.com/replayring/replayring/buffer/internal/limiter"
 	"github.com/replayring/replayring/internal/fault"
 )
@@ -38,7 +41,36 @@ func (t *Table) lateShortage() string {
 		return ""
 	}
 	n := t.readiness.starts.Len() - t.drawable.Len()
-	return fmt.Sprintf("; %d more %s %s", n, agreeing(n, "lacks", "lack"), fault.List(t.late.Names(t.late.Lacking()), "or"))
+	return fmt.Sprintf("; %d more %s %s", n, agreeing(n, "lacks", "lack"), t.lackedFields(t.late.Lacking(), "or"))
+}
+
+// lackedFields names some late fields that rows lack. If no consumer is left that could set one, it says so,
+// because the wait will then not end by itself.
+func (t *Table) lackedFields(lacked late.Set, conjunction string) string {
+	names := t.late.Names(lacked)
+	text := fault.List(names, conjunction)
+	for _, name := range names {
+		if setters := t.finishedSetters(name); len(setters) > 0 {
+			return fmt.Sprintf("%s (%s %s finished without setting %s: set it with update, or remove the rows)",
+				text, agreeing(len(setters), "consumer", "consumers"), fault.List(setters, "and"), name)
+		}
+	}
+	return text
+}
+
+// finishedSetters returns the quoted names of the consumers that get rows without a late field, and so could set it.
+// It returns nil while any of them has rows to come, or has no lease and so may still be working on those it finished.
+func (t *Table) finishedSetters(field string) (names []string) {
+	for _, c := range t.consumers {
+		if slices.Contains(c.Definition.Needs, field) {
+			continue
+		}
+		if !c.Leases() || c.Unfinished() > 0 || isByGroup(c) && t.groups.Counts().Open > 0 {
+			return nil
+		}
+		names = append(names, strconv.Quote(c.Name))
+	}
+	return names
 }
 
 // consumeLack says why a consumer has fewer units than a call needs.
@@ -66,8 +98,8 @@ func (t *Table) pendingClauses(c *consumer.Consumer) (clauses []string) {
 		if isByGroup(c) {
 			subject = fmt.Sprintf("%d %s sealed and", n, agreeing(n, "is", "are"))
 		}
-		fields := t.late.Names(t.lateSet(c.Definition.Needs) & t.late.Lacking())
-		clauses = append(clauses, fmt.Sprintf("%s %s %s", subject, agreeing(n, "lacks", "lack"), fault.List(fields, "or")))
+		fields := t.lackedFields(t.lateSet(c.Definition.Needs)&t.late.Lacking(), "or")
+		clauses = append(clauses, fmt.Sprintf("%s %s %s", subject, agreeing(n, "lacks", "lack"), fields))
 	}
 	if n := c.Count(consumer.Leased); n > 0 {
 		clauses = append(clauses, fmt.Sprintf("%s %s leased", counted(n, t.unitName(c)), agreeing(n, "is", "are")))
