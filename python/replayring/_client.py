@@ -134,6 +134,9 @@ class Client:
         set afterwards. `ragged` gives each axis its capacity, or a mapping with "capacity", "max" and the
         "fields" that lie on it. A consumer's `lease` and the `timeout` of `groups` are seconds, a timedelta,
         or a string such as "20m".
+
+        A table that exists keeps its `min_size` and `rate_limit`, so that a restarted actor does not undo
+        a `tune`. Giving others issues a warning.
         """
         if (fields is None) == (like is None):
             raise InvalidError("create_table needs either fields= or like=, and not both")

@@ -1,6 +1,7 @@
 """Tables."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import EllipsisType, MappingProxyType
@@ -370,8 +371,19 @@ def open_table(servers: Sequence[Server], name: str, definition: _Named | None) 
     path = resource_path("tables", name)
     if len(servers) > 1:
         sharded = ShardedTable(servers, path, definition)
-        return Table(sharded, sharded.description)
-    return Table(servers[0], servers[0].call(open_call(path, definition)).result)
+        table, description = Table(sharded, sharded.description), sharded.description
+    else:
+        description = servers[0].call(open_call(path, definition)).result
+        table = Table(servers[0], description)
+    for key in ("min_size", "rate_limit"):
+        if definition and key in definition and description.get(key) != definition[key]:
+            warnings.warn(
+                f"table {name!r} exists and keeps its {key} of {description.get(key)}, "
+                f"not {definition[key]}: to change it, call table.tune({key}=...)",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+    return table
 
 
 def encode(

@@ -184,6 +184,20 @@ def test_ids_from_a_tables_earlier_life_touch_nothing(client):
     assert type(fresh.max()) is np.int64
 
 
+@pytest.mark.filterwarnings("error")
+def test_opening_a_table_with_other_settings_keeps_its_own_and_warns(client):
+    limit = {"samples_per_insert": 0.1, "tolerance": 4}
+    table = numbers(client, min_size=2, rate_limit=limit)
+    numbers(client, min_size=2, rate_limit=limit)
+    numbers(client)
+    with pytest.warns(RuntimeWarning, match="keeps its min_size of 2, not 3"):
+        numbers(client, min_size=3)
+    table.tune(rate_limit=None)
+    with pytest.warns(RuntimeWarning, match="keeps its rate_limit of None"):
+        numbers(client, rate_limit=limit)
+    assert (table.info()["min_size"], table.info().get("rate_limit")) == (2, None)
+
+
 def test_tables_are_listed_retuned_cleared_and_deleted(client):
     table = numbers(client, min_size=2)
     table.append({"x": [1, 2]})
