@@ -68,6 +68,7 @@ func (c column) shape(rows int) []int { return append([]int{rows}, c.Shape...) }
 type dataset struct {
 	columns    []column
 	misfits    []misfit
+	ends       []column // the end flags that are not imported
 	definition []byte
 	hints      *hints   // nil unless the Python package wrote it
 	notes      []string // for the user

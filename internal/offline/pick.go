@@ -53,10 +53,10 @@ func (d *dataset) pick(fields []string, table *schema.Table) error {
 	if len(fields) == 0 {
 		return nil
 	}
-	if d.hints != nil { // the Python package has picked them, and may have added end flags that an existing table lacks
-		d.columns = slices.DeleteFunc(d.columns, func(c column) bool {
-			added := slices.Contains(endFlags, c.name) && !slices.Contains(fields, c.name)
-			return added && table != nil && table.Fields[c.name].DType == 0
+	if d.hints != nil { // the Python package has picked them, and may have added the end flags
+		d.drop(func(name string) bool {
+			useful := table == nil && d.hints.Episodes || table != nil && table.Fields[name].DType != 0
+			return slices.Contains(endFlags, name) && !slices.Contains(fields, name) && !useful
 		})
 		return nil
 	}
@@ -76,9 +76,19 @@ func (d *dataset) pick(fields []string, table *schema.Table) error {
 			}
 		}
 	}
-	d.columns = slices.DeleteFunc(d.columns, func(c column) bool { return !kept[c.name] })
-	d.misfits = slices.DeleteFunc(d.misfits, func(m misfit) bool { return !kept[m.name] })
+	d.drop(func(name string) bool { return !kept[name] })
 	return nil
+}
+
+// drop takes arrays out of the import. It keeps the end flags among them in d.ends.
+func (d *dataset) drop(unwanted func(name string) bool) {
+	for _, c := range d.columns {
+		if unwanted(c.name) && slices.Contains(endFlags, c.name) {
+			d.ends = append(d.ends, c)
+		}
+	}
+	d.columns = slices.DeleteFunc(d.columns, func(c column) bool { return unwanted(c.name) })
+	d.misfits = slices.DeleteFunc(d.misfits, func(m misfit) bool { return unwanted(m.name) })
 }
 
 // narrowed returns an exported table's definition without the fields that were not picked.

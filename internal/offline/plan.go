@@ -78,8 +78,21 @@ func (m Import) match(file *dataset, table *schema.Table, shared bool) (p *plan,
 	if episodes {
 		source, err := schema.ParseTable(file.definition, unlimited, unlimited)
 		p.streams = &streams{single: single, keepStarts: err != nil || source.Crosses() == table.Crosses(), last: map[int64]lastRow{}, counts: map[int64]int64{}}
+		if !file.has("_position") || !p.streams.keepStarts { // otherwise the positions show where episodes start
+			p.endAt(file.ends)
+		}
 	}
 	return p, nil
+}
+
+// endAt reads these end flags too, if they have one value for each row, and makes a gap wherever one is set.
+func (p *plan) endAt(flags []column) {
+	for _, c := range flags {
+		if c.rows == p.total && !slices.ContainsFunc(c.Shape, func(length int) bool { return length != 1 }) {
+			p.columns, p.dtypes[c.name] = append(p.columns, c), tensor.Bool
+			p.streams.ends = append(p.streams.ends, c.name)
+		}
+	}
 }
 
 // matchColumns chooses the columns to read, and their dtypes.

@@ -13,8 +13,9 @@ import (
 // The file's own gaps are kept. Each stream also ends with one, since whatever is later appended under its number does
 // not follow from the file. The check of the file finds those rows, and the appends then mark them.
 type streams struct {
-	single     bool // the file has no _stream, and its rows form one
-	keepStarts bool // the file's _position counts as the table does
+	single     bool     // the file has no _stream, and its rows form one
+	keepStarts bool     // the file's _position counts as the table does
+	ends       []string // end flags that the table does not get. Each becomes a gap, so that episodes stay apart
 
 	gaps   []bool // by row
 	last   map[int64]lastRow
@@ -31,7 +32,7 @@ func newMask() int64 { return 1 + rand.Int64N(1<<62-1) }
 
 // survey must get every chunk in order, and then be followed by end.
 func (s *streams) survey(chunk []tensor.Tensor) {
-	ids, given := valuesOf[int64](chunk, "_id"), valuesOf[bool](chunk, "_gap")
+	first, ids, given := len(s.gaps), valuesOf[int64](chunk, "_id"), valuesOf[bool](chunk, "_gap")
 	for i, stream := range valuesOf[int64](chunk, "_stream") {
 		now := lastRow{row: len(s.gaps)}
 		if s.gaps = append(s.gaps, given != nil && given[i]); ids != nil {
@@ -42,6 +43,11 @@ func (s *streams) survey(chunk []tensor.Tensor) {
 			}
 		}
 		s.last[stream] = now
+	}
+	for _, name := range s.ends {
+		for i, ended := range valuesOf[bool](chunk, name) {
+			s.gaps[first+i] = s.gaps[first+i] || ended
+		}
 	}
 }
 
@@ -59,7 +65,7 @@ func (s *streams) mark(chunk []tensor.Tensor, first int) []tensor.Tensor {
 		chunk = append(chunk, client.Tensor("_step", s.number(chunk), rows))
 	}
 	chunk = slices.DeleteFunc(chunk, func(t tensor.Tensor) bool {
-		return t.Name == "_id" || t.Name == "_gap" || t.Name == "_position" && !s.keepStarts
+		return t.Name == "_id" || t.Name == "_gap" || t.Name == "_position" && !s.keepStarts || slices.Contains(s.ends, t.Name)
 	})
 	return append(chunk, client.Tensor("_gap", s.gaps[first:first+rows], rows))
 }

@@ -135,6 +135,14 @@ def test_streams_stay_apart_also_from_an_earlier_import(client, tmp_path):
     assert returns(table)[8:] == [8, 8, 8, 8]
 
 
+def test_end_flags_that_fields_leaves_out_still_keep_episodes_apart(client, tmp_path):
+    np.savez(tmp_path / "a.npz", x=[1, 2, 3, 4, 5], terminated=[0, 1, 0, 0, 0], truncated=np.eye(5)[:, [3]])
+    roles = {"terminated": "", "truncated": ""}
+    table = client.create_table("t", capacity=5, fields={"x": "int8"}, episodes=roles)
+    offline.import_file(client, "t", tmp_path / "a.npz", fields="x", one_stream=True)
+    assert table.get(range(5), steps={"x": 1})["x"].tolist() == [2, 0, 4, 0, 0]
+
+
 @each_format
 def test_fields_picks_arrays_and_the_error_names_those_that_are_not_rows(client, tmp_path, suffix):
     rows = {

@@ -201,9 +201,18 @@ def test_pandas_rows_are_joined_by_their_episode(client, tmp_path):
 def test_end_flags_that_are_left_out_still_keep_episodes_apart(client, tmp_path):
     columns = {"env": [0, 1] * 3, "x": [1, 2, 3, 4, 5, 6], "terminated": np.arange(6) == 2}
     path = save(tmp_path / "a.parquet", columns | {"truncated": [0, 1, 0, 0, 0, 0]}, row_group_size=3)
-    table = offline.import_parquet(client, "t", path, stream="env", fields=iter(["x"]))
-    assert list(table.fields) == ["x"]
-    assert table.get(range(6), steps={"x": 1})["x"].tolist() == [3, 0, 0, 6, 0, 0]
+    client.create_table("old", capacity=6, fields={"x": "int8"}, episodes={"terminated": "", "truncated": ""})
+    for name, fields in ("old", ["x"]), ("new", ["terminated", "truncated", "x"]):
+        table = offline.import_parquet(client, name, path, stream="env", fields=iter(["x"]))
+        assert list(table.fields) == fields
+        assert table.get(range(6), steps={"x": 1})["x"].tolist() == [3, 0, 0, 6, 0, 0]
+    assert list(offline.import_parquet(client, "plain", path, fields="x").fields) == ["x"]
+
+
+def test_stream_may_name_the_column_of_that_name(client, tmp_path):
+    path = save(tmp_path / "a.parquet", {"_stream": [7, 7, 3], "x": [1, 2, 3]})
+    table = offline.import_parquet(client, "t", path, stream="_stream")
+    assert table.get(range(3), steps={"x": 1})["x"].tolist() == [2, 0, 0]
 
 
 def test_one_stream_with_end_flags_makes_a_table_with_episodes(client, tmp_path):

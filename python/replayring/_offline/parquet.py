@@ -1,10 +1,8 @@
 """Reads a Parquet file, or a folder of them, with a field for each column."""
 
-import itertools
 import json
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +15,8 @@ from .._data.arrays import Array
 from .._data.keys import field_name
 from .._errors import InvalidError
 from .._fields import HAS, parse_fields
+from .._ragged import Ragged
+from .arrow import Leaf
 from .parquet_files import Files
 from .rows import DEFINITION, END_FLAGS, Rows, pick, ragged_axes
 
@@ -43,16 +43,16 @@ def read(
     indexes = [name for name, leaf in files.leaves.items() if _PANDAS_INDEX.fullmatch(leaf.keys[0])]
     names = pick(fields, [name for name in offered if name not in indexes], indexes)
     names += [name for name in files.leaves if name[0] == "_" and _describes(name, names)]
-    numbered = None if stream is None else _stream_column(stream, offered)
-    # An end flag that the table does not get must still keep episodes apart.
-    ends = [name for name in END_FLAGS if numbered and name in files.leaves and name not in names]
-    wanted = {*names, numbered, *ends}
+    numbered = None if stream is None else _stream_column(stream, [*offered, *{"_stream"} & {*names}])
+    if not definition:  # the command needs the end flags to keep episodes apart, even if the table lacks them
+        names += [name for name in END_FLAGS if name not in names and _is_flag(files.leaves.get(name))]
+    wanted = {*names, numbered}
     if not (columns := [name for name in files.leaves if name in wanted]):
         raise InvalidError("it has no column to import")
     files.choose(columns, axes)
 
     def chunks() -> Iterator[dict[str, Any]]:
-        streams = _Streams(ends)
+        streams: dict[Any, int] = {}
         for i, path in enumerate(partitions):
             for chunk in files.chunks(path):
                 count = len(chunk[columns[0]])
@@ -61,11 +61,15 @@ def read(
                     _refuse_nan(name, chunk[name])
                 rows = {name: chunk[name] for name in names}
                 if numbered:
-                    rows["_stream"] = streams.of(chunk, numbered)
+                    rows["_stream"] = _streams(numbered, chunk[numbered], streams)
                 yield rows
 
     empty = [] if files.rows or not definition else [files.no_rows()]
     yield Rows(files.rows, empty or chunks(), bool(numbered), definition, axes)
+
+
+def _is_flag(leaf: Leaf | None) -> bool:
+    return leaf is not None and leaf.dtype is not None and not leaf.lengths
 
 
 def _describes(reserved: str, names: Sequence[str]) -> bool:
@@ -125,33 +129,12 @@ def _stream_column(stream: str, offered: Sequence[str]) -> str:
     return name
 
 
-class _Streams:
-    """Numbers a column's values in the order in which they first appear.
-
-    After a row that has one of the flags in `ends`, its value gets a new number.
-    """
-
-    def __init__(self, ends: Sequence[str]) -> None:
-        self._ends = ends
-        self._numbers: dict[Any, int] = defaultdict(itertools.count().__next__)
-
-    def of(self, chunk: Mapping[str, Any], column: str) -> Array:
-        keys = chunk[column] if isinstance(chunk[column], list) else _single(column, chunk[column]).tolist()
-        ended = np.zeros(len(keys), bool)
-        for flag in self._ends:
-            ended |= _single(flag, chunk[flag]) != 0
-        numbers = []
-        for key, is_last in zip(keys, ended.tolist(), strict=True):
-            numbers.append(self._numbers[key])
-            if is_last:
-                del self._numbers[key]
-        return np.array(numbers, np.int64)
-
-
-def _single(column: str, values: Any) -> Array:
-    if not isinstance(values, np.ndarray) or values.size != len(values):
-        raise InvalidError(f"{column!r} tells episodes apart, so want one value in each row")
-    return values.reshape(-1)
+def _streams(name: str, values: Any, numbers: dict[Any, int]) -> Array:
+    """Numbers the values in the order in which they first appear."""
+    if isinstance(values, Ragged) or getattr(values, "ndim", 1) != 1:
+        raise InvalidError(f"stream is {name!r}, which holds lists; want one number or text in a row")
+    keys = values if isinstance(values, list) else values.tolist()
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
 
 def _refuse_nan(column: str, values: Any) -> None:
