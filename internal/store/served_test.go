@@ -59,7 +59,7 @@ func withSortedMembers(reply string) string {
 var placement = regexp.MustCompile(`"device":"[\w:]+"|"bytes":\d+`)
 
 // added matches the members of a description or an error that the release did not have.
-var added = regexp.MustCompile(`,"applied":\w+|,"evicted_early":\d+|,"dropped":\{[^}]*\}|,"timeline":"[\w.]+"|,"epoch":"\w+"(,"(?:inputs|nodes)")|,"ids":\{"inputs":\{[^}]*\},"outputs":\{[^}]*\}\}`)
+var added = regexp.MustCompile(`,"applied":\w+|,"evicted_early":\d+|,"free_frames":\[[^]]*\]|,"dropped":\{[^}]*\}|,"timeline":"[\w.]+"|,"epoch":"\w+"(,"(?:inputs|nodes)")|,"ids":\{"inputs":\{[^}]*\},"outputs":\{[^}]*\}\}`)
 
 // checkReplies sends the requests of replies.txt in order, and compares the replies once both have been through mask.
 func checkReplies(t *testing.T, s *server, dir string, mask func(string) string, corrected map[string]string) {
