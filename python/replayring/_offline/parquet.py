@@ -18,7 +18,7 @@ from .._fields import HAS, parse_fields
 from .._ragged import Ragged
 from .arrow import Leaf
 from .parquet_files import Files
-from .rows import DEFINITION, END_FLAGS, Rows, pick, ragged_axes
+from .rows import DEFINITION, END_FLAGS, Rows, natural_order, pick, ragged_axes
 
 _SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}.*")  # how Hugging Face names the files of a split
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -103,8 +103,7 @@ def _files_in(folder: Path) -> list[Path]:
         raise InvalidError("the folder holds no .parquet files")
     if len(splits := {found[1] for path in paths if (found := _SHARD.fullmatch(path.name))}) > 1:
         raise InvalidError(f"the folder holds the splits {', '.join(sorted(splits))}; give the files of one")
-    # Compare numbers by value, so that part-2 comes before part-10.
-    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
+    return sorted(paths, key=natural_order)
 
 
 def _partition_columns(partitions: Mapping[Path, Mapping[str, str]], files: Files) -> dict[str, list[Any]]:

@@ -1,6 +1,5 @@
 """Reads robomimic's layout, which robosuite, MimicGen, LIBERO and Isaac Lab write too: data/demo_N."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from .._errors import InvalidError
 from .hdf5_arrays import count, single, sources
-from .rows import Rows
+from .rows import Rows, natural_order
 from .transitions import Steps, episode, is_usual, transitions
 
 _ALIASES = {"actions": "action", "rewards": "reward", "dones": "terminated"}
@@ -20,7 +19,7 @@ def fits(file: Any) -> bool:
 
 
 def read(file: Any, fields: Sequence[str] | None, filter_key: str | None) -> Rows:
-    demos = sorted(_demos(file, filter_key), key=_numeric)
+    demos = sorted(_demos(file, filter_key), key=natural_order)
 
     def steps() -> Iterator[Steps]:
         for name in demos:
@@ -49,8 +48,3 @@ def _demos(file: Any, filter_key: str | None) -> set[str]:
     if absent := sorted(names - set(file["data"])):
         raise InvalidError(f"mask/{filter_key} names {absent[0]!r}, which is not in data")
     return names
-
-
-def _numeric(name: str) -> list[Any]:
-    """Sorts demo_2 before demo_10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]

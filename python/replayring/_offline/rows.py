@@ -1,6 +1,7 @@
 """What every format's reader gives, and the scratch file in which it goes to `replayring import`."""
 
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -55,6 +56,11 @@ def pick(fields: Sequence[str] | None, usual: Collection[str], others: Collectio
             raise InvalidError(f"fields names {name!r}, but it has only {', '.join(known)}")
         picked |= found
     return [name for name in known if name in picked]
+
+
+def natural_order(name: object) -> list[Any]:
+    """Returns a key that sorts demo_2 before demo_10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(name)))]
 
 
 def texts(values: Array) -> list[Any]:
