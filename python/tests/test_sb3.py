@@ -21,7 +21,7 @@ from test_interrupts import ctrl_c, every_moment, signal_at
 
 import replayring
 from replayring._transport.server import Server
-from replayring.sb3 import ReplayBuffer
+from replayring.sb3 import NStepReplayBuffer, ReplayBuffer
 
 BOX, CHOICE = spaces.Box(-1, 1, (3,)), spaces.Discrete(4)
 IMAGE = spaces.Box(0, 255, (2, 3, 3), np.uint8)
@@ -332,6 +332,44 @@ def test_the_models_n_steps_and_gamma_are_used_unless_others_are_given(client, s
             assert set(buffer.sample(200).discounts.ravel().tolist()) == want
 
 
+@pytest.mark.filterwarnings("ignore:`n_steps=2` is ignored")
+def test_the_n_step_class_takes_the_models_settings_and_a_change_counts_at_once(client, server):
+    keywords = {"replay_buffer_class": NStepReplayBuffer, "replay_buffer_kwargs": {"url": server.url}}
+    model = DQN("MlpPolicy", Counter(), n_steps=2, gamma=0.5, **keywords, **SMALL)
+    with closing(model.learn(4).replay_buffer) as buffer:
+        assert buffer.sample(200).discounts.unique().tolist() == [0.25, 0.5]
+        buffer.gamma = 0.25
+        assert buffer.sample(200).discounts.unique().tolist() == [0.0625, 0.25]
+        buffer.n_steps = 1
+        assert buffer.sample(200).rewards.shape == (200, 1)
+
+
+def test_reading_pos_leaves_a_named_table_to_be_made_by_the_first_step(ours):
+    buffer = ours(10, spaces.Box(0, 255, (4, 16, 16), np.uint8), CHOICE, table="run")
+    assert (buffer.pos, buffer.full) == (0, False)  # as `learn` does with optimize_memory_usage
+    planes = np.arange(5, dtype=np.uint8).repeat(256).reshape(5, 16, 16)
+    buffer.add(planes[:4], planes[1:], 0, 0, False, [{}])
+    assert buffer.table.info()["frames"]["stack"] == 4
+
+
+def test_a_users_write_to_the_newest_flags_is_refused_if_it_cannot_be_stored(ours):
+    buffer = ours(10, Counter.observation_space, CHOICE, optimize_memory_usage=True, n_steps=2, gamma=1)
+    count_up(buffer, 0, 1)
+    with pytest.raises(replayring.InvalidError):
+        buffer.dones[1] = True
+
+
+def test_a_model_with_optimize_memory_usage_learns_again_on_several_servers(client, server, start_server):
+    keywords = {"replay_buffer_kwargs": {"url": [server.url, start_server().url]}, **SMALL}
+    model = DQN(
+        "MlpPolicy", Counter(), replay_buffer_class=ReplayBuffer, optimize_memory_usage=True, **keywords
+    )
+    with pytest.warns(UserWarning, match="truncated"):
+        model.learn(4).learn(4)
+    with closing(model.replay_buffer) as buffer:
+        assert buffer.size() == 8
+
+
 @pytest.mark.parametrize("n_steps", [1, 3])
 def test_learning_again_with_optimize_memory_usage_keeps_the_runs_apart(client, server, n_steps):
     model = counting_model(server, Counter(), {"optimize_memory_usage": True}, n_steps=n_steps).learn(2)
@@ -520,6 +558,23 @@ def distinct(*columns):
     return set(zip(*(column.ravel().tolist() for column in columns), strict=True))
 
 
+@pytest.mark.parametrize("steps", [0, 3])
+def test_a_buffer_that_is_assigned_to_a_model_starts_to_scale_the_actions(ours, client, steps):
+    env = gymnasium.make("Pendulum-v1")  # whose actions reach 2
+    row = {"obs": np.zeros(3, "f4"), "next_obs": np.zeros(3, "f4"), "action": np.full(1, 2, "f4")}
+    row |= {"reward": np.float32(0), "terminated": False, "truncated": False}
+    client.create_table("demos", capacity=1000, like=row, episodes={}).append(row, stream=0)
+    buffer = ours(1000, env.observation_space, env.action_space, table="demos")
+    assert buffer.sample(8).actions.unique().tolist() == [2]
+    model = SAC("MlpPolicy", env, policy_kwargs={"net_arch": [4]}, **SMALL)
+    model.replay_buffer = buffer
+    model.learn(steps)
+    if not steps:
+        model.train(1, 8)
+    assert buffer.actions[0].item() == 1
+    np.testing.assert_allclose(buffer.table.scan()["action"], 2 * buffer.actions[: 1 + steps, 0], atol=1e-6)
+
+
 def test_a_table_of_images_with_channels_last_serves_a_model_that_has_them_first(ours, client):
     table, image = recorded_table(client, ("uint8", [3, 3, 2]), "int64"), stack(IMAGE, 1)
     buffer = ours(1000, IMAGE, CHOICE, table="demos")
@@ -552,9 +607,14 @@ def test_an_n_step_table_of_the_first_release_gives_its_returns_and_actions(ours
         row = {"obs": [i], "next_obs": [i + 1], "action": [1], "reward": 1, "terminated": 0, "truncated": 0}
         table.append(row | {"reward_slots": [1 - i % 2, i % 2, 1], "slot": i % 2}, stream=0)
     buffer = ours(1000, Counter.observation_space, space, table="run", n_steps=2, gamma=1)
-    buffer._scale_actions = None  # as under a model
+    buffer._has_model = True
     assert returns(buffer) == {0: 2, 1: 3, 2: 3}
     assert buffer.actions[:3].ravel().tolist() == [1, 1, 1]
+    for i in 50, 51, 52:
+        buffer.add([i], [i + 1], [0.5], i, False, [{}])
+    new = buffer.table.scan(3)  # the definition is unchanged, so the role `train` is enough
+    assert new["reward_slots"].tolist() == [[50, 0, 1], [0, 51, 1], [52, 0, 1]]
+    assert (new["slot"].tolist(), new["action"].ravel().tolist()) == ([0, 1, 0], [0.5] * 3)
 
 
 def test_a_named_table_is_shared_kept_and_never_loaded_over(ours, client):
@@ -627,6 +687,30 @@ def test_a_full_buffer_on_shards_loads_whole_and_is_refused_by_one_server(ours, 
         loaded.rewards[0]
     for each in loaded, buffer:
         each.close()
+
+
+def test_a_trainers_token_loads_a_saved_buffer_into_an_empty_table(start_server, tmp_path, monkeypatch):
+    roles = "{a: {secret: of-admin, role: admin}, t: {secret: of-trainer, role: train}}"
+    (tmp_path / "server.yaml").write_text(f"tokens: {roles}")
+    options = {"url": start_server("--config", tmp_path / "server.yaml").url, "table": "run"}
+    monkeypatch.setenv("REPLAYRING_TOKEN", "of-admin")
+    with closing(ReplayBuffer(30, NESTED, BOX, "cpu", 2, n_steps=3, gamma=0.5, **options)) as buffer:
+        fill(20, buffer)
+        want, saved = transitions(buffer), pickle.dumps(buffer)
+        buffer.reset()
+    monkeypatch.setenv("REPLAYRING_TOKEN", "of-trainer")
+    with closing(pickle.loads(saved)) as loaded:
+        torch.testing.assert_close(transitions(loaded)[1], want[1])
+        assert (loaded.size(), loaded.pos, loaded.full) == (15, 5, True)
+
+
+def test_frames_stay_shared_and_whole_when_loaded_onto_more_servers(ours, server, start_server):
+    buffer = ours(100, spaces.Box(0, 255, (4, 16, 16), np.uint8), CHOICE, frame_stack=4)
+    fill(100, buffer)  # which share far less than a new ring expects
+    with closing(pickle.loads(pickle.dumps(buffer))) as loaded:
+        loaded.url = [server.url, start_server().url]
+        assert loaded.table.info()["frames"]["stack"] == 4
+        np.testing.assert_array_equal(loaded.table.scan()["obs"], buffer.table.scan()["obs"])
 
 
 def test_a_saved_buffer_loads_onto_more_servers(ours, server, start_server):

@@ -1,6 +1,6 @@
 """A table's rows as a list of batches, called pages, which is how the drop-in buffers save them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,9 @@ def page_rows(fields: Mapping[str, Field]) -> int:
     return max(1, _PAGE_BYTES // max(1, row_bytes(fields)))
 
 
-def read_pages(table: Table) -> list[Columns]:
+def read_pages(table: Table) -> Iterator[Columns]:
     """Copies a table, oldest rows first, as batches that `append` takes with their streams and priorities."""
     most = page_rows(table.fields)
-    pages: list[Columns] = []
     start, left = None, table.size()  # counted first, so that other writers cannot keep the copy going
     while left > 0:
         try:
@@ -35,25 +34,24 @@ def read_pages(table: Table) -> list[Columns]:
             continue
         if not len(page.ids):
             break
-        pages.append({name: np.array(column) for name, column in page.items() if name != "_id"})
+        yield {name: np.array(column) for name, column in page.items() if name != "_id"}
         start, left = int(page.ids[-1]) + 1, left - len(page.ids)
-    return pages
 
 
-def count_rows(pages: Sequence[Page]) -> int:
+def count_rows(pages: Iterable[Page]) -> int:
     return sum(map(_length, pages))
 
 
-def check_room(pages: Sequence[Page], client: Client, capacity: int) -> None:
-    """Refuses pages that would overwrite each other in a table that has this capacity on each shard."""
-    if (rows := count_rows(pages)) > (room := capacity * len(client.shards)):
+def check_room(rows: int, client: Client, capacity: int) -> None:
+    """Refuses rows that would overwrite each other in a table that has this capacity on each shard."""
+    if rows > (room := capacity * len(client.shards)):
         raise InvalidError(f"{rows} rows were saved, and this buffer has room for only {room}")
 
 
-def write_pages(pages: Sequence[Page], client: Client, name: str) -> None:
-    """Appends pages to a table. Each shard gets an equal run of the rows, so that none overflows."""
+def write_pages(pages: Iterable[Page], rows: int, client: Client, name: str) -> None:
+    """Appends pages that hold this many rows. Each shard gets an equal run, so that none overflows."""
     tables = [shard.table(name) for shard in client.shards]
-    share, done = -(-count_rows(pages) // len(tables)), 0
+    share, done = -(-rows // len(tables)), 0
     for page in pages:
         rest = page
         while count := min(_length(rest), share - done % share):

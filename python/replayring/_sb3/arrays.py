@@ -1,19 +1,20 @@
 """Stand-ins for a buffer's NumPy arrays, which read and write its table."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from .._adapters.pages import page_rows
 from .._data.arrays import Array, Columns
 from .._errors import InvalidError
 from .._fields import Field
+from .callers import is_cutting
 from .ring import Ring
 from .rows import FLAGS
-
-_PAGE_BYTES = 4 << 20
 
 
 def _ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -109,7 +110,7 @@ class TableArray(NDArrayOperatorsMixin):
             self._write(slots.ravel()[changed], after[changed])
 
     def __iter__(self) -> Iterator[Any]:
-        count = max(1, _PAGE_BYTES * len(self) // self.nbytes)
+        count = page_rows({"step": Field(self.dtype.name, self.shape[1:])})
         for start in range(0, len(self), count):
             yield from self[start : start + count]
 
@@ -165,6 +166,12 @@ class FlagArray(TableArray):
 
     def __init__(self, connect: Callable[[], Ring], name: str) -> None:
         super().__init__(connect, name, Field("float32"))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if is_cutting(sys._getframe(1)) and not (ring := self._connect()).can_change_flags:
+            ring.cut()
+        else:
+            super().__setitem__(key, value)
 
     def _both(self, slots: Array, is_batch: bool = False) -> Columns:
         terminated, truncated = self._connect().read(FLAGS, slots, is_batch).values()

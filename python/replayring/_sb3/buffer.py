@@ -1,18 +1,15 @@
 """The buffer that the public classes share."""
 
 import copy
-import inspect
 import operator
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common import buffers
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -23,7 +20,9 @@ from .._fields import row_bytes
 from .._table import Table
 from . import frames
 from .arrays import DictOfArrays, FlagArray, TableArray
-from .opening import SCALED, OccupiedError, Saved, open_table
+from .callers import calling_model
+from .first_release import upgrade
+from .opening import SCALED, OccupiedError, Saved, find_table, has_env_actions, open_table
 from .ring import GoneError, Ring
 from .rows import Rows, cast
 from .saving import SavedRows
@@ -31,6 +30,8 @@ from .saving import SavedRows
 _DRAW_BYTES = 1 << 20  # the most to prefetch: above this, copying the rows costs more than a round trip
 _UNSEEN_SHARE = 0.01  # prefetched batches are dropped once this share of the rows is newer than they are
 _ATTEMPTS = 20  # of a sample by positions, whose oldest rows another writer may evict meanwhile
+
+_Key = tuple[int, bool, int, float]  # of a draw: the batch size, whether it is on the GPU, n_steps and gamma
 
 
 def _array(name: str) -> Any:
@@ -51,7 +52,7 @@ def _array(name: str) -> Any:
 class _Drawn:
     """Batches that one request drew. Draws are independent, so slices of one sample are samples too."""
 
-    def __init__(self, ring: Ring, parts: Columns, key: tuple[int, bool]) -> None:
+    def __init__(self, ring: Ring, parts: Columns, key: _Key) -> None:
         self.parts, self.key, self.changes = parts, key, ring.changes
         self.used, self.count = 0, len(parts["reward"]) // key[0]
         self.last_step = ring.steps + int(_UNSEEN_SHARE * min(ring.steps, ring.length))
@@ -87,7 +88,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         gamma: float | None = None,
         **options: Any,
     ) -> None:
-        model = _calling_model("_setup_model")
+        model = calling_model("_setup_model")
         if model:  # which passes neither of its own to a custom buffer
             n_steps = model.n_steps if n_steps is None else n_steps
             gamma = model.gamma if gamma is None else gamma
@@ -128,8 +129,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         check_url(url)
         self.url, self.table_name, self.ca_file, self.on_gpu = url, table, ca_file, on_gpu
         self._prefetch = _at_least(0, "prefetch", prefetch)
-        # Only a model scales its actions.
-        self._scale_actions = scale_actions if self._has_model else bool(scale_actions)
+        self._scale_actions = scale_actions
         self._frame_stack = None if frame_stack is None else _at_least(0, "frame_stack", frame_stack)
         frames.define(self._rows, frame_stack, False, None)  # which refuses a stack that does not fit
 
@@ -138,6 +138,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._rows = Rows(observation_space, action_space)
         self._ring: Ring | None = None
         self._drawn: _Drawn | None = None
+        self._awaits_model = False  # whether the actions need scaling once a model uses this buffer
         self._may_change_envs = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -149,12 +150,12 @@ class ReplayBuffer(buffers.ReplayBuffer):
             saved = SavedRows.of(ring.home.client, ring.table.name)
             ahead = ring.ahead if ring.steps < ring.length else {}
             state.update(_saved=saved, _steps=ring.steps, _saved_ahead=ahead)
-        for name in "_rows", "_ring", "_drawn", "_may_change_envs":
+        for name in "_rows", "_ring", "_drawn", "_awaits_model", "_may_change_envs":
             del state[name]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(_upgrade(state) if "_loaded" in state else state)
+        vars(self).update(upgrade(state))
         self._start(self.observation_space, self.action_space)
         self._may_change_envs = True  # the model that loads it need not be the one that saved it
 
@@ -216,17 +217,22 @@ class ReplayBuffer(buffers.ReplayBuffer):
         ):
             self._follow_envs(done)
             columns = self._columns(obs, next_obs, action, reward, done, infos)
-            (ring or self._connect(columns)).append(columns)
+            ring = ring or self._connect(columns)
+            self._look_for_model(ring)
+            ring.append(columns)
         self._may_change_envs = False
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """Returns ReplayBufferSamples, or DictReplayBufferSamples. NumPy's global seed decides the rows."""
         if batch_size < 1:
             raise InvalidError(f"batch_size is {batch_size}, want at least 1")
+        ring = self._ring or self._connect()
+        self._look_for_model(ring)
         if getattr(self._get_samples, "__func__", None) is not ReplayBuffer._get_samples:
             return self._by_positions(lambda: self._get_samples(self._draw_positions(batch_size), env))
-        ring, drawn = self._ring or self._connect(), self._drawn
-        key = batch_size, ring.home.is_on_gpu and env is None  # VecNormalize works on the host
+        drawn = self._drawn
+        on_gpu = ring.home.is_on_gpu and env is None  # VecNormalize works on the host
+        key = batch_size, on_gpu, self.n_steps, self.gamma
         if not (
             drawn
             and drawn.used < drawn.count
@@ -294,14 +300,21 @@ class ReplayBuffer(buffers.ReplayBuffer):
         columns = self._rows.columns(obs, next_obs, others, self.n_envs)
         ended = np.flatnonzero(columns["terminated"])
         columns["terminated"] = columns["terminated"] > columns["truncated"]  # done, and not by a time limit
-        if len(ended) and (model := _calling_model("_store_transition")):
+        if len(ended) and (model := calling_model("_store_transition")):
             for env in ended.tolist():
                 if (last := infos[env].get("terminal_observation")) is not None:
                     self._rows.mend_last_obs(last, columns, env, model.get_vec_normalize_env())
         return columns
 
     def _count_steps(self) -> int:
-        return self._connect().steps if self._ring or self._joins_table() else self._steps
+        return self._connect().steps if self._ring or self._finds_table() else self._steps
+
+    def _finds_table(self) -> bool:
+        """Only looks: a table made before the first step would not know how the frames are stacked."""
+        if not self._joins_table():
+            return False
+        with closing(Home(self.url, self.table_name, self.ca_file)) as home:
+            return find_table(home) is not None
 
     def _joins_table(self) -> bool:
         """Reports whether this buffer uses a named table that others may fill, with no rows to load."""
@@ -316,10 +329,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
             definition["episodes"] = {}
             if self._rows.action_bounds:
                 definition["fields"][SCALED] = {"dtype": "bool", "default": True}
-        # Rings do not grow while saved rows are sent, so only an old file, whose rings never grew, gets any.
-        is_old_file = isinstance(self._saved, list) and self._frame_stack
-        stack = 0 if self._saved and not is_old_file else self._frame_stack
-        groups = frames.define(self._rows, stack, self.optimize_memory_usage, step)
+        groups = frames.define(self._rows, self._frame_stack, self.optimize_memory_usage, step)
         return definition | {"frames": groups[0] if len(groups) == 1 else groups or None}
 
     def _connect(self, step: Columns | None = None) -> Ring:
@@ -327,14 +337,28 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if self._ring is None:
             device = self.device if self.on_gpu and self.device.type == "cuda" else "cpu"
             home = Home(self.url, self.table_name, self.ca_file, device)
-            define = partial(self._definition, step)
-            table = open_table(home, self._rows, self._size, define, self._saved, self._scale_actions)
+            scales = self._scale_actions
+            table = open_table(
+                home,
+                self._rows,
+                self._size,
+                lambda first: self._definition(first or step),
+                self._saved,
+                scales if self._has_model else bool(scales),  # only a model scales its actions
+            )
+            self._awaits_model = scales is None and not self._has_model and has_env_actions(table)
             self._check_table(table)
             ring = Ring(home, table, self._rows, self.n_envs, self._steps)
-            ring.ahead, ring.may_cut = self._saved_ahead, self.optimize_memory_usage
+            ring.ahead = self._saved_ahead
             self._ring, self._saved, self._saved_ahead = ring, None, {}
             self._take_up(ring)
         return self._ring
+
+    def _look_for_model(self, ring: Ring) -> None:
+        """Starts to scale the actions if a model is calling: a user may assign `model.replay_buffer`."""
+        if self._awaits_model and calling_model("_store_transition", "train"):
+            self._rows.fit(ring.flushed(), scales_actions=True)
+            self._has_model, self._awaits_model, self._drawn = True, False, None
 
     def _check_table(self, table: Table) -> None:
         if self.n_steps > 1 and not table._spec.has_episodes:
@@ -349,8 +373,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
             return {}
         return {"n_step": self.n_steps, "steps": {"reward": range(self.n_steps)}}
 
-    def _draw(self, ring: Ring, key: tuple[int, bool]) -> _Drawn:
-        (n, on_gpu), last = key, self._drawn
+    def _draw(self, ring: Ring, key: _Key) -> _Drawn:
+        (n, on_gpu), last = key[:2], self._drawn
         count = max(1, min(1 + self._prefetch, _DRAW_BYTES // (n * row_bytes(self._rows.fields))))
         if last and last.used < last.count and not on_gpu:  # a small buffer outdates its batches soon
             count = min(count, 2 * last.used)
@@ -400,43 +424,19 @@ class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):
 
 
 class NStepReplayBuffer(ReplayBuffer, buffers.NStepReplayBuffer):
-    """ReplayBuffer, with the defaults of the library's class."""
+    """ReplayBuffer, with the defaults of the library's class where the model gives none."""
 
     __module__ = ReplayBuffer.__module__
 
-    def __init__(self, *arguments: Any, n_steps: int = 3, gamma: float = 0.99, **options: Any) -> None:
-        super().__init__(*arguments, n_steps=n_steps, gamma=gamma, **options)
-
-
-def _calling_model(method: str) -> Any:
-    """Returns the model whose method of that name has led to this call, if any. It passes no reference."""
-    frame = inspect.currentframe()
-    while frame:
-        if frame.f_code.co_name == method and isinstance(
-            model := frame.f_locals.get("self"), OffPolicyAlgorithm
-        ):
-            return model
-        frame = frame.f_back
-    return None
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        model = calling_model("_setup_model")
+        n_steps = model.n_steps if model and model.n_steps > 1 else 3
+        super().__init__(
+            *arguments, **{"n_steps": n_steps, "gamma": model.gamma if model else 0.99, **options}
+        )
 
 
 def _at_least(least: int, name: str, value: int) -> int:
     if operator.index(value) < least:
         raise InvalidError(f"{name} is {value}, want at least {least}")
     return operator.index(value)
-
-
-def _upgrade(state: dict[str, Any]) -> dict[str, Any]:
-    """Converts the state that version 0.1.0 saved."""
-    gone = "pos", "full", "_loaded", "_connection", "_tails", "_held", "_unseen"
-    shared = vars(state["_rows"])["definition"].get("frames", {}) if state["_rows"] else {}
-    return {
-        "_frame_stack": shared.get("stack"),
-        **{name: value for name, value in state.items() if name not in gone},
-        "_saved": state["_loaded"],
-        "_saved_ahead": {},
-        "_size": state["buffer_size"] * state["n_envs"],
-        "_has_model": True,
-        "_scale_actions": None,
-        "on_gpu": False,
-    }

@@ -13,8 +13,8 @@ from .._data.arrays import Array, Columns
 from .._errors import InvalidError
 from .._table import Table
 from .buffer import DictReplayBuffer, ReplayBuffer
-from .ring import STREAM, Ring
-from .rows import FLAGS
+from .ring import Ring
+from .rows import FLAGS, STREAM
 
 _Library: Any = her.HerReplayBuffer
 _OPTIONS = ("n_sampled_goal", "goal_selection_strategy", "copy_info_dict")
@@ -71,8 +71,7 @@ class HerReplayBuffer(her.HerReplayBuffer, DictReplayBuffer):
             count = min(self._indexed, self.buffer_size) * self.n_envs
             slots = (self._indexed * self.n_envs - 1 - np.arange(min(count, kept.size))) % self.infos.size
             self.infos.reshape(-1)[slots] = kept.ravel()[::-1][: len(slots)]
-        if self._count_steps() != self._indexed:
-            self._index()
+        self._catch_up()
         pos = self.pos
         super().add(obs, next_obs, action, reward, done, infos)
         if self._found:
@@ -80,9 +79,10 @@ class HerReplayBuffer(her.HerReplayBuffer, DictReplayBuffer):
         self._indexed += 1
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        self._look_for_model(self._connect())
+
         def sample() -> Any:
-            if self._count_steps() != self._indexed:
-                self._index()
+            self._catch_up()
             return _Library.sample(self, batch_size, env)
 
         return self._by_positions(sample)
@@ -92,8 +92,7 @@ class HerReplayBuffer(her.HerReplayBuffer, DictReplayBuffer):
         self._index()
 
     def truncate_last_trajectory(self) -> None:
-        if self._count_steps() != self._indexed:
-            self._index()
+        self._catch_up()
         super().truncate_last_trajectory()
 
     def _sample_goals(self, batch_indices: Array, env_indices: Array) -> Array:
@@ -111,6 +110,10 @@ class HerReplayBuffer(her.HerReplayBuffer, DictReplayBuffer):
         chosen[own] = super()._sample_goals(batch_indices[own], env_indices[own])
         chosen[~own] = _Library._sample_goals(column, places[~own], np.zeros_like(places[~own]))
         return chosen
+
+    def _catch_up(self) -> None:
+        if self._count_steps() != self._indexed:
+            self._index()
 
     def _index(self) -> None:
         """Indexes the table's whole episodes anew."""
@@ -148,6 +151,5 @@ class HerReplayBuffer(her.HerReplayBuffer, DictReplayBuffer):
 
     def _take_up(self, ring: Ring) -> None:
         super()._take_up(ring)
-        ring.may_cut = True  # in truncate_last_trajectory
         if self.ep_length.shape != (ring.length, ring.n_envs):
             self._indexed = -1

@@ -8,18 +8,15 @@ from typing import Any
 import numpy as np
 
 from .._adapters.home import Home
+from .._adapters.pages import page_rows
 from .._batches import Batches
 from .._data.arrays import Array, Columns
 from .._errors import InvalidError, NotFoundError
-from .._fields import row_bytes
+from .._fields import Field
 from .._table import Table
 from .frames import make_room
-from .rows import FLAGS, Rows, Tails
+from .rows import STREAM, Rows, Tails
 from .stage import Stage
-
-STREAM = "stream"  # a field with each row's stream, for a table whose flags must stay writable
-
-_PAGE_BYTES = 4 << 20
 
 
 class GoneError(NotFoundError):
@@ -40,8 +37,6 @@ class Ring:
         self._is_exposed = home.is_named
         self.stage = Stage(rows, n_envs)
         self._handed: int | None = None  # the writer's count of rows, while the stage's are given to it
-        self._is_linked = table._spec.has_episodes or STREAM in table.fields
-        self.may_cut = False  # whether the library itself marks the newest step as done
         self.changes = 0  # counts all but appends, which is what outdates a drawn batch at once
         self._room = 0.0  # rows that surely fit the rings of frames
         self._pinned: dict[bytes, Columns] | None = None
@@ -111,6 +106,15 @@ class Ring:
         self.changes += 1
         self.lay_out(self.n_envs)
 
+    @property
+    def can_change_flags(self) -> bool:
+        return not self.table._spec.has_episodes and len(self.home.client.shards) == 1
+
+    def cut(self) -> None:
+        """Keeps the next step apart from the newest, by giving every environment a new stream."""
+        self._empty_stage()
+        self._tails = {}
+
     def append(self, columns: Columns) -> None:
         """Queues whole steps."""
         self._empty_stage()
@@ -125,12 +129,8 @@ class Ring:
             self.writer.flush()
             self._room = make_room(self.table, count)
         first = self.writer.stream  # a forked writer has other numbers
-        streams: Any = [*range(first, first + self.n_envs)] * (count // self.n_envs)
-        if self._is_linked:
-            streams = self.rows.link(columns, streams, tails)
-        if STREAM in self.table._spec.fields:
-            columns = {**columns, STREAM: streams}
-        columns = self.rows.to_table(columns) if self.rows.forms else columns
+        envs = [*range(first, first + self.n_envs)] * (count // self.n_envs)
+        columns, streams = self.rows.to_append(columns, envs, tails)
         if count == 1:  # `add` has a fraction of extend's cost
             self.writer.add({name: column[0] for name, column in columns.items()}, stream=int(streams[0]))
         else:
@@ -141,7 +141,7 @@ class Ring:
     def advance(self, steps: int) -> None:
         """Moves the position on. What the slots on the way hold becomes the newest rows."""
         self.refresh()
-        per_page = max(1, _PAGE_BYTES // row_bytes(self.rows.fields) // self.n_envs)
+        per_page = max(1, page_rows(self.rows.fields) // self.n_envs)
         for done in range(0, steps, per_page):
             positions = (self.steps + np.arange(min(per_page, steps - done))) % self.length
             self.append(self.read(list(self.rows.fields), self.grid[positions].ravel()))
@@ -210,9 +210,6 @@ class Ring:
         self.changes += 1
         if self._pinned:
             self._pinned.clear()
-        if self._is_only_a_cut(ids, values):
-            self._tails = {}
-            return
         for places in self._pages(np.flatnonzero(ids >= 0), values):
             page = self.rows.to_table({name: column[places] for name, column in values.items()})
             self._check_found(self.table.update(ids[places], page).found)
@@ -239,14 +236,6 @@ class Ring:
         whole["_slot"] = (whole["_id"] - self._origin) % self.grid.size
         return {name: column[whole["_id"] < self._next] for name, column in whole.items()}
 
-    def _is_only_a_cut(self, ids: Array, values: Columns) -> bool:
-        """Reports whether this is the library's way to keep the next step apart from the newest.
-
-        A table with episodes refuses to change its flags, but new streams have that effect.
-        """
-        is_newest = (ids >= self._next - self.n_envs).all()
-        return bool(self.may_cut and self.table._spec.has_episodes and FLAGS[0] in values and is_newest)
-
     def _ids(self, slots: Array) -> Array:
         """Returns the id of the newest row to reach each slot, or -1."""
         self._check_one_server()
@@ -271,7 +260,7 @@ class Ring:
         return np.zeros((count, *self.rows.fields[name].shape), self.rows.fields[name].dtype)
 
     def _page_rows(self, names: Iterable[str]) -> int:
-        return max(1, _PAGE_BYTES // (8 + row_bytes({name: self.rows.fields[name] for name in names})))
+        return page_rows({"_id": Field("int64")} | {name: self.rows.fields[name] for name in names})
 
     def _pages(self, places: Array, names: Iterable[str]) -> list[Array]:
         count = self._page_rows(names)

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,11 @@ from .._data.arrays import Array, Columns
 from .._data.keys import field_name, stored_name
 from .._errors import InvalidError
 from .._fields import Field, convert, dtype_name, numpy_dtype
+from .._table import Table
+from .first_release import SLOTS, RewardSlots
 
 FLAGS = ("terminated", "truncated")
+STREAM = "stream"  # a field with each row's stream, for a table whose flags must stay writable
 
 # For each environment: its stream, and the observation that its next row must start with.
 # There is no such observation after the end of an episode, which anything may follow.
@@ -46,6 +49,8 @@ class Rows:
         self.fields |= {"action": Field(action_dtype, (get_action_dim(action),)), "reward": Field("float32")}
         self.fields |= dict.fromkeys(FLAGS, Field("bool"))
         self.forms: dict[str, _Form] = {}  # only where the table differs
+        self._is_linked = self._has_stream = False
+        self._slots: RewardSlots | None = None
 
     @property
     def action_bounds(self) -> tuple[Array, Array] | None:
@@ -57,23 +62,25 @@ class Rows:
             return None
         return (box.high + box.low).ravel() / 2, (box.high - box.low).ravel() / 2
 
-    def fit(self, table: str, stored: Mapping[str, Field], scales_actions: bool) -> None:
+    def fit(self, table: Table, scales_actions: bool) -> None:
         """Finds each field in a table, or says why the table cannot serve."""
-        forms = {}
+        forms, stored = {}, table.fields
         for name, want in self.fields.items():
             if (field := stored.get(found := stored_name(name, stored))) is None:
-                raise InvalidError(f"table {table!r} has no field {name!r}, only {', '.join(stored)}")
+                raise InvalidError(f"table {table.name!r} has no field {name!r}, only {', '.join(stored)}")
             is_transposed = not _is_alike(name, field.shape, want.shape)
             can_cast = np.can_cast(numpy_dtype(field.dtype), want.dtype, "same_kind") or name in FLAGS
             if not can_cast or (is_transposed and (*field.shape[2:], *field.shape[:2]) != want.shape):
                 raise InvalidError(
-                    f"table {table!r} has {found!r} as {field.dtype}{list(field.shape)}, "
+                    f"table {table.name!r} has {found!r} as {field.dtype}{list(field.shape)}, "
                     f"and the environment's spaces need {want.dtype}{list(want.shape)}"
                 )
             bounds = self.action_bounds if scales_actions and name == "action" else None
             if (found, field) != (name, want) or bounds:
                 forms[name] = _Form(found, field, is_transposed, bounds)
-        self.forms = forms
+        self.forms, self._has_stream = forms, STREAM in stored
+        self._is_linked = table._spec.has_episodes or self._has_stream
+        self._slots = RewardSlots(stored) if SLOTS in stored else None
 
     def stored(self, name: str) -> str:
         return self.forms[name].name if name in self.forms else name
@@ -87,6 +94,15 @@ class Rows:
             column = np.moveaxis(column, 1, -1) if form.is_transposed else column
             converted[form.name] = column.reshape(len(column), *form.field.shape)
         return converted
+
+    def to_append(self, columns: Columns, envs: Sequence[int], tails: Tails) -> tuple[Columns, Any]:
+        """Returns whole rows as the table takes them, and their streams. `envs` has each row's source."""
+        streams = self._link(columns, envs, tails) if self._is_linked else envs
+        if self._has_stream:
+            columns = {**columns, STREAM: np.asarray(streams)}
+        if self._slots:
+            columns = columns | self._slots.columns(columns["reward"], envs)
+        return self.to_table(columns) if self.forms else columns, streams
 
     def from_table(self, batch: Mapping[str, Any]) -> Columns:
         """Takes arrays or torch tensors. A reward keeps its axis of steps, if it has one."""
@@ -133,7 +149,7 @@ class Rows:
             except InvalidError as error:
                 raise InvalidError(f"{error}: give the environment's space a dtype that holds it") from None
 
-    def link(self, columns: Columns, envs: Iterable[int], tails: Tails) -> Array:
+    def _link(self, columns: Columns, envs: Iterable[int], tails: Tails) -> Array:
         """Returns a stream for each row, given the environment of each, and updates `tails`.
 
         A model does not tell its buffer when it resets an environment. So a row that does not start where

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._adapters.home import Home
-from .._adapters.pages import check_room, page_rows, write_pages
+from .._adapters.pages import check_room, count_rows, page_rows, write_pages
 from .._data.arrays import Array, Columns
 from .._errors import ConflictError, InvalidError, NotFoundError, TooLargeError
 from .._fields import Field, dtype_name
@@ -193,7 +193,7 @@ class Rows:
         if size:
             table = self.find_table()
             capacity = table._spec.capacity if table else self._definition(columns)["capacity"]
-            check_room([columns], self.home.client, capacity)
+            check_room(count_rows([columns]), self.home.client, capacity)
             columns = self._fitted(columns, is_whole=True)  # refuses other fields before any row is lost
             _check_types(columns, self.table.fields)
         self.clear()
@@ -207,7 +207,7 @@ class Rows:
                 for part in parts
                 for i in range(0, len(next(iter(part.values()))), step)
             ]
-            write_pages(pages, self.home.client, self.home.name)
+            write_pages(pages, count_rows(pages), self.home.client, self.home.name)
             if (extent := self.refresh()).is_dense and size == extent.capacity:
                 self.last = extent._replace(origins=extent.origins - oldest)
             self.count = count
