@@ -5,6 +5,8 @@ import json
 import os
 import re
 import shutil
+import sys
+from contextlib import closing
 from pathlib import Path
 
 import av
@@ -18,7 +20,7 @@ from PIL import Image
 
 import replayring
 from replayring import offline
-from replayring._offline import lerobot_export
+from replayring._offline import lerobot_export, video
 
 FPS, LENGTHS, TASKS = 30, (5, 70, 3), ("pick «it»", "place")
 STARTS = np.cumsum([0, *LENGTHS])
@@ -294,6 +296,19 @@ def test_av1_is_close_and_a_tables_own_clock_is_not_lost_in_silence(client, tmp_
     rows = rows_of(offline.import_lerobot(client, "copy", tmp_path))
     np.testing.assert_allclose(rows["observation.image"], np.int64(shades), atol=4)
     assert (rows["clock"][3], rows["task"][3], "next.done" in rows) == (1e9 + 3, "wait", False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the threads from /proc")
+def test_encoding_makes_no_thread_real_time(tmp_path):
+    def policies():
+        return {os.sched_getscheduler(int(thread)) for thread in os.listdir("/proc/self/task")}
+
+    before = policies()
+    with closing(video.Encoder(tmp_path / "a.mp4", video.ENCODINGS["av1"], 5, 64, 64)) as encoder:
+        encoder.add(np.zeros((2, 64, 64, 3), np.uint8))
+        during = policies()
+        encoder.finish()
+    assert during == before == {os.SCHED_OTHER}
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """Finds the frames of a video by their times, and encodes videos, with PyAV."""
 
 import math
+import os
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,6 +89,23 @@ ENCODINGS = {
 }
 
 
+@contextmanager
+def _keeping_priority() -> Iterator[None]:
+    """Under root, SVT-AV1 makes its caller and its own threads real-time, which starves the whole machine."""
+    if sys.platform != "linux":
+        yield
+        return
+    others = {*os.listdir("/proc/self/task")}
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        for thread in 0, *map(int, {*os.listdir("/proc/self/task")} - others):
+            with suppress(ProcessLookupError):
+                if os.sched_getscheduler(thread) == os.SCHED_FIFO:
+                    os.sched_setscheduler(thread, policy, priority)
+
+
 class Encoder:
     """Writes one MP4 file. Every second frame is a key frame, since training reads frames in any order."""
 
@@ -98,6 +117,8 @@ class Encoder:
         stream.height, stream.width, stream.pix_fmt = height, width, encoding.encoder_pixels
         self._stream = stream
         self._tick = Fraction(1, fps)
+        with _keeping_priority():
+            self._container.start_encoding()
         self.frames = 0
 
     def add(self, pictures: Array) -> None:
