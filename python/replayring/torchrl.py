@@ -1,6 +1,7 @@
 """TorchRL's two buffers of TensorDicts, with their rows in a table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,15 @@ from torchrl import data as theirs
 from torchrl.data import PrioritizedSampler
 
 from ._errors import InvalidError
+from ._torchrl import old_pickles
 from ._torchrl.reading import ReadingCalls
 from ._torchrl.sampler import TableSampler, in_process
 from ._torchrl.saved import load_pages
 from ._torchrl.writing import WritingCalls
 
 __all__ = ["TensorDictPrioritizedReplayBuffer", "TensorDictReplayBuffer"]
+
+old_pickles.register_gone_classes()
 
 
 class TensorDictReplayBuffer(WritingCalls, ReadingCalls):
@@ -25,44 +29,61 @@ class TensorDictReplayBuffer(WritingCalls, ReadingCalls):
     One that `copy.deepcopy`, `pickle` or `torch.save` makes has rows of its own.
     """
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_home" in state:
+            TensorDictReplayBuffer.__init__(self, **old_pickles.keywords_of(state))
+        else:
+            super().__setstate__(state)
+
     def state_dict(self) -> Any:
-        self._draws.stop()  # so that this buffer and a resumed one take their next seeds alike
-        with self._futures_lock:
-            self.synchronize()
-            with self._replay_lock, self.storage.rows.pinned():
-                return super().state_dict()
+        with self._held_still():
+            return super().state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Also takes the state of TorchRL's own buffer, or of version 0.1.0."""
-        pages = state_dict.get("pages")
-        saved = state_dict.get("_sampler", {}) if pages is None else pages[0] if pages else None
-        is_prioritized = isinstance(self.sampler, PrioritizedSampler)
-        if saved is not None and is_prioritized != ("_alpha" in saved or "_priority" in saved):
-            raise InvalidError("one of this buffer and the saved one is prioritized, want both or none")
         self._draws.stop()
-        if pages is not None:
-            self._stop_prefetching()
-            priorities = load_pages(self._storage, pages, state_dict["fields"])
-            self._storage.rows.count = len(self._storage)
-            if priorities is not None:
-                index = torch.from_numpy(self._storage.rows.held(self._storage.rows.extent()))
-                self._sampler.update_priority(index, priorities, storage=self._storage)
+        if "pages" in state_dict:
+            self._load_pages(state_dict["pages"], state_dict["fields"])
             return
-        if saved and "_priorities" in saved and not isinstance(self._sampler, TableSampler):
+        saved = state_dict.get("_sampler", {})
+        self._check_same_kind(is_prioritized="_alpha" in saved)
+        if "_priorities" in saved and not isinstance(self.sampler, TableSampler):
             twin = in_process(saved, self._sampler, self._storage.max_size)
             state_dict = {**state_dict, "_sampler": twin.state_dict()}
         super().load_state_dict(state_dict)
 
+    def _load_pages(self, pages: Sequence[Mapping[str, torch.Tensor]], fields: Any) -> None:
+        """Loads a state of version 0.1.0."""
+        if pages:
+            self._check_same_kind(is_prioritized="_priority" in pages[0])
+        self._stop_prefetching()
+        priorities = load_pages(self.storage, pages, fields)
+        rows = self._storage.rows
+        rows.count = len(self._storage)
+        if priorities is not None:
+            index = torch.from_numpy(rows.held(rows.extent()))
+            self._sampler.update_priority(index, priorities, storage=self._storage)
+
+    def _check_same_kind(self, is_prioritized: bool) -> None:
+        if is_prioritized != isinstance(self.sampler, PrioritizedSampler):
+            raise InvalidError("one of this buffer and the saved one is prioritized, want both or none")
+
     def dumps(self, path: str | Path) -> None:
-        self._draws.stop()
-        with self._futures_lock:
-            self.synchronize()
-            with self._replay_lock, self.storage.rows.pinned():
-                super().dumps(path)
+        with self._held_still():
+            super().dumps(path)
 
     def loads(self, path: str | Path) -> None:
         self._draws.stop()
         super().loads(path)
+
+    @contextmanager
+    def _held_still(self) -> Iterator[None]:
+        """Lets the storage, the sampler and the writer save the same rows."""
+        self._draws.stop()  # so that this buffer and a resumed one take their next seeds alike
+        with self._futures_lock:
+            self.synchronize()
+            with self._replay_lock, self.storage.rows.pinned():
+                yield
 
 
 class TensorDictPrioritizedReplayBuffer(

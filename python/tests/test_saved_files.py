@@ -124,6 +124,20 @@ def test_a_torchrl_state_dict_keeps_its_rows_and_priorities(sampler):
             assert buffer.table.scan().priorities.tolist() == [1, 2, 4]
 
 
+def test_a_checkpoint_with_pickled_torchrl_buffers_opens_their_named_table(client, server):
+    sampler = {"kind": "prioritized", "alpha": 0.7, "epsilon": 1e-3}
+    client.create_table("run", capacity=8, fields={"x": "int64"}, sampler=sampler).append({"x": [4, 5]})
+    text = (FIXTURES / "torchrl-handles.pkl").read_bytes()  # in protocol 0, which has no lengths
+    with pytest.warns(UserWarning, match="this buffer is empty"):
+        checkpoint = pickle.loads(text.replace(b"http://127.0.0.1:17493", server.url.encode()))
+    with closing(checkpoint["named"]) as named, closing(checkpoint["temporary"]) as temporary:
+        assert (checkpoint["step"], named["x"].tolist(), len(temporary)) == (7, [4, 5], 0)
+        assert (named.sampler.beta, temporary.storage.max_size) == (0.5, 5)
+        sample = named.sample()
+        named.update_tensordict_priority(sample.set("gain", torch.full((3,), 9.0)))
+        assert named.table.get(sample["_id"]).priorities.tolist() == [9] * 3
+
+
 def test_a_pickled_batch_keeps_its_rows_and_epoch():
     batch = pickle.loads((FIXTURES / "batch.pkl").read_bytes())
     assert (batch["obs"]["x"].tolist(), batch.ids.tolist()) == ([7, 8], [0, 1])
