@@ -2,11 +2,15 @@
 
 import copy
 import io
+import multiprocessing
 import pickle
 import threading
+import weakref
+from contextlib import closing
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -321,6 +325,75 @@ def test_a_late_priority_misses_the_row_that_took_its_place(make, within):
     assert buffer.sampler._sum_tree[torch.arange(4)].tolist() == [1] * 4
 
 
+def test_an_index_is_known_for_as_long_as_it_lives(make):
+    buffer = make(4, **PRIORITIZED)
+    added = buffer.extend(numbered(0, 4))
+    late = buffer.sample(9)["index"]
+    for step in range(260):
+        buffer.add(TensorDict(x=step))
+    for index in added, late, late[:3], late.clone():
+        buffer.update_priority(index, 0.25)
+    assert buffer.table.scan().priorities.tolist() == [1] * 4
+    held = weakref.ref(added.untyped_storage())
+    del added
+    assert held() is None
+
+
+@pytest.mark.parametrize("sampler", [theirs.RandomSampler, theirs.SamplerWithoutReplacement])
+def test_ids_are_those_of_the_rows_that_were_sampled(make, sampler):
+    buffer = make(4, sampler=sampler())
+    buffer.extend(numbered(0, 4))
+    sample = buffer.sample(4)
+    buffer.extend(numbered(4, 4))
+    assert buffer.ids(sample["index"]).tolist() == sample["x"].tolist()
+
+
+def test_a_sample_gives_priorities_to_its_rows_however_the_slots_are_numbered(make):
+    first, other = make(5, table="run", **PRIORITIZED), make(5, table="run", **PRIORITIZED)
+    first.extend(numbered(0, 2))
+    first.empty()
+    first.extend(numbered(2, 7))
+    sample = first.sample(60)
+    other.update_tensordict_priority(sample.set("td_error", sample["x"].float()))
+    assert first.table.scan().priorities.tolist() == [4, 5, 6, 7, 8]
+    first.table.remove([4])
+    assert len(first) == 4
+    first.update_tensordict_priority(sample[1:].clone().set("td_error", sample["x"][1:] + 10.0))
+    assert first.table.scan().priorities.tolist() == [15, 16, 17, 18]
+    replaced = first.sample(2).set("index", T([3, 0])).set("_id", T([5, 8])).set("td_error", T([1.0, 2]))
+    first.update_tensordict_priority(replaced)
+    assert first.table.scan().priorities.tolist() == [2, 16, 17, 1]
+
+
+def test_an_extend_is_one_request_until_others_can_reach_the_table(make, monkeypatch):
+    buffer = make(4)
+    buffer.extend(numbered(0, 3))
+    with monkeypatch.context() as patch:
+        patch.delattr(replayring.Table, "scan"), patch.delattr(replayring.Table, "info")
+        assert buffer.extend(numbered(0, 3)).tolist() == [3, 0, 1]
+    buffer.table.clear()
+    assert buffer.extend(numbered(0, 3)).tolist() == [0, 1, 2]
+
+
+def test_each_role_does_its_own_work(start_server, tmp_path, monkeypatch):
+    tokens = ", ".join(f"{role}: {{role: {role}, secret: as-{role}}}" for role in ("append", "train"))
+    table = "{capacity: 4, fields: {x: {dtype: int64}}}"
+    (tmp_path / "server.yaml").write_text(f"tables: {{run: {table}}}\ntokens: {{{tokens}}}")
+    url = start_server("--config", tmp_path / "server.yaml").url
+
+    def buffer_of(role):
+        monkeypatch.setenv("REPLAYRING_TOKEN", f"as-{role}")
+        return closing(ours.TensorDictReplayBuffer(storage=4, url=url, table="run"))
+
+    saved = theirs.TensorDictReplayBuffer(storage=theirs.LazyTensorStorage(4))
+    saved.extend(numbered(0, 1))
+    with buffer_of("append") as actor, buffer_of("train") as trainer:
+        trainer.empty()
+        trainer.load_state_dict(saved.state_dict())
+        assert [actor.extend(numbered(start, 2)).tolist() for start in (1, 3)] == [[1, 2], [3, 0]]
+        assert trainer["x"].tolist() == [4, 1, 2, 3]
+
+
 def test_transforms_apply_on_the_way_in_and_out(make):
     torch.manual_seed(0)
     steps = GymEnv("Pendulum-v1").rollout(12)
@@ -350,7 +423,9 @@ def test_a_collector_and_a_loss_train_through_it(make):
     np.testing.assert_allclose(stored, sample["td_error"].reshape(-1), rtol=1e-5)
 
 
-def test_a_collectors_worker_process_writes_to_the_same_table(make):
+def test_a_collectors_worker_process_writes_to_the_same_table(make, monkeypatch):
+    # A fork spares the worker the import of torch. The next test covers what a spawned one is sent.
+    monkeypatch.setattr("torchrl._utils._get_default_mp_start_method", lambda: "fork")
     buffer = make(100, **PRIORITIZED)
     workers = [partial(GymEnv, "CartPole-v1")]
     collector = MultiSyncCollector(workers, frames_per_batch=10, total_frames=20, replay_buffer=buffer)
@@ -361,6 +436,24 @@ def test_a_collectors_worker_process_writes_to_the_same_table(make):
         collector.shutdown()
     assert len(buffer) >= 20
     assert buffer.sample(5)["next", "observation"].shape == (5, 4)
+
+
+def test_any_pickler_shares_the_table_while_a_process_is_spawned(make, monkeypatch):
+    buffer = make(4, **PRIORITIZED)
+    buffer.extend(numbered(0, 3))
+    with monkeypatch.context() as patch:
+        patch.setattr(multiprocessing.context._tls, "spawning_popen", object(), raising=False)
+        sent = cloudpickle.dumps(buffer)
+    pickle.loads(sent).empty()
+    assert buffer.extend(numbered(0, 2)).tolist() == [0, 1]
+
+
+def test_slots_restart_when_a_fork_empties_the_table(make):
+    buffer = make(4)
+    buffer.extend(numbered(0, 3))
+    child = multiprocessing.get_context("fork").Process(target=buffer.empty)
+    child.start(), child.join()
+    assert buffer.extend(numbered(0, 2)).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("prefetch", [None, 2])

@@ -13,7 +13,8 @@ from .._data.keys import field_name
 from .._errors import InvalidError
 from .._table import Table
 from .draws import Draws
-from .indexes import GivenIndexes, flat_slots
+from .given import GivenIndexes
+from .indexes import flat_slots
 from .parts import Address, adopt, adopt_writer
 from .sampler import TableSampler
 from .storage import ADDED_BY_SAMPLES, TableStorage
@@ -126,6 +127,7 @@ class BufferBase(_Buffer):  # type: ignore[misc]
     def table(self) -> Table:
         """The table. Until something is added there is none, and this raises NotFoundError."""
         storage: TableStorage = self.storage
+        storage.rows.expose()
         return storage.rows.table
 
     @property
@@ -139,7 +141,7 @@ class BufferBase(_Buffer):  # type: ignore[misc]
 
     def ids(self, index: Any) -> Array:
         """Returns the table's ids of the rows at an index, or -1 where there is none."""
-        return self._ids(index, flat_slots(index, self.storage.lanes))
+        return self._ids(index, flat_slots(index, self.storage.lanes)).copy()
 
     def _ids(self, index: Any, slots: Array) -> Array:
         ids = self._given.ids_of(index, slots)
@@ -147,10 +149,8 @@ class BufferBase(_Buffer):  # type: ignore[misc]
 
     def close(self) -> None:
         """Ends a private server or a temporary table. Dropping the buffer and its storage does too."""
-        self._draws.stop()
         if self._initialized:
-            with self._futures_lock:
-                self._clear_prefetch_queue_locked()
+            self._stop_prefetching()
             self._storage.rows.home.close()
 
     def shutdown(self, timeout: float | None = None) -> None:
@@ -169,7 +169,7 @@ class BufferBase(_Buffer):  # type: ignore[misc]
         state = super().__getstate__()
         if isinstance(state.get("_readiness_condition"), threading.Condition):  # see `share`
             state["_readiness_condition_placeholder"] = state["_readiness_condition"] = None
-        return {**state, "_draws": Draws(self._prefetch_cap), "_given": GivenIndexes()}
+        return {**state, "_draws": Draws(self._prefetch_cap)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
-from .._batch import Batch, Ids, with_epoch
-from .._batches import Batches, DrawnBatch
+from .._batch import Batch, with_epoch
+from .._batches import Batches
 from .._data.arrays import Array, as_array
 from .._errors import NotReadyError
 from .rows import Rows
@@ -52,9 +52,8 @@ class Draws:
             self._batches[n].beta = beta
             with suppress(NotReadyError):  # the call below waits, or raises it again
                 batch = next(self._batches[n])
-                table._recent_ids.note(
-                    cast(Ids, ids := _host_ids(batch))
-                )  # in a tensor they lose their epoch
+                ids = with_epoch(as_array("_id", batch._ids).copy(), batch._epoch)
+                table._recent_ids.note(ids)  # in a tensor they lose their epoch
                 return batch, ids
         try:
             drawn = table.sample(n, seed=seed(), timeout=timeout, **options)
@@ -71,7 +70,3 @@ class Draws:
     def _close(self, sizes: list[int]) -> None:
         for size in sizes:
             self._batches.pop(size).close()
-
-
-def _host_ids(batch: DrawnBatch) -> Array:
-    return with_epoch(as_array("_id", batch._ids).copy(), batch._epoch)

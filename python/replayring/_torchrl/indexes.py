@@ -1,7 +1,6 @@
-"""TorchRL's indexes as slots, and the rows that they meant when a buffer gave them out."""
+"""TorchRL's indexes as slots."""
 
 import math
-from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +9,6 @@ import torch
 
 from .._data.arrays import Array, as_array
 from .rows import Rows
-
-_REMEMBERED = 256
 
 
 def spread(values: torch.Tensor, data: Any) -> torch.Tensor:
@@ -89,37 +86,3 @@ def _is_mask(part: Any) -> bool:
 
 def _is_numbers(part: Any) -> bool:
     return isinstance(part, np.ndarray) and part.dtype != bool
-
-
-class GivenIndexes:
-    """The last indexes that a buffer gave out, each with the ids of the rows that it meant."""
-
-    def __init__(self) -> None:
-        self._given: deque[tuple[torch.Tensor, Array, Array, bool]] = deque(maxlen=_REMEMBERED)
-
-    def note(self, index: torch.Tensor, slots: Array, ids: Array, is_drawn: bool) -> None:
-        # Holding the tensor keeps its address from being used again.
-        self._given.append((index, slots.copy(), ids.copy(), is_drawn))
-
-    def ids_of(self, index: Any, slots: Array) -> Array | None:
-        """Knows an index by its memory, and that of a sample also by its values, as after a copy."""
-        given = self._given.copy()
-        if isinstance(index, torch.Tensor):
-            memory = index.untyped_storage().data_ptr()
-            for tensor, held, ids, _ in reversed(given):
-                if tensor.untyped_storage().data_ptr() == memory:
-                    return _among(slots, held, ids)
-        wanted = slots.tobytes()
-        for _, held, ids, is_drawn in reversed(given):
-            if len(held) == len(slots) and held.tobytes() == wanted:
-                return ids if is_drawn else None
-        return None
-
-
-def _among(slots: Array, held: Array, ids: Array) -> Array | None:
-    """Returns the ids of some of the held slots."""
-    if np.array_equal(slots, held):
-        return ids
-    places = dict(zip(held.tolist(), range(len(held)), strict=True))
-    found = [places.get(slot, -1) for slot in slots.tolist()]
-    return None if -1 in found else ids[found]

@@ -46,7 +46,7 @@ class PriorityCalls(BufferBase):
             slots = flat_slots(index.reshape(len(priorities), -1)[:, 0], ())
         if ids is not None:
             ids = np.array(as_array("_id", ids.reshape(len(priorities), -1)[:, 0]))
-        if ids is None or not self._storage.rows.last.agrees(slots, ids):
+        if ids is None or not self._storage.rows.were_in(slots, ids):
             ids = self._ids(index, slots)
         self._set_priorities(slots, ids, priorities)
 

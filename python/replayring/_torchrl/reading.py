@@ -98,23 +98,22 @@ class ReadingCalls(BufferBase):
                     if not len(storage):
                         raise EmptyError
                     data, info = super()._sample(batch_size)
-                    if isinstance(sampler, PrioritizedSampler):
-                        self._note_ids(info, storage.rows.extent().ids_of)
+                    self._note_ids(info, storage.rows.extent().ids_of)
                     return data, info
             except OverwrittenError:  # the slice would join two trajectories
                 continue
         raise ConflictError("writers overwrite the rows faster than slices are read: raise the capacity")
 
     def _note_ids(self, info: dict[str, Any], ids_of: Callable[[Array], Array]) -> None:
-        """Remembers which rows a sample's index means, and adds their ids to its info."""
+        """Remembers which rows a sample's index means. A prioritized sample also gets their ids."""
         index, lanes = info["index"], self._storage.lanes
         slots = flat_slots(index, lanes)
         ids, given = ids_of(slots), index[0] if isinstance(index, tuple) else torch.as_tensor(index)
-        has_coordinates = lanes and not isinstance(index, tuple)
-        info["_id"] = torch.from_numpy(np.array(ids)).reshape(
-            given.shape[:-1] if has_coordinates else given.shape
-        )
         self._given.note(given, slots, ids, is_drawn=True)
+        if isinstance(self._sampler, PrioritizedSampler):
+            has_coordinates = lanes and not isinstance(index, tuple)
+            shape = given.shape[:-1] if has_coordinates else given.shape
+            info["_id"] = torch.from_numpy(np.array(ids)).reshape(shape)
 
     @pin_memory_output  # type: ignore[untyped-decorator]
     def _sample_on_server(self, n: int) -> Any:
@@ -132,6 +131,6 @@ class ReadingCalls(BufferBase):
         info = {"index": index.unbind(-1) if index.ndim > 1 else index}
         if is_prioritized:
             info["priority_weight"] = torch.as_tensor(batch.weights)
-            self._note_ids(info, lambda _: ids)
+        self._note_ids(info, lambda _: ids)
         data = self._collate_fn(storage.to_tensordict(batch, slots))
         return self._transform(data) if len(self._transform) else data, info

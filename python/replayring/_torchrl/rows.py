@@ -1,7 +1,9 @@
 """A table as a ring of slots. Nothing here knows of TensorDicts."""
 
 import math
+import os
 import threading
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,13 +13,16 @@ import numpy as np
 from .._adapters.home import Home
 from .._adapters.pages import check_room, count_rows, page_rows, write_pages
 from .._data.arrays import Array, Columns
-from .._errors import ConflictError, InvalidError, NotFoundError, TooLargeError
+from .._errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, TooLargeError
 from .._fields import Field, dtype_name
 from .._table import Table
 from .fields import fit, lanes_in
 from .slots import Extent
 
 _IDS_PER_SCAN = 1 << 16
+
+_exclusive: "weakref.WeakSet[Rows]" = weakref.WeakSet()  # those whose table nothing else can have changed
+os.register_at_fork(before=_exclusive.clear)
 
 
 class Rows:
@@ -33,6 +38,13 @@ class Rows:
         self._pinned: dict[int, Extent] = {}  # by thread
         self._alpha: tuple[Any, float] = None, 0.0  # with the revision of the table that had it
         self._uncounted = self._removed = 0
+        self._may_scan = True  # a token of the role `append` may not
+        if not home.is_named:
+            _exclusive.add(self)
+
+    def expose(self) -> None:
+        """Notes that other code may change the table from now on."""
+        _exclusive.discard(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_pinned": {}}
@@ -112,6 +124,14 @@ class Rows:
             self.refresh()  # others have written, and may have emptied the table first
         return self.last.slots_of(ids)
 
+    def were_in(self, slots: Array, ids: Array) -> bool:
+        """Reports whether a sample's ids go with its slots, which a program may have replaced.
+
+        In an exposed table the slots may be numbered from another origin: by another process, or here
+        before the oldest rows were removed.
+        """
+        return self.last.agrees(slots, ids, any_origin=self not in _exclusive)
+
     def held(self, extent: Extent) -> Array:
         """Returns the slots that have rows: in order, or oldest first if there are gaps between them."""
         return np.arange(extent.size) if extent.is_dense else extent.slots_of(self.scan_priorities()["_id"])
@@ -129,14 +149,24 @@ class Rows:
         """Returns the new rows' slots and ids."""
         columns = self._fitted(columns, is_whole=True)
         ids, last = self.table.append(columns, priority=priorities), self.last
-        # The oldest id shows whether somebody has emptied the table, at a third of the cost of its info.
         end, origin = int(ids[-1]) + 1, int(last.origins[0])
-        oldest = self.table.scan(n=1, fields=[]).ids.tolist() if last.is_dense and origin < end else None
-        if last.capacity == self.table._spec.capacity and oldest == [max(origin, end - last.capacity)]:
+        if last.is_dense and last.capacity == self.table._spec.capacity and self._kept_its_rows(last, ids):
             self.last = last._replace(ends=np.array([end]), size=min(end - origin, last.capacity))
         else:
             self.refresh()
         return self.last.slots_of(ids), ids
+
+    def _kept_its_rows(self, last: Extent, appended: Array) -> bool:
+        """Returns True if it is sure that nobody emptied the table between an extent and an append."""
+        if self in _exclusive:
+            return bool(appended[0] == last.ends[0])
+        if self._may_scan:
+            try:  # the oldest id costs a third as much as the table's info
+                oldest = self.table.scan(n=1, fields=[]).ids.tolist()
+                return oldest == [max(int(last.origins[0]), int(appended[-1]) + 1 - last.capacity)]
+            except ForbiddenError:
+                self._may_scan = False
+        return False
 
     def read(self, slots: Array, fields: Sequence[str] | None = None) -> tuple[Columns, Array]:
         """Returns the rows in these slots and their ids. One that is overwritten meanwhile is read again."""
@@ -183,8 +213,8 @@ class Rows:
 
     def clear(self) -> None:
         count = self.count
-        if table := self.find_table():
-            table.clear()
+        if self.extent().size:  # only an admin may clear a table
+            self.table.clear()
         self.count = count
 
     def replace(self, columns: Mapping[str, Any], oldest: int = 0) -> None:

@@ -61,9 +61,13 @@ class Extent(NamedTuple):
         ids = newest - (newest - origins - places) % self.capacity
         return np.where(exists & (ids >= origins), ids, -1)
 
-    def agrees(self, slots: Array, ids: Array) -> bool:
+    def agrees(self, slots: Array, ids: Array, any_origin: bool) -> bool:
         """Reports whether these ids were in these slots, or are from before the table was last emptied."""
         shards = shard_of(ids)
         if ids.shape != slots.shape or ((shards < 0) | (shards >= len(self.ends))).any():
             return False
-        return bool(((self.slots_of(ids) == slots) | (ids < self.origins[shards])).all())
+        is_current = ids >= self.origins[shards]
+        shifts, shards = ((self.slots_of(ids) - slots) % self.capacity)[is_current], shards[is_current]
+        if not shifts.any():
+            return True
+        return any_origin and all(np.ptp(shifts[shards == shard]) == 0 for shard in np.unique(shards))

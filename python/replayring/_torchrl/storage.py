@@ -376,6 +376,7 @@ class TableStorage(LazyTensorStorage):  # type: ignore[misc]
     def _reduce_shared(self) -> tuple[Any, ...]:
         """Pickles the storage for another process, which will use the same table."""
         self.is_shared = True
+        self.rows.expose()
         return object.__new__, (type(self),), self.__getstate__()
 
     def _snapshot(self, url: Url) -> dict[str, Any]:
