@@ -343,9 +343,10 @@ def test_an_index_is_known_for_as_long_as_it_lives(make):
 def test_ids_are_those_of_the_rows_that_were_sampled(make, sampler):
     buffer = make(4, sampler=sampler())
     buffer.extend(numbered(0, 4))
-    sample = buffer.sample(4)
+    samples = buffer.sample(2), buffer.sample(2)
     buffer.extend(numbered(4, 4))
-    assert buffer.ids(sample["index"]).tolist() == sample["x"].tolist()
+    for sample in samples:
+        assert buffer.ids(sample["index"]).tolist() == sample["x"].tolist()
 
 
 def test_a_sample_gives_priorities_to_its_rows_however_the_slots_are_numbered(make):

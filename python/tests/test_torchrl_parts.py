@@ -84,6 +84,16 @@ def test_a_slice_that_is_overwritten_while_it_is_read_is_drawn_again(make):
     assert buffer.sample(50)["x"].tolist() == [10, 11, 12, 13, 14] * 10
 
 
+def test_a_custom_samplers_index_may_be_a_grid(make):
+    class Grid(theirs.RandomSampler):
+        def sample(self, storage, batch_size):
+            return (torch.tensor([[0], [2]]), torch.tensor([[0, 1]])), {}
+
+    buffer = make(storage=theirs.LazyTensorStorage(6, ndim=2), sampler=Grid())
+    buffer.extend(numbered(0, 2, 3))
+    assert buffer._sample(4)[0]["x"].tolist() == [[0, 3], [2, 5]]
+
+
 def test_a_writer_that_chooses_slots_rewrites_rows(make):
     buffer = make(3, writer=theirs.TensorDictMaxValueWriter(rank_key="x"))
     buffer.extend(TensorDict({"x": [5.0, 1]}, [2]))

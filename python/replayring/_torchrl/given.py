@@ -33,9 +33,9 @@ class GivenIndexes:
 
     def ids_of(self, index: Any, slots: Array) -> Array | None:
         """Returns None for an index that it does not know."""
-        if isinstance(index, torch.Tensor) and (given := self._by_memory.get(index.untyped_storage())):
-            return _among(slots, *given)
-        return self._by_value.get(slots.tobytes())
+        given = self._by_memory.get(index.untyped_storage()) if isinstance(index, torch.Tensor) else None
+        ids = _among(slots, *given) if given else None  # a sampler may cut several from one tensor
+        return self._by_value.get(slots.tobytes()) if ids is None else ids
 
 
 def _among(slots: Array, held: Array, ids: Array) -> Array | None:

@@ -16,6 +16,15 @@ def spread(values: torch.Tensor, data: Any) -> torch.Tensor:
     return values.reshape((*values.shape, *[1] * (data.ndim - values.ndim))).expand(data.batch_size)
 
 
+def lists_slots(index: Any) -> bool:
+    """Reports whether `flat_slots` takes a sampler's index. A custom one may also give slices or masks."""
+    axes = index if isinstance(index, tuple) else (index,)
+    return all(
+        isinstance(axis, torch.Tensor) and axis.dtype == torch.int64 and axis.shape == axes[0].shape
+        for axis in axes
+    )
+
+
 def flat_slots(index: Any, lanes: Sequence[int]) -> Array:
     """Returns the slots of an "index", or of a tuple of coordinates."""
     if isinstance(index, tuple):

@@ -15,7 +15,7 @@ from .._errors import ConflictError, NotReadyError
 from .._transport.retry import deadline_after
 from .buffer import BufferBase
 from .draws import EmptyError
-from .indexes import flat_slots
+from .indexes import flat_slots, lists_slots
 from .sampler import TableSampler, draw_seed
 from .storage import OverwrittenError, is_key
 
@@ -98,7 +98,8 @@ class ReadingCalls(BufferBase):
                     if not len(storage):
                         raise EmptyError
                     data, info = super()._sample(batch_size)
-                    self._note_ids(info, storage.rows.extent().ids_of)
+                    if isinstance(sampler, PrioritizedSampler) or lists_slots(info["index"]):
+                        self._note_ids(info, storage.rows.extent().ids_of)
                     return data, info
             except OverwrittenError:  # the slice would join two trajectories
                 continue

@@ -1,4 +1,4 @@
-"""A storage's rows in a state_dict or in a directory. What TorchRL's own storages saved loads too."""
+"""A storage's rows in a state_dict, a pickle or a directory. What TorchRL's storages saved loads too."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,7 +8,9 @@ import torch
 from tensordict import TensorDict, lazy_stack
 from torchrl.data import LazyTensorStorage
 
+from .._adapters.home import Home, Url
 from .._errors import InvalidError
+from .rows import Rows
 
 if TYPE_CHECKING:
     from .storage import TableStorage
@@ -58,6 +60,29 @@ def copy_rows(storage: "TableStorage", data: Any) -> None:
     storage.replace(
         {} if data is None else storage.to_columns(data, storage.ndim, data.shape[1 : storage.ndim])
     )
+
+
+def rows_state(storage: "TableStorage", url: Url) -> dict[str, Any]:
+    """Returns what a pickle or a deep copy holds of the rows. They will be restored at `url`."""
+    rows, home = storage.rows, storage.rows.home
+    with rows.pinned() as extent:
+        return {
+            "home": (url, None, home.ca_file, home.device),
+            "max_size": extent.capacity if url else storage.max_size,  # one server stands for all the shards
+            "sampler": rows.sampler,
+            "optional": rows.optional,
+            "defaults": rows.defaults(),
+            "columns": storage.columns(),
+            "cursor": extent.cursor,
+            "count": rows.count,
+        }
+
+
+def restore_rows(storage: "TableStorage", state: Mapping[str, Any]) -> None:
+    storage.rows = rows = Rows(Home(*state["home"]), state["max_size"])
+    rows.sampler, rows.optional, rows.added = state["sampler"], state["optional"], set(state["defaults"])
+    storage.replace(state["columns"], state["cursor"])
+    rows.count = state["count"]
 
 
 def _in_process(storage: "TableStorage") -> Any:

@@ -15,7 +15,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase, lazy_stack
 from torchrl.data import LazyTensorStorage, TensorStorage
 
-from .._adapters.home import Home, Url
+from .._adapters.home import Url
 from .._data.arrays import Array
 from .._data.keys import key_of
 from .._errors import Error, InvalidError
@@ -350,13 +350,8 @@ class TableStorage(LazyTensorStorage):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _buffers=weakref.WeakSet())
-        if isinstance(self.rows, dict):  # from `_snapshot`
-            copied = self.rows
-            self.rows = Rows(Home(*copied["home"]), copied["max_size"])
-            self.rows.sampler, self.rows.optional = copied["sampler"], copied["optional"]
-            self.rows.added = set(copied["defaults"])
-            self.replace(copied["columns"], copied["cursor"])
-            self.rows.count = copied["count"]
+        if isinstance(self.rows, dict):
+            saved.restore_rows(self, self.rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen() is not None:  # for a new process, maybe inside another pickler's wrapper
@@ -381,19 +376,7 @@ class TableStorage(LazyTensorStorage):  # type: ignore[misc]
 
     def _snapshot(self, url: Url) -> dict[str, Any]:
         """Returns the state of a copy that keeps its rows in a temporary table at `url`, or privately."""
-        rows, home = self.rows, self.rows.home
-        with rows.pinned() as extent:
-            copied = {
-                "home": (url, None, home.ca_file, home.device),
-                "max_size": extent.capacity if url else self.max_size,  # one server stands for all the shards
-                "sampler": rows.sampler,
-                "optional": rows.optional,
-                "defaults": rows.defaults(),
-                "columns": self.columns(),
-                "cursor": extent.cursor,
-                "count": rows.count,
-            }
-        state = {**self.__getstate__(), "rows": copied, "is_shared": False}
+        state = {**self.__getstate__(), "rows": saved.rows_state(self, url), "is_shared": False}
         if (generations := state.get("_slot_generations")) is not None:
             state["_slot_generations"] = generations.clone()
         return state

@@ -1,6 +1,7 @@
 """TensorDicts as a table's columns, and back."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ def key_path(key: Any) -> tuple[str, ...]:
     return (key,) if isinstance(key, str) else tuple(part for inner in key for part in key_path(inner))
 
 
+@lru_cache(maxsize=4096)
 def _name(prefix: str, key: str) -> str:
     return prefix + escape(key) if prefix else field_name(key, split=False)
 
