@@ -124,7 +124,7 @@ async def test_a_queues_rows_go_to_the_next_sample(link, remote, moment, is_iter
 
 @in_loop
 async def test_a_queues_rows_go_to_a_sample_that_is_waiting_already(link, server, monkeypatch):
-    monkeypatch.setattr("replayring._transport.queue._LOOK_BACK_SECONDS", 0.1)
+    monkeypatch.setattr("replayring._transport.queue.LOOK_BACK_SECONDS", 0.1)
     async with aio.connect(link.url, transport="tcp") as own:
         queue = await own.create_table("q", capacity=8, fields=X, sampler="fifo")
         await queue.append({"x": 5})

@@ -51,7 +51,8 @@ def test_version_is_the_packages():
 
 
 def test_every_command_and_flag_is_in_the_manual():
-    pages = "".join((ROOT / "docs" / page).read_text() for page in ("reference/cli.md", "guide/offline.md"))
+    names = "reference/cli", "guide/offline", "guide/parquet", "guide/lerobot"
+    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in names)
     commands = re.findall(r"^  ([a-z]+) ", run().stdout.partition("Commands:")[2], re.MULTILINE)
     assert {"tables", "describe", "sample", "export", "import", "snapshot", "check", "version"} < set(
         commands
@@ -194,7 +195,8 @@ def test_the_manuals_commands_run(start_server, tmp_path):
     served = start_server("--config", tmp_path / "server.yaml", "--data-dir", tmp_path / "data")
     replayring.connect(served.url).table("replay").append({"obs": np.ones((9, 17)), "reward": np.ones(9)})
     (tmp_path / "replayring").symlink_to(BINARY)
-    pages = "".join((ROOT / "docs" / page).read_text() for page in ("reference/cli.md", "guide/offline.md"))
+    names = "reference/cli", "guide/offline", "guide/parquet", "guide/lerobot"
+    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in names)
     blocks = re.findall(r"```sh\n(replayring (?:tables|check|export) .*?)```", pages, re.DOTALL)
     assert len(blocks) == 3
     environment = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}", "REPLAYRING_URL": served.url}
