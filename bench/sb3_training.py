@@ -17,7 +17,8 @@ from .results import at_least, ratio
 from .system import BUILD, REPLAYRING
 
 OURS, THEIRS = "replayring", "own buffer"
-TURNS, EPISODES = 10, 5
+# A shared machine's speed drifts by a third within seconds, so turns are short.
+TURNS, EVALUATIONS, EPISODES = 100, 10, 5
 LEAST_RATIO = 0.97
 QUICK_STEPS = 300
 
@@ -52,7 +53,7 @@ CASES = {
 
 @dataclass
 class Run:
-    """One side's seconds in each turn, and its evaluation returns: untrained, then after each turn."""
+    """One side's seconds in each turn, and its evaluation returns: untrained, then at even intervals."""
 
     seconds: list[float] = field(default_factory=list)
     returns: list[float] = field(default_factory=list)
@@ -79,9 +80,14 @@ def _train(case: Case, side: str, seed: int, episodes: int, judge: Connection) -
     trial = make_vec_env(case.env, episodes)
 
     def end_turn(seconds: float) -> float:
-        trial.seed(seed + 1)
-        judge.send((seconds, float(evaluate_policy(model, trial, episodes)[0])))
-        judge.recv()
+        scores = []
+        if model.num_timesteps % (case.steps // EVALUATIONS) == 0:
+            trial.seed(seed + 1)
+            scores.append(float(evaluate_policy(model, trial, episodes)[0]))
+        judge.send((seconds, scores))
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, [judge.recv()])  # which moves this thread there
+        os.sched_setaffinity(0, cores)
         return time.perf_counter()
 
     began = end_turn(0)
@@ -109,13 +115,14 @@ def _race(case: Case, sides: list[str], seed: int, episodes: int) -> dict[str, R
             cleanup.callback(process.join)
             cleanup.callback(process.kill)
         for side in sides:
-            runs[side].returns.append(pipes[side].recv()[1])
+            runs[side].returns += pipes[side].recv()[1]
         for _ in range(TURNS):
+            core = random.choice([*os.sched_getaffinity(0)])  # cores differ too, so both start on one
             for side in random.sample(sides, len(sides)):
-                pipes[side].send(None)
-                seconds, score = pipes[side].recv()
+                pipes[side].send(core)
+                seconds, scores = pipes[side].recv()
                 runs[side].seconds.append(seconds)
-                runs[side].returns.append(score)
+                runs[side].returns += scores
     return runs
 
 
@@ -125,7 +132,7 @@ def _report(name: str, case: Case, runs: dict[str, Run], is_judged: bool) -> str
 
     lines = [
         f"## {name}: {case.algorithm} on {case.env}, {case.steps:,} steps\n",
-        "| buffer | steps a second | return: untrained, then after each turn | best |",
+        "| buffer | steps a second | return: untrained, then at each tenth | best |",
         "| --- | --- | --- | --- |",
     ]
     for side, run in runs.items():

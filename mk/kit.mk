@@ -2,6 +2,9 @@ KIT := build/gpu-kit
 # A busy machine must not fail a step by being slow.
 RUN_KIT := .venv/bin/python $(KIT)/run.py --patience 10 --deadline 1800
 
+# The kit does not use these parts of the package, and has little room.
+NOT_IN_KIT := _adapters _aio _kafka _offline _recorder _sb3 _torchrl aio.py grpo.py gym.py hindsight.py kafka.py offline.py sb3.py torchrl.py trl.py
+
 .PHONY: gpu-kit test-gpu-kit
 
 # Portable builds start on a machine older than the one that built them.
@@ -10,6 +13,7 @@ gpu-kit: $(CUDA_DIR)/header.stamp $(CUDA_DIR)/zig.stamp
 	$(RECIPE) -portable with go build -ldflags '-s -w' -o $(KIT)/bin/replayring ./cmd/replayring
 	$(RECIPE) -portable with go test -c -ldflags '-s -w' -o $(KIT)/gpu.test ./gpu
 	cp -r gpu/kit/. python/replayring LICENSE $(KIT)
+	cd $(KIT)/replayring && rm -r $(NOT_IN_KIT)
 	find $(KIT) -name __pycache__ -prune -exec rm -r {} +
 
 test-gpu-kit: gpu-kit $(CUDASIM) .venv/test.stamp
