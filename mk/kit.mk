@@ -11,7 +11,7 @@ NOT_IN_KIT := _adapters _aio _kafka _offline _recorder _sb3 _torchrl aio.py grpo
 gpu-kit: $(CUDA_DIR)/header.stamp $(CUDA_DIR)/zig.stamp
 	rm -rf $(KIT)
 	$(RECIPE) -portable with go build -ldflags '-s -w' -o $(KIT)/bin/replayring ./cmd/replayring
-	$(RECIPE) -portable with go test -c -ldflags '-s -w' -o $(KIT)/gpu.test ./gpu
+	$(RECIPE) -portable with go test -c -ldflags '-s -w -funcalign=16' -o $(KIT)/gpu.test ./gpu
 	cp -r gpu/kit/. python/replayring LICENSE $(KIT)
 	cd $(KIT)/replayring && rm -r $(NOT_IN_KIT)
 	find $(KIT) -name __pycache__ -prune -exec rm -r {} +
