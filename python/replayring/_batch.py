@@ -106,7 +106,10 @@ class Batch(Mapping[str, Any]):
     def __init__(self, tensors: Mapping[str, Any]) -> None:
         self._tensors = tensors
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: Any) -> Any:
+        """In a graph, a traced mask or index picks rows, so a nested field is indexed as any other is."""
+        if not isinstance(name, str) and hasattr(name, "_reference"):
+            return Batch({key: value[name] for key, value in self._tensors.items()})
         if name in self._tensors:
             return self._tensors[name]
         if not (inner := self._under(f"{name}.")):

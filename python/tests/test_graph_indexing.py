@@ -123,3 +123,18 @@ def test_sliced_ids_keep_their_epoch(client):
     table = client.create_table("t", capacity=8, fields={"x": "int8"})
     ids = table.append({"x": [1, 2, 3]})
     assert client.graph("g", lambda: table.scan().ids[::-2])().epoch == ids.epoch
+
+
+def test_a_mask_picks_the_rows_of_a_nested_field(client):
+    fields = {"obs.front": "float32", "obs.arm.joints": ("int32", [2]), "good": "bool"}
+    table = client.create_table("t", capacity=8, fields=fields)
+
+    @client.graph("admit", inputs=table.columns)
+    def admit(**rows):
+        table.append({name: column[rows["good"]] for name, column in rows.items()})
+        return rows["obs"][~rows["good"]]
+
+    left = admit(obs={"front": [1.0, 2], "arm": {"joints": [[1, 2], [3, 4]]}}, good=[False, True])
+    kept = table.scan()
+    assert (kept["obs.front"].tolist(), kept["obs.arm.joints"].tolist()) == ([2], [[3, 4]])
+    assert (left["front"].tolist(), left["arm.joints"].tolist()) == ([1], [[1, 2]])
