@@ -465,7 +465,8 @@ def test_a_buffer_may_be_collected_on_the_thread_that_holds_its_writers_lock(cli
     dropper.start()
     dropper.join()
     for thread in set(threading.enumerate()) - others:
-        thread.join()
+        if not thread.daemon:  # the cleanup's. It waits for the writer's, which may not have started yet
+            thread.join()
     assert client.tables() == []
 
 
