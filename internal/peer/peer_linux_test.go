@@ -33,7 +33,11 @@ func listen(t testing.TB, network, address string) net.Listener {
 }
 
 func connect(t testing.TB, l net.Listener) (client, accepted net.Conn) {
-	client, accepted = must(net.Dial(l.Addr().Network(), l.Addr().String())), must(l.Accept())
+	return connectBy(t, new(net.Dialer), l)
+}
+
+func connectBy(t testing.TB, dialer *net.Dialer, l net.Listener) (client, accepted net.Conn) {
+	client, accepted = must(dialer.Dial(l.Addr().Network(), l.Addr().String())), must(l.Accept())
 	t.Cleanup(func() {
 		client.Close()
 		accepted.Close()
@@ -82,8 +86,10 @@ func TestAnIPv6SocketWithAMappedAddressIsFound(t *testing.T) {
 
 func TestAPeerThatHasClosedItsSocketIsNobodyAndNotRoot(t *testing.T) {
 	id, l := open(t), listen(t, "tcp", "127.0.0.1:0")
+	// A port that is chosen by bind is this socket's alone. One that connect chooses may be another connection's too.
+	alone := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}}
 	for _, reset := range []bool{false, true} {
-		client, accepted := connect(t, l)
+		client, accepted := connectBy(t, &alone, l)
 		if reset {
 			_ = client.(*net.TCPConn).SetLinger(0)
 		}

@@ -163,7 +163,7 @@ class Rows:
         if self._may_scan:
             try:  # the oldest id costs a third as much as the table's info
                 oldest = self.table.scan(n=1, fields=[]).ids.tolist()
-                return oldest == [max(int(last.origins[0]), int(appended[-1]) + 1 - last.capacity)]
+                return bool(oldest == [max(int(last.origins[0]), int(appended[-1]) + 1 - last.capacity)])
             except ForbiddenError:
                 self._may_scan = False
         return False
